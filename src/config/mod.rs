@@ -1,0 +1,1 @@
+//! Settings: one table behind the file, the flags and CONFIG (Redis: `config.c`).

@@ -1,0 +1,3 @@
+//! Channels, patterns and delivery (Redis: `pubsub.c`).
+
+mod pattern_index;

@@ -1,0 +1,1 @@
+//! Finds the patterns that match a channel without trying them all.

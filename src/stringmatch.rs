@@ -1,0 +1,1 @@
+//! The glob matcher (Redis: `stringmatchlen`).
