@@ -1,1 +1,198 @@
 //! Users and their permissions (Redis: `acl.c`).
+//!
+//! A user is a root selector and any number of others; a command runs if one selector allows it
+//! together with all its channels. Rules are digested when they are set, so that a check is a
+//! bit test and, for a user without `&*`, a match of the channels.
+//!
+//! This module knows no clients. A client holds a [`UserId`], and one whose user was deleted has
+//! no rights. Closing connections that lose access is left to the ACL command.
+
+mod catalog;
+mod categories;
+mod command_rules;
+mod error;
+mod files;
+mod log;
+mod rule_list;
+mod selector;
+#[cfg(test)]
+mod tests;
+mod user;
+mod users;
+
+use self::catalog::Catalog;
+pub use self::catalog::CommandFacts;
+pub use self::categories::Categories;
+pub use self::error::SetUserError;
+pub use self::log::{AclLog, LogEntry, Refusal};
+use self::selector::Context;
+pub use self::selector::{Audience, Selector};
+pub use self::user::User;
+use self::users::Users;
+pub use self::users::{DEFAULT_NAME, UserId};
+use crate::split_args::push_quoted;
+
+/// The channels that a command publishes or subscribes to.
+#[derive(Clone)]
+pub enum Channels<I> {
+    None,
+    Names(I),
+    Patterns(I),
+}
+
+/// Why a command may not run. The greater of two is the one that got further.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
+pub enum Denial {
+    Command,
+    /// The index of the refused one among the command's channels.
+    Channel(usize),
+}
+
+/// Every user, and the log of refusals.
+pub struct Acl {
+    pub log: AclLog,
+    users: Users,
+    context: Context,
+    /// The digest of `requirepass`, for an ACL file that leaves out the default user.
+    requirepass: Option<Vec<u8>>,
+    default_declared: bool,
+}
+
+impl Acl {
+    /// Starts with the default user alone, who needs no password and may do anything.
+    ///
+    /// A command's number is its index in `commands`, of which there are fewer than 128.
+    pub fn new(commands: Vec<CommandFacts>) -> Self {
+        let context = Context { catalog: Catalog::new(commands), all_channels_by_default: false };
+        let users = Users::new(User::new_default(&context));
+        Self { log: AclLog::default(), users, context, requirepass: None, default_declared: false }
+    }
+
+    /// Sets `acl-pubsub-default`, which holds for users and selectors made from now on.
+    pub fn set_pubsub_default(&mut self, allchannels: bool) {
+        self.context.all_channels_by_default = allchannels;
+    }
+
+    /// Makes `password` the default user's only one. The empty password means `nopass`.
+    pub fn set_requirepass(&mut self, password: &[u8]) {
+        self.requirepass = (!password.is_empty()).then(|| user::digest(password));
+        if let Some(default) = self.users.named_mut(DEFAULT_NAME) {
+            default.set_only_password(self.requirepass.as_deref());
+        }
+    }
+
+    /// Whether a new connection can do without AUTH.
+    #[inline]
+    pub fn default_is_open(&self) -> bool {
+        self.user(UserId::DEFAULT).is_some_and(|user| user.is_enabled() && user.is_nopass())
+    }
+
+    pub fn default_is_nopass(&self) -> bool {
+        self.user(UserId::DEFAULT).is_some_and(User::is_nopass)
+    }
+
+    /// The user that these credentials log in as (Redis: `ACLCheckUserCredentials`).
+    pub fn authenticate(&self, name: &[u8], password: &[u8]) -> Option<UserId> {
+        // Hashing comes first, so that an unknown name takes about as long as a known one.
+        let hash = user::digest(password);
+        self.find(name).filter(|&id| self.user(id).is_some_and(|user| user.accepts(&hash)))
+    }
+
+    pub fn find(&self, name: &[u8]) -> Option<UserId> {
+        self.users.find(name)
+    }
+
+    /// `None` once the user is deleted.
+    #[inline]
+    pub fn user(&self, user: UserId) -> Option<&User> {
+        self.users.get(user)
+    }
+
+    /// Empty once the user is deleted.
+    pub fn name(&self, user: UserId) -> &[u8] {
+        self.users.name(user).unwrap_or_default()
+    }
+
+    /// In byte order.
+    pub fn user_names(&self) -> impl Iterator<Item = &[u8]> {
+        self.users.iter().map(|(name, _)| name)
+    }
+
+    /// The names of our commands in `category`.
+    pub fn commands_in(&self, category: Categories) -> impl Iterator<Item = &'static str> {
+        self.context.catalog.members(category)
+    }
+
+    /// Whether [`check`](Self::check) would allow anything at all.
+    #[inline]
+    pub fn unrestricted(&self, user: UserId) -> bool {
+        self.user(user).is_some_and(User::is_unrestricted)
+    }
+
+    /// Whether `user` may run a command on these channels (Redis: `ACLCheckAllUserCommandPerm`).
+    ///
+    /// If no selector allows it, the one that got furthest gives the reason.
+    pub fn check<'a, I: Iterator<Item = &'a [u8]> + Clone>(
+        &self,
+        user: UserId,
+        command: usize,
+        first_arg: Option<&[u8]>,
+        channels: Channels<I>,
+    ) -> Result<(), Denial> {
+        let mut furthest = Denial::Command;
+        for selector in self.selectors(user) {
+            match selector.check(command, first_arg, channels.clone()) {
+                Ok(()) => return Ok(()),
+                Err(denial) => furthest = furthest.max(denial),
+            }
+        }
+        Err(furthest)
+    }
+
+    /// Whether an existing subscription may stay. Only the channel rules count.
+    pub fn may_hold(&self, user: UserId, name: &[u8], is_pattern: bool) -> bool {
+        let allows = if is_pattern { Selector::allows_pattern } else { Selector::allows_channel };
+        self.selectors(user).any(|selector| allows(selector, name))
+    }
+
+    pub fn has_all_channels(&self, user: UserId) -> bool {
+        self.selectors(user).any(Selector::has_all_channels)
+    }
+
+    fn selectors(&self, user: UserId) -> impl Iterator<Item = &Selector> {
+        self.user(user).into_iter().flat_map(User::all_selectors)
+    }
+
+    /// Applies all of `rules` to the user called `name`, creating it if need be, or none.
+    pub fn set_user(&mut self, name: &[u8], rules: &[&[u8]]) -> Result<(), SetUserError> {
+        if let Some(user) = self.users.named_mut(name) {
+            return user.apply(rules, &self.context);
+        }
+        let user = self.build_user(name, rules, 0)?;
+        self.users.put(name, user);
+        Ok(())
+    }
+
+    /// Returns whether a user was deleted. The default user never is.
+    pub fn delete_user(&mut self, name: &[u8]) -> bool {
+        self.users.remove(name)
+    }
+}
+
+fn is_space(byte: &u8) -> bool {
+    matches!(byte, b' ' | b'\t'..=b'\r')
+}
+
+/// Whether `text` can stand in a line of an ACL file.
+fn is_one_word(text: &[u8]) -> bool {
+    !text.iter().any(|byte| *byte == 0 || is_space(byte))
+}
+
+fn quoted_if(needed: bool, word: Vec<u8>) -> Vec<u8> {
+    if !needed {
+        return word;
+    }
+    let mut quoted = Vec::new();
+    push_quoted(&mut quoted, &word);
+    quoted
+}

@@ -1,0 +1,89 @@
+//! Which commands a selector allows: rules such as `+publish`, `-@admin` and `+select|0`.
+//!
+//! Invariant: applying the rules as they are listed gives the same rights again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::catalog::{Catalog, CommandSet};
+use super::error::RuleError;
+use super::rule_list::RuleList;
+use super::{Categories, is_one_word};
+
+#[derive(Default)]
+pub struct CommandRules {
+    allowed: CommandSet,
+    /// By command number: the first arguments with which a command outside `allowed` may run.
+    first_args: BTreeMap<usize, BTreeSet<Vec<u8>>>,
+    /// Whether the list starts from `+@all` or from `-@all`.
+    from_all: bool,
+    /// The rules since then, each with whether it allows.
+    listed: RuleList<bool>,
+}
+
+impl CommandRules {
+    /// Applies `+name` or `-name`.
+    pub fn apply(&mut self, allow: bool, name: &[u8], catalog: &Catalog) -> Result<(), RuleError> {
+        let name = name.to_ascii_lowercase();
+        if name == b"@all" {
+            *self = Self { from_all: allow, ..Self::default() };
+            self.set(catalog.all(), allow);
+            return Ok(());
+        } else if let Some(category) = name.strip_prefix(b"@") {
+            let category = Categories::named(category).ok_or(RuleError::UnknownName)?;
+            self.set(catalog.category(category), allow);
+        } else if let Some(command) = catalog.command(&name) {
+            self.set(command.covers, allow);
+        } else if let Some(bar) = memchr::memrchr(b'|', &name).filter(|_| allow) {
+            self.allow_first_arg(&name[..bar], &name[bar + 1..], catalog)?;
+        } else {
+            return Err(RuleError::UnknownName);
+        }
+        // Earlier rules for this name and its subcommands no longer have any effect.
+        self.listed.remove(&name);
+        self.listed.remove_prefixed(&[&name[..], b"|"].concat());
+        self.listed.get_or_push(&name, allow);
+        Ok(())
+    }
+
+    fn set(&mut self, commands: CommandSet, allow: bool) {
+        self.allowed = if allow { self.allowed | commands } else { self.allowed & !commands };
+        self.first_args.retain(|&number, _| commands >> number & 1 == 0);
+    }
+
+    fn allow_first_arg(
+        &mut self,
+        name: &[u8],
+        first_arg: &[u8],
+        catalog: &Catalog,
+    ) -> Result<(), RuleError> {
+        let command = catalog.command(name).ok_or(RuleError::UnknownName)?;
+        if name.contains(&b'|') {
+            return Err(RuleError::FirstArgOfSubcommand);
+        } else if first_arg.is_empty() || !is_one_word(first_arg) {
+            return Err(RuleError::Syntax);
+        } else if command.has_subcommands {
+            return Err(RuleError::UnknownName);
+        } else if command.covers != 0 {
+            let number = command.covers.trailing_zeros() as usize;
+            self.first_args.entry(number).or_default().insert(first_arg.to_vec());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn allows(&self, command: usize, first_arg: Option<&[u8]>) -> bool {
+        self.allowed >> command & 1 == 1
+            || first_arg.zip(self.first_args.get(&command)).is_some_and(|(given, allowed)| {
+                allowed.iter().any(|arg| arg.eq_ignore_ascii_case(given))
+            })
+    }
+
+    pub fn allows_all(&self, catalog: &Catalog) -> bool {
+        self.allowed == catalog.all()
+    }
+
+    pub fn words(&self) -> Vec<Vec<u8>> {
+        let rules = [(&b"@all"[..], &self.from_all)].into_iter().chain(self.listed.in_order());
+        rules.map(|(name, &allow)| [if allow { b"+" } else { b"-" }, name].concat()).collect()
+    }
+}
