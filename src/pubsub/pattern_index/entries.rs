@@ -1,0 +1,141 @@
+//! The indexed patterns by id, and the doubly linked buckets of those that share a key.
+//!
+//! The table is made of small pages, so growing never copies the entries and a page is freed
+//! with its last one.
+
+use std::iter;
+use std::num::NonZeroU32;
+use std::ops::{Index, IndexMut};
+
+use super::small_bytes::SmallBytes;
+
+const PAGE_LEN: usize = 64;
+
+type Page = [Option<Entry>; PAGE_LEN];
+
+/// The patterns filed under one key.
+#[derive(Default)]
+pub struct Bucket {
+    pub first: Option<NonZeroU32>,
+    pub len: u32,
+}
+
+pub struct Entry {
+    pub pattern: SmallBytes,
+    /// Which of the pattern's keys it is filed under.
+    pub key_number: usize,
+    /// In the first entry of a bucket: the last search that tried the bucket.
+    pub last_search: u64,
+    prev: Option<NonZeroU32>,
+    next: Option<NonZeroU32>,
+}
+
+impl Entry {
+    pub fn new(pattern: &[u8], key_number: usize) -> Self {
+        Self { pattern: pattern.into(), key_number, last_search: 0, prev: None, next: None }
+    }
+}
+
+#[derive(Default)]
+pub struct Entries {
+    pages: Vec<Option<Box<Page>>>,
+    len: usize,
+}
+
+/// The page and the slot of an id.
+fn locate(id: NonZeroU32) -> (usize, usize) {
+    let id = id.get() as usize;
+    (id / PAGE_LEN, id % PAGE_LEN)
+}
+
+impl Entries {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Stores `entry` under an unused id and links it at the head of `bucket`.
+    pub fn insert(&mut self, bucket: &mut Bucket, id: NonZeroU32, mut entry: Entry) {
+        entry.next = bucket.first.replace(id);
+        if let Some(next) = entry.next {
+            self[next].prev = Some(id);
+        }
+        bucket.len += 1;
+        self.len += 1;
+
+        let (page, slot) = locate(id);
+        if page >= self.pages.len() {
+            self.pages.resize_with(page + 1, || None);
+        }
+        let page = self.pages[page].get_or_insert_with(|| Box::new([const { None }; PAGE_LEN]));
+        assert!(page[slot].replace(entry).is_none(), "pattern id {id} is in use");
+    }
+
+    /// Unlinks an entry from `bucket`, which holds it, and drops it.
+    pub fn remove(&mut self, bucket: &mut Bucket, id: NonZeroU32) {
+        let Entry { prev, next, .. } = self[id];
+        match prev {
+            Some(prev) => self[prev].next = next,
+            None => bucket.first = next,
+        }
+        if let Some(next) = next {
+            self[next].prev = prev;
+        }
+        bucket.len -= 1;
+        self.len -= 1;
+
+        let (page, slot) = locate(id);
+        self.pages[page].take_if(|page| {
+            page[slot] = None;
+            page.iter().all(Option::is_none)
+        });
+        while self.pages.pop_if(|page| page.is_none()).is_some() {}
+        if self.pages.len() <= self.pages.capacity() / 4 {
+            self.pages.shrink_to_fit();
+        }
+    }
+
+    /// The entries of the bucket that starts with `first`.
+    pub fn bucket_from(&self, first: NonZeroU32) -> impl Iterator<Item = (NonZeroU32, &Entry)> {
+        let with_entry = |id| (id, &self[id]);
+        iter::successors(Some(with_entry(first)), move |(_, entry)| entry.next.map(with_entry))
+    }
+}
+
+impl Index<NonZeroU32> for Entries {
+    type Output = Entry;
+
+    fn index(&self, id: NonZeroU32) -> &Entry {
+        let (page, slot) = locate(id);
+        self.pages[page].as_ref().and_then(|page| page[slot].as_ref()).expect("an id in use")
+    }
+}
+
+impl IndexMut<NonZeroU32> for Entries {
+    fn index_mut(&mut self, id: NonZeroU32) -> &mut Entry {
+        let (page, slot) = locate(id);
+        self.pages[page].as_mut().and_then(|page| page[slot].as_mut()).expect("an id in use")
+    }
+}
+
+#[cfg(test)]
+impl Entries {
+    /// Checks the links and the length of `bucket`, and returns its entries.
+    pub fn check_bucket(&self, bucket: &Bucket) -> Vec<&Entry> {
+        let mut prev = None;
+        let mut entries = Vec::new();
+        for (id, entry) in bucket.first.into_iter().flat_map(|first| self.bucket_from(first)) {
+            assert_eq!(entry.prev, prev.replace(id));
+            entries.push(entry);
+        }
+        assert_eq!(entries.len(), bucket.len as usize);
+        entries
+    }
+
+    pub fn check_invariants(&self) {
+        let used = || self.pages.iter().flatten().map(|page| page.iter().flatten().count());
+        assert_eq!(used().sum::<usize>(), self.len);
+        assert!(used().all(|count| count > 0), "an empty page is kept");
+        assert!(self.pages.last().is_none_or(Option::is_some), "the table ends in a gap");
+        assert!(self.pages.capacity() <= 4 * self.pages.len(), "the table has not shrunk");
+    }
+}

@@ -1,0 +1,78 @@
+//! The keys that a pattern could be filed under: bytes that every match must contain.
+
+use std::iter;
+
+use crate::stringmatch::{Token, Tokens};
+
+/// Bounds the depth of the prefix and suffix tries, which are changed by recursion.
+const MAX_ANCHORED_LEN: usize = 1024;
+
+/// Bounds the steps spent on each byte of a channel, where a walk of the fragments may start.
+const MAX_FRAGMENT_LEN: usize = 64;
+
+/// What neighbouring fragments of a long literal share: a name this long is whole in one of them.
+const OVERLAP: usize = MAX_FRAGMENT_LEN / 2;
+
+/// Bounds the time spent choosing among the keys of a huge pattern.
+const MAX_KEYS: usize = 4096;
+
+/// Where in a channel a key must occur.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Place {
+    Prefix,
+    Suffix,
+    Anywhere,
+}
+
+pub struct Key {
+    pub place: Place,
+    /// In the order that a trie reads them: backwards for a suffix. Only a prefix can be empty.
+    pub bytes: Vec<u8>,
+}
+
+/// The keys of `pattern`: at least one, and always in the same order.
+pub fn keys(pattern: &[u8]) -> impl Iterator<Item = Key> {
+    let mut keys = literals(pattern).flat_map(keys_of_literal).take(MAX_KEYS);
+    let first = keys.next().unwrap_or(Key { place: Place::Prefix, bytes: Vec::new() });
+    iter::once(first).chain(keys)
+}
+
+/// The runs of plain bytes in `pattern`, with escapes resolved.
+fn literals(pattern: &[u8]) -> impl Iterator<Item = (Place, Vec<u8>)> {
+    let mut tokens = Tokens::new(pattern);
+    iter::from_fn(move || {
+        let at_start = tokens.rest().len() == pattern.len();
+        let mut place = if at_start { Place::Prefix } else { Place::Anywhere };
+        let mut literal = Vec::new();
+        for token in &mut tokens {
+            match token {
+                Token::Byte(byte) => literal.push(byte),
+                _ if literal.is_empty() => place = Place::Anywhere,
+                _ => return Some((place, literal)),
+            }
+        }
+        if place == Place::Anywhere {
+            place = Place::Suffix;
+        }
+        (!literal.is_empty()).then_some((place, literal))
+    })
+}
+
+/// A literal is its own key if it is short enough. Otherwise it also offers overlapping
+/// fragments, since the bytes that set it apart from its neighbours may lie anywhere in it.
+fn keys_of_literal((place, literal): (Place, Vec<u8>)) -> impl Iterator<Item = Key> {
+    let max_len = if place == Place::Anywhere { MAX_FRAGMENT_LEN } else { MAX_ANCHORED_LEN };
+    let bytes = match place {
+        Place::Prefix => literal[..literal.len().min(max_len)].to_vec(),
+        Place::Suffix => literal.iter().rev().take(max_len).copied().collect(),
+        // The first key wins ties, and names tend to differ at their ends.
+        Place::Anywhere => literal[literal.len().saturating_sub(max_len)..].to_vec(),
+    };
+
+    let starts = if literal.len() > max_len { 0..literal.len() - OVERLAP } else { 0..0 };
+    let fragments = starts.step_by(MAX_FRAGMENT_LEN - OVERLAP).map(move |start| {
+        let start = start.min(literal.len() - MAX_FRAGMENT_LEN);
+        Key { place: Place::Anywhere, bytes: literal[start..][..MAX_FRAGMENT_LEN].to_vec() }
+    });
+    iter::once(Key { place, bytes }).chain(fragments)
+}

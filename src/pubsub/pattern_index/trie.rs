@@ -1,0 +1,177 @@
+//! A radix trie from keys to buckets of patterns.
+//!
+//! A node's children lie side by side, in the order of the bytes that lead to them. A bitmap of
+//! those bytes finds the right one without a search: its position is the number of bits below.
+//!
+//! Invariant: every node but the root holds a pattern or has at least two children, so there
+//! are at most two nodes for each key, however long.
+
+use std::mem;
+use std::num::NonZeroU32;
+
+use super::entries::Bucket;
+use super::small_bytes::SmallBytes;
+
+/// A node and all below it. The root's label is empty.
+#[derive(Default)]
+pub struct Trie {
+    /// The bytes that all keys here share, after the byte that led to this node.
+    label: SmallBytes,
+    bucket: Bucket,
+    edges: ByteSet,
+    children: Box<[Trie]>,
+}
+
+impl Trie {
+    /// Calls `visit` with the first pattern of each bucket whose key is a prefix of `text`.
+    /// Returns the number of bytes read.
+    #[inline]
+    pub fn walk<'a>(
+        &self,
+        mut text: impl ExactSizeIterator<Item = &'a u8>,
+        visit: &mut impl FnMut(NonZeroU32),
+    ) -> usize {
+        let len = text.len();
+        let mut node = self;
+        while node.label.iter().all(|byte| text.next() == Some(byte)) {
+            if let Some(first) = node.bucket.first {
+                visit(first);
+            }
+            let Some(child) = text.next().and_then(|&byte| node.child(byte)) else { break };
+            node = child;
+        }
+        len - text.len()
+    }
+
+    /// Like [`Self::walk`], for each occurrence of a non-empty key anywhere in `text`.
+    pub fn walk_from_every_byte(&self, text: &[u8], visit: &mut impl FnMut(NonZeroU32)) -> usize {
+        if self.children.is_empty() {
+            return 0;
+        }
+        let mut read = text.len();
+        for (index, &byte) in text.iter().enumerate() {
+            if let Some(child) = self.child(byte) {
+                read += child.walk(text[index + 1..].iter(), visit);
+            }
+        }
+        read
+    }
+
+    pub fn get(&self, mut key: &[u8]) -> Option<&Bucket> {
+        let mut node = self;
+        while let [byte, rest @ ..] = key.strip_prefix(&*node.label)? {
+            node = node.child(*byte)?;
+            key = rest;
+        }
+        Some(&node.bucket)
+    }
+
+    /// Lets `change` work on the bucket of `key`, which is made if it is missing and dropped if
+    /// it is left empty.
+    pub fn update(&mut self, key: &[u8], change: impl FnOnce(&mut Bucket)) {
+        let shared = self.label.iter().zip(key).take_while(|(ours, theirs)| ours == theirs).count();
+        if shared < self.label.len() {
+            self.split_label(shared);
+        }
+        let [byte, ref rest @ ..] = key[shared..] else { return change(&mut self.bucket) };
+        if !self.edges.contains(byte) {
+            self.add_child(byte, Trie { label: rest.into(), ..Trie::default() });
+        }
+
+        let child = &mut self.children[self.edges.count_below(byte)];
+        child.update(rest, change);
+        match (child.bucket.first, child.children.len()) {
+            (None, 0) => drop(self.remove_child(byte)),
+            (None, 1) => child.merge_with_only_child(),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn child(&self, byte: u8) -> Option<&Trie> {
+        self.edges.contains(byte).then(|| &self.children[self.edges.count_below(byte)])
+    }
+
+    fn add_child(&mut self, byte: u8, child: Trie) {
+        let mut children = mem::take(&mut self.children).into_vec();
+        children.reserve_exact(1);
+        children.insert(self.edges.count_below(byte), child);
+        self.children = children.into();
+        self.edges.toggle(byte);
+    }
+
+    fn remove_child(&mut self, byte: u8) -> Trie {
+        let mut children = mem::take(&mut self.children).into_vec();
+        let child = children.remove(self.edges.count_below(byte));
+        self.children = children.into();
+        self.edges.toggle(byte);
+        child
+    }
+
+    /// Keeps `len` bytes of the label here and moves everything else down into a child.
+    fn split_label(&mut self, len: usize) {
+        let mut lower = mem::take(self);
+        let byte = lower.label[len];
+        self.label = lower.label[..len].into();
+        lower.label = lower.label[len + 1..].into();
+        self.add_child(byte, lower);
+    }
+
+    /// Undoes [`Self::split_label`].
+    fn merge_with_only_child(&mut self) {
+        let byte = self.edges.lowest();
+        let lower = self.remove_child(byte);
+        let label = [&*self.label, &[byte], &*lower.label].concat();
+        *self = Trie { label: label[..].into(), ..lower };
+    }
+
+    /// Checks the shape below this node, reached by `path`, and visits each bucket with its key.
+    #[cfg(test)]
+    pub fn check_invariants(&self, path: &[u8], visit: &mut impl FnMut(&[u8], &Bucket)) {
+        let key = [path, &self.label].concat();
+        visit(&key, &self.bucket);
+        let edges: Vec<u8> = (0..=u8::MAX).filter(|&byte| self.edges.contains(byte)).collect();
+        assert_eq!(edges.len(), self.children.len());
+        for (byte, child) in edges.into_iter().zip(&self.children) {
+            assert!(child.bucket.first.is_some() || child.children.len() > 1, "a needless node");
+            child.check_invariants(&[&key[..], &[byte]].concat(), visit);
+        }
+    }
+}
+
+/// A bitmap of bytes, with running totals so that counting looks at one word.
+#[derive(Default)]
+struct ByteSet {
+    words: [u32; 8],
+    /// The number of members in all earlier words.
+    before: [u8; 8],
+}
+
+impl ByteSet {
+    fn locate(byte: u8) -> (usize, u32) {
+        (usize::from(byte / 32), 1 << (byte % 32))
+    }
+
+    fn contains(&self, byte: u8) -> bool {
+        let (word, bit) = Self::locate(byte);
+        self.words[word] & bit != 0
+    }
+
+    fn count_below(&self, byte: u8) -> usize {
+        let (word, bit) = Self::locate(byte);
+        usize::from(self.before[word]) + (self.words[word] & (bit - 1)).count_ones() as usize
+    }
+
+    fn toggle(&mut self, byte: u8) {
+        let (word, bit) = Self::locate(byte);
+        self.words[word] ^= bit;
+        let change = if self.contains(byte) { 1 } else { -1 };
+        for count in &mut self.before[word + 1..] {
+            *count = count.wrapping_add_signed(change);
+        }
+    }
+
+    fn lowest(&self) -> u8 {
+        (0..=u8::MAX).find(|&byte| self.contains(byte)).expect("the set is not empty")
+    }
+}
