@@ -1,1 +1,113 @@
-//! The server as a process of the operating system.
+//! The server as a Unix process: its directory, log, descriptor limit, pid file and supervisor.
+//!
+//! This module knows the configuration and nothing else of the server.
+
+mod logging;
+mod pid_file;
+mod supervisor;
+
+use std::path::PathBuf;
+use std::{env, io};
+
+use log::warn;
+
+use crate::config::Config;
+
+pub use pid_file::PidFile;
+pub use supervisor::{notify_ready, notify_stopping};
+
+/// Descriptors kept for listeners, the log and files being rewritten.
+const RESERVED_DESCRIPTORS: u64 = 32;
+/// Room, where it can be had, to accept connections over `maxclients` and tell them so.
+const SPARE_DESCRIPTORS: u64 = 1024;
+
+/// Why the process cannot be set up.
+#[derive(Debug, thiserror::Error)]
+pub enum ProcessError {
+    #[error("Can't change directory to {0:?}: {1}")]
+    Directory(PathBuf, io::Error),
+    #[error("Can't open the log file {0:?}: {1}")]
+    LogFile(PathBuf, io::Error),
+    #[error("Can't daemonize: {0}")]
+    Daemonize(io::Error),
+}
+
+/// Changes to `dir`, starts logging and, if asked, moves to the background.
+///
+/// Call it once, before any thread or event loop exists. A daemon has no standard error, so
+/// later failures must go to the log.
+pub fn enter(config: &Config) -> Result<(), ProcessError> {
+    env::set_current_dir(&config.dir)
+        .map_err(|error| ProcessError::Directory(config.dir.clone(), error))?;
+    logging::start(config)?;
+    supervisor::warn_if_absent(config);
+    if runs_in_background(config) {
+        daemonize().map_err(ProcessError::Daemonize)?;
+    }
+    Ok(())
+}
+
+/// A supervisor would take the exit of the process that it started for a failure.
+fn runs_in_background(config: &Config) -> bool {
+    config.daemonize && !supervisor::is_supervised(config)
+}
+
+#[cfg(not(target_vendor = "apple"))]
+fn daemonize() -> io::Result<()> {
+    let (keep_directory, keep_standard_streams) = (true, false);
+    Ok(nix::unistd::daemon(keep_directory, keep_standard_streams)?)
+}
+
+#[cfg(target_vendor = "apple")]
+fn daemonize() -> io::Result<()> {
+    Err(io::Error::other("not supported on this system; use launchd"))
+}
+
+/// Carries out a CONFIG SET. After a failure, which names the setting, nothing has changed.
+pub fn apply(old: &Config, new: &Config) -> Result<(), (&'static str, String)> {
+    if new.dir != old.dir {
+        env::set_current_dir(&new.dir).map_err(|error| ("dir", error.to_string()))?;
+    }
+    log::set_max_level(new.loglevel);
+    Ok(())
+}
+
+/// Raises the limit on open files to suit `wanted` clients, and returns how many of them fit,
+/// which may be none (Redis: `adjustOpenFilesLimit`).
+pub fn fit_maxclients(wanted: usize) -> usize {
+    let ideal = (wanted as u64).saturating_add(RESERVED_DESCRIPTORS + SPARE_DESCRIPTORS);
+    let limit = rlimit::increase_nofile_limit(ideal).or_else(|error| {
+        warn!("Can't raise the limit on open files: {error}");
+        rlimit::Resource::NOFILE.get_soft()
+    });
+    limit.map_or(wanted, |limit| clients_that_fit(wanted, limit))
+}
+
+fn clients_that_fit(wanted: usize, descriptors: u64) -> usize {
+    descriptors.saturating_sub(RESERVED_DESCRIPTORS).min(wanted as u64) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clients_get_the_descriptors_that_are_not_reserved() {
+        for (wanted, descriptors, fit) in [(100, 132, 100), (100, 131, 99), (100, 8, 0)] {
+            assert_eq!(clients_that_fit(wanted, descriptors), fit, "{descriptors} descriptors");
+        }
+    }
+
+    #[test]
+    fn asking_for_few_clients_never_lowers_the_limit() {
+        let before = rlimit::Resource::NOFILE.get_soft().unwrap();
+        assert_eq!(fit_maxclients(1), 1);
+        assert!(rlimit::Resource::NOFILE.get_soft().unwrap() >= before);
+    }
+
+    #[test]
+    fn a_directory_that_is_gone_is_refused_by_name() {
+        let new = Config { dir: tempfile::tempdir().unwrap().path().into(), ..Config::default() };
+        assert_eq!(apply(&Config::default(), &new).unwrap_err().0, "dir");
+    }
+}

@@ -1,0 +1,111 @@
+//! The command line: `aecast-server [file] [--name value ...] [-]`.
+//!
+//! A flag is a directive with `--` in front. The file is read first, then standard input, then
+//! the flags.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::{env, io, path};
+
+use super::load::{Loader, cannot_read, read_bounded, read_file};
+use super::table::SECTIONS;
+use super::{Config, LoadError, Origin};
+use crate::split_args::split_args;
+
+/// What the command line asks for.
+#[derive(Debug)]
+pub enum Invocation {
+    Serve(Box<Config>),
+    Help,
+    Version,
+}
+
+/// Reads the arguments after the program's name, and the files that they name.
+pub fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Invocation, LoadError> {
+    let mut args = Vec::from_iter(args.into_iter().map(OsString::into_vec));
+    let dash_last = args.pop_if(|last| last == b"-").is_some();
+    let mut args = args.into_iter().peekable();
+    let file = args.next_if(|first| !first.starts_with(b"-"));
+    let dash_first = args.next_if(|next| next == b"-").is_some();
+
+    let mut flags = Vec::new();
+    while let Some(flag) = args.next() {
+        match &flag[..] {
+            b"-h" | b"--help" => return Ok(Invocation::Help),
+            b"-v" | b"--version" => return Ok(Invocation::Version),
+            _ => {}
+        }
+        let origin = Origin::flag(&flag);
+        // The name and its values may come as one argument: `"--timeout 5"`.
+        let words = flag.strip_prefix(b"--").and_then(|rest| split_args(rest).ok());
+        let Some(mut words) = words.filter(|words| !words.is_empty()) else {
+            return Err(LoadError::at(&origin, "expected --name value; see --help"));
+        };
+        // A first value may look like a flag, as a password can. Only `--save` may have none.
+        if words.len() == 1 && !words[0].eq_ignore_ascii_case(b"save") {
+            words.extend(args.next());
+        }
+        words.extend(std::iter::from_fn(|| args.next_if(|next| !next.starts_with(b"--"))));
+        flags.push((words, origin));
+    }
+
+    let mut loader = read_files(file.as_deref().map(OsStr::from_bytes), dash_first || dash_last)?;
+    for (words, origin) in flags {
+        loader.directive(&words[0], &words[1..], origin)?;
+    }
+    Ok(Invocation::Serve(Box::new(loader.config)))
+}
+
+fn read_files(file: Option<&OsStr>, stdin: bool) -> Result<Loader, LoadError> {
+    let start_dir = env::current_dir().map_err(|error| {
+        LoadError::general(format!("Can't find the working directory: {error}"))
+    })?;
+    let mut loader = Loader::new(start_dir);
+    if let Some(file) = file {
+        let unreadable = |error| LoadError::general(cannot_read(file.as_ref(), &error));
+        let path = path::absolute(file).map_err(unreadable)?;
+        loader.text(&path.display().to_string(), &read_file(&path).map_err(unreadable)?)?;
+        loader.config.file = Some(path);
+    }
+    if stdin {
+        let text = read_bounded(io::stdin())
+            .map_err(|error| LoadError::general(format!("Can't read standard input: {error}")))?;
+        loader.text("standard input", &text)?;
+    }
+    Ok(loader)
+}
+
+const USAGE: &str = "\
+Usage: aecast-server [FILE] [--NAME VALUE ...] [-]
+       aecast-server --help | --version
+
+Redis's pub/sub as a server of its own. FILE is in the format of redis.conf, and - reads more of
+the same from standard input. Any directive is also a flag, and flags win.
+
+Examples:
+  aecast-server --port 7777 --loglevel verbose
+  aecast-server /etc/redis/redis.conf --daemonize no
+
+Directives that may be repeated:
+  --include PATH
+      Read another file, or all that match a glob
+  --user NAME RULE ...
+      Declare a user, as ACL SETUSER would
+  --rename-command OLD NEW
+      Rename a command, or remove it if NEW is empty
+";
+
+/// The text of `--help`.
+pub fn help() -> String {
+    let defaults = Config::default();
+    let mut text = String::from(USAGE);
+    for (heading, settings) in SECTIONS {
+        text += &format!("\n{heading}, with defaults:\n");
+        for setting in *settings {
+            let default = setting.get(&defaults).escape_ascii().to_string();
+            let default = if default.is_empty() { "\"\"" } else { &default };
+            text += &format!("  --{} {default}\n      {}\n", setting.name, setting.help);
+        }
+    }
+    text + "\nRedis's settings for stored data, such as --save, are accepted and have no effect.\n"
+}

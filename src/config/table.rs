@@ -1,0 +1,313 @@
+//! The settings that have an effect (Redis: `static_configs`).
+//!
+//! To add one: give [`Config`](super::Config) a field and a default, and add a row here. A test
+//! then asks for its entries in `aecast.conf` and `docs/configuration.md`.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use log::LevelFilter;
+
+use super::setting::{Setting, Storage};
+use super::syntax::{
+    self, Integer, Mode, OneOf, Percentiles, Size, SizeOrPercent, Syntax, Text, YesNo,
+};
+use super::{Access, MIB, Supervised, TlsAuthClients};
+
+/// The storage of a setting that is one field of the configuration, spelled in one [`Syntax`].
+macro_rules! field {
+    ($($field:ident).+, $syntax:expr) => {
+        Storage::Field {
+            get: |config| $syntax.show(&config.$($field).+),
+            set: |config, text| $syntax.parse(text).map(|value| config.$($field).+ = value),
+        }
+    };
+}
+
+/// The storage of a setting whose parser gives two fields: its spelling and its meaning.
+macro_rules! spelled {
+    ($spelling:ident, $meaning:ident, $parse:path) => {
+        Storage::Field {
+            get: |config| config.$spelling.clone().into(),
+            set: |config, text| $parse(text).map(|both| (config.$meaning, config.$spelling) = both),
+        }
+    };
+}
+
+const PORT: Integer = Integer(0, 65535);
+const COUNT: Integer = Integer(0, i32::MAX as i64);
+const POSITIVE: Integer = Integer(1, i32::MAX as i64);
+const LONG_COUNT: Integer = Integer(0, i64::MAX);
+const ANY_SIZE: Size = Size(0, usize::MAX);
+const REQUEST_SIZE: Size = Size(MIB, isize::MAX as usize);
+const ACCESS: OneOf<Access> =
+    OneOf(&[("no", Access::No), ("yes", Access::Yes), ("local", Access::Local)]);
+
+/// The table, under the headings of `--help`.
+pub static SECTIONS: &[(&str, &[Setting])] = &[
+    ("Network", NETWORK),
+    ("TLS", TLS),
+    ("Access", SECURITY),
+    ("Limits", LIMITS),
+    ("Pub/sub", PUBSUB),
+    ("Statistics", STATISTICS),
+    ("Process", PROCESS),
+];
+
+const NETWORK: &[Setting] = &[
+    Setting::new("port", field!(port, PORT), "TCP port; 0 turns plain TCP off"),
+    Setting::new(
+        "bind",
+        spelled!(bind_text, bind, syntax::bind),
+        "Addresses to listen on; a leading - makes one optional",
+    )
+    .many_words(),
+    Setting::new("unixsocket", field!(unixsocket, Text), "Path of a Unix socket to listen on")
+        .immutable(),
+    Setting::new(
+        "unixsocketperm",
+        field!(unixsocketperm, Mode),
+        "The socket's permissions, in octal; 0 leaves them to the umask",
+    )
+    .immutable(),
+    Setting::new(
+        "tcp-backlog",
+        field!(tcp_backlog, COUNT),
+        "Connections that may wait to be accepted",
+    )
+    .immutable(),
+    Setting::new(
+        "tcp-keepalive",
+        field!(tcp_keepalive, COUNT),
+        "Seconds of silence before the kernel probes a peer; 0 is never",
+    ),
+    Setting::new(
+        "timeout",
+        field!(timeout, COUNT),
+        "Seconds before an idle client that is no subscriber is closed; 0 is never",
+    ),
+    Setting::new("databases", field!(databases, POSITIVE), "How many numbers SELECT accepts")
+        .immutable(),
+];
+
+const TLS_AUTH_CLIENTS: OneOf<TlsAuthClients> = OneOf(&[
+    ("no", TlsAuthClients::No),
+    ("yes", TlsAuthClients::Yes),
+    ("optional", TlsAuthClients::Optional),
+]);
+
+const TLS: &[Setting] = &[
+    Setting::new("tls-port", field!(tls.port, PORT), "TLS port; 0 turns TLS off"),
+    Setting::new("tls-cert-file", field!(tls.cert_file, Text), "The server's certificate chain"),
+    Setting::new("tls-key-file", field!(tls.key_file, Text), "The server's private key"),
+    Setting::new(
+        "tls-ca-cert-file",
+        field!(tls.ca_cert_file, Text),
+        "Authorities that sign clients' certificates",
+    ),
+    Setting::new(
+        "tls-ca-cert-dir",
+        field!(tls.ca_cert_dir, Text),
+        "A directory of such authorities",
+    ),
+    Setting::new(
+        "tls-auth-clients",
+        field!(tls.auth_clients, TLS_AUTH_CLIENTS),
+        "Whether clients need a certificate: yes, no or optional",
+    ),
+    Setting::new(
+        "tls-protocols",
+        Storage::Field {
+            get: |config| Text.show(&config.tls.protocols),
+            set: |config, text| config.tls.set_protocols(text),
+        },
+        "TLSv1.2, TLSv1.3, or both if empty",
+    ),
+    Setting::new("tls-ciphers", field!(tls.ciphers, Text), "Narrows the TLS 1.2 cipher suites"),
+    Setting::new(
+        "tls-ciphersuites",
+        field!(tls.ciphersuites, Text),
+        "Narrows the TLS 1.3 cipher suites",
+    ),
+    Setting::new(
+        "tls-handshake-timeout",
+        field!(tls_handshake_timeout, POSITIVE),
+        "Seconds that a handshake may take",
+    ),
+];
+
+const ALL_CHANNELS: OneOf<bool> = OneOf(&[("allchannels", true), ("resetchannels", false)]);
+
+const SECURITY: &[Setting] = &[
+    Setting::new(
+        "protected-mode",
+        field!(protected_mode, YesNo),
+        "Refuse other machines while the default user has no password",
+    ),
+    Setting::new("requirepass", field!(requirepass, Text), "The default user's password").secret(),
+    Setting::new("aclfile", field!(aclfile, Text), "File of users, for ACL LOAD and ACL SAVE")
+        .immutable(),
+    Setting::new(
+        "acl-pubsub-default",
+        field!(acl_pubsub_default_allchannels, ALL_CHANNELS),
+        "A new user's channels: resetchannels (none) or allchannels",
+    ),
+    Setting::new("acllog-max-len", field!(acllog_max_len, LONG_COUNT), "Entries kept in ACL LOG"),
+    Setting::new(
+        "enable-debug-command",
+        field!(enable_debug_command, ACCESS),
+        "Who may run DEBUG: no, yes or local",
+    )
+    .immutable(),
+    Setting::new(
+        "enable-protected-configs",
+        field!(enable_protected_configs, ACCESS),
+        "Who may change protected settings: no, yes or local",
+    )
+    .immutable(),
+];
+
+const LIMITS: &[Setting] = &[
+    Setting::new(
+        "maxclients",
+        field!(maxclients, Integer(1, u32::MAX as i64)),
+        "Connections at one time",
+    ),
+    Setting::new(
+        "client-output-buffer-limit",
+        Storage::Field {
+            get: |config| config.output_limits.show(),
+            set: |config, text| config.output_limits.merge(text),
+        },
+        "Unsent output that closes a client: class, hard size, soft size, seconds",
+    )
+    .many_words(),
+    Setting::new(
+        "client-reply-backlog",
+        field!(client_reply_backlog, ANY_SIZE),
+        "Unsent output at which a client's requests are left unread; 0 is never",
+    ),
+    Setting::new(
+        "client-query-buffer-limit",
+        field!(client_query_buffer_limit, REQUEST_SIZE),
+        "Pending input that closes a client",
+    ),
+    Setting::new(
+        "proto-max-bulk-len",
+        field!(proto_max_bulk_len, REQUEST_SIZE),
+        "Size of one argument, and so of one message",
+    ),
+    Setting::new(
+        "maxmemory",
+        field!(maxmemory, ANY_SIZE),
+        "Memory use above which subscribing is refused; 0 is no limit",
+    ),
+    Setting::new(
+        "maxmemory-clients",
+        field!(maxmemory_clients, SizeOrPercent),
+        "Memory for all clients, as a size or a percentage of maxmemory; 0 is no limit",
+    ),
+];
+
+const PUBSUB: &[Setting] = &[
+    Setting::new(
+        "pattern-index",
+        field!(pattern_index, YesNo),
+        "Look patterns up in an index instead of trying each",
+    ),
+    Setting::new(
+        "busy-poll-us",
+        field!(busy_poll_us, Integer(0, 1_000_000)),
+        "Microseconds to keep polling before sleeping, trading CPU for latency",
+    ),
+    Setting::new(
+        "notify-pubsub-events",
+        field!(notify_pubsub_events, YesNo),
+        "Publish events about subscriptions",
+    ),
+];
+
+const STATISTICS: &[Setting] = &[
+    Setting::new(
+        "slowlog-log-slower-than",
+        field!(slowlog_log_slower_than, Integer(-1, i64::MAX)),
+        "Microseconds from which a command enters SLOWLOG; -1 is never",
+    )
+    .alias("commandlog-execution-slower-than"),
+    Setting::new("slowlog-max-len", field!(slowlog_max_len, LONG_COUNT), "Entries kept in SLOWLOG")
+        .alias("commandlog-slow-execution-max-len"),
+    Setting::new(
+        "latency-tracking",
+        field!(latency_tracking, YesNo),
+        "Keep a latency histogram for each command",
+    ),
+    Setting::new(
+        "latency-tracking-info-percentiles",
+        field!(latency_tracking_info_percentiles, Percentiles),
+        "Percentiles shown by INFO latencystats",
+    )
+    .many_words(),
+    Setting::new(
+        "latency-monitor-threshold",
+        field!(latency_monitor_threshold, LONG_COUNT),
+        "Milliseconds from which LATENCY LATEST records an event; 0 is never",
+    ),
+];
+
+const LOG_LEVEL: OneOf<LevelFilter> = OneOf(&[
+    ("debug", LevelFilter::Trace),
+    ("verbose", LevelFilter::Debug),
+    ("notice", LevelFilter::Info),
+    ("warning", LevelFilter::Warn),
+    ("nothing", LevelFilter::Off),
+]);
+
+const SUPERVISED: OneOf<Supervised> =
+    OneOf(&[("systemd", Supervised::Systemd), ("auto", Supervised::Auto), ("no", Supervised::No)]);
+
+const PROCESS: &[Setting] = &[
+    Setting::new(
+        "dir",
+        Storage::Field {
+            get: |config| config.dir.as_os_str().as_bytes().into(),
+            set: |config, text| {
+                config.dir.push(OsStr::from_bytes(text));
+                Ok(())
+            },
+        },
+        "The working directory, where relative paths begin",
+    )
+    .protected(),
+    Setting::new(
+        "loglevel",
+        field!(loglevel, LOG_LEVEL),
+        "debug, verbose, notice, warning or nothing",
+    ),
+    Setting::new("logfile", field!(logfile, Text), "File to log to; standard output if empty")
+        .immutable(),
+    Setting::new("pidfile", field!(pidfile, Text), "File that holds the process id").immutable(),
+    Setting::new("daemonize", field!(daemonize, YesNo), "Move to the background").immutable(),
+    Setting::new(
+        "supervised",
+        field!(supervised, SUPERVISED),
+        "Tell systemd when ready: systemd, auto or no",
+    )
+    .immutable(),
+    Setting::new(
+        "shutdown-timeout",
+        field!(shutdown_timeout, COUNT),
+        "Seconds that a shutdown waits for output to be sent",
+    ),
+    Setting::new(
+        "shutdown-on-sigterm",
+        spelled!(shutdown_on_sigterm, shutdown_on_sigterm_now, syntax::shutdown_options),
+        "With now, SIGTERM does not wait for output",
+    )
+    .many_words(),
+    Setting::new(
+        "shutdown-on-sigint",
+        spelled!(shutdown_on_sigint, shutdown_on_sigint_now, syntax::shutdown_options),
+        "With now, SIGINT does not wait for output",
+    )
+    .many_words(),
+];

@@ -1,0 +1,119 @@
+//! The types of the settings that are more than a number, a flag or a path.
+
+use std::path::PathBuf;
+
+use super::MIB;
+
+/// One word of `bind`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BindAddress {
+    /// An IP address or a host name.
+    pub host: String,
+    /// Whether the server may start although the machine lacks this address.
+    pub optional: bool,
+}
+
+impl BindAddress {
+    pub(super) fn parse(word: &str) -> Self {
+        let host = match word.strip_prefix('-').unwrap_or(word) {
+            "*" => "0.0.0.0",
+            "::*" => "::",
+            host => host,
+        };
+        Self { host: host.into(), optional: word.starts_with('-') }
+    }
+}
+
+/// The `tls-*` settings from which a listener is built.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TlsConfig {
+    pub port: u16,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    pub ca_cert_file: Option<PathBuf>,
+    pub ca_cert_dir: Option<PathBuf>,
+    pub auth_clients: TlsAuthClients,
+    /// `tls-protocols` as it was spelled, for CONFIG GET. It allows `tls12`, `tls13` or both.
+    pub protocols: String,
+    pub tls12: bool,
+    pub tls13: bool,
+    pub ciphers: String,
+    pub ciphersuites: String,
+}
+
+impl Default for TlsConfig {
+    fn default() -> Self {
+        Self {
+            port: 0,
+            cert_file: None,
+            key_file: None,
+            ca_cert_file: None,
+            ca_cert_dir: None,
+            auth_clients: TlsAuthClients::Yes,
+            protocols: String::new(),
+            tls12: true,
+            tls13: true,
+            ciphers: String::new(),
+            ciphersuites: String::new(),
+        }
+    }
+}
+
+/// Whether a TLS client must show a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TlsAuthClients {
+    Yes,
+    No,
+    Optional,
+}
+
+/// Which connections may do something dangerous.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    No,
+    Yes,
+    /// Only those over loopback or the Unix socket.
+    Local,
+}
+
+/// The service manager that is told when the server is ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Supervised {
+    No,
+    Systemd,
+    Auto,
+}
+
+/// `maxmemory-clients`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientMemory {
+    Bytes(usize),
+    /// Of `maxmemory`.
+    Percent(u8),
+}
+
+/// How much unsent output one client may hold. A size of 0 means no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OutputLimit {
+    pub hard: usize,
+    pub soft: usize,
+    pub soft_seconds: u64,
+}
+
+/// `client-output-buffer-limit`, by class of client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OutputLimits {
+    pub normal: OutputLimit,
+    pub replica: OutputLimit,
+    pub pubsub: OutputLimit,
+}
+
+impl Default for OutputLimits {
+    fn default() -> Self {
+        Self {
+            normal: OutputLimit::default(),
+            replica: OutputLimit { hard: 256 * MIB, soft: 64 * MIB, soft_seconds: 60 },
+            pubsub: OutputLimit { hard: 32 * MIB, soft: 8 * MIB, soft_seconds: 60 },
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The file that tells init scripts which process to signal.
+
+use std::path::{Path, PathBuf};
+use std::{fs, process};
+
+use log::warn;
+
+use crate::config::Config;
+
+/// Where a daemon writes if `pidfile` is not set. Scripts written for Redis look here.
+const DAEMON_DEFAULT: &str = "/var/run/redis.pid";
+
+/// A pid file, which is removed when this is dropped.
+pub struct PidFile(PathBuf);
+
+impl PidFile {
+    /// Writes the file, if one is wanted. A failure is only logged, as in Redis.
+    pub fn create(config: &Config) -> Option<Self> {
+        let default = super::runs_in_background(config).then_some(Path::new(DAEMON_DEFAULT));
+        let path = config.dir.join(config.pidfile.as_deref().or(default)?);
+        match fs::write(&path, format!("{}\n", process::id())) {
+            Ok(()) => Some(Self(path)),
+            Err(error) => {
+                warn!("Failed to write PID file {path:?}: {error}");
+                None
+            }
+        }
+    }
+}
+
+impl Drop for PidFile {
+    fn drop(&mut self) {
+        // `pidfile /dev/null` is a way to ask for none.
+        if self.0.is_file()
+            && let Err(error) = fs::remove_file(&self.0)
+        {
+            warn!("Failed to remove PID file {:?}: {error}", self.0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_lives_as_long_as_its_guard() {
+        let dir = tempfile::tempdir().unwrap();
+        let create = |name: &str| {
+            let pidfile = Some(name.into());
+            PidFile::create(&Config { dir: dir.path().into(), pidfile, ..Config::default() })
+        };
+        let (guard, path) = (create("pid"), dir.path().join("pid"));
+        assert_eq!(fs::read_to_string(&path).unwrap(), format!("{}\n", process::id()));
+        drop(guard);
+        assert!(!path.exists());
+        assert!(create("missing/pid").is_none());
+        assert!(PidFile::create(&Config::default()).is_none());
+    }
+}
