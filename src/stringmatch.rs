@@ -28,6 +28,7 @@ pub fn string_match(pattern: &[u8], mut text: &[u8]) -> bool {
 
     // Most patterns fail within a few bytes, so the head is compared as it is read.
     let mut tokens = Tokens::new(pattern);
+    text = tokens.skip_shared(text);
     loop {
         match (tokens.next(), text) {
             (None, _) => return text.is_empty(),

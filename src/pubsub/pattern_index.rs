@@ -4,6 +4,8 @@
 //! is filed under one such [`Key`], the one that the fewest others use so far, in a trie of
 //! prefixes, of reversed suffixes or of inner fragments. A channel walks the tries and meets
 //! only the patterns whose key it contains. The tries just nominate; the matcher decides.
+//! The exceptions are the commonest shapes, `key*`, `*key` and `*key*`, where having the key is
+//! the whole of matching.
 //!
 //! A pattern without any literal has the empty prefix as its key, so every channel meets it.
 //!
@@ -24,7 +26,7 @@ use entries::{Bucket, Entries, Entry};
 use key::{Key, Place, keys};
 use trie::Trie;
 
-/// Work is counted in units of about 10 ns, in which a trie or the matcher reads this much.
+/// Work is counted in units of about 10 ns: a step in a trie, or this many bytes compared.
 const BYTES_PER_WORK_UNIT: usize = 4;
 
 /// A set of distinct patterns, each known by an id that the caller chooses.
@@ -34,6 +36,7 @@ pub struct PatternIndex {
     suffixes: Trie,
     fragments: Trie,
     entries: Entries,
+    len: usize,
     /// Numbers the searches, to tell which buckets the current one has tried.
     searches: u64,
 }
@@ -44,24 +47,39 @@ impl PatternIndex {
     }
 
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.len
     }
 
     /// Adds a pattern under an id that is not in use. Ids index a table, so keep them small.
     pub fn insert(&mut self, id: NonZeroU32, pattern: &[u8]) {
         // Between equally crowded keys, the longer one should occur in fewer channels.
-        let (key_number, key) = keys(pattern)
-            .enumerate()
+        let (key_number, key) = (0..)
+            .zip(keys(pattern))
             .min_by_key(|(_, key)| (self.crowd(key), Reverse(key.bytes.len())))
             .expect("every pattern has a key");
-        let entry = Entry::new(pattern, key_number);
-        self.update_bucket(&key, |entries, bucket| entries.insert(bucket, id, entry));
+        self.update_bucket(&key, |entries, bucket| {
+            if bucket.decided.is_none() && key.decides(pattern) {
+                bucket.decided = Some(id);
+            } else {
+                entries.insert(bucket, id, Entry::new(pattern, key_number));
+            }
+        });
+        self.len += 1;
     }
 
     /// Removes a pattern that was inserted under `id`.
     pub fn remove(&mut self, id: NonZeroU32, pattern: &[u8]) {
-        let key = keys(pattern).nth(self.entries[id].key_number).expect("the inserted pattern");
-        self.update_bucket(&key, |entries, bucket| entries.remove(bucket, id));
+        // A pattern without an entry is decided by its key, the only one it has.
+        let key_number = self.entries.get(id).map_or(0, |entry| entry.key_number);
+        let key = keys(pattern).nth(key_number.into()).expect("the pattern that was inserted");
+        self.update_bucket(&key, |entries, bucket| {
+            if bucket.decided == Some(id) {
+                bucket.decided = None;
+            } else {
+                entries.remove(bucket, id);
+            }
+        });
+        self.len -= 1;
     }
 
     /// Appends the id of each pattern that matches `channel`, once and in no particular order.
@@ -70,14 +88,13 @@ impl PatternIndex {
     pub fn find_matches(&mut self, channel: &[u8], found: &mut Vec<NonZeroU32>) -> usize {
         self.searches += 1;
         let mut matched_bytes = 0;
-        let mut try_bucket = |first: NonZeroU32| {
+        let mut try_bucket = |bucket: &Bucket| {
             // A fragment can occur many times in one channel.
-            if std::mem::replace(&mut self.entries[first].last_search, self.searches)
-                == self.searches
-            {
+            if bucket.last_search.replace(self.searches) == self.searches {
                 return;
             }
-            for (id, entry) in self.entries.bucket_from(first) {
+            found.extend(bucket.decided);
+            for (id, entry) in self.entries.list(bucket) {
                 matched_bytes += entry.pattern.len() + channel.len();
                 if string_match(&entry.pattern, channel) {
                     found.push(id);
@@ -85,20 +102,20 @@ impl PatternIndex {
             }
         };
 
-        let mut walked_bytes = self.prefixes.walk(channel.iter(), &mut try_bucket);
-        walked_bytes += self.suffixes.walk(channel.iter().rev(), &mut try_bucket);
-        walked_bytes += self.fragments.walk_from_every_byte(channel, &mut try_bucket);
-        1 + (walked_bytes + matched_bytes) / BYTES_PER_WORK_UNIT
+        let mut work = self.prefixes.walk(channel.iter(), &mut try_bucket);
+        work += self.suffixes.walk(channel.iter().rev(), &mut try_bucket);
+        work += self.fragments.walk_from_every_byte(channel, &mut try_bucket);
+        work + matched_bytes / BYTES_PER_WORK_UNIT
     }
 
-    /// How many patterns are filed under `key`.
+    /// How many patterns the matcher must try on a channel that has `key`.
     fn crowd(&self, key: &Key) -> u32 {
         let trie = match key.place {
             Place::Prefix => &self.prefixes,
             Place::Suffix => &self.suffixes,
             Place::Anywhere => &self.fragments,
         };
-        trie.get(&key.bytes).map_or(0, |bucket| bucket.len)
+        trie.get(&key.bytes).map_or(0, |bucket| self.entries.list_len(bucket))
     }
 
     fn update_bucket(&mut self, key: &Key, change: impl FnOnce(&mut Entries, &mut Bucket)) {
@@ -113,21 +130,22 @@ impl PatternIndex {
     /// Panics unless every pattern is in the bucket of its key and nothing unused is kept.
     #[cfg(test)]
     pub fn check_invariants(&self) {
-        let mut filed = 0;
+        let (mut decided, mut listed) = (0, 0);
         for (place, trie) in [
             (Place::Prefix, &self.prefixes),
             (Place::Suffix, &self.suffixes),
             (Place::Anywhere, &self.fragments),
         ] {
             trie.check_invariants(&[], &mut |path, bucket| {
+                decided += bucket.decided.iter().count();
                 for entry in self.entries.check_bucket(bucket) {
-                    let key = keys(&entry.pattern).nth(entry.key_number).unwrap();
+                    let key = keys(&entry.pattern).nth(entry.key_number.into()).unwrap();
                     assert_eq!((key.place, &key.bytes[..]), (place, path));
-                    filed += 1;
+                    listed += 1;
                 }
             });
         }
-        assert_eq!(filed, self.len());
-        self.entries.check_invariants();
+        assert_eq!(decided + listed, self.len);
+        self.entries.check_invariants(listed);
     }
 }

@@ -17,13 +17,16 @@ pub struct Segment<'a> {
     source: &'a [u8],
     /// The number of tokens, which is also the number of bytes in a match.
     width: usize,
+    /// Whether every byte of the source stands for itself.
+    plain: bool,
 }
 
 impl<'a> Segment<'a> {
     /// Reads up to the next star, or gives up once the segment is wider than `max_width`.
     pub fn read(tokens: &mut Tokens<'a>, max_width: usize) -> Option<Self> {
         let source = tokens.rest();
-        let mut width = 0;
+        let plain_len = tokens.take_plain(max_width).len();
+        let mut width = plain_len;
         while !matches!(tokens.rest(), [] | [b'*', ..]) {
             if width == max_width {
                 return None;
@@ -31,7 +34,8 @@ impl<'a> Segment<'a> {
             tokens.next();
             width += 1;
         }
-        Some(Self { source: &source[..source.len() - tokens.rest().len()], width })
+        let source = &source[..source.len() - tokens.rest().len()];
+        Some(Self { source, width, plain: width == plain_len })
     }
 
     pub fn width(&self) -> usize {
@@ -61,6 +65,10 @@ impl<'a> Segment<'a> {
     /// Compares with `width` bytes of text. A mismatch tells how much of the source was read.
     #[inline]
     fn compare(&self, window: &[u8]) -> Result<(), usize> {
+        if self.plain {
+            let mismatch = self.source.iter().zip(window).position(|(ours, theirs)| ours != theirs);
+            return mismatch.map_or(Ok(()), |index| Err(index + 1));
+        }
         let mut tokens = Tokens::new(self.source);
         if window.iter().all(|&byte| tokens.next().is_some_and(|token| token.accepts(byte))) {
             Ok(())

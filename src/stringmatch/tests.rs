@@ -146,11 +146,13 @@ fn monotonous_text(rng: &mut Rng) -> Vec<u8> {
 }
 
 /// A segment that describes `sample`, except for a slip now and then.
-fn segment_like(rng: &mut Rng, sample: &[u8], literal: bool) -> Vec<u8> {
+fn segment_like(rng: &mut Rng, sample: &[u8]) -> Vec<u8> {
+    // Plain bytes only, escapes too, or every kind of token: each has its own search.
+    let kinds = [1, 2, 6, 6][rng.usize(..4)];
     let mut segment = Vec::new();
     for &byte in sample {
         let byte = if rng.usize(..2 * sample.len()) == 0 { 0xfe } else { byte };
-        match rng.usize(..if literal { 2 } else { 6 }) {
+        match rng.usize(..kinds) {
             0 => segment.push(byte),
             1 => segment.extend([b'\\', byte]),
             2 => segment.push(b'?'),
@@ -170,9 +172,9 @@ fn long_segments_agree_with_the_model() {
         let text = monotonous_text(&mut rng);
         let mut pattern = b"*".to_vec();
         for half in text.chunks_exact(text.len() / 2) {
-            let (width, literal) = (rng.usize(1..150), rng.bool());
+            let width = rng.usize(1..150);
             let start = rng.usize(..=half.len() - width);
-            pattern.extend(segment_like(&mut rng, &half[start..start + width], literal));
+            pattern.extend(segment_like(&mut rng, &half[start..start + width]));
             pattern.push(b'*');
         }
         let expected = model(&pattern, &text);
@@ -189,7 +191,7 @@ fn the_sieve_finds_the_leftmost_match() {
         let text = monotonous_text(&mut rng);
         let width = [1, 63, 64, 65, 128, 129, rng.usize(1..400)][rng.usize(..7)];
         let start = if rng.bool() { text.len() - width } else { rng.usize(..text.len() - width) };
-        let segment = segment_like(&mut rng, &text[start..start + width], false);
+        let segment = segment_like(&mut rng, &text[start..start + width]);
         let expected = text.windows(width).position(|window| model(&segment, window));
         assert_eq!(sieve::find(&segment, &text), expected, "{}", segment.escape_ascii());
     }

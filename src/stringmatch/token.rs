@@ -48,6 +48,37 @@ impl<'a> Tokens<'a> {
     pub fn rest(&self) -> &'a [u8] {
         self.rest
     }
+
+    /// Reads at once the next bytes that stand for themselves, up to `limit` of them.
+    #[inline]
+    pub fn take_plain(&mut self, limit: usize) -> &'a [u8] {
+        let len = self.rest.iter().take(limit).take_while(|&&byte| is_plain(byte)).count();
+        let (plain, rest) = self.rest.split_at(len);
+        self.rest = rest;
+        plain
+    }
+
+    /// Reads at once the next plain bytes that `text` starts with, and returns the rest of `text`.
+    #[inline]
+    pub(super) fn skip_shared<'t>(&mut self, text: &'t [u8]) -> &'t [u8] {
+        let pairs = self.rest.iter().zip(text);
+        let len = pairs.take_while(|&(&ours, &theirs)| ours == theirs && is_plain(ours)).count();
+        self.rest = &self.rest[len..];
+        &text[len..]
+    }
+}
+
+fn is_plain(byte: u8) -> bool {
+    // A table, because one load is quicker than four comparisons.
+    const PLAIN: [bool; 256] = {
+        let mut plain = [true; 256];
+        plain[b'*' as usize] = false;
+        plain[b'?' as usize] = false;
+        plain[b'[' as usize] = false;
+        plain[b'\\' as usize] = false;
+        plain
+    };
+    PLAIN[usize::from(byte)]
 }
 
 impl<'a> Iterator for Tokens<'a> {

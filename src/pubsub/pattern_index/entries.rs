@@ -1,8 +1,9 @@
-//! The indexed patterns by id, and the doubly linked buckets of those that share a key.
+//! The patterns that need the matcher, by id, in a doubly linked list for each key.
 //!
 //! The table is made of small pages, so growing never copies the entries and a page is freed
 //! with its last one.
 
+use std::cell::Cell;
 use std::iter;
 use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
@@ -16,30 +17,39 @@ type Page = [Option<Entry>; PAGE_LEN];
 /// The patterns filed under one key.
 #[derive(Default)]
 pub struct Bucket {
-    pub first: Option<NonZeroU32>,
-    pub len: u32,
+    /// A pattern that its key alone decides. It needs no entry.
+    pub decided: Option<NonZeroU32>,
+    /// The list of the others.
+    first: Option<NonZeroU32>,
+    /// The last search that came here.
+    pub last_search: Cell<u64>,
+}
+
+impl Bucket {
+    pub fn is_empty(&self) -> bool {
+        self.decided.is_none() && self.first.is_none()
+    }
 }
 
 pub struct Entry {
     pub pattern: SmallBytes,
     /// Which of the pattern's keys it is filed under.
-    pub key_number: usize,
-    /// In the first entry of a bucket: the last search that tried the bucket.
-    pub last_search: u64,
+    pub key_number: u16,
+    /// The length of the list. Only its first entry keeps this up, to keep buckets small.
+    list_len: u32,
     prev: Option<NonZeroU32>,
     next: Option<NonZeroU32>,
 }
 
 impl Entry {
-    pub fn new(pattern: &[u8], key_number: usize) -> Self {
-        Self { pattern: pattern.into(), key_number, last_search: 0, prev: None, next: None }
+    pub fn new(pattern: &[u8], key_number: u16) -> Self {
+        Self { pattern: pattern.into(), key_number, list_len: 0, prev: None, next: None }
     }
 }
 
 #[derive(Default)]
 pub struct Entries {
     pages: Vec<Option<Box<Page>>>,
-    len: usize,
 }
 
 /// The page and the slot of an id.
@@ -49,18 +59,22 @@ fn locate(id: NonZeroU32) -> (usize, usize) {
 }
 
 impl Entries {
-    pub fn len(&self) -> usize {
-        self.len
+    pub fn get(&self, id: NonZeroU32) -> Option<&Entry> {
+        let (page, slot) = locate(id);
+        self.pages.get(page)?.as_ref()?[slot].as_ref()
+    }
+
+    pub fn list_len(&self, bucket: &Bucket) -> u32 {
+        bucket.first.map_or(0, |first| self[first].list_len)
     }
 
     /// Stores `entry` under an unused id and links it at the head of `bucket`.
     pub fn insert(&mut self, bucket: &mut Bucket, id: NonZeroU32, mut entry: Entry) {
+        entry.list_len = self.list_len(bucket) + 1;
         entry.next = bucket.first.replace(id);
         if let Some(next) = entry.next {
             self[next].prev = Some(id);
         }
-        bucket.len += 1;
-        self.len += 1;
 
         let (page, slot) = locate(id);
         if page >= self.pages.len() {
@@ -72,6 +86,7 @@ impl Entries {
 
     /// Unlinks an entry from `bucket`, which holds it, and drops it.
     pub fn remove(&mut self, bucket: &mut Bucket, id: NonZeroU32) {
+        let list_len = self.list_len(bucket) - 1;
         let Entry { prev, next, .. } = self[id];
         match prev {
             Some(prev) => self[prev].next = next,
@@ -80,8 +95,9 @@ impl Entries {
         if let Some(next) = next {
             self[next].prev = prev;
         }
-        bucket.len -= 1;
-        self.len -= 1;
+        if let Some(first) = bucket.first {
+            self[first].list_len = list_len;
+        }
 
         let (page, slot) = locate(id);
         self.pages[page].take_if(|page| {
@@ -94,10 +110,9 @@ impl Entries {
         }
     }
 
-    /// The entries of the bucket that starts with `first`.
-    pub fn bucket_from(&self, first: NonZeroU32) -> impl Iterator<Item = (NonZeroU32, &Entry)> {
+    pub fn list(&self, bucket: &Bucket) -> impl Iterator<Item = (NonZeroU32, &Entry)> {
         let with_entry = |id| (id, &self[id]);
-        iter::successors(Some(with_entry(first)), move |(_, entry)| entry.next.map(with_entry))
+        iter::successors(bucket.first.map(with_entry), move |(_, entry)| entry.next.map(with_entry))
     }
 }
 
@@ -105,8 +120,7 @@ impl Index<NonZeroU32> for Entries {
     type Output = Entry;
 
     fn index(&self, id: NonZeroU32) -> &Entry {
-        let (page, slot) = locate(id);
-        self.pages[page].as_ref().and_then(|page| page[slot].as_ref()).expect("an id in use")
+        self.get(id).expect("an id in use")
     }
 }
 
@@ -123,17 +137,18 @@ impl Entries {
     pub fn check_bucket(&self, bucket: &Bucket) -> Vec<&Entry> {
         let mut prev = None;
         let mut entries = Vec::new();
-        for (id, entry) in bucket.first.into_iter().flat_map(|first| self.bucket_from(first)) {
+        for (id, entry) in self.list(bucket) {
             assert_eq!(entry.prev, prev.replace(id));
             entries.push(entry);
         }
-        assert_eq!(entries.len(), bucket.len as usize);
+        assert_eq!(entries.len(), self.list_len(bucket) as usize);
         entries
     }
 
-    pub fn check_invariants(&self) {
+    /// Checks that the table holds `listed` entries and little else.
+    pub fn check_invariants(&self, listed: usize) {
         let used = || self.pages.iter().flatten().map(|page| page.iter().flatten().count());
-        assert_eq!(used().sum::<usize>(), self.len);
+        assert_eq!(used().sum::<usize>(), listed);
         assert!(used().all(|count| count > 0), "an empty page is kept");
         assert!(self.pages.last().is_none_or(Option::is_some), "the table ends in a gap");
         assert!(self.pages.capacity() <= 4 * self.pages.len(), "the table has not shrunk");

@@ -30,6 +30,20 @@ pub struct Key {
     pub bytes: Vec<u8>,
 }
 
+impl Key {
+    /// Whether `pattern`, whose key this is, matches every channel that has the key: it is
+    /// `key*`, `*key` or `*key*`.
+    pub fn decides(&self, pattern: &[u8]) -> bool {
+        let mut tokens = Tokens::new(pattern);
+        // A lone `*` is left to the matcher, which knows about the empty channel.
+        !self.bytes.is_empty()
+            && (self.place == Place::Prefix || matches!(tokens.next(), Some(Token::Stars)))
+            && self.bytes.iter().all(|_| matches!(tokens.next(), Some(Token::Byte(_))))
+            && (self.place == Place::Suffix || matches!(tokens.next(), Some(Token::Stars)))
+            && tokens.next().is_none()
+    }
+}
+
 /// The keys of `pattern`: at least one, and always in the same order.
 pub fn keys(pattern: &[u8]) -> impl Iterator<Item = Key> {
     let mut keys = literals(pattern).flat_map(keys_of_literal).take(MAX_KEYS);
@@ -44,11 +58,13 @@ fn literals(pattern: &[u8]) -> impl Iterator<Item = (Place, Vec<u8>)> {
         let at_start = tokens.rest().len() == pattern.len();
         let mut place = if at_start { Place::Prefix } else { Place::Anywhere };
         let mut literal = Vec::new();
-        for token in &mut tokens {
-            match token {
-                Token::Byte(byte) => literal.push(byte),
-                _ if literal.is_empty() => place = Place::Anywhere,
-                _ => return Some((place, literal)),
+        loop {
+            literal.extend_from_slice(tokens.take_plain(usize::MAX));
+            match tokens.next() {
+                Some(Token::Byte(escaped)) => literal.push(escaped),
+                Some(_) if literal.is_empty() => place = Place::Anywhere,
+                Some(_) => return Some((place, literal)),
+                None => break,
             }
         }
         if place == Place::Anywhere {

@@ -29,11 +29,11 @@ fn search(index: &mut PatternIndex, channel: &[u8]) -> (Vec<NonZeroU32>, usize) 
 
 #[test]
 fn every_kind_of_key_finds_its_pattern_once() {
-    let patterns = ["", "*", "a.b", "a.*", "*.b", "*.x.*", "?[.]?", r"\*\?*", "[a]*c?"];
+    let patterns = ["", "*", "a.b", "a.*", "*.b", "*.x.*", "?[.]?", r"\*\?*", "[a]*c?", "a.**"];
     let cases: &[(&str, &[&str])] = &[
         ("", &[""]),
-        ("a.b", &["*", "a.b", "a.*", "*.b", "?[.]?"]),
-        ("a.bcd", &["*", "a.*", "[a]*c?"]),
+        ("a.b", &["*", "a.b", "a.*", "*.b", "?[.]?", "a.**"]),
+        ("a.bcd", &["*", "a.*", "[a]*c?", "a.**"]),
         (".x.x.x.", &["*", "*.x.*"]),
         ("*?", &["*", r"\*\?*"]),
     ];

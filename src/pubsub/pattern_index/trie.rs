@@ -7,8 +7,8 @@
 //! are at most two nodes for each key, however long.
 
 use std::mem;
-use std::num::NonZeroU32;
 
+use super::BYTES_PER_WORK_UNIT;
 use super::entries::Bucket;
 use super::small_bytes::SmallBytes;
 
@@ -23,38 +23,39 @@ pub struct Trie {
 }
 
 impl Trie {
-    /// Calls `visit` with the first pattern of each bucket whose key is a prefix of `text`.
-    /// Returns the number of bytes read.
+    /// Calls `visit` with each bucket in use whose key is a prefix of `text`. Returns the work done.
     #[inline]
     pub fn walk<'a>(
         &self,
         mut text: impl ExactSizeIterator<Item = &'a u8>,
-        visit: &mut impl FnMut(NonZeroU32),
+        visit: &mut impl FnMut(&Bucket),
     ) -> usize {
         let len = text.len();
+        let mut steps = 0;
         let mut node = self;
         while node.label.iter().all(|byte| text.next() == Some(byte)) {
-            if let Some(first) = node.bucket.first {
-                visit(first);
+            if !node.bucket.is_empty() {
+                visit(&node.bucket);
             }
             let Some(child) = text.next().and_then(|&byte| node.child(byte)) else { break };
             node = child;
+            steps += 1;
         }
-        len - text.len()
+        steps + (len - text.len()) / BYTES_PER_WORK_UNIT
     }
 
     /// Like [`Self::walk`], for each occurrence of a non-empty key anywhere in `text`.
-    pub fn walk_from_every_byte(&self, text: &[u8], visit: &mut impl FnMut(NonZeroU32)) -> usize {
+    pub fn walk_from_every_byte(&self, text: &[u8], visit: &mut impl FnMut(&Bucket)) -> usize {
         if self.children.is_empty() {
             return 0;
         }
-        let mut read = text.len();
+        let mut work = text.len() / BYTES_PER_WORK_UNIT;
         for (index, &byte) in text.iter().enumerate() {
             if let Some(child) = self.child(byte) {
-                read += child.walk(text[index + 1..].iter(), visit);
+                work += 1 + child.walk(text[index + 1..].iter(), visit);
             }
         }
-        read
+        work
     }
 
     pub fn get(&self, mut key: &[u8]) -> Option<&Bucket> {
@@ -80,9 +81,9 @@ impl Trie {
 
         let child = &mut self.children[self.edges.count_below(byte)];
         child.update(rest, change);
-        match (child.bucket.first, child.children.len()) {
-            (None, 0) => drop(self.remove_child(byte)),
-            (None, 1) => child.merge_with_only_child(),
+        match (child.bucket.is_empty(), child.children.len()) {
+            (true, 0) => drop(self.remove_child(byte)),
+            (true, 1) => child.merge_with_only_child(),
             _ => {}
         }
     }
@@ -133,7 +134,7 @@ impl Trie {
         let edges: Vec<u8> = (0..=u8::MAX).filter(|&byte| self.edges.contains(byte)).collect();
         assert_eq!(edges.len(), self.children.len());
         for (byte, child) in edges.into_iter().zip(&self.children) {
-            assert!(child.bucket.first.is_some() || child.children.len() > 1, "a needless node");
+            assert!(!child.bucket.is_empty() || child.children.len() > 1, "a needless node");
             child.check_invariants(&[&key[..], &[byte]].concat(), visit);
         }
     }
