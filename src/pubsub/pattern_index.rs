@@ -1,4 +1,4 @@
-//! Finds the patterns that match a channel without trying them all, as Redis does.
+//! Finds the patterns that match a channel. Redis has no such index: it tries them all.
 //!
 //! A channel that matches `user:*:17` must start with `user:` and end with `:17`. Each pattern
 //! is filed under one such [`Key`], the one that the fewest others use so far, in a trie of
