@@ -223,7 +223,7 @@ const PUBSUB: &[Setting] = &[
     Setting::new(
         "notify-pubsub-events",
         field!(notify_pubsub_events, YesNo),
-        "Publish events about subscriptions",
+        "Announce when a channel gains its first subscriber or loses its last",
     ),
 ];
 
