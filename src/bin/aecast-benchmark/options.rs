@@ -1,0 +1,163 @@
+//! The command line. The short flags mean what they do in redis-benchmark.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgAction, Parser, value_parser};
+
+use crate::error::Result;
+use crate::frame::Stamp;
+use crate::protocol::Protocol;
+use crate::workload::{PatternKind, Preset, Workload};
+
+/// The longest argument that Redis accepts.
+const MAX_BATCH_BYTES: usize = 512 << 20;
+const MAX_SECONDS: f64 = 86_400.0;
+/// Linux has no larger ones, and a much larger number would wrap round to the CPU clock of another process.
+const MAX_PID: i64 = 1 << 22;
+
+/// Measures pub/sub throughput and publish-to-delivery latency, and verifies every message.
+///
+/// Publishes on the channels app.N.event, so keep it away from a server whose clients listen to those.
+#[derive(Parser)]
+#[command(name = "aecast-benchmark", version, disable_help_flag = true)]
+#[command(after_help = "Exit status: 0 verified, 1 the run could not be finished, 2 bad usage, \
+    3 messages were lost, repeated, reordered or damaged.")]
+pub struct Options {
+    /// Print this help
+    #[arg(long, action = ArgAction::HelpLong)]
+    help: (),
+
+    /// Host name or address
+    #[arg(short, long, default_value = "127.0.0.1", help_heading = "Server")]
+    pub host: String,
+    /// Port [default: 6379, or 4222 for NATS]
+    #[arg(short, long, help_heading = "Server")]
+    port: Option<u16>,
+    /// Password (for NATS without --user, a token)
+    #[arg(short = 'a', long, help_heading = "Server")]
+    pub password: Option<String>,
+    /// User name
+    #[arg(long, requires = "password", help_heading = "Server")]
+    pub user: Option<String>,
+    /// What the server speaks
+    #[arg(long, value_enum, default_value = "resp", help_heading = "Server")]
+    pub protocol: Protocol,
+    /// Connect the subscribers to another host than the publishers
+    #[arg(long, value_name = "HOST", help_heading = "Server")]
+    subscriber_host: Option<String>,
+    /// Connect the subscribers to another port than the publishers
+    #[arg(long, value_name = "PORT", help_heading = "Server")]
+    subscriber_port: Option<u16>,
+    /// Give up when the server makes no progress for this long
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds, help_heading = "Server")]
+    pub timeout: Duration,
+
+    /// Start from a named workload, which the flags below override
+    #[arg(short, long, value_enum, value_name = "NAME", help_heading = "Load")]
+    workload: Option<Preset>,
+    /// Publishing connections [default: 50]
+    #[arg(short = 'c', long, value_name = "N", value_parser = count(1, Stamp::MAX_PUBLISHERS), help_heading = "Load")]
+    publishers: Option<usize>,
+    /// Publishes that a publisher sends before it waits for their replies [default: 1]
+    #[arg(short = 'P', long, value_name = "N", value_parser = count(1, 1 << 20), help_heading = "Load")]
+    pipeline: Option<usize>,
+    /// Payload size; the first 16 bytes identify the message [default: 64]
+    #[arg(short = 'd', long, value_name = "BYTES", help_heading = "Load")]
+    #[arg(value_parser = count(Stamp::BYTES, MAX_BATCH_BYTES))]
+    payload: Option<usize>,
+    /// Subscribing connections [default: 1]
+    #[arg(short, long, value_name = "N", value_parser = count(0, 1 << 24), help_heading = "Load")]
+    subscribers: Option<usize>,
+    /// Channels, or with --pattern patterns; each publish picks one at random [default: 1]
+    #[arg(long, value_name = "N", value_parser = count(1, Stamp::MAX_CHANNELS), help_heading = "Load")]
+    channels: Option<usize>,
+    /// Subscribe to each channel through a pattern of this kind
+    #[arg(long, value_enum, value_name = "KIND", help_heading = "Load")]
+    pattern: Option<PatternKind>,
+    /// Give each channel one subscriber, instead of all of them
+    #[arg(long, help_heading = "Load")]
+    spread: bool,
+    /// Pause publishing while a subscriber is this many messages behind [default: 4 MiB each, 256 MiB in all]
+    #[arg(long, value_name = "N", value_parser = count(1, 1 << 32), help_heading = "Load")]
+    window: Option<usize>,
+    /// Stop after this many publishes [default: 100000, unless --duration is given]
+    #[arg(short = 'n', long, value_name = "N", value_parser = count(1, usize::MAX), help_heading = "Load")]
+    pub requests: Option<usize>,
+    /// Stop publishing after this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "Load")]
+    pub duration: Option<Duration>,
+    /// Publish N a second in all, on a fixed schedule, and time each message from when it was due
+    #[arg(long, value_name = "N", value_parser = count(1, 1_000_000_000), help_heading = "Load")]
+    pub rate: Option<usize>,
+    /// Never sleep, so that latency leaves out this program's own waking up; needs a core to itself
+    #[arg(long, help_heading = "Load")]
+    pub spin: bool,
+
+    /// Report the CPU time per publish of these local processes
+    #[arg(long, value_delimiter = ',', value_parser = value_parser!(i32).range(1..=MAX_PID), help_heading = "Report")]
+    pub pid: Vec<i32>,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json", help_heading = "Report")]
+    pub csv: bool,
+    /// Print JSON
+    #[arg(long, help_heading = "Report")]
+    pub json: bool,
+    /// Draw latency by percentile into an SVG file
+    #[arg(long, value_name = "FILE", help_heading = "Report")]
+    pub plot: Option<PathBuf>,
+}
+
+impl Options {
+    pub fn publisher_address(&self) -> (&str, u16) {
+        (&self.host, self.port.unwrap_or(self.protocol.default_port()))
+    }
+
+    pub fn subscriber_address(&self) -> (&str, u16) {
+        let (host, port) = self.publisher_address();
+        (self.subscriber_host.as_deref().unwrap_or(host), self.subscriber_port.unwrap_or(port))
+    }
+
+    pub fn workload(&self) -> Result<Workload> {
+        let preset = self.workload.unwrap_or(Preset::Unpipelined).workload();
+        let workload = Workload {
+            publishers: self.publishers.unwrap_or(preset.publishers),
+            pipeline: self.pipeline.unwrap_or(preset.pipeline),
+            subscribers: self.subscribers.unwrap_or(preset.subscribers),
+            channels: self.channels.unwrap_or(preset.channels),
+            spread: self.spread || preset.spread,
+            pattern: self.pattern.or(preset.pattern),
+            payload_bytes: self.payload.unwrap_or(preset.payload_bytes),
+            window: self.window.or(preset.window),
+        };
+        if workload.spread && !(1..=workload.channels).contains(&workload.subscribers) {
+            return Err(
+                "spreading needs at least one subscriber, and no more subscribers than channels"
+                    .into(),
+            );
+        }
+        if workload.pipeline * workload.payload_bytes > MAX_BATCH_BYTES {
+            return Err(
+                format!("a batch (-P times -d) may not exceed {MAX_BATCH_BYTES} bytes").into()
+            );
+        }
+        if self.plot.is_some() && workload.subscribers == 0 {
+            return Err("there is no latency to plot without subscribers".into());
+        }
+        Ok(workload)
+    }
+}
+
+fn count(min: usize, max: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(min as u64..=max as u64)
+}
+
+fn seconds(text: &str) -> std::result::Result<Duration, String> {
+    match text.parse() {
+        Ok(seconds) if (0.001..=MAX_SECONDS).contains(&seconds) => {
+            Ok(Duration::from_secs_f64(seconds))
+        }
+        _ => Err(format!("expected seconds from 0.001 to {MAX_SECONDS}")),
+    }
+}
