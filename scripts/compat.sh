@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Runs real Redis clients and tools against the server:  scripts/compat.sh [pytest arguments]
+#
+# The first run installs them beside the peers, without root and without starting a service.
+# COMPAT_SERVER=redis runs the same tests against Redis, which proves the tests themselves.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+tests=$root/tests/compat
+clients=$(realpath -m "${AECAST_PEERS:-$HOME/.cache/aecast/peers}/clients")
+
+python_clients() {
+    python3 -m venv .
+    bin/pip install --quiet --disable-pip-version-check --no-deps --requirement "$tests/requirements.txt"
+}
+
+node_clients() {
+    cp "$tests/node/package.json" "$tests/node/package-lock.json" .
+    npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
+}
+
+# The Debian release fixes their versions. Naming a revision would break at each security update.
+debian_packages() {
+    apt-get download -qq -o APT::Sandbox::User="$(id -un)" prometheus-redis-exporter redis-server || {
+        echo "compat: cannot download Debian's packages. Run 'apt-get update' first." >&2
+        exit 1
+    }
+    for package in ./*.deb; do
+        dpkg-deb -x "$package" .
+    done
+}
+
+# provide FOLDER INSTALLER PINS: runs INSTALLER in an empty FOLDER, unless it has already done so for these PINS.
+provide() {
+    local folder=$clients/$1
+    cmp -s "$3" "$folder/installed" && return
+    echo "compat: installing into $folder"
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    (cd "$folder" && "$2")
+    cp "$3" "$folder/installed"
+}
+
+"$root/scripts/install-peers.sh" >/dev/null
+provide python python_clients "$tests/requirements.txt"
+provide node node_clients "$tests/node/package-lock.json"
+provide debian debian_packages /etc/debian_version
+
+export COMPAT_CLIENTS=$clients PYTHONDONTWRITEBYTECODE=1
+exec "$clients/python/bin/pytest" -c "$tests/pytest.ini" --rootdir . -o testpaths="$tests" "$@"
