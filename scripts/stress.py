@@ -1,0 +1,73 @@
+#!/usr/bin/env python3
+"""Puts aecast and Redis through the situations that trouble pub/sub servers, and prints a Markdown table.
+
+Each row starts a fresh server, pinned to one core while the load runs on another. Memory is growth in resident
+size, and a stall is the longest wait of a bystander's PING. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import os
+import sys
+
+import servers
+import stress_faults
+import stress_limits
+import stress_scale
+from stress_client import Unexpected
+from stress_kit import Result, Row, Subject
+
+ROWS = [*stress_scale.ROWS, *stress_limits.ROWS, *stress_faults.ROWS]
+TITLES = {"redis": "Redis", "valkey": "Valkey", "aecast": "aecast"}
+VERDICTS = {True: "met", False: "**missed**", None: "skipped"}
+
+
+def parse_arguments() -> argparse.Namespace:
+    names = [row.name for row in ROWS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
+    parser.add_argument(
+        "--servers",
+        nargs="+",
+        choices=TITLES,
+        default=["redis", "aecast"],
+        help="the columns; the last one is held to the targets (default: redis aecast)",
+    )
+    arguments = parser.parse_args()
+    for name in arguments.servers:
+        if servers.find(name) is None:
+            parser.error(f"{name}-server was not found: run cargo build --release and scripts/install-peers.sh")
+    return arguments
+
+
+def measure(row: Row, subject: Subject) -> Result:
+    """A server that breaks under one row misses that row, and the others still run."""
+    try:
+        return row.measure(subject)
+    except (OSError, Unexpected, servers.ServerError) as error:
+        return Result(f"failed: {error}", met=False)
+
+
+def print_line(*cells: str) -> None:
+    print("|", " | ".join(" ".join(cell.split()).replace("|", r"\|") for cell in cells), "|", flush=True)
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    servers.raise_descriptor_limit()
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {cores[0]})
+    subjects = [Subject(name, cpu=cores[-1]) for name in arguments.servers]
+
+    print_line("Situation", *(TITLES[subject.name] for subject in subjects), "Target", "Result")
+    print_line(*["---"] * (len(subjects) + 3))
+    missed = False
+    for row in ROWS:
+        if row.name in arguments.only:
+            results = [measure(row, subject) for subject in subjects]
+            print_line(row.situation, *(result.text for result in results), row.target, VERDICTS[results[-1].met])
+            missed |= results[-1].met is False
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
