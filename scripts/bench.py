@@ -1,0 +1,92 @@
+#!/usr/bin/env python3
+"""Measures aecast beside Redis, Valkey and NATS, and prints the results as Markdown.
+
+Each run gets a fresh server pinned to one core, with the load on another. Servers take turns over several rounds,
+and the figures are medians. The exit status is 1 if a run failed; a missed target is only printed as missed.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import servers
+from benchmarks import chart, memory, patterns, redis_benchmark, relay, workloads
+from benchmarks.harness import Bench
+
+SERVERS = ("aecast", *servers.PEERS)
+SECTIONS: dict[str, Callable[[Bench], None]] = {
+    "memory": memory.run,
+    "pattern-scaling": patterns.run_scaling,
+    "globs": patterns.run_globs,
+    "redis-benchmark": redis_benchmark.run,
+    "relay": relay.run,
+}
+
+
+def some_of(known: Sequence[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        if unknown := [name for name in text.split(",") if name not in known]:
+            raise argparse.ArgumentTypeError(f"no {unknown[0]!r} among {', '.join(known)}")
+        return [name for name in known if name in text.split(",")]
+
+    return parse
+
+
+def parse_arguments() -> argparse.Namespace:
+    names = [*(row.name for row in workloads.ROWS), *SECTIONS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", type=some_of(names), default=names, metavar="NAME,...", help=", ".join(names))
+    parser.add_argument(
+        "--servers", type=some_of(SERVERS), metavar="NAME,...", help="default: aecast and all peers found"
+    )
+    parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--seconds", type=float, default=1.0, help="length of a run; default: %(default)s")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the workloads' ratios as SVG")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1 or not arguments.seconds > 0:
+        parser.error("--rounds and --seconds must be positive")
+    return arguments
+
+
+def choose_servers(asked_for: list[str] | None) -> list[str]:
+    missing = [name for name in asked_for or SERVERS if not servers.find(name)]
+    if "aecast" in missing or not servers.find("aecast", "aecast-benchmark"):
+        sys.exit("bench: aecast is not built: run cargo build --release")
+    if missing:
+        message = f"bench: {', '.join(missing)} not found: run scripts/install-peers.sh"
+        if asked_for:
+            sys.exit(message)
+        print(message, file=sys.stderr)
+    return [name for name in asked_for or SERVERS if name not in missing]
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
+        sys.exit("bench: needs two cores, one for the server and one for the load")
+    servers.raise_descriptor_limit()
+    # The first and the last are seldom two threads of one physical core.
+    bench = Bench(choose_servers(arguments.servers), arguments.rounds, arguments.seconds, cores[-1], cores[0])
+    os.sched_setaffinity(0, {bench.load_cpu})
+    print(bench.describe(), flush=True)
+
+    bars = workloads.run(bench, [row for row in workloads.ROWS if row.name in arguments.only])
+    for name, section in SECTIONS.items():
+        if name in arguments.only:
+            section(bench)
+    if arguments.chart and not bars:
+        sys.exit("bench: nothing to chart: that takes a workload run on aecast and on a peer")
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw(bars), encoding="utf-8")
+    if bench.failures:
+        sys.exit("\n".join(["bench: some runs failed:", *bench.failures]))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

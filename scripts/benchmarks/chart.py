@@ -1,0 +1,47 @@
+"""A bar chart of ratios, as SVG. It has no background, and its colours read on white and on dark pages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+
+from .harness import number
+
+INK = "#737d88"
+FILL = "#2f81f7"
+WIDTH = 820
+BARS_LEFT = 260
+BARS_WIDTH = 420
+TOP = 40
+ROW_HEIGHT = 28
+TITLE = "Best peer's server CPU per publish (or latency) over aecast's: longer is better"
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    ratio: float
+    peer: str
+
+
+def draw(bars: Sequence[Bar]) -> str:
+    unit = BARS_WIDTH / max(1.0, *(bar.ratio for bar in bars))
+    bottom = TOP + ROW_HEIGHT * len(bars)
+    shapes = [_text(WIDTH / 2, 20, "middle", TITLE)]
+    for index, bar in enumerate(bars):
+        top, length = TOP + ROW_HEIGHT * index, bar.ratio * unit
+        shapes += [
+            _text(BARS_LEFT - 10, top + 18, "end", bar.label),
+            f'<rect x="{BARS_LEFT}" y="{top + 4}" width="{length:.1f}" height="19" rx="2" fill="{FILL}"/>',
+            _text(BARS_LEFT + max(length, unit) + 8, top + 18, "start", f"{number(bar.ratio)}× {bar.peer}"),
+        ]
+    shapes += [
+        f'<path d="M{BARS_LEFT + unit:.1f} {TOP}V{bottom + 4}" stroke="{INK}" stroke-width="1.5" stroke-dasharray="4 3"/>',
+        _text(BARS_LEFT + unit, bottom + 20, "middle", "1× = best peer"),
+    ]
+    size = f'width="{WIDTH}" height="{bottom + 30}" viewBox="0 0 {WIDTH} {bottom + 30}"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="14" fill="{INK}">'
+    return "\n".join([opening, f"<title>{escape(TITLE)}</title>", *shapes, "</svg>\n"])
+
+
+def _text(x: float, y: float, anchor: str, text: str) -> str:
+    return f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}">{escape(text)}</text>'

@@ -1,0 +1,128 @@
+"""Runs contestants in turns, takes medians and prints tables."""
+
+import json
+import platform
+import re
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import servers
+
+TITLES = {"aecast": "aecast", "redis": "Redis", "valkey": "Valkey", "nats": "NATS"}
+# How long a program may take beyond the length of its run.
+GRACE_SECONDS = 120
+
+Figures = dict[str, float]
+
+
+class RunFailed(Exception):
+    """A run gave no figures that can be trusted."""
+
+
+@dataclass
+class Bench:
+    """The settings of one `make bench`, and what has failed in it."""
+
+    entrants: list[str]
+    rounds: int
+    seconds: float
+    server_cpu: int
+    load_cpu: int
+    failures: list[str] = field(default_factory=list)
+
+    def describe(self) -> str:
+        versions = ", ".join(f"{TITLES[name]} {_version(name)}" for name in self.entrants)
+        model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        return (
+            f"{versions}; {model[1] if model else platform.machine()}, Linux {platform.release()}.\n"
+            f"Server on core {self.server_cpu}, load on core {self.load_cpu}; "
+            f"medians of {self.rounds} x {self.seconds:g} s."
+        )
+
+    def has(self, section: str, *needed: str) -> bool:
+        """Whether the servers that a section needs take part. Says so if not."""
+        if missing := [name for name in needed if name not in self.entrants]:
+            print(f"bench: skipping {section}, which needs {' and '.join(missing)}", file=sys.stderr)
+        return not missing
+
+    def start(self, name: str, *flags: str) -> AbstractContextManager[servers.Server]:
+        return servers.running(name, *flags, cpu=self.server_cpu)
+
+    def execute(self, program: Path | None, *flags: str) -> str:
+        """Runs a load program, which inherits the load's core, and returns what it prints."""
+        command = [str(program), *flags]
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=self.seconds + GRACE_SECONDS, check=False
+        )
+        if done.returncode != 0:
+            raise RunFailed(done.stderr.strip() or f"{program} ended with status {done.returncode}")
+        return done.stdout
+
+    def load(self, server: servers.Server, *flags: str, also_time: servers.Server | None = None) -> Figures:
+        """Runs aecast-benchmark. `cpu_us` is the server's CPU per publish and `other_cpu_us` that of `also_time`."""
+        pids = ",".join(str(timed.process.pid) for timed in (server, also_time) if timed)
+        protocol = "nats" if server.name == "nats" else "resp"
+        common = ["-p", str(server.port), "--protocol", protocol, "--pid", pids, "--duration", str(self.seconds)]
+        report = json.loads(self.execute(servers.find("aecast", "aecast-benchmark"), *common, "--json", *flags))
+        figures = {name: float(value) for name, value in report.items() if isinstance(value, int | float)}
+        return figures | dict(zip(("cpu_us", "other_cpu_us"), report["cpu_us_per_publish_by_pid"], strict=False))
+
+    def medians(self, what: str, contestants: Mapping[str, Callable[[], Figures]]) -> dict[str, Figures]:
+        """Runs every contestant once a round, a different one first each time. One that ever fails has no result."""
+        runs: dict[str, list[Figures]] = {name: [] for name in contestants}
+        for number in range(self.rounds):
+            order = list(runs)
+            for name in (order[(number + turn) % len(order)] for turn in range(len(order))):
+                _show_status(f"{what}: {name}, round {number + 1} of {self.rounds}")
+                try:
+                    runs[name].append(contestants[name]())
+                except (RunFailed, servers.ServerError, OSError, subprocess.TimeoutExpired) as error:
+                    self.failures.append(f"{what}, {name}: {error}")
+                    del runs[name]
+        _show_status("")
+        return {name: {key: statistics.median(run[key] for run in own) for key in own[0]} for name, own in runs.items()}
+
+
+def _version(name: str) -> str:
+    printed = subprocess.run([str(servers.find(name)), "--version"], capture_output=True, text=True, check=False)
+    number = re.search(r"\d+\.\d+\.\d+", printed.stdout)
+    return number[0] if number else "(unknown version)"
+
+
+def _show_status(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+
+
+def print_header(title: str, *columns: str) -> None:
+    print(f"\n### {title}\n")
+    print_row(*columns)
+    print("|" + "---|" * len(columns), flush=True)
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    print_header(title, *columns)
+    for row in rows:
+        print_row(*row)
+
+
+def number(value: float) -> str:
+    """Three significant digits, or more where the alternative is an exponent."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+
+
+def duration(microseconds: float) -> str:
+    return f"{number(microseconds / 1000)} ms" if abs(microseconds) >= 1000 else f"{number(microseconds)} µs"
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "**missed**"

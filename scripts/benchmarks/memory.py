@@ -1,0 +1,34 @@
+"""Resident memory while large messages wait for subscribers that have stopped reading."""
+
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from .client import connect, expect
+from .harness import TITLES, Bench, Figures, number, print_table, verdict
+
+SUBSCRIBERS = 500
+MESSAGES = 2
+MESSAGE_BYTES = 1 << 20
+TARGET_MIB = 64
+
+
+def run(bench: Bench) -> None:
+    contestants = {name: partial(_measure, bench, name) for name in bench.entrants if name != "nats"}
+    rows = []
+    for name, figures in bench.medians("memory", contestants).items():
+        target = [f"under {TARGET_MIB} MiB", verdict(figures["VmHWM"] < TARGET_MIB)] if name == "aecast" else ["", ""]
+        rows.append([TITLES[name], f"{number(figures['VmRSS'])} MiB", f"{number(figures['VmHWM'])} MiB", *target])
+    title = f"{MESSAGES} messages of {MESSAGE_BYTES >> 20} MiB waiting for {SUBSCRIBERS} stalled subscribers"
+    print_table(title, ["Server", "Resident", "Peak", "Target", "Result"], rows)
+
+
+def _measure(bench: Bench, name: str) -> Figures:
+    with bench.start(name) as server, connect(server.port) as publisher, ExitStack() as subscribers:
+        for _ in range(SUBSCRIBERS):
+            subscribers.enter_context(connect(server.port, narrow=True)).call(b"SUBSCRIBE", b"large")
+        for _ in range(MESSAGES):
+            expect(publisher.call(b"PUBLISH", b"large", b"x" * MESSAGE_BYTES), SUBSCRIBERS, "receivers")
+        expect(publisher.call(b"PUBLISH", b"large", b""), SUBSCRIBERS, "subscribers still connected")
+        lines = map(str.split, Path(f"/proc/{server.process.pid}/status").read_text().splitlines())
+        return {words[0].rstrip(":"): int(words[1]) / 1024 for words in lines if words[0] in ("VmRSS:", "VmHWM:")}

@@ -1,0 +1,80 @@
+"""The main table: aecast-benchmark's named workloads on every server."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from .chart import Bar
+from .harness import (
+    TITLES,
+    Bench,
+    Figures,
+    duration,
+    number,
+    print_header,
+    print_row,
+    print_table,
+    verdict,
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    """`target` is the least ratio of the best peer's `figure` to aecast's."""
+
+    name: str
+    title: str
+    target: float
+    figure: str = "cpu_us"
+    aecast_flags: tuple[str, ...] = ()
+
+
+ROWS = (
+    Row("pipelined", "pipelined", 4.5),
+    Row("fanout-100", "fan-out 100", 5),
+    Row("fanout-1000", "fan-out 1000", 3.5),
+    Row("channels", "100,000 channels", 3),
+    Row("patterns-prefix", "10,000 patterns `app.N.*`", 6),
+    Row("patterns-suffix", "10,000 patterns `*.N.event`", 6),
+    Row("patterns-inner", "10,000 patterns `*.N.*`", 4),
+    Row("unpipelined", "unpipelined", 1.12),
+    Row("trickle", "trickle", 1.07),
+    Row("large", "64 KiB payloads", 1),
+    Row("round-trip", "round trip p50, `busy-poll-us 200`", 2, "latency_p50_us", ("--busy-poll-us", "200")),
+)
+
+
+def run(bench: Bench, rows: list[Row]) -> list[Bar]:
+    """Prints each row as soon as it is measured, and returns the ratios."""
+    if not rows:
+        return []
+    titles = [TITLES[name] for name in bench.entrants]
+    print_header("Server CPU per publish", "Workload", *titles, "Best peer", "Ratio", "Target", "Result")
+    bars, rates = [], []
+    for row in rows:
+        results = bench.medians(row.name, {name: partial(_measure, bench, row, name) for name in bench.entrants})
+        costs = {name: figures[row.figure] for name, figures in results.items()}
+        cells = [duration(costs[name]) if name in costs else "failed" for name in bench.entrants]
+        peers = [name for name in costs if name != "aecast"]
+        if peers and "aecast" in costs:
+            best = min(peers, key=costs.__getitem__)
+            ratio = costs[best] / costs["aecast"]
+            bars.append(Bar(row.title.replace("`", ""), ratio, TITLES[best]))
+            print_row(
+                row.title, *cells, TITLES[best], f"{number(ratio)}×", f"{row.target:g}×", verdict(ratio >= row.target)
+            )
+        else:
+            print_row(row.title, *cells, "", "", f"{row.target:g}×", "")
+        rates.append([row.name, *(_rate_and_latency(results.get(name)) for name in bench.entrants)])
+    print_table("Deliveries a second, and p99 latency at that load", ["Workload", *titles], rates)
+    return bars
+
+
+def _measure(bench: Bench, row: Row, name: str) -> Figures:
+    with bench.start(name, *(row.aecast_flags if name == "aecast" else ())) as server:
+        return bench.load(server, "--workload", row.name)
+
+
+def _rate_and_latency(figures: Figures | None) -> str:
+    return (
+        f"{number(figures['deliveries_per_second'])} ({duration(figures['latency_p99_us'])})" if figures else "failed"
+    )
