@@ -77,7 +77,8 @@ impl Tail {
         Self { bytes: Vec::new(), frame_bytes }
     }
 
-    /// Offers the stream to `take` a frame at a time. It returns the frame's length, or `None` if it needs more.
+    /// Offers the stream to `take` again and again. It returns the length of the whole frames that it took, or `None`
+    /// if it needs more.
     pub fn feed(
         &mut self,
         mut input: &[u8],

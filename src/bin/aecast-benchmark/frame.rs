@@ -90,16 +90,24 @@ impl Template {
         frame[self.layout.stamp_at..][..Stamp::BYTES].copy_from_slice(&stamp.encode());
     }
 
-    /// The stamp of the frame that `input` begins with, if the frame is whole and all its other bytes are right.
-    pub fn recognize(&mut self, input: &[u8]) -> Option<Stamp> {
-        let (head, payload) = input.get(..self.bytes.len())?.split_at(self.layout.stamp_at);
-        let (stamp, tail) = payload.split_first_chunk()?;
-        let stamp = Stamp::decode(*stamp);
-        if stamp.channel != self.channel {
-            self.layout.write_channel(&mut self.bytes, stamp.channel);
-            self.channel = stamp.channel;
+    /// Finds the burst that `input` begins with: whole, undamaged frames whose stamps differ only by counting up.
+    /// Returns the first stamp and the number of frames. Most of a batch arrives as one burst.
+    pub fn recognize(&mut self, input: &[u8]) -> Option<(Stamp, u64)> {
+        let stamp_at = self.layout.stamp_at;
+        let first = Stamp::decode(*input.get(stamp_at..self.bytes.len())?.first_chunk()?);
+        if first.channel != self.channel {
+            self.layout.write_channel(&mut self.bytes, first.channel);
+            self.channel = first.channel;
         }
-        (self.bytes.starts_with(head) && self.bytes.ends_with(tail)).then_some(stamp)
+        let (head, tail) = (&self.bytes[..stamp_at], &self.bytes[stamp_at + Stamp::BYTES..]);
+        let is_next = |&(frame, sequence): &(&[u8], u64)| {
+            frame[stamp_at..].starts_with(&Stamp { sequence, ..first }.encode())
+                && frame.starts_with(head)
+                && frame.ends_with(tail)
+        };
+        let count =
+            input.chunks_exact(self.bytes.len()).zip(first.sequence..).take_while(is_next).count();
+        (count > 0).then_some((first, count as u64))
     }
 }
 
@@ -126,17 +134,21 @@ mod tests {
         let (mut template, frame) = template_and_frame();
         let head = b"*4\r\n$8\r\npmessage\r\n$8\r\n*.0427.*\r\n$14\r\napp.0427.event\r\n$20\r\n";
         assert_eq!(frame, [head, &STAMP.encode()[..], b"qrst\r\n"].concat());
-        assert_eq!(template.recognize(&frame), Some(STAMP));
+        assert_eq!(template.recognize(&frame), Some((STAMP, 1)));
         assert_eq!(template.recognize(&frame[..frame.len() - 1]), None);
     }
 
     #[test]
-    fn no_byte_can_change_unseen() {
-        let (mut template, frame) = template_and_frame();
-        for at in 0..frame.len() {
-            let mut changed = frame.clone();
+    fn no_byte_of_a_burst_can_change_unseen() {
+        let (mut template, first) = template_and_frame();
+        let mut burst = first.repeat(2);
+        template.fill(&mut burst[first.len()..], Stamp { sequence: STAMP.sequence + 1, ..STAMP });
+        assert_eq!(template.recognize(&burst), Some((STAMP, 2)));
+        for at in 0..burst.len() {
+            let mut changed = burst.clone();
             changed[at] ^= 1;
-            assert_ne!(template.recognize(&changed), Some(STAMP), "byte {at}");
+            let unchanged = template.recognize(&changed).filter(|&(stamp, _)| stamp == STAMP);
+            assert_eq!(unchanged, (at >= first.len()).then_some((STAMP, 1)), "byte {at}");
         }
     }
 }

@@ -20,12 +20,12 @@ impl Latencies {
         Self { histogram, run_ns: 0, run_length: 0 }
     }
 
-    pub fn record(&mut self, latency_ns: u64) {
+    pub fn record(&mut self, latency_ns: u64, deliveries: u64) {
         if latency_ns != self.run_ns {
             self.end_run();
             self.run_ns = latency_ns;
         }
-        self.run_length += 1;
+        self.run_length += deliveries;
     }
 
     pub fn into_histogram(mut self) -> Histogram<u64> {
@@ -47,7 +47,9 @@ mod tests {
     #[test]
     fn runs_count_in_full() {
         let mut latencies = Latencies::new();
-        [7, 7, 7, 900, 7, 50, 50].into_iter().for_each(|ns| latencies.record(ns));
+        [(7, 2), (7, 1), (900, 1), (7, 1), (50, 2)]
+            .into_iter()
+            .for_each(|(ns, count)| latencies.record(ns, count));
         let histogram = latencies.into_histogram();
         let counts: Vec<_> = histogram
             .iter_recorded()

@@ -30,7 +30,7 @@ pub fn write(path: &Path, report: &Report) -> Result<()> {
             .y_label_area_size(75)
             .build_cartesian_2d(
                 0.0..f64::from(nines),
-                (fastest.max(0.1) / 2.0..slowest * 2.0).log_scale(),
+                (decade(fastest)..decade(slowest) * 10.0).log_scale(),
             )?;
         chart
             .configure_mesh()
@@ -48,6 +48,11 @@ pub fn write(path: &Path, report: &Report) -> Result<()> {
         page.present()?;
     }
     Ok(std::fs::write(path, svg)?)
+}
+
+/// The power of ten at or below a latency. A logarithmic axis has its labels there.
+fn decade(microseconds: f64) -> f64 {
+    10.0_f64.powf(microseconds.max(1.0).log10().floor())
 }
 
 fn quantile(nines: f64) -> f64 {

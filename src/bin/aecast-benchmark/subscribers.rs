@@ -70,14 +70,20 @@ impl Subscribers {
             (ledger.by_publisher(subscriber.audience), subscriber.verifier.passed());
         let (mut pinged, mut ponged) = (false, false);
         connection.tail.feed(input, |input| {
-            if let Some(stamp) = self.template.recognize(input)
-                && published.get(stamp.publisher).is_some_and(|&count| stamp.sequence < count)
+            if let Some((stamp, count)) = self.template.recognize(input)
+                && published
+                    .get(stamp.publisher)
+                    .is_some_and(|&sent| stamp.sequence + count <= sent)
                 && subscriber.channels.contains(&stamp.channel)
                 && stamp.sent_ns <= now_ns
             {
-                subscriber.verifier.check(stamp.publisher, stamp.sequence, &mut self.faults);
-                self.latencies.record(now_ns - stamp.sent_ns);
-                return Ok(Some(frame_bytes));
+                subscriber.verifier.check(
+                    stamp.publisher,
+                    stamp.sequence..stamp.sequence + count,
+                    &mut self.faults,
+                );
+                self.latencies.record(now_ns - stamp.sent_ns, count);
+                return Ok(Some(count as usize * frame_bytes));
             }
             let Some((reply, length)) = self.protocol.parse(input)? else { return Ok(None) };
             match reply {

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 
 /// Deliveries that went wrong.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -42,20 +43,20 @@ impl Verifier {
         Self { next: vec![0; publishers], gaps: BTreeMap::new(), passed: 0 }
     }
 
-    pub fn check(&mut self, publisher: usize, sequence: u64, faults: &mut Faults) {
-        if sequence == self.next[publisher] {
-            self.next[publisher] += 1;
-            self.passed += 1;
+    pub fn check(&mut self, publisher: usize, sequences: Range<u64>, faults: &mut Faults) {
+        if sequences.start == self.next[publisher] {
+            self.next[publisher] = sequences.end;
+            self.passed += sequences.end - sequences.start;
         } else {
-            self.check_out_of_turn(publisher, sequence, faults);
+            sequences.for_each(|sequence| self.check_one(publisher, sequence, faults));
         }
     }
 
     #[cold]
-    fn check_out_of_turn(&mut self, publisher: usize, sequence: u64, faults: &mut Faults) {
+    fn check_one(&mut self, publisher: usize, sequence: u64, faults: &mut Faults) {
         let next = self.next[publisher];
-        if sequence > next {
-            self.gaps.insert((publisher, next), sequence);
+        if sequence >= next {
+            self.note_gap(publisher, next..sequence);
             self.next[publisher] = sequence + 1;
             self.passed += sequence + 1 - next;
         } else if let Some((&(_, first), &end)) =
@@ -63,12 +64,17 @@ impl Verifier {
             && sequence < end
         {
             self.gaps.remove(&(publisher, first));
-            let halves =
-                [first..sequence, sequence + 1..end].into_iter().filter(|half| !half.is_empty());
-            self.gaps.extend(halves.map(|half| ((publisher, half.start), half.end)));
+            self.note_gap(publisher, first..sequence);
+            self.note_gap(publisher, sequence + 1..end);
             faults.reordered += 1;
         } else {
             faults.repeated += 1;
+        }
+    }
+
+    fn note_gap(&mut self, publisher: usize, gap: Range<u64>) {
+        if !gap.is_empty() {
+            self.gaps.insert((publisher, gap.start), gap.end);
         }
     }
 
@@ -102,7 +108,9 @@ mod tests {
         ];
         for (arrivals, (lost, repeated, reordered), why) in cases {
             let (mut verifier, mut faults) = (Verifier::new(1), Faults::default());
-            arrivals.iter().for_each(|&sequence| verifier.check(0, sequence, &mut faults));
+            arrivals
+                .iter()
+                .for_each(|&sequence| verifier.check(0, sequence..sequence + 1, &mut faults));
             faults.lost = verifier.missing(5);
             assert_eq!(faults, Faults { lost, repeated, reordered, damaged: 0 }, "{why}");
         }
@@ -111,9 +119,9 @@ mod tests {
     #[test]
     fn one_publishers_gap_does_not_excuse_anothers_repeat() {
         let (mut verifier, mut faults) = (Verifier::new(2), Faults::default());
-        for (publisher, sequence) in [(0, 2), (1, 0), (1, 0)] {
-            verifier.check(publisher, sequence, &mut faults);
+        for (publisher, sequences) in [(0, 2..4), (1, 0..2), (1, 1..3)] {
+            verifier.check(publisher, sequences, &mut faults);
         }
-        assert_eq!((verifier.missing(4), faults.repeated, faults.reordered), (2, 1, 0));
+        assert_eq!((verifier.missing(7), faults.repeated, faults.reordered), (2, 1, 0));
     }
 }
