@@ -9,7 +9,7 @@ from .harness import TITLES, Bench, Figures, duration, number, print_header, pri
 
 COMPARED = ("aecast", "redis")
 # Pipeline depth, and requests for each second of a run.
-RUNS = ((1, 100_000), (128, 3_000_000))
+RUNS = ((1, 100_000), (128, 2_000_000))
 
 
 def run(bench: Bench) -> None:

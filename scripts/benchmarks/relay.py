@@ -54,7 +54,7 @@ def _print_cpu(bench: Bench) -> None:
 
 def _print_latency(bench: Bench) -> None:
     print_header("Latency that a relay adds, with one message in flight", "Set-up", "p50", "Added", "p99", "Added")
-    results = _compare(bench, "--workload", "round-trip")
+    results = _compare(bench, "--workload", "round-trip", "--spin")
     for setup, figures in results.items():
         cells = []
         for key in ("latency_p50_us", "latency_p99_us"):

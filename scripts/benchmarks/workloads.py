@@ -26,6 +26,7 @@ class Row:
     target: float
     figure: str = "cpu_us"
     aecast_flags: tuple[str, ...] = ()
+    load_flags: tuple[str, ...] = ()
 
 
 ROWS = (
@@ -39,7 +40,10 @@ ROWS = (
     Row("unpipelined", "unpipelined", 1.12),
     Row("trickle", "trickle", 1.07),
     Row("large", "64 KiB payloads", 1),
-    Row("round-trip", "round trip p50, `busy-poll-us 200`", 2, "latency_p50_us", ("--busy-poll-us", "200")),
+    # A load that slept would add its own waking up, which varies more than the servers differ.
+    Row(
+        "round-trip", "round trip p50, `busy-poll-us 200`", 2, "latency_p50_us", ("--busy-poll-us", "200"), ("--spin",)
+    ),
 )
 
 
@@ -71,7 +75,7 @@ def run(bench: Bench, rows: list[Row]) -> list[Bar]:
 
 def _measure(bench: Bench, row: Row, name: str) -> Figures:
     with bench.start(name, *(row.aecast_flags if name == "aecast" else ())) as server:
-        return bench.load(server, "--workload", row.name)
+        return bench.load(server, "--workload", row.name, *row.load_flags)
 
 
 def _rate_and_latency(figures: Figures | None) -> str:
