@@ -40,7 +40,7 @@ use time_events::TimeEvents;
 pub use time_events::TimerId;
 
 /// The most file events taken from the kernel in a turn. The rest come in the next one.
-const EVENTS_PER_TURN: usize = 1024;
+const EVENTS_PER_TURN: usize = 4096;
 
 /// Whether the loop may block while it waits for events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

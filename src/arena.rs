@@ -1,0 +1,125 @@
+//! A home for nodes that link to each other by 32-bit index instead of by pointer.
+//!
+//! One big slab would keep its peak size for as long as its last slot is in use. So this is a row
+//! of small slabs, the pages, and a page's memory is given back when its last value leaves.
+
+use std::num::NonZeroU32;
+use std::ops;
+
+use slab::Slab;
+
+/// Where a value lives, for as long as it lives. Never zero, so `Option<Index>` is four bytes too.
+pub type Index = NonZeroU32;
+
+const PAGE_SLOTS: usize = 1024;
+
+pub struct Arena<T> {
+    pages: Vec<Slab<T>>,
+    /// Every page that is not full. The last is filled first.
+    with_room: Vec<usize>,
+    /// This page keeps its memory, so that one value coming and going allocates nothing.
+    last_emptied: usize,
+    len: usize,
+}
+
+impl<T> Default for Arena<T> {
+    fn default() -> Self {
+        Self { pages: Vec::new(), with_room: Vec::new(), last_emptied: 0, len: 0 }
+    }
+}
+
+impl<T> Arena<T> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn insert(&mut self, value: T) -> Index {
+        let number = self.with_room.pop().unwrap_or_else(|| {
+            self.pages.push(Slab::new());
+            self.pages.len() - 1
+        });
+        let page = &mut self.pages[number];
+        page.reserve_exact(PAGE_SLOTS - page.len());
+        let slot = page.insert(value);
+        if page.len() < PAGE_SLOTS {
+            self.with_room.push(number);
+        }
+        self.len += 1;
+        index_of(number, slot)
+    }
+
+    pub fn remove(&mut self, index: Index) -> T {
+        let (number, slot) = place_of(index);
+        let page = &mut self.pages[number];
+        if page.len() == PAGE_SLOTS {
+            self.with_room.push(number);
+        }
+        let value = page.remove(slot);
+        self.len -= 1;
+        if page.is_empty() && number != self.last_emptied {
+            let previous = &mut self.pages[std::mem::replace(&mut self.last_emptied, number)];
+            if previous.is_empty() {
+                *previous = Slab::new();
+            }
+        }
+        value
+    }
+
+    /// Every value, in memory order.
+    pub fn iter(&self) -> impl Iterator<Item = (Index, &T)> {
+        self.pages.iter().enumerate().flat_map(|(number, page)| {
+            page.iter().map(move |(slot, value)| (index_of(number, slot), value))
+        })
+    }
+}
+
+fn index_of(page: usize, slot: usize) -> Index {
+    let index = u32::try_from(page * PAGE_SLOTS + slot + 1).ok().and_then(Index::new);
+    index.expect("memory runs out long before four billion nodes")
+}
+
+fn place_of(index: Index) -> (usize, usize) {
+    let position = index.get() as usize - 1;
+    (position / PAGE_SLOTS, position % PAGE_SLOTS)
+}
+
+impl<T> ops::Index<Index> for Arena<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, index: Index) -> &T {
+        let (page, slot) = place_of(index);
+        &self.pages[page][slot]
+    }
+}
+
+impl<T> ops::IndexMut<Index> for Arena<T> {
+    #[inline]
+    fn index_mut(&mut self, index: Index) -> &mut T {
+        let (page, slot) = place_of(index);
+        &mut self.pages[page][slot]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_survivor_does_not_pin_the_other_pages() {
+        let mut arena = Arena::default();
+        let mut indices: Vec<Index> = (0..20 * PAGE_SLOTS).map(|n| arena.insert(n)).collect();
+        let survivor = indices.pop().unwrap();
+        for (n, index) in indices.into_iter().enumerate() {
+            assert_eq!(arena.remove(index), n);
+        }
+        assert_eq!(arena.iter().collect::<Vec<_>>(), [(survivor, &(20 * PAGE_SLOTS - 1))]);
+        assert_eq!(arena.pages.iter().map(Slab::capacity).sum::<usize>(), 2 * PAGE_SLOTS);
+
+        for n in 1..20 * PAGE_SLOTS {
+            let index = arena.insert(n);
+            assert_eq!(arena[index], n);
+        }
+        assert_eq!(arena.pages.len(), 20, "freed pages are used again");
+    }
+}

@@ -1,0 +1,31 @@
+//! A byte string that lies inside its owner when it is short (Redis: an `embstr` object).
+//!
+//! Most channel names fit, so a dict lookup finds the key in the entry it has already loaded.
+
+const INLINE_BYTES: usize = 22;
+
+pub enum Name {
+    Inline { len: u8, bytes: [u8; INLINE_BYTES] },
+    Boxed(Box<[u8]>),
+}
+
+impl From<&[u8]> for Name {
+    fn from(name: &[u8]) -> Self {
+        let mut bytes = [0; INLINE_BYTES];
+        let Some(prefix) = bytes.get_mut(..name.len()) else {
+            return Self::Boxed(name.into());
+        };
+        prefix.copy_from_slice(name);
+        Self::Inline { len: name.len() as u8, bytes }
+    }
+}
+
+impl AsRef<[u8]> for Name {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::Inline { len, bytes } => &bytes[..usize::from(*len)],
+            Self::Boxed(bytes) => bytes,
+        }
+    }
+}

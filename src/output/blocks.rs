@@ -1,0 +1,281 @@
+//! Reference-counted blocks of bytes that many clients' output can point into (Redis: `robj`).
+//!
+//! A message for several subscribers is appended to a block once, and each of them queues a
+//! [`Span`] of it. Messages for the same audience go to the same *lane*, one after another, so a
+//! subscriber's span usually just grows: a burst costs it one entry and no copy.
+//!
+//! Invariant: a block's `wanted` is the total length of all spans of it. At zero it is freed.
+
+use slab::Slab;
+
+/// The usual size of a block. A larger message gets a block of its own size.
+pub const BLOCK_BYTES: usize = 64 * 1024;
+const AUDIENCE_LANES: usize = 32;
+/// A block is sparse when less than this part of it is wanted.
+const SPARSE: usize = 4;
+/// Blocks may grow by this much, or by a quarter, between two looks for waste.
+const TOLERATED_WASTE: usize = 8 << 20;
+/// The most that each pool of spare buffers holds.
+const POOL_BYTES: usize = 4 << 20;
+
+/// Some bytes of a block. Whoever has a span that is not empty must release it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    block: u32,
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    #[inline]
+    pub fn len(self) -> usize {
+        (self.end - self.start) as usize
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.start == self.end
+    }
+
+    /// Grows by `next` if that comes straight after it in the same block.
+    #[inline]
+    pub fn try_extend(&mut self, next: Span) -> bool {
+        let continues = self.end == next.start && self.block == next.block;
+        if continues {
+            self.end = next.end;
+        }
+        continues
+    }
+
+    /// Cuts off up to `length` bytes at the front.
+    pub fn split_front(&mut self, length: usize) -> Span {
+        let front = Span { end: self.start + length.min(self.len()) as u32, ..*self };
+        self.start = front.end;
+        front
+    }
+}
+
+/// One of the few blocks that are being filled at any time.
+#[derive(Clone, Copy)]
+pub struct Lane(usize);
+
+impl Lane {
+    /// For small things that belong to one client and must not hold a buffer of their own.
+    pub const SCRAPS: Lane = Lane(AUDIENCE_LANES);
+    pub const MONITORS: Lane = Lane(AUDIENCE_LANES + 1);
+
+    /// The lane for an audience, given any number that tends to tell audiences apart.
+    pub fn of(audience: usize) -> Lane {
+        Lane(audience % AUDIENCE_LANES)
+    }
+}
+
+struct Block {
+    bytes: Vec<u8>,
+    /// The reference count, in bytes, so that it also tells how much of the block is of use.
+    wanted: usize,
+    /// The lane that is still filling it.
+    lane: Option<Lane>,
+}
+
+pub struct Blocks {
+    blocks: Slab<Block>,
+    lanes: [Option<u32>; AUDIENCE_LANES + 2],
+    /// The capacity of all blocks: shared bytes count once here.
+    allocated: usize,
+    next_waste_check: usize,
+    spare_blocks: Pool,
+    spare_chunks: Pool,
+}
+
+impl Default for Blocks {
+    fn default() -> Self {
+        Self {
+            blocks: Slab::new(),
+            lanes: [None; AUDIENCE_LANES + 2],
+            allocated: 0,
+            next_waste_check: TOLERATED_WASTE,
+            spare_blocks: Pool::default(),
+            spare_chunks: Pool::default(),
+        }
+    }
+}
+
+impl Blocks {
+    pub fn allocated(&self) -> usize {
+        self.allocated
+    }
+
+    #[inline]
+    pub fn bytes(&self, span: Span) -> &[u8] {
+        &self.blocks[span.block as usize].bytes[span.start as usize..span.end as usize]
+    }
+
+    /// Lets `encode` append between one and `most` bytes to the lane's block.
+    #[inline]
+    pub fn store(&mut self, lane: Lane, most: usize, encode: impl FnOnce(&mut Vec<u8>)) -> Span {
+        let has_room = |&number: &u32| {
+            let bytes = &self.blocks[number as usize].bytes;
+            bytes.capacity() - bytes.len() >= most
+        };
+        let number = self.lanes[lane.0].filter(has_room).unwrap_or_else(|| self.open(lane, most));
+        let block = &mut self.blocks[number as usize];
+        let start = block.bytes.len();
+        encode(&mut block.bytes);
+        debug_assert!((1..=most).contains(&(block.bytes.len() - start)));
+        block.wanted += block.bytes.len() - start;
+        Span { block: number, start: start as u32, end: block.bytes.len() as u32 }
+    }
+
+    /// Copies `bytes` to the scraps.
+    pub fn store_scrap(&mut self, bytes: &[u8]) -> Span {
+        self.store(Lane::SCRAPS, bytes.len(), |out| out.extend_from_slice(bytes))
+    }
+
+    /// Makes a block of a client's full chunk, without a copy.
+    pub fn adopt(&mut self, bytes: Vec<u8>) -> Span {
+        let wanted = bytes.len();
+        Span {
+            block: self.insert(Block { bytes, wanted, lane: None }),
+            start: 0,
+            end: wanted as u32,
+        }
+    }
+
+    /// Counts one more holder of `span` (Redis: `incrRefCount`).
+    #[inline]
+    pub fn retain(&mut self, span: Span) {
+        self.blocks[span.block as usize].wanted += span.len();
+    }
+
+    /// Counts one holder less (Redis: `decrRefCount`).
+    #[inline]
+    pub fn release(&mut self, span: Span) {
+        if span.is_empty() {
+            return;
+        }
+        let block = &mut self.blocks[span.block as usize];
+        block.wanted -= span.len();
+        if block.wanted == 0 {
+            self.free(span.block);
+        }
+    }
+
+    fn open(&mut self, lane: Lane, room: usize) -> u32 {
+        if let Some(full) = self.lanes[lane.0] {
+            self.blocks[full as usize].lane = None;
+        }
+        let bytes = self.spare_blocks.take(room.max(BLOCK_BYTES));
+        let number = self.insert(Block { bytes, wanted: 0, lane: Some(lane) });
+        *self.lanes[lane.0].insert(number)
+    }
+
+    fn insert(&mut self, block: Block) -> u32 {
+        self.allocated += block.bytes.capacity();
+        self.blocks.insert(block) as u32
+    }
+
+    fn free(&mut self, number: u32) {
+        let Block { bytes, lane, .. } = self.blocks.remove(number as usize);
+        self.allocated -= bytes.capacity();
+        self.next_waste_check = self.next_waste_check.min(self.waste_check_from_here());
+        match lane {
+            Some(lane) => self.lanes[lane.0] = None,
+            None if bytes.capacity() < BLOCK_BYTES => return self.spare_chunks.give(bytes),
+            None => {}
+        }
+        self.spare_blocks.give(bytes);
+    }
+}
+
+/// Waste: a stalled client that wants a few bytes of each of many blocks keeps them all alive.
+impl Blocks {
+    /// Whether it is time to move spans out of sparse blocks. Cheap enough to ask every turn.
+    pub fn is_wasteful(&mut self) -> bool {
+        if self.allocated < self.next_waste_check {
+            return false;
+        }
+        self.next_waste_check = self.waste_check_from_here();
+        let sparse = self.blocks.iter().filter(|(_, block)| block.is_sparse());
+        let wasted: usize = sparse.map(|(_, block)| block.bytes.capacity()).sum();
+        wasted > (self.allocated / SPARSE).max(TOLERATED_WASTE / 2)
+    }
+
+    /// Exchanges `span` for a copy among the scraps, if its block is sparse.
+    pub fn repack(&mut self, span: &mut Span) {
+        if !span.is_empty() && self.blocks[span.block as usize].is_sparse() {
+            let bytes = self.bytes(*span).to_vec();
+            let copy = self.store_scrap(&bytes);
+            self.release(std::mem::replace(span, copy));
+        }
+    }
+
+    fn waste_check_from_here(&self) -> usize {
+        self.allocated + (self.allocated / SPARSE).max(TOLERATED_WASTE)
+    }
+}
+
+impl Block {
+    fn is_sparse(&self) -> bool {
+        self.lane.is_none() && self.wanted * SPARSE < self.bytes.capacity()
+    }
+}
+
+/// Spare buffers, so that steady traffic allocates nothing.
+impl Blocks {
+    pub fn take_chunk(&mut self) -> Vec<u8> {
+        self.spare_chunks.take(256)
+    }
+
+    pub fn give_chunk(&mut self, chunk: Vec<u8>) {
+        self.spare_chunks.give(chunk);
+    }
+
+    /// Frees the spares that were not needed since the last call.
+    pub fn drop_unused_spares(&mut self) {
+        self.spare_blocks.drop_unused();
+        self.spare_chunks.drop_unused();
+    }
+
+    /// Panics unless the reference counts are those of `spans`.
+    #[cfg(test)]
+    pub fn check_invariants(&self, spans: impl Iterator<Item = Span>) {
+        let mut wanted = std::collections::BTreeMap::new();
+        for span in spans.filter(|span| !span.is_empty()) {
+            *wanted.entry(span.block as usize).or_default() += span.len();
+        }
+        assert_eq!(wanted, self.blocks.iter().map(|(at, block)| (at, block.wanted)).collect());
+        assert_eq!(self.allocated, self.blocks.iter().map(|(_, b)| b.bytes.capacity()).sum());
+    }
+}
+
+/// A stack of empty buffers: the one used last is the likeliest to be in the cache.
+#[derive(Default)]
+struct Pool {
+    buffers: Vec<Vec<u8>>,
+    bytes: usize,
+    /// This many, at the bottom, have not been taken since `drop_unused`.
+    unused: usize,
+}
+
+impl Pool {
+    fn take(&mut self, capacity: usize) -> Vec<u8> {
+        let buffer = self.buffers.pop().unwrap_or_default();
+        self.bytes -= buffer.capacity();
+        self.unused = self.unused.min(self.buffers.len());
+        if buffer.capacity() >= capacity { buffer } else { Vec::with_capacity(capacity) }
+    }
+
+    fn give(&mut self, mut buffer: Vec<u8>) {
+        if buffer.capacity() > 0 && self.bytes + buffer.capacity() <= POOL_BYTES {
+            buffer.clear();
+            self.bytes += buffer.capacity();
+            self.buffers.push(buffer);
+        }
+    }
+
+    fn drop_unused(&mut self) {
+        self.bytes -= self.buffers.drain(..self.unused).map(|b| b.capacity()).sum::<usize>();
+        self.unused = self.buffers.len();
+    }
+}

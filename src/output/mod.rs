@@ -1,0 +1,7 @@
+//! What a client has yet to be sent (Redis: `c->buf` and `c->reply`).
+
+mod blocks;
+mod queue;
+
+pub use blocks::{Blocks, Lane, Span};
+pub use queue::Output;

@@ -1,0 +1,236 @@
+//! One client's output: spans of shared blocks, then a chunk of its own.
+//!
+//! The bytes go out in the order `earlier`, `last`, `chunk`. Replies and messages for this client
+//! alone are appended to the chunk, which is *sealed* into a span when it is full or when a shared
+//! span has to follow it.
+//!
+//! Invariant: `earlier` holds no empty span, and `span_bytes` is the length of all spans.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+
+use super::blocks::{BLOCK_BYTES, Blocks, Span};
+
+/// A chunk is full here, so that one more small reply does not double its capacity.
+const CHUNK_BYTES: usize = BLOCK_BYTES - 2048;
+
+#[derive(Default)]
+pub struct Output {
+    earlier: VecDeque<Span>,
+    /// Kept outside the queue, because the next message usually extends it.
+    last: Span,
+    span_bytes: usize,
+    chunk: Vec<u8>,
+}
+
+impl Output {
+    /// The backlog. Shared bytes count in full.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.span_bytes + self.chunk.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The part of the backlog that lies in blocks.
+    pub fn shared_bytes(&self) -> usize {
+        self.span_bytes
+    }
+
+    pub fn span_count(&self) -> usize {
+        self.earlier.len() + usize::from(!self.last.is_empty())
+    }
+
+    /// The memory held outside of blocks.
+    pub fn private_bytes(&self) -> usize {
+        self.chunk.len() + self.earlier.len() * size_of::<Span>()
+    }
+
+    /// The buffer to append to (Redis: `addReply`). One append stays under 3 GiB.
+    #[inline]
+    pub fn chunk(&mut self, blocks: &mut Blocks) -> &mut Vec<u8> {
+        if self.chunk.len() >= CHUNK_BYTES || self.chunk.capacity() == 0 {
+            self.start_chunk(blocks);
+        }
+        &mut self.chunk
+    }
+
+    fn start_chunk(&mut self, blocks: &mut Blocks) {
+        self.seal(blocks);
+        if self.chunk.capacity() == 0 {
+            self.chunk = blocks.take_chunk();
+        }
+    }
+
+    /// Queues a reference to `span`.
+    #[inline]
+    pub fn share(&mut self, blocks: &mut Blocks, span: Span) {
+        blocks.retain(span);
+        if !self.chunk.is_empty() {
+            self.seal(blocks);
+        }
+        self.push(span);
+    }
+
+    #[inline]
+    fn push(&mut self, span: Span) {
+        self.span_bytes += span.len();
+        if !self.last.try_extend(span) {
+            let previous = std::mem::replace(&mut self.last, span);
+            if !previous.is_empty() {
+                self.earlier.push_back(previous);
+            }
+        }
+    }
+
+    fn seal(&mut self, blocks: &mut Blocks) {
+        if self.chunk.len() >= BLOCK_BYTES / 2 {
+            let chunk = std::mem::take(&mut self.chunk);
+            self.push(blocks.adopt(chunk));
+        } else if !self.chunk.is_empty() {
+            self.push(blocks.store_scrap(&self.chunk));
+            self.chunk.clear();
+        }
+    }
+
+    /// Points `slices` at the front of the output, for one vectored write. Returns those in use.
+    pub fn gather<'a, 's>(
+        &'a self,
+        blocks: &'a Blocks,
+        slices: &'s mut [IoSlice<'a>],
+    ) -> &'s [IoSlice<'a>] {
+        let shared = self.spans().map(|span| blocks.bytes(span));
+        let pieces = shared.chain(Some(self.chunk.as_slice()).filter(|chunk| !chunk.is_empty()));
+        let mut filled = 0;
+        for (slice, piece) in slices.iter_mut().zip(pieces) {
+            *slice = IoSlice::new(piece);
+            filled += 1;
+        }
+        &slices[..filled]
+    }
+
+    /// Drops the first `length` bytes, which the kernel has taken.
+    pub fn consume(&mut self, blocks: &mut Blocks, mut length: usize) {
+        if length == self.len() {
+            return self.clear(blocks);
+        }
+        if length > self.span_bytes {
+            self.seal(blocks);
+        }
+        self.span_bytes -= length;
+        while length > 0 {
+            let first = self.earlier.front_mut().unwrap_or(&mut self.last);
+            let sent = first.split_front(length);
+            if first.is_empty() {
+                self.earlier.pop_front();
+            }
+            length -= sent.len();
+            blocks.release(sent);
+        }
+    }
+
+    /// Drops everything, and gives the chunk back: an idle client holds no buffer.
+    pub fn clear(&mut self, blocks: &mut Blocks) {
+        while let Some(span) = self.earlier.pop_front() {
+            blocks.release(span);
+        }
+        blocks.release(std::mem::take(&mut self.last));
+        blocks.give_chunk(std::mem::take(&mut self.chunk));
+        self.span_bytes = 0;
+    }
+
+    /// Gives up spare room, which only helps a client that is busy and keeps up.
+    pub fn shrink(&mut self) {
+        self.earlier.shrink_to(self.earlier.len() * 2);
+        self.chunk.shrink_to(self.chunk.len() * 2);
+    }
+
+    /// Moves this client's spans out of sparse blocks.
+    pub fn repack(&mut self, blocks: &mut Blocks) {
+        for span in self.earlier.iter_mut().chain([&mut self.last]) {
+            blocks.repack(span);
+        }
+    }
+
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        self.earlier.iter().copied().chain(Some(self.last).filter(|span| !span.is_empty()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::blocks::Lane;
+    use super::*;
+
+    fn broadcast(blocks: &mut Blocks, lane: usize, bytes: &[u8], outputs: &mut [Output]) {
+        let span = blocks.store(Lane::of(lane), bytes.len(), |out| out.extend_from_slice(bytes));
+        outputs.iter_mut().for_each(|output| output.share(blocks, span));
+        blocks.release(span);
+    }
+
+    fn contents(output: &Output, blocks: &Blocks) -> Vec<u8> {
+        let mut slices = vec![IoSlice::new(&[]); output.span_count() + 1];
+        output.gather(blocks, &mut slices).iter().map(|slice| &**slice).collect::<Vec<_>>().concat()
+    }
+
+    #[test]
+    fn outputs_behave_like_byte_queues() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut blocks = Blocks::default();
+        let (mut outputs, mut models) = <([Output; 3], [Vec<u8>; 3])>::default();
+        for step in 0..3000 {
+            let who = random.usize(..3);
+            let bytes = vec![step as u8; random.choice([1, 10, 100, 20_000, 70_000]).unwrap()];
+            match random.u8(..4) {
+                0 => {
+                    outputs[who].chunk(&mut blocks).extend_from_slice(&bytes);
+                    models[who].extend_from_slice(&bytes);
+                }
+                1 => {
+                    broadcast(&mut blocks, random.usize(..2), &bytes, &mut outputs[who..]);
+                    models[who..].iter_mut().for_each(|model| model.extend_from_slice(&bytes));
+                }
+                2 => {
+                    let length = random.usize(..=models[who].len() * 5 / 4).min(models[who].len());
+                    outputs[who].consume(&mut blocks, length);
+                    models[who].drain(..length);
+                }
+                _ => {
+                    outputs[who].repack(&mut blocks);
+                    outputs[who].shrink();
+                }
+            }
+            assert!(contents(&outputs[who], &blocks) == models[who], "step {step}");
+            assert_eq!(outputs[who].len(), models[who].len());
+            blocks.check_invariants(outputs.iter().flat_map(Output::spans));
+        }
+        outputs.iter_mut().for_each(|output| output.clear(&mut blocks));
+        assert_eq!(blocks.allocated(), 0);
+    }
+
+    #[test]
+    fn a_burst_is_stored_once_and_is_one_span() {
+        let (mut blocks, mut outputs) = <(Blocks, [Output; 20])>::default();
+        for _ in 0..500 {
+            broadcast(&mut blocks, 0, &[1; 100], &mut outputs);
+        }
+        assert_eq!(blocks.allocated(), BLOCK_BYTES);
+        assert!(outputs.iter().all(|output| output.len() == 50_000 && output.span_count() == 1));
+    }
+
+    #[test]
+    fn a_few_bytes_do_not_pin_many_blocks() {
+        let (mut blocks, mut stalled) = <(Blocks, [Output; 1])>::default();
+        for _ in 0..2000 {
+            broadcast(&mut blocks, 0, b"rare", &mut stalled);
+            broadcast(&mut blocks, 0, &[0; 60_000], &mut []);
+            if blocks.is_wasteful() {
+                stalled[0].repack(&mut blocks);
+            }
+            assert!(blocks.allocated() < 10 << 20);
+        }
+        assert_eq!(contents(&stalled[0], &blocks), b"rare".repeat(2000));
+    }
+}

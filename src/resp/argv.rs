@@ -1,0 +1,77 @@
+//! A request's arguments (Redis: `c->argv`), as ranges into the bytes that were read.
+
+use std::ops::{Index, Range};
+
+/// The arguments of one request. The command's name is the first.
+#[derive(Clone, Copy)]
+pub struct Argv<'a> {
+    pub(super) bytes: &'a [u8],
+    pub(super) ranges: &'a [Range<u32>],
+}
+
+impl<'a> Argv<'a> {
+    pub fn len(&self) -> usize {
+        self.ranges.len()
+    }
+
+    pub fn get(&self, at: usize) -> Option<&'a [u8]> {
+        self.ranges.get(at).map(|range| slice(self.bytes, range))
+    }
+
+    /// The arguments from position `first` on.
+    pub fn from(&self, first: usize) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone + use<'a> {
+        let bytes = self.bytes;
+        self.ranges[first.min(self.len())..].iter().map(move |range| slice(bytes, range))
+    }
+
+    /// Whether the argument at `at` is there and is `keyword`, in any letter case.
+    pub fn is(&self, at: usize, keyword: &str) -> bool {
+        self.get(at).is_some_and(|word| word.eq_ignore_ascii_case(keyword.as_bytes()))
+    }
+}
+
+impl Index<usize> for Argv<'_> {
+    type Output = [u8];
+
+    #[inline]
+    fn index(&self, at: usize) -> &[u8] {
+        slice(self.bytes, &self.ranges[at])
+    }
+}
+
+#[inline]
+fn slice<'a>(bytes: &'a [u8], range: &Range<u32>) -> &'a [u8] {
+    &bytes[range.start as usize..range.end as usize]
+}
+
+/// Arguments that outlive the read buffer, such as those of the commands queued by MULTI.
+#[derive(Default)]
+pub struct OwnedArgv {
+    bytes: Vec<u8>,
+    ranges: Vec<Range<u32>>,
+}
+
+impl OwnedArgv {
+    pub fn len(&self) -> usize {
+        self.ranges.len()
+    }
+
+    /// The bytes held.
+    pub fn size(&self) -> usize {
+        self.bytes.len() + size_of_val(self.ranges.as_slice())
+    }
+
+    /// Appends a copy of `argv`. The caller keeps the total under 4 GiB.
+    pub fn extend(&mut self, argv: &Argv) {
+        for argument in argv.from(0) {
+            let start = self.bytes.len() as u32;
+            self.bytes.extend_from_slice(argument);
+            self.ranges.push(start..self.bytes.len() as u32);
+        }
+    }
+
+    /// The arguments at `positions`, as one request.
+    pub fn argv(&self, positions: Range<usize>) -> Argv<'_> {
+        Argv { bytes: &self.bytes, ranges: &self.ranges[positions] }
+    }
+}

@@ -1,0 +1,11 @@
+//! RESP, Redis's wire protocol: requests in, values out.
+
+mod argv;
+mod encode;
+mod integer;
+mod parser;
+
+pub use argv::{Argv, OwnedArgv};
+pub use encode::{Protocol, push_bulk, push_header};
+pub use integer::parse_integer;
+pub use parser::{Limits, Parsed, Parser};
