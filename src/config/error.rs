@@ -63,7 +63,7 @@ impl LoadError {
     }
 
     /// An error that belongs to no one directive.
-    pub(super) fn general(reason: impl Display) -> Self {
+    pub fn general(reason: impl Display) -> Self {
         Self { origin: None, reason: reason.to_string() }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! This module knows the configuration and nothing else of the server.
 
+mod heap;
 mod logging;
 mod pid_file;
 mod supervisor;
@@ -13,6 +14,7 @@ use log::warn;
 
 use crate::config::Config;
 
+pub use heap::HeapTrimmer;
 pub use pid_file::PidFile;
 pub use supervisor::{notify_ready, notify_stopping};
 

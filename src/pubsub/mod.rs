@@ -1,3 +1,10 @@
 //! Channels, patterns and delivery (Redis: `pubsub.c`).
 
+mod message;
 mod pattern_index;
+mod publish;
+mod registry;
+mod snapshot;
+
+pub use registry::{Change, PubSub, Topic};
+pub use snapshot::Snapshot;

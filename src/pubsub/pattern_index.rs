@@ -46,6 +46,7 @@ impl PatternIndex {
         Self::default()
     }
 
+    #[cfg(test)]
     pub fn len(&self) -> usize {
         self.len
     }

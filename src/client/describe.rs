@@ -1,0 +1,73 @@
+//! A client as a line of CLIENT LIST (Redis: `catClientInfoString`).
+
+use super::state::{Address, Client, Flush, Hold, Life};
+use crate::time::{Nanos, SECOND};
+
+impl Client {
+    /// Every field of Redis 8.8, in its order. Those of buffers that we lack are zero.
+    pub fn describe(&self, now: Nanos, last_command: &str, user: &[u8]) -> String {
+        let Self { number, peer, db, traffic, output, .. } = self;
+        let text = String::from_utf8_lossy;
+        let seconds_since = |then: Nanos| (now - then) / SECOND;
+        let [channels, patterns, shards] = self.subscriptions.each_ref().map(|list| list.len());
+        let shared: usize = output.shared_bytes();
+        let fields: [(&str, &dyn std::fmt::Display); 40] = [
+            ("id", number),
+            ("addr", &peer.remote),
+            ("laddr", &peer.local),
+            ("fd", &peer.fd),
+            ("name", &text(&self.name)),
+            ("age", &seconds_since(self.created)),
+            ("idle", &seconds_since(self.last_interaction)),
+            ("flags", &self.flags()),
+            ("db", db),
+            ("sub", &channels),
+            ("psub", &patterns),
+            ("ssub", &shards),
+            ("multi", &self.transaction.as_ref().map_or(-1, |queued| queued.len() as i64)),
+            ("watch", &0),
+            ("qbuf", &self.query.as_ref().map_or(0, |query| query.pending().len())),
+            ("qbuf-free", &self.query.as_ref().map_or(0, |query| query.capacity() - query.size())),
+            ("argv-mem", &0),
+            ("multi-mem", &self.transaction_bytes()),
+            ("rbs", &0),
+            ("rbp", &0),
+            ("obl", &(output.len() - shared)),
+            ("oll", &output.span_count()),
+            ("omem", &output.len()),
+            ("omem-shared", &shared),
+            ("omem-unshared", &(output.len() - shared)),
+            ("tot-mem", &(size_of::<Self>() + self.memory())),
+            ("events", &if self.flush == Flush::Blocked { "rw" } else { "r" }),
+            ("cmd", &last_command),
+            ("user", &text(user).replace(char::is_control, "?")),
+            ("redir", &-1),
+            ("resp", &self.protocol.version()),
+            ("lib-name", &text(&self.lib_name)),
+            ("lib-ver", &text(&self.lib_version)),
+            ("io-thread", &0),
+            ("tot-net-in", &traffic.bytes_in),
+            ("tot-net-out", &traffic.bytes_out),
+            ("tot-cmds", &traffic.commands),
+            ("read-events", &traffic.reads),
+            ("avg-pipeline-len-sum", &traffic.commands),
+            ("avg-pipeline-len-cnt", &traffic.reads),
+        ];
+        fields.map(|(name, value)| format!("{name}={value}")).join(" ")
+    }
+
+    fn flags(&self) -> String {
+        let flags = [
+            ('O', self.monitor),
+            ('P', self.is_subscribed()),
+            ('x', self.transaction.is_some()),
+            ('b', self.hold == Some(Hold::Paused)),
+            ('c', self.life == Life::Draining),
+            ('U', matches!(self.peer.remote, Address::Unix(_))),
+            ('e', self.no_evict),
+            ('T', self.no_touch),
+        ];
+        let set: String = flags.iter().filter(|(_, set)| *set).map(|(letter, _)| letter).collect();
+        if set.is_empty() { "N".to_owned() } else { set }
+    }
+}

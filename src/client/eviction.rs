@@ -1,0 +1,70 @@
+//! The record of clients that were cut for holding too much: a log line, a count, and the latest.
+
+use std::collections::VecDeque;
+
+use super::state::{Address, Client};
+use crate::time::Nanos;
+
+const KEPT: usize = 128;
+const NAME_BYTES_KEPT: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    HardLimit,
+    SoftLimit,
+    QueryLimit,
+    ClientsMemory,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::HardLimit => "hard-limit",
+            Self::SoftLimit => "soft-limit",
+            Self::QueryLimit => "query-buffer-limit",
+            Self::ClientsMemory => "maxmemory-clients",
+        }
+    }
+}
+
+/// A subscriber as it was when it was cut.
+#[derive(Clone)]
+pub struct Eviction {
+    pub at: Nanos,
+    pub reason: Reason,
+    pub number: u64,
+    pub address: Address,
+    pub name: Box<[u8]>,
+    pub backlog: usize,
+    pub limit: usize,
+}
+
+#[derive(Default)]
+pub struct Evictions {
+    /// Subscribers only, newest first.
+    pub latest: VecDeque<Eviction>,
+    /// All clients, by [`Reason`].
+    counts: [u64; 4],
+}
+
+impl Evictions {
+    pub fn count(&self, reason: Reason) -> u64 {
+        self.counts[reason as usize]
+    }
+
+    pub fn reset_counts(&mut self) {
+        self.counts = Default::default();
+    }
+
+    pub(super) fn record(&mut self, client: &Client, reason: Reason, limit: usize, at: Nanos) {
+        let backlog = client.output.len();
+        log::warn!("Closing client {client} backlog={backlog} limit={limit} ({})", reason.name());
+        self.counts[reason as usize] += 1;
+        if client.is_subscribed() {
+            let (number, address) = (client.number, client.peer.remote.clone());
+            let name = client.name[..client.name.len().min(NAME_BYTES_KEPT)].into();
+            self.latest.truncate(KEPT - 1);
+            self.latest.push_front(Eviction { at, reason, number, address, name, backlog, limit });
+        }
+    }
+}

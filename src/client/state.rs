@@ -1,0 +1,244 @@
+//! What the server knows about one connection (Redis: `client`).
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use super::query::Query;
+use super::transaction::Transaction;
+use crate::acl::UserId;
+use crate::adlist::List;
+use crate::command_table::CommandId;
+use crate::output::Output;
+use crate::resp::Protocol;
+use crate::time::Nanos;
+
+/// Names a client inside the server. Slots are reused; the generation tells their tenants apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClientId {
+    pub slot: u32,
+    pub generation: u32,
+}
+
+/// The three namespaces that a client can subscribe in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Channel,
+    Pattern,
+    Shard,
+}
+
+impl Kind {
+    pub const ALL: [Kind; 3] = [Kind::Channel, Kind::Pattern, Kind::Shard];
+}
+
+/// Marks the list of one client's subscriptions of one kind.
+pub struct OfClient;
+
+/// A client closes in steps, so that nothing is freed under a loop that is using it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    Open,
+    /// It gets what is queued, and nothing new (Redis: `CLIENT_CLOSE_AFTER_REPLY`).
+    Draining,
+    /// Its connection goes before the loop sleeps (Redis: `CLIENT_CLOSE_ASAP`).
+    Closing,
+    /// Its connection is gone. The slot stays until the last subscription has been unlinked.
+    Gone,
+}
+
+/// Where a client's output stands with the socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flush {
+    Idle,
+    /// It is in a queue of clients to write to (Redis: `CLIENT_PENDING_WRITE`).
+    Queued,
+    /// The socket is full, and an event will say when it has room.
+    Blocked,
+}
+
+/// Why a client's next command has to wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    /// For the end of CLIENT PAUSE.
+    Paused,
+    /// For its own backlog to fall below this many bytes.
+    Backlog(usize),
+}
+
+/// The state behind CLIENT REPLY.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReplyMode {
+    On,
+    Off,
+    SkipNext,
+    SkipThis,
+}
+
+#[derive(Clone, Debug)]
+pub enum Address {
+    Tcp(SocketAddr),
+    Unix(Rc<str>),
+}
+
+impl Address {
+    /// Whether it is on this machine, as protected mode sees it.
+    pub fn is_local(&self) -> bool {
+        match self {
+            Self::Tcp(address) => address.ip().to_canonical().is_loopback(),
+            Self::Unix(_) => true,
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "{path}:0"),
+        }
+    }
+}
+
+/// The two ends of a connection.
+pub struct Peer {
+    pub remote: Address,
+    pub local: Address,
+    pub fd: i32,
+}
+
+/// `repr(C)` keeps the fields in this order: the first four are all that a delivery touches.
+#[repr(C)]
+pub struct Client {
+    pub life: Life,
+    pub flush: Flush,
+    pub protocol: Protocol,
+    pub output: Output,
+
+    /// By [`Kind`], each in subscription order.
+    pub subscriptions: [List<OfClient>; 3],
+    pub user: UserId,
+    pub authenticated: bool,
+    pub reply_mode: ReplyMode,
+    pub monitor: bool,
+    pub no_evict: bool,
+    pub no_touch: bool,
+    pub db: u32,
+    pub last_command: Option<CommandId>,
+
+    /// Input that is unfinished or has not run yet.
+    pub query: Option<Box<Query>>,
+    pub transaction: Option<Box<Transaction>>,
+    pub hold: Option<Hold>,
+    /// Where a long command goes on next turn: the position of an argument.
+    pub resume_at: Option<usize>,
+    /// Since when its backlog has been over the soft limit.
+    pub over_soft_since: Option<Nanos>,
+    /// Its share of [`Clients::memory`](super::Clients::memory).
+    pub(super) accounted: usize,
+
+    /// The number that CLIENT ID shows. It is never reused.
+    pub number: u64,
+    pub name: Box<[u8]>,
+    pub lib_name: Box<[u8]>,
+    pub lib_version: Box<[u8]>,
+    pub peer: Peer,
+    pub created: Nanos,
+    pub last_interaction: Nanos,
+    pub traffic: Traffic,
+}
+
+#[derive(Default)]
+pub struct Traffic {
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub reads: u64,
+    pub commands: u64,
+}
+
+impl Client {
+    pub(super) fn new(number: u64, peer: Peer, authenticated: bool, now: Nanos) -> Self {
+        Self {
+            life: Life::Open,
+            flush: Flush::Idle,
+            protocol: Protocol::Resp2,
+            output: Output::default(),
+            subscriptions: Default::default(),
+            user: UserId::DEFAULT,
+            authenticated,
+            reply_mode: ReplyMode::On,
+            monitor: false,
+            no_evict: false,
+            no_touch: false,
+            db: 0,
+            last_command: None,
+            query: None,
+            transaction: None,
+            hold: None,
+            resume_at: None,
+            over_soft_since: None,
+            accounted: 0,
+            number,
+            name: Box::default(),
+            lib_name: Box::default(),
+            lib_version: Box::default(),
+            peer,
+            created: now,
+            last_interaction: now,
+            traffic: Traffic::default(),
+        }
+    }
+
+    #[inline]
+    pub fn is_connected(&self) -> bool {
+        matches!(self.life, Life::Open | Life::Draining)
+    }
+
+    #[inline]
+    pub fn is_subscribed(&self) -> bool {
+        self.subscriptions.iter().any(|list| !list.is_empty())
+    }
+
+    /// In RESP2 a message looks like a reply, so a subscriber may send only a few commands.
+    #[inline]
+    pub fn is_in_subscribed_mode(&self) -> bool {
+        self.protocol == Protocol::Resp2 && self.is_subscribed()
+    }
+
+    /// Whether it is sent things that it did not just ask for.
+    #[inline]
+    pub fn is_listening(&self) -> bool {
+        self.is_subscribed() || self.monitor
+    }
+
+    /// The count in a confirmation: shard channels alone, or channels and patterns together.
+    pub fn subscription_count(&self, kind: Kind) -> usize {
+        let count = |kind: Kind| self.subscriptions[kind as usize].len();
+        match kind {
+            Kind::Shard => count(Kind::Shard),
+            Kind::Channel | Kind::Pattern => count(Kind::Channel) + count(Kind::Pattern),
+        }
+    }
+
+    /// The bytes of input that it makes the server keep.
+    pub fn input_bytes(&self) -> usize {
+        self.query.as_ref().map_or(0, |query| query.size()) + self.transaction_bytes()
+    }
+
+    pub fn transaction_bytes(&self) -> usize {
+        self.transaction.as_ref().map_or(0, |transaction| transaction.size())
+    }
+
+    /// The memory that it is charged with: its input, and its whole backlog.
+    pub fn memory(&self) -> usize {
+        self.input_bytes() + self.output.len()
+    }
+}
+
+/// For log lines. A name is printable ASCII without spaces, so it needs no escaping.
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = String::from_utf8_lossy(&self.name);
+        write!(f, "id={} name={name:.128} addr={}", self.number, self.peer.remote)
+    }
+}

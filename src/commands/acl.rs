@@ -1,0 +1,5 @@
+//! The ACL command (Redis: `aclCommand`).
+
+use crate::server::Command;
+
+pub const COMMANDS: &[Command] = &[];

@@ -1,0 +1,48 @@
+//! Logging in.
+
+use super::access::log_refusal;
+use super::arguments::SYNTAX_ERROR;
+use crate::acl::{Categories, DEFAULT_NAME};
+use crate::client::ClientId;
+use crate::command_table::flag::{ALLOW_BUSY, FAST, NO_AUTH, SESSION};
+use crate::resp::Argv;
+use crate::server::{Command, Outcome, Server};
+
+pub const COMMANDS: &[Command] = &[Command::new("auth", -2, auth_command)
+    .flags(SESSION | FAST | NO_AUTH | ALLOW_BUSY)
+    .category(Categories::CONNECTION)
+    .docs("1.0.0", "[username] password", "Logs the connection in.")];
+
+/// `AUTH [username] password` (Redis: `authCommand`).
+fn auth_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    match argv.len() {
+        2 if server.acl.default_is_nopass() => {
+            return Err("ERR AUTH <password> called without any password configured for the \
+                        default user. Are you sure your configuration is correct?"
+                .into());
+        }
+        2 => log_in(server, id, &argv[0], DEFAULT_NAME, &argv[1])?,
+        3 => log_in(server, id, &argv[0], &argv[1], &argv[2])?,
+        _ => return Err(SYNTAX_ERROR.into()),
+    }
+    server.clients.reply(id).ok();
+    Ok(())
+}
+
+/// Makes the client `user`, or leaves it as it was. `command` is the name that it called.
+pub fn log_in(
+    server: &mut Server,
+    id: ClientId,
+    command: &[u8],
+    user: &[u8],
+    password: &[u8],
+) -> Outcome {
+    let Some(user) = server.acl.authenticate(user, password) else {
+        server.stats.acl_denied_auth += 1;
+        log_refusal(server, id, "auth", command, user);
+        return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
+    };
+    let client = &mut server.clients[id];
+    (client.user, client.authenticated) = (user, true);
+    Ok(())
+}

@@ -1,0 +1,288 @@
+//! CLIENT: a connection's own details, and an operator's view of the others
+//! (Redis: `clientCommand`).
+
+use super::arguments::{SYNTAX_ERROR, error_about, integer_from, keyword, subcommand_syntax_error};
+use super::help::help;
+use super::inspect::EXTENSION;
+use crate::acl::Categories;
+use crate::client::{Client, ClientId, Kind, ReplyMode};
+use crate::command_table::flag::{ADMIN, SESSION};
+use crate::resp::{Argv, parse_integer};
+use crate::server::{Command, Handler, Outcome, Server, Stop};
+use crate::time::{MILLISECOND, SECOND};
+
+pub const NAME_LABEL: &[u8] = b"Client names";
+pub const EVERY_NODE: &str = "request_policy:all_nodes response_policy:all_succeeded";
+
+pub const COMMANDS: &[Command] = &[Command::container("client", SUBCOMMANDS).docs(
+    "2.4.0",
+    "",
+    "Describes and controls connections.",
+)];
+
+const fn own(name: &'static str, arity: i32, handler: Handler) -> Command {
+    Command::new(name, arity, handler).flags(SESSION).category(Categories::CONNECTION)
+}
+
+const fn admin(name: &'static str, arity: i32, handler: Handler) -> Command {
+    own(name, arity, handler).flags(SESSION | ADMIN)
+}
+
+const SUBCOMMANDS: &[Command] = &[
+    own("client|id", 2, client_id).docs("5.0.0", "", "Gives this connection's id."),
+    own("client|getname", 2, getname).docs("2.6.9", "", "Gives this connection's name."),
+    own("client|setname", 3, setname).tips(EVERY_NODE).docs(
+        "2.6.9",
+        "name",
+        "Names this connection.",
+    ),
+    own("client|setinfo", 4, setinfo).tips(EVERY_NODE).docs(
+        "7.2.0",
+        "(LIB-NAME name|LIB-VER version)",
+        "Says which library this connection uses.",
+    ),
+    own("client|reply", 3, reply).docs("3.2.0", "(ON|OFF|SKIP)", "Switches replies off or on."),
+    own("client|info", 2, info).tips("nondeterministic_output").docs(
+        "6.2.0",
+        "",
+        "Describes this connection.",
+    ),
+    admin("client|list", -2, list).tips("nondeterministic_output").docs(
+        "2.4.0",
+        "[TYPE (NORMAL|PUBSUB)|ID id...]",
+        "Describes connections, one on each line.",
+    ),
+    admin("client|kill", -3, kill).docs(
+        "2.4.0",
+        "(address|(ID id|TYPE (NORMAL|PUBSUB)|USER username|ADDR address|LADDR address|\
+         MAXAGE seconds|SKIPME (YES|NO))...)",
+        "Closes the connections that pass every filter.",
+    ),
+    admin("client|pause", -3, pause).docs(
+        "3.0.0",
+        "milliseconds [WRITE|ALL]",
+        "Holds publishing, or all commands, for a time.",
+    ),
+    admin("client|unpause", 2, unpause).docs("6.2.0", "", "Ends a pause."),
+    admin("client|no-evict", 3, |server, id, argv| switch(server, id, argv, |c| &mut c.no_evict))
+        .docs("7.0.0", "(ON|OFF)", "Spares this connection from maxmemory-clients."),
+    own("client|no-touch", 3, |server, id, argv| switch(server, id, argv, |c| &mut c.no_touch))
+        .docs("7.2.0", "(ON|OFF)", "Sets a flag that only concerns keys."),
+    // Not in `@connection`, which many ordinary users are granted.
+    Command::new("client|subscriptions", 3, subscriptions).flags(SESSION | ADMIN).docs(
+        EXTENSION,
+        "id",
+        "Lists what a connection is subscribed to.",
+    ),
+    help("client|help", "5.0.0").category(Categories::CONNECTION),
+];
+
+/// `CLIENT ID`.
+fn client_id(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    let number = server.clients[id].number;
+    server.clients.reply(id).integer(number);
+    Ok(())
+}
+
+/// `CLIENT GETNAME`.
+fn getname(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    let name = server.clients[id].name.clone();
+    server.clients.reply(id).bulk_or_null(Some(&*name).filter(|name| !name.is_empty()));
+    Ok(())
+}
+
+/// `CLIENT SETNAME name`. The empty name clears it.
+fn setname(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    server.clients[id].name = printable(NAME_LABEL, &argv[2])?;
+    server.clients.reply(id).ok();
+    Ok(())
+}
+
+/// `CLIENT SETINFO LIB-NAME|LIB-VER value`.
+fn setinfo(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let client = &mut server.clients[id];
+    let field = match keyword(&argv[2], &["lib-name", "lib-ver"]) {
+        Some(0) => &mut client.lib_name,
+        Some(_) => &mut client.lib_version,
+        None => return Err(error_about("ERR Unrecognized option '", &argv[2], "'")),
+    };
+    *field = printable(&argv[2], &argv[3])?;
+    server.clients.reply(id).ok();
+    Ok(())
+}
+
+/// `value`, if it can stand as one word in CLIENT LIST and in the log.
+pub fn printable(label: &[u8], value: &[u8]) -> Result<Box<[u8]>, Stop> {
+    /// These are repeated for each connection in CLIENT LIST, and kept in ACL LOG.
+    const LONGEST: usize = 64 * 1024;
+    if !value.iter().all(u8::is_ascii_graphic) {
+        Err(error_about("ERR ", label, " cannot contain spaces, newlines or special characters."))
+    } else if value.len() > LONGEST {
+        Err(error_about("ERR ", label, &format!(" cannot be longer than {LONGEST} bytes.")))
+    } else {
+        Ok(value.into())
+    }
+}
+
+/// `CLIENT REPLY ON|OFF|SKIP`. Only ON is answered.
+fn reply(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let client = &mut server.clients[id];
+    client.reply_mode = match keyword(&argv[2], &["on", "off", "skip"]).ok_or(SYNTAX_ERROR)? {
+        0 => ReplyMode::On,
+        // EXEC has already announced how many replies follow.
+        _ if client.transaction.is_some() => {
+            return Err("ERR CLIENT REPLY OFF and SKIP are not allowed inside a transaction".into());
+        }
+        2 if client.reply_mode != ReplyMode::Off => ReplyMode::SkipNext,
+        _ => ReplyMode::Off,
+    };
+    server.clients.reply(id).ok();
+    Ok(())
+}
+
+/// `CLIENT NO-EVICT ON|OFF`, `CLIENT NO-TOUCH ON|OFF`.
+fn switch(
+    server: &mut Server,
+    id: ClientId,
+    argv: &Argv,
+    flag: fn(&mut Client) -> &mut bool,
+) -> Outcome {
+    *flag(&mut server.clients[id]) = keyword(&argv[2], &["off", "on"]).ok_or(SYNTAX_ERROR)? == 1;
+    server.clients.reply(id).ok();
+    Ok(())
+}
+
+/// `CLIENT INFO`.
+fn info(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    reply_with_lines(server, id, vec![id])
+}
+
+/// `CLIENT LIST [TYPE type | ID id...]`.
+fn list(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let listed = if argv.len() == 2 {
+        server.clients.select(|_| true)
+    } else if argv.len() == 4 && argv.is(2, "type") {
+        server.clients.select(type_filter(&argv[3])?)
+    } else if argv.len() > 3 && argv.is(2, "id") {
+        let numbers: Option<Vec<i64>> = argv.from(3).map(parse_integer).collect();
+        let numbers = numbers.ok_or("ERR Invalid client ID")?.into_iter();
+        numbers.filter_map(|number| server.clients.by_number(number as u64)).collect()
+    } else {
+        return Err(SYNTAX_ERROR.into());
+    };
+    reply_with_lines(server, id, listed)
+}
+
+fn reply_with_lines(server: &mut Server, id: ClientId, listed: Vec<ClientId>) -> Outcome {
+    let mut text = String::new();
+    for other in listed {
+        text += &(server.describe_client(other) + "\n");
+        // An id may be given many times over.
+        if text.len() > server.clients.limits.reply_backlog {
+            return Err("ERR the list is longer than client-reply-backlog".into());
+        }
+    }
+    server.clients.reply(id).verbatim(text);
+    Ok(())
+}
+
+fn type_filter(name: &[u8]) -> Result<fn(&Client) -> bool, Stop> {
+    match keyword(name, &["normal", "pubsub", "master", "replica", "slave"]) {
+        Some(0) => Ok(|client| !client.is_subscribed()),
+        Some(1) => Ok(Client::is_subscribed),
+        Some(_) => Ok(|_| false),
+        None => Err(error_about("ERR Unknown client type '", name, "'")),
+    }
+}
+
+/// `CLIENT KILL address`, or `CLIENT KILL filter value...`, which spares the caller by default.
+fn kill(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let victims = if argv.len() == 3 {
+        let victims = server.clients.select(|client| is_at(&client.peer.remote, &argv[2]));
+        victims.first().ok_or("ERR No such client")?;
+        server.clients.reply(id).ok();
+        victims
+    } else {
+        let victims = filtered(server, id, argv)?;
+        server.clients.reply(id).count(victims.len());
+        victims
+    };
+    victims.into_iter().for_each(|victim| server.kill(victim));
+    Ok(())
+}
+
+fn filtered(server: &Server, id: ClientId, argv: &Argv) -> Result<Vec<ClientId>, Stop> {
+    const FILTERS: [&str; 7] = ["id", "type", "user", "addr", "laddr", "maxage", "skipme"];
+    type Filter<'a> = Box<dyn Fn(&Client) -> bool + 'a>;
+    let (caller, now) = (server.clients[id].number, server.now());
+    // As in Redis, a filter that is given twice keeps its last value.
+    let mut filters: [Option<Filter>; 7] = Default::default();
+    filters[6] = Some(Box::new(|client| client.number != caller));
+    for at in (2..argv.len()).step_by(2) {
+        let (which, value) =
+            keyword(&argv[at], &FILTERS).zip(argv.get(at + 1)).ok_or(SYNTAX_ERROR)?;
+        filters[which] = Some(match FILTERS[which] {
+            "id" => {
+                let number = integer_from(value, 1, "ERR client-id should be greater than 0")?;
+                Box::new(move |client| client.number == number as u64)
+            }
+            "type" => Box::new(type_filter(value)?),
+            "user" => {
+                let user = server.acl.find(value);
+                let user = user.ok_or_else(|| error_about("ERR No such user '", value, "'"))?;
+                Box::new(move |client| client.user == user)
+            }
+            "addr" => Box::new(move |client| is_at(&client.peer.remote, value)),
+            "laddr" => Box::new(move |client| is_at(&client.peer.local, value)),
+            "maxage" => {
+                integer_from(value, i64::MIN, "ERR maxage is not an integer or out of range")?;
+                let seconds = integer_from(value, 1, "ERR maxage should be greater than 0")?;
+                Box::new(move |client| (now - client.created) / SECOND >= seconds as u64)
+            }
+            _ => {
+                let skips = keyword(value, &["no", "yes"]).ok_or(SYNTAX_ERROR)? == 1;
+                Box::new(move |client| !skips || client.number != caller)
+            }
+        });
+    }
+    Ok(server.clients.select(|client| filters.iter().flatten().all(|passes| passes(client))))
+}
+
+fn is_at(address: &impl ToString, text: &[u8]) -> bool {
+    address.to_string().as_bytes() == text
+}
+
+/// `CLIENT PAUSE milliseconds [WRITE|ALL]`.
+fn pause(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    if argv.len() > 4 {
+        return Err(subcommand_syntax_error(argv));
+    }
+    let mode = argv.get(3).map_or(Some(1), |mode| keyword(mode, &["write", "all"]));
+    let everything = mode.ok_or("ERR CLIENT PAUSE mode must be WRITE or ALL")? == 1;
+    integer_from(&argv[2], i64::MIN, "ERR timeout is not an integer or out of range")?;
+    let milliseconds = integer_from(&argv[2], 0, "ERR timeout is negative")? as u64;
+    server.pause(milliseconds.saturating_mul(MILLISECOND), everything);
+    server.clients.reply(id).ok();
+    Ok(())
+}
+
+/// `CLIENT UNPAUSE`.
+fn unpause(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    server.unpause();
+    server.clients.reply(id).ok();
+    Ok(())
+}
+
+/// `CLIENT SUBSCRIPTIONS id`.
+fn subscriptions(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let number = parse_integer(&argv[2]).ok_or("ERR Invalid client ID")?;
+    let other = server.clients.by_number(number as u64).ok_or("ERR No such client")?;
+    let lists =
+        Kind::ALL.map(|kind| Vec::from_iter(server.pubsub.names_of(&server.clients[other], kind)));
+    let mut reply = server.clients.reply(id);
+    reply.map(3);
+    for (key, names) in ["channels", "patterns", "shard-channels"].into_iter().zip(lists) {
+        reply.bulk(key).bulks(names.into_iter());
+    }
+    Ok(())
+}

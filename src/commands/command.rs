@@ -1,0 +1,195 @@
+//! COMMAND: the command table as clients see it (Redis: `commandCommand` and its like).
+
+use super::arguments::{SYNTAX_ERROR, keyword};
+use super::help::help;
+use super::syntax::{self, Argument};
+use crate::acl::Categories;
+use crate::client::{ClientId, Reply};
+use crate::command_table::{CommandId, CommandTable, flag};
+use crate::resp::Argv;
+use crate::server::{Command, Handler, Outcome, Server};
+use crate::stringmatch::string_match;
+
+type Table = CommandTable<Handler>;
+
+pub const COMMANDS: &[Command] = &[listing("command", -1, info)
+    .with_subcommands(SUBCOMMANDS)
+    .docs("2.8.13", "", "Describes every command.")];
+
+const fn listing(name: &'static str, arity: i32, handler: Handler) -> Command {
+    Command::new(name, arity, handler)
+        .flags(flag::ANY_STATE)
+        .category(Categories::CONNECTION)
+        .tips("nondeterministic_output_order")
+}
+
+const SUBCOMMANDS: &[Command] = &[
+    listing("command|count", 2, count).tips("").docs("2.8.13", "", "Counts the commands."),
+    listing("command|info", -2, info).docs(
+        "2.8.13",
+        "[command...]",
+        "Gives the arity, flags and categories of commands.",
+    ),
+    listing("command|docs", -2, docs).docs(
+        "7.0.0",
+        "[command...]",
+        "Gives the purpose and arguments of commands.",
+    ),
+    listing("command|list", -2, list).docs(
+        "7.0.0",
+        "[FILTERBY (MODULE module|ACLCAT category|PATTERN pattern)]",
+        "Lists the names of commands and subcommands.",
+    ),
+    listing("command|getkeys", -3, getkeys).tips("").docs(
+        "2.8.13",
+        "command [argument...]",
+        "Says that a command has no keys.",
+    ),
+    help("command|help", "5.0.0").category(Categories::CONNECTION),
+];
+
+/// `COMMAND COUNT`.
+fn count(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    server.clients.reply(id).count(server.commands.listed().count());
+    Ok(())
+}
+
+/// `COMMAND GETKEYS command [argument...]`.
+fn getkeys(server: &mut Server, _: ClientId, argv: &Argv) -> Outcome {
+    server.commands.named(&argv[2]).ok_or("ERR Invalid command specified")?;
+    Err("ERR The command has no key arguments".into())
+}
+
+/// `COMMAND LIST [FILTERBY MODULE name | ACLCAT category | PATTERN pattern]`.
+fn list(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let filter = match argv.len() {
+        2 => None,
+        5 if argv.is(2, "filterby") => {
+            Some(keyword(&argv[3], &["aclcat", "pattern", "module"]).ok_or(SYNTAX_ERROR)?)
+        }
+        _ => return Err(SYNTAX_ERROR.into()),
+    };
+    let value = argv.get(4).unwrap_or_default().to_ascii_lowercase();
+    let passes = |command: &&Command| match filter {
+        None => true,
+        Some(0) => Categories::named(&value).is_some_and(|one| command.categories().contains(one)),
+        Some(1) => string_match(&value, command.name.as_bytes()),
+        Some(_) => false,
+    };
+    let table = &server.commands;
+    let all = table.listed().flat_map(|parent| [parent].into_iter().chain(table.children(parent)));
+    let names = all.map(|number| table[number]).filter(passes).map(|command| command.name);
+    server.clients.reply(id).bulks(Vec::from_iter(names).into_iter());
+    Ok(())
+}
+
+/// The commands that `argv` names from its third word on, or all if it names none.
+fn chosen(table: &Table, argv: &Argv) -> Result<Vec<Option<CommandId>>, &'static str> {
+    /// Each short name can cost kilobytes of reply.
+    const MOST_NAMES: usize = 2048;
+    match argv.len().saturating_sub(2) {
+        0 => Ok(table.listed().map(Some).collect()),
+        1..=MOST_NAMES => Ok(argv.from(2).map(|name| table.named(name)).collect()),
+        _ => Err("ERR too many command names"),
+    }
+}
+
+/// `COMMAND`, `COMMAND INFO [command...]`.
+fn info(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let chosen = chosen(&server.commands, argv)?;
+    let mut reply = server.clients.reply(id);
+    reply.array(chosen.len());
+    for number in chosen {
+        match number {
+            Some(number) => write_info(&mut reply, server.commands[number]),
+            None => _ = reply.null(),
+        }
+    }
+    Ok(())
+}
+
+fn write_info(reply: &mut Reply, command: &Command) {
+    reply.array(10).bulk(command.name).integer(command.arity);
+    let flags = flag::NAMES.split(' ').enumerate().filter(|(bit, _)| command.has(1 << bit));
+    write_statuses(reply, flags.map(|(_, name)| name.to_owned()).collect());
+    // To a cluster client a shard channel is a key: the first argument, or all of them.
+    let (sharded, only_first) = (command.has(flag::SHARDED), command.has(flag::PUBLISHES));
+    let last_key = if only_first { 1 } else { -1 };
+    for position in if sharded { [1, last_key, 1] } else { [0; 3] } {
+        reply.integer(position);
+    }
+    write_statuses(reply, command.categories().names().map(|name| format!("@{name}")).collect());
+    reply.set(command.tips.split_whitespace().count());
+    command.tips.split_whitespace().fold(&mut *reply, Reply::bulk).set(usize::from(sharded));
+    if sharded {
+        reply.map(3).bulk("flags").set(1).status("not_key");
+        reply.bulk("begin_search").map(2).bulk("type").bulk("index");
+        reply.bulk("spec").map(1).bulk("index").count(1);
+        reply.bulk("find_keys").map(2).bulk("type").bulk("range").bulk("spec").map(3);
+        reply
+            .bulk("lastkey")
+            .integer(last_key.min(0))
+            .bulk("keystep")
+            .count(1)
+            .bulk("limit")
+            .count(0);
+    }
+    match command.subcommands {
+        [] => reply.set(0),
+        subcommands => reply.array(subcommands.len()),
+    };
+    command.subcommands.iter().for_each(|subcommand| write_info(reply, subcommand));
+}
+
+fn write_statuses(reply: &mut Reply, words: Vec<String>) {
+    reply.set(words.len());
+    words.iter().fold(reply, |reply, word| reply.status(word));
+}
+
+/// `COMMAND DOCS [command...]`. An unknown name is left out.
+fn docs(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let chosen = Vec::from_iter(chosen(&server.commands, argv)?.into_iter().flatten());
+    let mut reply = server.clients.reply(id);
+    reply.map(chosen.len());
+    for number in chosen {
+        write_docs(&mut reply, server.commands[number], server.commands.group(number));
+    }
+    Ok(())
+}
+
+fn write_docs(reply: &mut Reply, command: &Command, group: &str) {
+    let (arguments, subcommands) = (syntax::parse(command.syntax), command.subcommands);
+    reply.bulk(command.name);
+    reply.map(3 + usize::from(!arguments.is_empty()) + usize::from(!subcommands.is_empty()));
+    reply.bulk("summary").bulk(command.summary).bulk("since").bulk(command.since);
+    reply.bulk("group").bulk(group);
+    write_arguments(reply, &arguments);
+    if !subcommands.is_empty() {
+        reply.bulk("subcommands").map(subcommands.len());
+        subcommands.iter().for_each(|subcommand| write_docs(reply, subcommand, group));
+    }
+}
+
+/// One pair of a map, or nothing if there are no arguments.
+fn write_arguments(reply: &mut Reply, arguments: &[Argument]) {
+    if !arguments.is_empty() {
+        reply.bulk("arguments").array(arguments.len());
+    }
+    for Argument { name, kind, token, optional, multiple, children } in arguments {
+        let flags = [("optional", optional), ("multiple", multiple)];
+        let flags =
+            Vec::from_iter(flags.iter().filter(|(_, on)| **on).map(|(flag, _)| flag.to_string()));
+        reply.map(3 + usize::from(token.is_some()) + usize::from(!flags.is_empty()));
+        reply.bulk("name").bulk(name).bulk("type").bulk(kind);
+        if children.is_empty() {
+            reply.bulk("display_text").bulk(name);
+        }
+        if let Some(token) = token {
+            reply.bulk("token").bulk(token);
+        }
+        if !flags.is_empty() {
+            write_statuses(reply.bulk("flags"), flags);
+        }
+        write_arguments(reply, children);
+    }
+}

@@ -1,0 +1,89 @@
+//! CONFIG (Redis: the commands in `config.c`). The settings themselves are in `config/`.
+
+use log::{info, warn};
+
+use super::arguments::{SYNTAX_ERROR, is_allowed};
+use super::client::EVERY_NODE;
+use super::help::help;
+use crate::client::ClientId;
+use crate::command_table::flag::{ADMIN, SESSION};
+use crate::resp::Argv;
+use crate::server::{Command, Outcome, Server};
+use crate::stats::Stats;
+
+pub const COMMANDS: &[Command] =
+    &[Command::container("config", SUBCOMMANDS).docs("2.0.0", "", "Reads and changes settings.")];
+
+const SUBCOMMANDS: &[Command] = &[
+    Command::new("config|get", -3, get).flags(SESSION | ADMIN).docs(
+        "2.0.0",
+        "parameter...",
+        "Gives the settings whose names match the globs.",
+    ),
+    Command::new("config|set", -4, set).flags(SESSION | ADMIN).tips(EVERY_NODE).docs(
+        "2.0.0",
+        "(parameter value)...",
+        "Changes settings: all of them, or none.",
+    ),
+    Command::new("config|rewrite", 2, rewrite).flags(SESSION | ADMIN).tips(EVERY_NODE).docs(
+        "2.8.0",
+        "",
+        "Saves the current settings in the configuration file.",
+    ),
+    Command::new("config|resetstat", 2, resetstat).flags(SESSION | ADMIN).tips(EVERY_NODE).docs(
+        "2.0.0",
+        "",
+        "Sets the counters of INFO to zero.",
+    ),
+    help("config|help", "5.0.0"),
+];
+
+/// `CONFIG GET parameter...`.
+fn get(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let found = server.config.get(&Vec::from_iter(argv.from(2)));
+    let mut reply = server.clients.reply(id);
+    reply.map(found.len());
+    for (name, value) in found {
+        reply.bulk(name).bulk(value);
+    }
+    Ok(())
+}
+
+/// `CONFIG SET parameter value...`.
+fn set(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    if argv.len() % 2 == 1 {
+        return Err(SYNTAX_ERROR.into());
+    }
+    let names = Vec::from_iter(argv.from(2).step_by(2));
+    let pairs = Vec::from_iter(names.iter().copied().zip(argv.from(3).step_by(2)));
+    let protected_allowed = is_allowed(server, id, server.config.enable_protected_configs);
+    let new = server.config.with(&pairs, protected_allowed);
+    let new = new.map_err(|reason| [b"ERR ", reason.as_slice()].concat())?;
+    server.reconfigure(new, &names).map_err(|(name, reason)| {
+        format!("ERR CONFIG SET failed (possibly related to argument '{name}') - {reason}")
+    })?;
+    server.clients.reply(id).ok();
+    Ok(())
+}
+
+/// `CONFIG REWRITE`.
+fn rewrite(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    server.config.file.as_ref().ok_or("ERR The server is running without a config file")?;
+    let users = if server.config.aclfile.is_none() { server.acl.user_lines() } else { Vec::new() };
+    server.config.rewrite(&users).map_err(|error| {
+        warn!("CONFIG REWRITE failed: {error}");
+        format!("ERR Rewriting config file: {error}")
+    })?;
+    info!("CONFIG REWRITE saved the settings");
+    server.clients.reply(id).ok();
+    Ok(())
+}
+
+/// `CONFIG RESETSTAT`.
+fn resetstat(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    server.stats = Stats::new(server.stats.commands.len());
+    server.pubsub.totals = Default::default();
+    server.clients.evictions.reset_counts();
+    server.clients.reply(id).ok();
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! The commands with which a connection greets, checks and leaves the server.
+
+use super::arguments::{error_about, integer};
+use super::auth::log_in;
+use super::client::{NAME_LABEL, printable};
+use super::pubsub::suspend;
+use crate::acl::{Categories, UserId};
+use crate::client::{ClientId, ReplyMode};
+use crate::command_table::flag::{
+    ALLOW_BUSY, ANY_STATE, FAST, NO_AUTH, NOT_QUEUED, SESSION, WHILE_SUBSCRIBED,
+};
+use crate::resp::{Argv, Protocol, parse_integer};
+use crate::server::{Command, Outcome, REDIS_VERSION, Server};
+
+const GREETS: u32 = SESSION | FAST | NO_AUTH | ALLOW_BUSY;
+
+pub const COMMANDS: &[Command] = &[
+    Command::new("ping", -1, ping_command)
+        .flags(FAST | WHILE_SUBSCRIBED)
+        .category(Categories::CONNECTION)
+        .tips("request_policy:all_shards response_policy:all_succeeded")
+        .docs("1.0.0", "[message]", "Shows that the server answers."),
+    Command::new("echo", 2, echo_command)
+        .flags(ANY_STATE | FAST)
+        .category(Categories::CONNECTION)
+        .docs("1.0.0", "message", "Sends the argument back."),
+    Command::new("hello", -1, hello_command).flags(GREETS).category(Categories::CONNECTION).docs(
+        "6.0.0",
+        "[protover [AUTH username password] [SETNAME clientname]]",
+        "Chooses the protocol, and may log in and take a name.",
+    ),
+    Command::new("select", 2, select_command)
+        .flags(ANY_STATE | FAST)
+        .category(Categories::CONNECTION)
+        .docs("1.0.0", "index", "Notes a database number. Channels are the same in all."),
+    Command::new("reset", 1, reset_command)
+        .flags(GREETS | WHILE_SUBSCRIBED | NOT_QUEUED)
+        .category(Categories::CONNECTION)
+        .docs("6.2.0", "", "Returns the connection to the state of a new one."),
+    Command::new("quit", -1, quit_command)
+        .flags(GREETS | WHILE_SUBSCRIBED | NOT_QUEUED)
+        .category(Categories::CONNECTION)
+        .docs("1.0.0", "", "Closes the connection once its output is sent."),
+];
+
+/// `PING [message]`. A RESP2 subscriber gets an array, since that is all it expects.
+fn ping_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    if argv.len() > 2 {
+        return Err("ERR wrong number of arguments for 'ping' command".into());
+    }
+    let subscribed = server.clients[id].is_in_subscribed_mode();
+    let mut reply = server.clients.reply(id);
+    match argv.get(1) {
+        message if subscribed => reply.array(2).bulk("pong").bulk(message.unwrap_or_default()),
+        Some(message) => reply.bulk(message),
+        None => reply.status("PONG"),
+    };
+    Ok(())
+}
+
+/// `ECHO message`.
+fn echo_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    server.clients.reply(id).bulk(&argv[1]);
+    Ok(())
+}
+
+/// `HELLO [protover [AUTH username password] [SETNAME clientname]]`. A failure changes nothing.
+fn hello_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let protocol = match argv.get(1).map(parse_integer) {
+        None => server.clients[id].protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => return Err("NOPROTO unsupported protocol version".into()),
+        Some(None) => return Err("ERR Protocol version is not an integer or out of range".into()),
+    };
+    let (mut at, mut credentials, mut name) = (2, None, None);
+    while at < argv.len() {
+        if argv.is(at, "auth") && at + 2 < argv.len() {
+            credentials = Some((&argv[at + 1], &argv[at + 2]));
+            at += 3;
+        } else if argv.is(at, "setname") && at + 1 < argv.len() {
+            name = Some(printable(NAME_LABEL, &argv[at + 1])?);
+            at += 2;
+        } else {
+            return Err(error_about("ERR Syntax error in HELLO option '", &argv[at], "'"));
+        }
+    }
+    if let Some((user, password)) = credentials {
+        log_in(server, id, &argv[0], user, password)?;
+    }
+    if server.needs_auth(id) {
+        return Err(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise \
+                    the HELLO <proto> AUTH <user> <pass> option can be used to authenticate the \
+                    client and select the RESP protocol version at the same time"
+                .into(),
+        );
+    }
+    let client = &mut server.clients[id];
+    client.protocol = protocol;
+    if let Some(name) = name {
+        client.name = name;
+    }
+    let number = client.number;
+    let mut reply = server.clients.reply(id);
+    reply.map(7).bulk("server").bulk("redis").bulk("version").bulk(REDIS_VERSION);
+    reply.bulk("proto").count(protocol.version()).bulk("id").integer(number);
+    reply.bulk("mode").bulk("standalone").bulk("role").bulk("master").bulk("modules").array(0);
+    Ok(())
+}
+
+/// `SELECT index`.
+fn select_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let index = i32::try_from(integer(&argv[1])?)
+        .map_err(|_| "ERR value is out of range, value must between -2147483648 and 2147483647")?;
+    let db = u32::try_from(index).ok().filter(|&db| db < server.config.databases);
+    server.clients[id].db = db.ok_or("ERR DB index is out of range")?;
+    server.clients.reply(id).ok();
+    Ok(())
+}
+
+/// `RESET`. It keeps the id and the library's name, and confirms no unsubscription.
+fn reset_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    if !server.drop_subscriptions(id) {
+        return suspend(server, id, 1);
+    }
+    let client = &mut server.clients[id];
+    (client.resume_at, client.transaction) = (None, None);
+    (client.user, client.authenticated) = (UserId::DEFAULT, server.acl.default_is_open());
+    (client.protocol, client.db, client.name) = (Protocol::Resp2, 0, Box::default());
+    (client.no_evict, client.no_touch) = (false, false);
+    if client.reply_mode != ReplyMode::SkipThis {
+        client.reply_mode = ReplyMode::On;
+    }
+    server.clients.reply(id).status("RESET");
+    Ok(())
+}
+
+/// `QUIT`.
+fn quit_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    server.clients.reply(id).ok();
+    server.close_after_reply(id);
+    Ok(())
+}

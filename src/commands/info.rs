@@ -1,0 +1,224 @@
+//! INFO (Redis: `genRedisInfoString`). Fields about keys and persistence are truly zero here, and
+//! are kept where tools expect them.
+
+use std::fmt::{Display, Write};
+
+use crate::acl::Categories;
+use crate::client::{Client, ClientId, Hold, Kind, Reason};
+use crate::command_table::flag::ANY_STATE;
+use crate::resp::Argv;
+use crate::server::{Command, HZ, Outcome, REDIS_VERSION, Server};
+use crate::time::{MICROSECOND, SECOND};
+
+pub const COMMANDS: &[Command] = &[Command::new("info", -1, info_command)
+    .flags(ANY_STATE)
+    .category(Categories::DANGEROUS)
+    .tips("nondeterministic_output request_policy:all_shards response_policy:special")
+    .docs("1.0.0", "[section...]", "Reports the server's state and counters.")];
+
+/// A title, whether the section is shown by default, and what writes it.
+type Section = (&'static str, bool, fn(&Server, &mut Fields));
+
+const SECTIONS: &[Section] = &[
+    ("Server", true, server_section),
+    ("Clients", true, clients_section),
+    ("Memory", true, memory_section),
+    ("Persistence", true, persistence_section),
+    ("Stats", true, stats_section),
+    ("Replication", true, replication_section),
+    ("CPU", true, cpu_section),
+    ("Modules", true, |_, _| {}),
+    ("Commandstats", false, commandstats_section),
+    ("Errorstats", true, errorstats_section),
+    ("Latencystats", false, latencystats_section),
+    ("Cluster", true, |_, fields| fields.add("cluster_enabled", 0)),
+    ("Keyspace", true, |_, _| {}),
+];
+
+/// `INFO [section...]`.
+fn info_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let asks = |word: &str| (1..argv.len()).any(|at| argv.is(at, word));
+    let (all, defaults) = (asks("all") || asks("everything"), argv.len() == 1 || asks("default"));
+    let mut sections = Vec::new();
+    for &(title, by_default, write) in SECTIONS {
+        if all || (defaults && by_default) || asks(title) {
+            let mut fields = Fields(format!("# {title}\r\n"));
+            write(server, &mut fields);
+            sections.push(fields.0);
+        }
+    }
+    server.clients.reply(id).verbatim(sections.join("\r\n"));
+    Ok(())
+}
+
+struct Fields(String);
+
+impl Fields {
+    fn add(&mut self, name: impl Display, value: impl Display) {
+        _ = write!(self.0, "{name}:{}\r\n", value.to_string().replace(char::is_control, "?"));
+    }
+
+    fn add_zeros(&mut self, names: &str) {
+        names.split_whitespace().for_each(|name| self.add(name, 0));
+    }
+
+    /// A size, and the same again for people.
+    fn add_size(&mut self, name: &str, bytes: usize) {
+        self.add(name, bytes);
+        let human = match bytes.checked_ilog(1024).unwrap_or(0).min(5) {
+            0 => format!("{bytes}B"),
+            power => {
+                let unit = char::from(b"KMGTP"[power as usize - 1]);
+                format!("{:.2}{unit}", bytes as f64 / 1024_f64.powi(power as i32))
+            }
+        };
+        self.add(format_args!("{name}_human"), human);
+    }
+}
+
+fn server_section(server: &Server, fields: &mut Fields) {
+    let uptime = server.now() / SECOND;
+    fields.add("redis_version", REDIS_VERSION);
+    fields.add("server_name", "aecast");
+    fields.add("aecast_version", env!("CARGO_PKG_VERSION"));
+    fields.add("redis_mode", "standalone");
+    fields.add("os", format_args!("{} {}", std::env::consts::OS, std::env::consts::ARCH));
+    fields.add("arch_bits", usize::BITS);
+    fields.add("multiplexing_api", "mio");
+    fields.add("process_id", std::process::id());
+    fields.add("run_id", &server.run_id);
+    fields.add(
+        "tcp_port",
+        if server.config.port > 0 { server.config.port } else { server.config.tls.port },
+    );
+    fields.add("server_time_usec", server.host.unix_time().as_micros());
+    fields.add("uptime_in_seconds", uptime);
+    fields.add("uptime_in_days", uptime / 86_400);
+    fields.add("hz", HZ);
+    fields.add("configured_hz", HZ);
+    fields.add("executable", std::env::current_exe().unwrap_or_default().display());
+    fields.add("config_file", server.config.file.clone().unwrap_or_default().display());
+    fields.add("io_threads_active", 0);
+}
+
+fn clients_section(server: &Server, fields: &mut Fields) {
+    let all = || server.clients.iter().map(|(_, client)| client);
+    fields.add("connected_clients", server.clients.len());
+    fields.add("maxclients", server.config.maxclients);
+    fields.add("client_recent_max_input_buffer", all().map(Client::input_bytes).max().unwrap_or(0));
+    let largest_output = all().map(|client| client.output.len()).max();
+    fields.add("client_recent_max_output_buffer", largest_output.unwrap_or(0));
+    fields.add("blocked_clients", all().filter(|client| client.hold == Some(Hold::Paused)).count());
+    fields.add("pubsub_clients", all().filter(|client| client.is_subscribed()).count());
+    fields.add_zeros("cluster_connections tracking_clients watching_clients");
+}
+
+fn memory_section(server: &Server, fields: &mut Fields) {
+    let (used, usage) = (server.host.used_memory(), server.host.usage());
+    fields.add_size("used_memory", used);
+    fields.add_size("used_memory_rss", usage.resident_bytes);
+    fields.add_size("used_memory_peak", server.stats.peak_memory.max(used));
+    fields.add_size("total_system_memory", usage.system_memory_bytes);
+    fields.add_size("maxmemory", server.config.maxmemory);
+    fields.add("maxmemory_policy", "noeviction");
+    let ratio = usage.resident_bytes as f64 / used.max(1) as f64;
+    fields.add("mem_fragmentation_ratio", format_args!("{ratio:.2}"));
+    fields.add("mem_clients_normal", server.clients.memory());
+    fields.add("mem_allocator", "libc");
+    fields.add_zeros("used_memory_dataset used_memory_lua");
+}
+
+fn persistence_section(server: &Server, fields: &mut Fields) {
+    fields.add_zeros("loading async_loading rdb_changes_since_last_save rdb_bgsave_in_progress");
+    let started = server.host.unix_time().as_secs().saturating_sub(server.now() / SECOND);
+    fields.add("rdb_last_save_time", started);
+    fields.add("rdb_last_bgsave_status", "ok");
+    fields.add_zeros("aof_enabled aof_rewrite_in_progress");
+}
+
+fn stats_section(server: &Server, fields: &mut Fields) {
+    let (stats, totals) = (&server.stats, &server.pubsub.totals);
+    let [commands, input, output] = stats.rates();
+    let cut = |reason| server.clients.evictions.count(reason);
+    fields.add("total_connections_received", stats.connections_received);
+    fields.add("total_commands_processed", stats.commands_processed);
+    fields.add("instantaneous_ops_per_sec", commands.round());
+    fields.add("total_net_input_bytes", stats.net_input_bytes);
+    fields.add("total_net_output_bytes", stats.net_output_bytes);
+    fields.add("instantaneous_input_kbps", format_args!("{:.2}", input / 1024.0));
+    fields.add("instantaneous_output_kbps", format_args!("{:.2}", output / 1024.0));
+    fields.add("rejected_connections", stats.rejected_connections);
+    fields.add_zeros("expired_keys evicted_keys keyspace_hits keyspace_misses");
+    fields.add("evicted_clients", cut(Reason::ClientsMemory));
+    fields.add("pubsub_channels", server.pubsub.topics(Kind::Channel).len());
+    fields.add("pubsub_patterns", server.pubsub.topics(Kind::Pattern).len());
+    fields.add("pubsubshard_channels", server.pubsub.topics(Kind::Shard).len());
+    fields.add("pubsub_messages_published", totals.published);
+    fields.add("pubsub_messages_delivered", totals.delivered);
+    fields.add("pubsub_messages_unheard", totals.unheard);
+    let subscribers = server.clients.iter().filter(|(_, client)| client.is_subscribed());
+    fields.add("pubsub_backlog_bytes", subscribers.map(|(_, c)| c.output.len()).sum::<usize>());
+    fields.add("total_error_replies", stats.error_replies);
+    fields.add("total_reads_processed", stats.reads);
+    fields.add("total_writes_processed", stats.writes);
+    fields.add("client_query_buffer_limit_disconnections", cut(Reason::QueryLimit));
+    let over_output_limit = cut(Reason::HardLimit) + cut(Reason::SoftLimit);
+    fields.add("client_output_buffer_limit_disconnections", over_output_limit);
+    fields.add("eventloop_cycles", stats.turns);
+    fields.add("acl_access_denied_auth", stats.acl_denied_auth);
+    fields.add("acl_access_denied_cmd", stats.acl_denied_command);
+    fields.add("acl_access_denied_key", 0);
+    fields.add("acl_access_denied_channel", stats.acl_denied_channel);
+}
+
+fn replication_section(server: &Server, fields: &mut Fields) {
+    fields.add("role", "master");
+    fields.add("connected_slaves", 0);
+    fields.add("master_replid", &server.run_id);
+    fields.add_zeros("master_repl_offset repl_backlog_active");
+}
+
+fn cpu_section(server: &Server, fields: &mut Fields) {
+    let usage = server.host.usage();
+    fields.add("used_cpu_sys", format_args!("{:.6}", usage.system_cpu.as_secs_f64()));
+    fields.add("used_cpu_user", format_args!("{:.6}", usage.user_cpu.as_secs_f64()));
+}
+
+fn commandstats_section(server: &Server, fields: &mut Fields) {
+    for (number, stats) in server.stats.commands.iter().enumerate() {
+        let (calls, rejected, failed) = (stats.calls, stats.rejected, stats.failed);
+        if calls + rejected + failed > 0 {
+            let usec = stats.time / MICROSECOND;
+            let each = stats.time as f64 / (calls.max(1) * MICROSECOND) as f64;
+            fields.add(
+                format_args!("cmdstat_{}", server.commands[number].name),
+                format_args!(
+                    "calls={calls},usec={usec},usec_per_call={each:.2},\
+                     rejected_calls={rejected},failed_calls={failed}"
+                ),
+            );
+        }
+    }
+}
+
+fn errorstats_section(server: &Server, fields: &mut Fields) {
+    for (code, count) in &server.stats.errors {
+        fields.add(format_args!("errorstat_{code}"), format_args!("count={count}"));
+    }
+}
+
+fn latencystats_section(server: &Server, fields: &mut Fields) {
+    let percentiles = &server.config.latency_tracking_info_percentiles;
+    for (number, stats) in server.stats.commands.iter().enumerate() {
+        if let Some(histogram) = &stats.histogram
+            && server.config.latency_tracking
+            && !percentiles.is_empty()
+        {
+            let micros = |percentile| histogram.value_at_percentile(percentile) as f64 / 1000.0;
+            let values =
+                Vec::from_iter(percentiles.iter().map(|&p| format!("p{p}={:.3}", micros(p))));
+            let name = server.commands[number].name;
+            fields.add(format_args!("latency_percentiles_usec_{name}"), values.join(","));
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The commands: one file for each family, with its rows of the command table and their handlers.
+//!
+//! [`dispatch`] checks a request and calls its handler. A handler then only has to do its job,
+//! and either writes its reply or returns the text of an error.
+
+mod access;
+mod acl;
+mod arguments;
+mod auth;
+mod client;
+mod command;
+mod config;
+mod connection;
+mod debug;
+mod dispatch;
+mod help;
+mod info;
+mod inspect;
+mod multi;
+mod observe;
+mod pubsub;
+mod server;
+mod syntax;
+mod timings;
+
+pub use dispatch::{Progress, process_command};
+
+use crate::command_table::Family;
+use crate::server::Handler;
+
+/// The whole command table (Redis: `redisCommandTable`).
+pub const FAMILIES: &[Family<Handler>] = &[
+    ("pubsub", pubsub::COMMANDS),
+    ("pubsub", inspect::COMMANDS),
+    ("connection", connection::COMMANDS),
+    ("connection", auth::COMMANDS),
+    ("connection", client::COMMANDS),
+    ("transactions", multi::COMMANDS),
+    ("server", acl::COMMANDS),
+    ("server", command::COMMANDS),
+    ("server", config::COMMANDS),
+    ("server", info::COMMANDS),
+    ("server", timings::COMMANDS),
+    ("server", server::COMMANDS),
+    ("server", debug::COMMANDS),
+];

@@ -1,0 +1,89 @@
+//! The small commands about the server as a whole.
+
+use log::warn;
+
+use super::arguments::{SYNTAX_ERROR, keyword};
+use crate::acl::Categories;
+use crate::client::{ClientId, ReplyMode};
+use crate::command_table::flag::{ADMIN, ALLOW_BUSY, ANY_STATE, FAST, NO_MULTI, READONLY, SESSION};
+use crate::resp::Argv;
+use crate::server::{Command, Outcome, Server};
+
+pub const COMMANDS: &[Command] = &[
+    Command::new("time", 1, time_command)
+        .flags(ANY_STATE | FAST)
+        .tips("nondeterministic_output")
+        .docs("2.6.0", "", "Gives the Unix time in seconds and microseconds."),
+    Command::new("role", 1, role_command)
+        .flags(SESSION | FAST)
+        .category(Categories::ADMIN.union(Categories::DANGEROUS))
+        .docs("2.8.12", "", "Says that this is a master with no replicas."),
+    Command::new("dbsize", 1, dbsize_command)
+        .flags(READONLY | FAST)
+        .category(Categories::KEYSPACE)
+        .tips("request_policy:all_shards response_policy:agg_sum")
+        .docs("1.0.0", "", "Counts the keys, of which there are never any."),
+    Command::new("monitor", 1, monitor_command).flags(SESSION | ADMIN).docs(
+        "1.0.0",
+        "",
+        "Starts to receive a line for each command that runs.",
+    ),
+    Command::new("shutdown", -1, shutdown_command)
+        .flags(SESSION | ADMIN | NO_MULTI | ALLOW_BUSY)
+        .docs("1.0.0", "[NOSAVE|SAVE] [NOW] [FORCE]", "Delivers what is queued, then exits."),
+];
+
+/// `TIME`.
+fn time_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    let time = server.host.unix_time();
+    let parts = [time.as_secs().to_string(), time.subsec_micros().to_string()];
+    server.clients.reply(id).bulks(parts.into_iter());
+    Ok(())
+}
+
+/// `ROLE`.
+fn role_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    server.clients.reply(id).array(3).bulk("master").count(0).array(0);
+    Ok(())
+}
+
+/// `DBSIZE`.
+fn dbsize_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    server.clients.reply(id).count(0);
+    Ok(())
+}
+
+/// `MONITOR`. A second one has no reply.
+fn monitor_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    let client = &mut server.clients[id];
+    if client.transaction.is_some() {
+        return Err("ERR MONITOR isn't allowed for DENY BLOCKING client".into());
+    }
+    if !std::mem::replace(&mut client.monitor, true) {
+        server.monitors.push(id);
+        server.clients.reply(id).ok();
+    }
+    Ok(())
+}
+
+/// `SHUTDOWN [NOSAVE|SAVE] [NOW] [FORCE]`. Its answer is that the connection closes in the end.
+fn shutdown_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let mut given = [false; 5];
+    for option in argv.from(1) {
+        given[keyword(option, &["nosave", "save", "now", "force", "abort"])
+            .ok_or(SYNTAX_ERROR)?] = true;
+    }
+    let [nosave, save, now, force, abort] = given;
+    if (nosave && save) || (abort && (nosave || save || now || force)) {
+        return Err(SYNTAX_ERROR.into());
+    }
+    if abort && server.is_shutting_down() {
+        return Err("ERR The shutdown cannot be aborted: subscribers are already closing.".into());
+    } else if abort {
+        return Err("ERR No shutdown in progress.".into());
+    }
+    warn!("User requested shutdown...");
+    server.clients[id].reply_mode = ReplyMode::Off;
+    server.shut_down(now);
+    Ok(())
+}

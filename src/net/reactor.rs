@@ -1,0 +1,237 @@
+//! The handler of the event loop, where sockets, signals and timers meet the server
+//! (Redis: the second half of `main`).
+
+use std::cell::RefCell;
+use std::io::{self, ErrorKind, IoSlice};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use ae::{EventLoop, Handler, Interest, Ready, Sleep, TimerId, Token, Waker};
+use log::{debug, info, warn};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook_mio::v1_0::Signals;
+
+use super::listeners::Listeners;
+use super::machine::{Machine, Role};
+use super::stream::Stream;
+use super::token::Source;
+use crate::client::Peer;
+use crate::commands::FAMILIES;
+use crate::config::{Config, LoadError};
+use crate::process::{self, HeapTrimmer};
+use crate::scheduler::{Scheduler, Transport};
+use crate::server::Server;
+use crate::time::{MICROSECOND, Nanos, SECOND};
+
+/// The work of accepting a connection, for [`Server::charge`].
+const ACCEPT_WORK: usize = 2000;
+const BETWEEN_ACCEPT_WARNINGS: Nanos = 10 * SECOND;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Config(#[from] LoadError),
+    #[error("{0}")]
+    Listen(String),
+    #[error("Can't set up the event loop: {0}")]
+    System(#[from] io::Error),
+}
+
+#[derive(PartialEq)]
+enum Accepting {
+    /// An event will come with the next connection.
+    Waiting,
+    Ready,
+    /// No event says when descriptors are free again, so the cron tries.
+    Failed,
+}
+
+pub struct Reactor {
+    server: Server,
+    scheduler: Scheduler<Stream>,
+    /// Shared with the server's [`Machine`], through which CONFIG SET changes them.
+    listeners: Rc<RefCell<Listeners>>,
+    accepting: Accepting,
+    accept_warned: Option<Nanos>,
+    /// These two are for a server that has the process to itself.
+    signals: Option<Signals>,
+    trimmer: Option<HeapTrimmer>,
+    /// Whether the last poll brought an event, and when the last turn with work ended.
+    had_event: bool,
+    last_activity: Nanos,
+    stopping: bool,
+}
+
+impl Reactor {
+    /// Sets a server up on `event_loop`. From here on, connections wait for the loop to run.
+    pub fn start(
+        event_loop: &mut EventLoop,
+        config: Config,
+        role: Role,
+    ) -> Result<Self, StartError> {
+        let (mut signals, mut trimmer) = (None, None);
+        if let Role::Standalone { heap_bytes } = role {
+            // SIGHUP is caught only to be ignored, as in Redis.
+            let signals = signals.insert(Signals::new([SIGINT, SIGTERM, SIGHUP])?);
+            event_loop.file_events().create(signals, Source::Signal.into(), Interest::READABLE)?;
+            trimmer = Some(HeapTrimmer::new(heap_bytes));
+        }
+        let (mut seed, mut run_id) = ([0; 16], [0; 20]);
+        getrandom::fill(&mut seed).and(getrandom::fill(&mut run_id)).map_err(io::Error::other)?;
+
+        let listeners = Rc::new(RefCell::new(Listeners::new(event_loop.file_events().clone())));
+        let host =
+            Box::new(Machine { started: Instant::now(), role, listeners: listeners.clone() });
+        let server = Server::new(config, FAMILIES, host, &seed, hex::encode(run_id))?;
+        listeners.borrow_mut().open(&server.config).map_err(StartError::Listen)?;
+        event_loop.create_time_event(Duration::ZERO);
+        Ok(Self {
+            server,
+            scheduler: Scheduler::default(),
+            listeners,
+            accepting: Accepting::Waiting,
+            accept_warned: None,
+            signals,
+            trimmer,
+            had_event: false,
+            last_activity: 0,
+            stopping: false,
+        })
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.server.config
+    }
+
+    /// A handle with which another thread starts a shutdown.
+    pub fn stopper(event_loop: &EventLoop) -> io::Result<Waker> {
+        event_loop.file_events().waker(Source::Stop.into())
+    }
+
+    /// Serves until a shutdown is complete (Redis: `aeMain`).
+    pub fn run(&mut self, event_loop: &mut EventLoop) -> io::Result<()> {
+        for kind in self.listeners.borrow().kinds() {
+            info!("Ready to accept connections {kind}");
+        }
+        event_loop.run(self)
+    }
+
+    fn accept_connections(&mut self, event_loop: &EventLoop) {
+        self.server.start_slice();
+        while self.accepting == Accepting::Ready && !self.server.charge(ACCEPT_WORK) {
+            let accepted = self.listeners.borrow_mut().accept(self.server.config.tcp_keepalive);
+            match accepted {
+                Ok(Some((stream, peer))) => self.admit(event_loop, stream, peer),
+                Ok(None) => self.accepting = Accepting::Waiting,
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => self.accept_failed(&error),
+            }
+        }
+    }
+
+    fn admit(&mut self, event_loop: &EventLoop, mut stream: Stream, peer: Peer) {
+        let id = match self.server.accept(peer) {
+            Ok(id) => id,
+            Err(refusal) => {
+                debug!("Refused a connection: {refusal:.60}");
+                _ = stream.write(&[IoSlice::new(format!("-{refusal}\r\n").as_bytes())]);
+                // Closing over unread input would be a reset, which can overtake the error.
+                return stream.discard_input();
+            }
+        };
+        let (token, both) = (Source::Client(id).into(), Interest::READABLE | Interest::WRITABLE);
+        let registered = event_loop.file_events().create(stream.source(), token, both);
+        self.scheduler.attach(id, stream);
+        if let Err(error) = registered {
+            self.server.kill(id);
+            self.accept_failed(&error);
+        }
+    }
+
+    fn accept_failed(&mut self, error: &io::Error) {
+        self.accepting = Accepting::Failed;
+        let now = self.server.now();
+        if self.accept_warned.is_none_or(|then| now - then >= BETWEEN_ACCEPT_WARNINGS) {
+            self.accept_warned = Some(now);
+            warn!("Can't accept connections for now: {error}");
+        }
+    }
+
+    fn handle_signals(&mut self) {
+        for signal in self.signals.iter_mut().flat_map(Signals::pending) {
+            let config = &self.server.config;
+            let (name, now) = match signal {
+                SIGINT => ("SIGINT", config.shutdown_on_sigint_now),
+                SIGTERM => ("SIGTERM", config.shutdown_on_sigterm_now),
+                _ => continue,
+            };
+            warn!("Received {name}, shutting down...");
+            self.server.read_clock();
+            self.server.shut_down(now || self.server.is_shutting_down());
+        }
+    }
+
+    /// Returns whether the shutdown is complete.
+    fn continue_shutdown(&mut self) -> bool {
+        if !std::mem::replace(&mut self.stopping, true) {
+            self.listeners.borrow_mut().close();
+            if self.signals.is_some() {
+                process::notify_stopping(&self.server.config);
+            }
+        }
+        self.scheduler.is_finished(&mut self.server)
+    }
+
+    /// `busy-poll-us`: waking from sleep is most of a quiet server's latency.
+    fn keeps_polling(&mut self, was_active: bool) -> bool {
+        let window = Nanos::from(self.server.config.busy_poll_us) * MICROSECOND;
+        if window == 0 {
+            return false;
+        }
+        self.server.read_clock();
+        if was_active {
+            self.last_activity = self.server.now();
+        }
+        self.server.now() - self.last_activity < window
+    }
+}
+
+impl Handler for Reactor {
+    fn file_event(&mut self, _: &mut EventLoop, token: Token, ready: Ready) {
+        self.had_event = true;
+        match token.into() {
+            Source::Client(id) => self.scheduler.event(&mut self.server, id, ready),
+            Source::Listener if self.accepting == Accepting::Failed => {}
+            Source::Listener => self.accepting = Accepting::Ready,
+            Source::Signal => self.handle_signals(),
+            Source::Stop => self.server.shut_down(false),
+        }
+    }
+
+    fn time_event(&mut self, _: &mut EventLoop, _: TimerId) -> Option<Duration> {
+        self.scheduler.cron(&mut self.server);
+        if self.accepting == Accepting::Failed {
+            self.accepting = Accepting::Ready;
+        }
+        if let Some(trimmer) = &mut self.trimmer {
+            trimmer.trim();
+        }
+        Some(Server::CRON_PERIOD)
+    }
+
+    fn before_sleep(&mut self, event_loop: &mut EventLoop) -> Sleep {
+        if self.accepting == Accepting::Ready {
+            self.accept_connections(event_loop);
+        }
+        self.scheduler.turn(&mut self.server);
+        if let Some(trimmer) = &mut self.trimmer {
+            trimmer.observe();
+        }
+        if self.server.is_shutting_down() && self.continue_shutdown() {
+            event_loop.stop();
+        }
+        let busy = self.scheduler.has_work(&self.server) || self.accepting == Accepting::Ready;
+        let was_active = std::mem::take(&mut self.had_event) || busy;
+        if self.keeps_polling(was_active) || busy { Sleep::No } else { Sleep::UntilEvent }
+    }
+}

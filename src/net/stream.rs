@@ -1,0 +1,105 @@
+//! A connection of any kind (Redis: `connection.c`). TLS steps in here and nowhere else.
+
+use std::io::{self, IoSlice, Read, Write};
+use std::net::Shutdown;
+use std::time::Duration;
+
+use mio::event::Source;
+use mio::net::{TcpStream, UnixStream};
+use socket2::{Socket, TcpKeepalive};
+
+use super::tls::TlsStream;
+use crate::scheduler::Transport;
+use crate::sys;
+
+pub enum Stream {
+    Tcp(TcpStream),
+    Unix(UnixStream),
+    Tls(Box<TlsStream>),
+}
+
+impl Stream {
+    pub fn source(&mut self) -> &mut dyn Source {
+        match self {
+            Self::Tcp(socket) => socket,
+            Self::Unix(socket) => socket,
+            Self::Tls(stream) => &mut stream.socket,
+        }
+    }
+
+    /// Drops what the peer has sent so far, without decrypting it.
+    pub fn discard_input(&mut self) {
+        let scrap = &mut [0; 4096];
+        _ = match self {
+            Self::Tls(stream) => stream.socket.read(scrap),
+            plain => plain.read(scrap),
+        };
+    }
+
+    fn tcp(&self) -> Option<&TcpStream> {
+        match self {
+            Self::Tcp(socket) => Some(socket),
+            Self::Unix(_) => None,
+            Self::Tls(stream) => Some(&stream.socket),
+        }
+    }
+}
+
+impl Transport for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Tcp(socket) => socket.read(buffer),
+            Self::Unix(socket) => socket.read(buffer),
+            Self::Tls(stream) => stream.read(buffer),
+        }
+    }
+
+    fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
+        match (self, slices) {
+            // This is `send`, which skips the file layer that `writev` goes through.
+            (Self::Tcp(socket), [only]) => socket.write(only),
+            (Self::Tcp(socket), _) => socket.write_vectored(slices),
+            (Self::Unix(socket), _) => socket.write_vectored(slices),
+            (Self::Tls(stream), _) => stream.write(slices),
+        }
+    }
+
+    fn is_buffered(&self) -> bool {
+        matches!(self, Self::Tls(_))
+    }
+
+    fn is_handshaking(&self) -> bool {
+        matches!(self, Self::Tls(stream) if stream.is_handshaking())
+    }
+
+    fn finish(&mut self) {
+        if let Self::Tls(stream) = self {
+            stream.send_close_notify();
+        }
+        _ = match self {
+            Self::Unix(socket) => Some(socket.shutdown(Shutdown::Write)),
+            _ => self.tcp().map(|socket| socket.shutdown(Shutdown::Write)),
+        };
+    }
+
+    fn has_unacknowledged(&self) -> bool {
+        self.tcp().is_some_and(|socket| sys::unacknowledged_bytes(socket) > 0)
+    }
+}
+
+/// Sets a TCP socket up for small messages, and to notice a vanished peer within about twice
+/// `keepalive_seconds`, whether it is quiet (the probes) or is being sent to (the timeout).
+pub fn tune(socket: &Socket, keepalive_seconds: u32) -> io::Result<()> {
+    /// Linux takes no longer time between probes.
+    const LONGEST: u32 = i16::MAX as u32;
+    const PROBES: u32 = 3;
+    socket.set_tcp_nodelay(true)?;
+    if keepalive_seconds > 0 {
+        let idle = Duration::from_secs(keepalive_seconds.min(LONGEST).into());
+        let interval = (idle / PROBES).max(Duration::from_secs(1));
+        let probing = TcpKeepalive::new().with_time(idle).with_interval(interval);
+        socket.set_tcp_keepalive(&probing.with_retries(PROBES))?;
+        sys::set_delivery_timeout(socket, idle * 2)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,25 @@
+//! What the scheduler needs from a connection. TCP, Unix and TLS streams provide it, and so does
+//! the simulation.
+
+use std::io::{self, IoSlice};
+
+/// A non-blocking stream. After `WouldBlock`, an event says when to try again.
+pub trait Transport {
+    /// Zero bytes is the end of the input.
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize>;
+
+    /// Returns how many bytes the kernel has taken. The rest must be offered again.
+    fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize>;
+
+    /// Whether it has buffers of its own. If so, a short read does not show that it is empty,
+    /// and any event may let a read go on.
+    fn is_buffered(&self) -> bool;
+
+    fn is_handshaking(&self) -> bool;
+
+    /// Tells the peer that nothing more will come, after what was written.
+    fn finish(&mut self);
+
+    /// Whether the kernel holds bytes that the peer has not acknowledged.
+    fn has_unacknowledged(&self) -> bool;
+}

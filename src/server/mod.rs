@@ -1,0 +1,238 @@
+//! The state of the whole server (Redis: `redisServer`), and a client's arrival and departure.
+//!
+//! There are no sockets in here and no clock: bytes are handed in, and the rest comes through
+//! [`Host`]. The files beside this one add the server's other duties to the same struct.
+
+mod clock;
+mod cron;
+mod events;
+mod memory;
+mod pause;
+mod settings;
+mod shutdown;
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+
+use log::debug;
+
+use crate::acl::Acl;
+use crate::client::{ClientId, Clients, Kind, Life, Limits, Peer};
+use crate::command_table::{self, CommandTable, Family};
+use crate::config::{Config, LoadError};
+use crate::dict::Seed;
+use crate::host::Host;
+use crate::pubsub::PubSub;
+use crate::resp::Argv;
+use crate::stats::{LatencyMonitor, Slowlog, Stats};
+use crate::time::Nanos;
+pub use cron::HZ;
+
+/// The version of Redis whose bytes we match. Clients decide by it what they may send.
+pub const REDIS_VERSION: &str = "8.8.0";
+/// The work of adding or removing one subscription, for [`Server::charge`].
+pub const SUBSCRIPTION_WORK: usize = 50;
+
+const PROTECTED_MODE: &str = "DENIED Redis is running in protected mode because protected mode is \
+    enabled and no password is set for the default user. Only connections from this machine are \
+    accepted. To allow others, set 'requirepass' or an ACL password, or else, on a network that \
+    you trust, set 'protected-mode no'.";
+
+/// A command's code (Redis: `redisCommandProc`). Arity and permissions are already settled.
+pub type Handler = fn(&mut Server, ClientId, &Argv) -> Outcome;
+pub type Command = command_table::Command<Handler>;
+pub type Outcome = Result<(), Stop>;
+
+/// Why a command did not end with its usual reply.
+pub enum Stop {
+    /// The text of an error reply, starting with its code.
+    Error(Cow<'static, [u8]>),
+    /// It has more to do, and is to be called again in a later turn.
+    Suspended,
+}
+
+impl From<&'static str> for Stop {
+    fn from(text: &'static str) -> Self {
+        Self::Error(text.as_bytes().into())
+    }
+}
+
+impl From<String> for Stop {
+    fn from(text: String) -> Self {
+        text.into_bytes().into()
+    }
+}
+
+impl From<Vec<u8>> for Stop {
+    fn from(text: Vec<u8>) -> Self {
+        Self::Error(text.into())
+    }
+}
+
+pub struct Server {
+    pub clients: Clients,
+    pub pubsub: PubSub,
+    pub commands: CommandTable<Handler>,
+    pub acl: Acl,
+    pub config: Config,
+    pub host: Box<dyn Host>,
+
+    pub stats: Stats,
+    pub slowlog: Slowlog,
+    pub latency: LatencyMonitor,
+    pub monitors: Vec<ClientId>,
+    /// Random, so that a restart can be told from a reconnect.
+    pub run_id: String,
+    /// When the last warning about an HTTP request was logged.
+    pub http_warned: Option<Nanos>,
+
+    stopwatch: clock::Stopwatch,
+    cron: cron::Cron,
+    pause: Option<pause::Pause>,
+    /// When a shutdown stops waiting for slow readers.
+    shutdown_deadline: Option<Nanos>,
+    /// Clients that have stopped listening, and had more subscriptions than one turn could end.
+    leaving: VecDeque<ClientId>,
+}
+
+impl Server {
+    /// Redis: `initServer`. The seed keys the hash tables, and must be secret.
+    pub fn new(
+        config: Config,
+        families: &[Family<Handler>],
+        host: Box<dyn Host>,
+        seed: &Seed,
+        run_id: String,
+    ) -> Result<Self, LoadError> {
+        let commands = CommandTable::new(families, seed);
+        let mut server = Self {
+            clients: Clients::new(Limits::new(&config)),
+            pubsub: PubSub::new(seed),
+            acl: Acl::new(commands.facts()),
+            stats: Stats::new(commands.ids().len()),
+            commands,
+            config,
+            host,
+            slowlog: Slowlog::default(),
+            latency: LatencyMonitor::default(),
+            monitors: Vec::new(),
+            run_id,
+            http_warned: None,
+            stopwatch: Default::default(),
+            cron: Default::default(),
+            pause: None,
+            shutdown_deadline: None,
+            leaving: VecDeque::new(),
+        };
+        server.apply_settings();
+        server.apply_directives()?;
+        Ok(server)
+    }
+
+    /// Makes a client of a new connection, or gives the error to refuse it with
+    /// (Redis: `acceptCommonHandler`).
+    pub fn accept(&mut self, peer: Peer) -> Result<ClientId, &'static str> {
+        let unprotected = self.config.protected_mode && self.acl.default_is_nopass();
+        let refusal = if self.clients.len() >= self.config.maxclients {
+            "ERR max number of clients reached"
+        } else if unprotected && !peer.remote.is_local() {
+            PROTECTED_MODE
+        } else {
+            debug!("Accepted {}", peer.remote);
+            self.stats.connections_received += 1;
+            return Ok(self.clients.create(peer, self.acl.default_is_open()));
+        };
+        self.stats.rejected_connections += 1;
+        Err(refusal)
+    }
+
+    /// Whether a client must log in first (Redis: `authRequired`).
+    #[inline]
+    pub fn needs_auth(&self, id: ClientId) -> bool {
+        !self.clients[id].authenticated && !self.acl.default_is_open()
+    }
+
+    /// Sends an error reply and counts it (Redis: `addReplyError`).
+    pub fn reply_error(&mut self, id: ClientId, text: &[u8]) {
+        self.stats.record_error(text);
+        self.clients.reply(id).error(text);
+    }
+
+    /// A client's line in CLIENT LIST.
+    pub fn describe_client(&self, id: ClientId) -> String {
+        let client = &self.clients[id];
+        let command = client.last_command.map_or("NULL", |command| self.commands[command].name);
+        client.describe(self.now(), command, self.acl.name(client.user))
+    }
+
+    /// Closes a client once it has been sent what is queued. It gets no more messages.
+    pub fn close_after_reply(&mut self, id: ClientId) {
+        self.clients.close_after_reply(id);
+        self.stop_listening(id);
+    }
+
+    /// Closes a client now or, if it is the one whose command is running, after its reply.
+    pub fn kill(&mut self, id: ClientId) {
+        if self.clients.current == Some(id) {
+            return self.close_after_reply(id);
+        }
+        self.clients.close_async(id);
+        self.stop_listening(id);
+    }
+
+    /// Forgets a client whose connection has been closed (Redis: `freeClient`).
+    pub fn free_client(&mut self, id: ClientId) {
+        debug!("Closed {}", self.clients[id]);
+        self.clients[id].life = Life::Gone;
+        self.stop_listening(id);
+    }
+
+    /// Ends the subscriptions of a client that is closing. A huge one takes several turns.
+    fn stop_listening(&mut self, id: ClientId) {
+        if !self.drop_subscriptions(id) {
+            self.leaving.push_back(id);
+        } else if self.clients[id].life == Life::Gone {
+            self.clients.remove(id);
+        }
+    }
+
+    /// Ends a client's subscriptions and its MONITOR in silence, for as long as the turn allows
+    /// (Redis: `pubsubUnsubscribeAllChannels`). Returns whether none is left.
+    pub fn drop_subscriptions(&mut self, id: ClientId) -> bool {
+        /// So that a client of ordinary size is always gone by the next command.
+        const ALWAYS: usize = 1000;
+        if std::mem::take(&mut self.clients[id].monitor) {
+            self.monitors.retain(|&monitor| monitor != id);
+        }
+        let mut dropped = 0;
+        for kind in Kind::ALL {
+            while self.pubsub.unsubscribe_oldest(&mut self.clients, id, kind) {
+                dropped += 1;
+                if self.charge(SUBSCRIPTION_WORK) && dropped >= ALWAYS {
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    /// The work between reading and writing (Redis: `beforeSleep`).
+    pub fn before_sleep(&mut self) {
+        if !self.leaving.is_empty() {
+            self.start_slice();
+        }
+        while !self.slice_is_over()
+            && let Some(id) = self.leaving.pop_front()
+        {
+            if self.clients.get(id).is_some() {
+                self.stop_listening(id);
+            }
+        }
+        self.announce_changes();
+    }
+
+    /// Whether [`Self::before_sleep`] has something to do.
+    pub fn has_work(&self) -> bool {
+        !self.leaving.is_empty() || self.has_changes_to_announce()
+    }
+}

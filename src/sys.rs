@@ -1,0 +1,91 @@
+//! Everything that only Linux or its C library has, each with a stand-in for other Unixes.
+//! All the crate's `unsafe` is here.
+
+pub use platform::*;
+
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+mod platform {
+    use std::io;
+    use std::os::fd::AsRawFd;
+    use std::time::Duration;
+
+    use nix::unistd::{SysconfVar, sysconf};
+    use socket2::Socket;
+
+    /// Drops the connection when sent bytes stay unacknowledged, or unsendable, for `timeout`.
+    pub fn set_delivery_timeout(socket: &Socket, timeout: Duration) -> io::Result<()> {
+        socket.set_tcp_user_timeout(Some(timeout))
+    }
+
+    /// The bytes in a TCP socket's send queue, sent or not, that the peer has yet to acknowledge.
+    pub fn unacknowledged_bytes(socket: &impl AsRawFd) -> usize {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: the descriptor is open while `socket` is borrowed, and this request writes one
+        // `c_int` through its argument, which points at one. A failure writes nothing.
+        unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        bytes as usize
+    }
+
+    pub fn resident_bytes() -> usize {
+        let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        statm.split(' ').nth(1).and_then(|pages| pages.parse().ok()).map_or(0, bytes_in_pages)
+    }
+
+    pub fn system_memory_bytes() -> usize {
+        sysconf(SysconfVar::_PHYS_PAGES).ok().flatten().map_or(0, bytes_in_pages)
+    }
+
+    fn bytes_in_pages(pages: libc::c_long) -> usize {
+        pages as usize * sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(0) as usize
+    }
+
+    /// Keeps glibc's `free` from stalling. By default it puts off merging small blocks, then
+    /// merges a million at once, and it returns and refetches the memory of each large message.
+    pub fn tune_allocator() {
+        #[cfg(target_env = "gnu")]
+        for (parameter, value) in [
+            (libc::M_MXFAST, 0),
+            (libc::M_MMAP_THRESHOLD, 4 << 20),
+            (libc::M_TRIM_THRESHOLD, 16 << 20),
+        ] {
+            // SAFETY: it takes no pointer, and the server calls it before it has a second thread.
+            unsafe { libc::mallopt(parameter, value) };
+        }
+    }
+
+    /// Gives the kernel the free pages in the middle of the heap, which glibc would keep for good.
+    pub fn release_free_memory() {
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it takes no pointer, locks the heap, and touches only memory that is free.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod platform {
+    pub fn set_delivery_timeout(
+        _: &socket2::Socket,
+        _: std::time::Duration,
+    ) -> std::io::Result<()> {
+        Ok(())
+    }
+
+    pub fn unacknowledged_bytes(_: &impl std::os::fd::AsRawFd) -> usize {
+        0
+    }
+
+    pub fn resident_bytes() -> usize {
+        0
+    }
+
+    pub fn system_memory_bytes() -> usize {
+        0
+    }
+
+    pub fn tune_allocator() {}
+
+    pub fn release_free_memory() {}
+}
