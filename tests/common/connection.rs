@@ -1,0 +1,157 @@
+//! A blocking client that compares literal bytes, or reads whole values.
+
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::TcpStream;
+
+use super::PATIENCE;
+
+/// A multibulk request.
+pub fn request(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    let mut bytes = format!("*{}\r\n", words.len()).into_bytes();
+    for word in words.iter().map(AsRef::as_ref) {
+        bytes.extend([format!("${}\r\n", word.len()).as_bytes(), word, b"\r\n"].concat());
+    }
+    bytes
+}
+
+/// A RESP value. Maps, sets and pushes are all lists, and every kind of string is text.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Null,
+    Integer(i64),
+    Text(String),
+    Error(String),
+    List(Vec<Value>),
+}
+
+impl Value {
+    #[track_caller]
+    pub fn text(&self) -> &str {
+        let Self::Text(text) = self else { panic!("{self:?} is no string") };
+        text
+    }
+
+    #[track_caller]
+    pub fn integer(&self) -> i64 {
+        let Self::Integer(integer) = self else { panic!("{self:?} is no integer") };
+        *integer
+    }
+
+    #[track_caller]
+    pub fn list(&self) -> &[Value] {
+        let Self::List(items) = self else { panic!("{self:?} is no list") };
+        items
+    }
+
+    /// The value under `key` in a map.
+    #[track_caller]
+    pub fn get(&self, key: &str) -> &Value {
+        let pair = self.list().chunks(2).find(|pair| pair[0].text() == key);
+        &pair.unwrap_or_else(|| panic!("{self:?} has no {key}"))[1]
+    }
+}
+
+pub struct Connection<S = TcpStream> {
+    stream: BufReader<S>,
+}
+
+impl Connection {
+    pub fn tcp(socket: TcpStream) -> Self {
+        socket.set_nodelay(true).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        Self::over(socket)
+    }
+}
+
+impl<S: Read + Write> Connection<S> {
+    pub fn over(stream: S) -> Self {
+        Self { stream: BufReader::new(stream) }
+    }
+
+    pub fn stream(&mut self) -> &mut S {
+        self.stream.get_mut()
+    }
+
+    #[track_caller]
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.stream().write_all(bytes.as_ref()).unwrap();
+        self
+    }
+
+    /// The next bytes are exactly `expected`.
+    #[track_caller]
+    pub fn expect(&mut self, expected: impl AsRef<[u8]>) -> &mut Self {
+        let (expected, mut seen) = (expected.as_ref(), Vec::new());
+        while seen.len() < expected.len() && expected.starts_with(&seen) {
+            let Ok(more @ [_, ..]) = self.stream.fill_buf() else { break };
+            let length = more.len().min(expected.len() - seen.len());
+            seen.extend_from_slice(&more[..length]);
+            self.stream.consume(length);
+        }
+        let show = |bytes: &[u8]| format!("{:.2000}", bytes.escape_ascii().to_string());
+        assert!(seen == expected, "expected {}\n     got {}", show(expected), show(&seen));
+        self
+    }
+
+    /// Sends `line` as an inline command, and expects exactly `reply`.
+    #[track_caller]
+    pub fn check(&mut self, line: &str, reply: impl AsRef<[u8]>) -> &mut Self {
+        self.send(format!("{line}\r\n")).expect(reply)
+    }
+
+    /// Sends `line` as an inline command, and reads one value.
+    #[track_caller]
+    pub fn call(&mut self, line: &str) -> Value {
+        self.send(format!("{line}\r\n")).read()
+    }
+
+    /// One field of INFO.
+    #[track_caller]
+    pub fn info(&mut self, name: &str) -> String {
+        let (info, prefix) = (self.call("INFO all"), format!("{name}:"));
+        let value = info.text().lines().find_map(|line| line.strip_prefix(&prefix));
+        value.unwrap_or_else(|| panic!("INFO has no {name}")).to_owned()
+    }
+
+    #[track_caller]
+    pub fn read(&mut self) -> Value {
+        let mut line = Vec::new();
+        self.stream.read_until(b'\n', &mut line).unwrap();
+        assert!(
+            line.ends_with(b"\r\n"),
+            "the connection ended after {:?}",
+            line.escape_ascii().to_string()
+        );
+        let rest = String::from_utf8_lossy(&line[1..line.len() - 2]).into_owned();
+        match (line[0], rest.parse::<usize>()) {
+            (b'+' | b',', _) => Value::Text(rest),
+            (b'-', _) => Value::Error(rest),
+            (b':', _) => Value::Integer(rest.parse().unwrap()),
+            (_, Err(_)) => Value::Null,
+            (b'$' | b'=', Ok(length)) => {
+                let mut bytes = vec![0; length + 2];
+                self.stream.read_exact(&mut bytes).unwrap();
+                Value::Text(String::from_utf8_lossy(&bytes[..length]).into_owned())
+            }
+            (b'%', Ok(pairs)) => Value::List((0..2 * pairs).map(|_| self.read()).collect()),
+            (_, Ok(items)) => Value::List((0..items).map(|_| self.read()).collect()),
+        }
+    }
+
+    /// Everything up to the end of the stream, and whether that was orderly and not a reset.
+    #[track_caller]
+    pub fn read_to_end(&mut self) -> (Vec<u8>, bool) {
+        let mut bytes = Vec::new();
+        let result = self.stream.read_to_end(&mut bytes);
+        let timed_out = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        assert!(!timed_out, "the connection stayed open");
+        (bytes, result.is_ok())
+    }
+
+    /// The server closes the connection without sending anything more.
+    #[track_caller]
+    pub fn expect_closed(&mut self) {
+        assert_eq!(self.read_to_end().0.escape_ascii().to_string(), "");
+    }
+}

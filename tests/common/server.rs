@@ -1,0 +1,125 @@
+//! The server under test, as a child process in a folder of its own.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use socket2::{Domain, Socket, Type};
+use tempfile::TempDir;
+
+use super::{Connection, eventually};
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_aecast-server");
+
+pub fn free_port() -> u16 {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port()
+}
+
+/// It is killed when dropped.
+pub struct Server {
+    pub port: u16,
+    pub process: Child,
+    folder: TempDir,
+}
+
+impl Server {
+    /// `arguments` may begin with a configuration file. The port and the address are added.
+    pub fn start(arguments: &[&str]) -> Self {
+        Self::start_with_files(&[], arguments)
+    }
+
+    /// Writes `files` into the server's working directory first.
+    pub fn start_with_files(files: &[(&str, &[u8])], arguments: &[&str]) -> Self {
+        loop {
+            let mut server = Self::spawn(files, arguments, free_port());
+            if server.becomes_ready() {
+                return server;
+            }
+            // Another test may have taken the port in the meantime.
+            let is_ours = server.log().contains(&format!(":{}: Address", server.port));
+            assert!(is_ours, "the server did not start: {}", server.log());
+        }
+    }
+
+    /// Starts it on `port` and waits for nothing.
+    pub fn spawn(files: &[(&str, &[u8])], arguments: &[&str], port: u16) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, contents) in files {
+            fs::write(folder.path().join(name), contents).unwrap();
+        }
+        let log = File::create(folder.path().join("output")).unwrap();
+        let file = arguments.iter().take_while(|argument| !argument.starts_with("--")).count();
+        let process = Command::new(PROGRAM)
+            .args(&arguments[..file])
+            .args(["--port", &port.to_string(), "--bind", "127.0.0.1"])
+            .args(&arguments[file..])
+            .current_dir(&folder)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn()
+            .unwrap();
+        Self { port, process, folder }
+    }
+
+    /// Waits until it says that it is ready, or exits.
+    pub fn becomes_ready(&mut self) -> bool {
+        let ready = |server: &Self| server.log().contains("Ready to accept connections");
+        eventually("the server starts", || {
+            ready(self) || self.process.try_wait().unwrap().is_some()
+        });
+        ready(self)
+    }
+
+    pub fn connect(&self) -> Connection {
+        Connection::tcp(std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).unwrap())
+    }
+
+    /// A connection whose kernel buffers are tiny, so that what it does not read stays in the
+    /// server.
+    pub fn connect_narrow(&self) -> Connection {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.set_recv_buffer_size(4096).unwrap();
+        socket.set_tcp_mss(536).unwrap();
+        socket.connect(&SocketAddr::from((Ipv4Addr::LOCALHOST, self.port)).into()).unwrap();
+        Connection::tcp(socket.into())
+    }
+
+    /// A file in its working directory.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Its standard output and standard error so far.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("output")).unwrap()
+    }
+
+    /// `name` is `TERM`, `STOP` or the like.
+    pub fn signal(&self, name: &str) {
+        let command = format!("kill -{name} {}", self.process.id());
+        assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
+    }
+
+    pub fn exit_status(&mut self) -> ExitStatus {
+        eventually("the server exits", || self.process.try_wait().unwrap().is_some());
+        self.process.wait().unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}
+
+/// What a server prints that must exit with status 1 instead of starting.
+#[track_caller]
+pub fn refused_start(files: &[(&str, &[u8])], arguments: &[&str]) -> String {
+    let mut server = Server::spawn(files, arguments, free_port());
+    assert!(!server.becomes_ready(), "it started with {arguments:?}");
+    assert_eq!(server.exit_status().code(), Some(1), "{}", server.log());
+    server.log()
+}
