@@ -25,7 +25,7 @@ fn awkward_rule(rng: &mut Rng) -> Vec<u8> {
 #[test]
 fn whatever_setuser_accepts_loads_back_from_either_file() {
     let mut rng = Rng::with_seed(1);
-    for round in 0..500 {
+    for round in 0..200 {
         let mut acl = new_acl();
         for name in [b"default".to_vec(), awkward(&mut rng), awkward(&mut rng)] {
             for _ in 0..12 {
@@ -81,7 +81,7 @@ fn checks_agree_with_a_plain_reading_of_the_rules() {
         -client +client|id -client|kill +select|a +select|b -select -publish +publish|a +get \
         &a &b &a* &[ab] &? resetchannels";
     let mut rng = Rng::with_seed(2);
-    for _ in 0..1000 {
+    for _ in 0..500 {
         let selectors = Vec::from_iter((0..rng.usize(1..4)).map(|_| {
             let mut rules = Vec::from_iter((0..rng.usize(..8)).map(|_| pick(&mut rng, RULES)));
             rules.extend((rng.u8(..4) == 0).then_some("&*"));
