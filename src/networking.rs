@@ -16,6 +16,9 @@ const READ_BYTES: usize = 320 * 1024;
 const HEADROOM: usize = 2048;
 /// The work of parsing and dispatching a request.
 const REQUEST_WORK: usize = 15;
+/// This many requests run however late it is, so that a short pipeline's effect is never a matter
+/// of timing. So do all from a client that has yet to log in, which its output limit keeps few.
+const UNINTERRUPTED_REQUESTS: usize = 4;
 
 /// The read buffer that all clients share.
 pub struct Input {
@@ -93,7 +96,7 @@ fn run_requests(
     bytes: &[u8],
     most_bytes: usize,
 ) -> Batch {
-    let mut batch = Batch::default();
+    let (mut batch, mut requests) = (Batch::default(), 0);
     while batch.consumed < bytes.len() && !batch.interrupted {
         let input = &bytes[batch.consumed..];
         let max_bulk_len = server.config.proto_max_bulk_len;
@@ -121,8 +124,12 @@ fn run_requests(
         }
         batch.consumed += parser.reset();
         let may_go_on = end_request(server, id);
-        let is_late = server.charge(REQUEST_WORK) || batch.consumed >= most_bytes;
-        batch.interrupted = (is_late || !may_go_on) && batch.consumed < bytes.len();
+        requests += 1;
+        let is_late = server.charge(REQUEST_WORK)
+            && requests >= UNINTERRUPTED_REQUESTS
+            && limits.authenticated;
+        let stops = !may_go_on || is_late || batch.consumed >= most_bytes;
+        batch.interrupted = stops && batch.consumed < bytes.len();
     }
     batch
 }

@@ -58,13 +58,11 @@ fn exec_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     });
     server.read_clock();
     server.clients[id].transaction = None;
-    server.clients[id].last_command = server.commands.named(b"exec");
     Ok(())
 }
 
 /// Of all the checks, only the ACL's is made a second time.
 fn run_queued(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) {
-    server.clients[id].last_command = Some(number);
     let Err(denial) = permission(server, server.clients[id].user, number, argv) else {
         call(server, id, number, argv);
         return;
