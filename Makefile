@@ -1,7 +1,20 @@
 # ARGS goes to the program or script that a target runs: make run ARGS="--port 7000"
 ARGS ?=
+# How long `make soak` runs.
+SIM_SECONDS ?= 600
 
-.PHONY: build run test lint bench stress compat
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+CONFDIR ?= $(if $(filter /usr /usr/,$(PREFIX)),/etc,$(PREFIX)/etc)/aecast
+UNITDIR ?= $(PREFIX)/lib/systemd/system
+DOCDIR ?= $(PREFIX)/share/doc/aecast
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+PROGRAMS := $(TARGET)/release/aecast-server $(TARGET)/release/aecast-benchmark
+SOURCES := Cargo.toml Cargo.lock ae/Cargo.toml $(shell find src ae/src -type f)
+export AECAST_SERVER ?= $(abspath $(TARGET))/release/aecast-server
+
+.PHONY: build run test lint lint-rust lint-scripts bench stress compat soak fuzz install uninstall deb check-install
 
 build:
 	cargo build --release --locked
@@ -12,10 +25,15 @@ run:
 test:
 	cargo test --workspace --locked
 
-lint:
+lint: lint-rust lint-scripts
+
+lint-rust:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
+
+lint-scripts:
+	scripts/lint.sh
 
 bench: build
 	scripts/bench.py $(ARGS)
@@ -25,3 +43,37 @@ stress: build
 
 compat: build
 	scripts/compat.sh $(ARGS)
+
+soak:
+	SIM_SECONDS=$(SIM_SECONDS) cargo test --release --locked --lib sim::soak -- --ignored --nocapture
+
+fuzz:
+	scripts/fuzz.sh $(ARGS)
+
+# As files, so that `make && sudo make install` does not need cargo on root's PATH.
+$(PROGRAMS): $(SOURCES)
+	cargo build --release --locked
+	touch $(PROGRAMS)
+
+install: $(PROGRAMS)
+	install -d "$(DESTDIR)$(BINDIR)" "$(DESTDIR)$(UNITDIR)" "$(DESTDIR)$(DOCDIR)/docs/examples"
+	install -m 755 $(PROGRAMS) "$(DESTDIR)$(BINDIR)"
+	install -m 644 README.md aecast.conf "$(DESTDIR)$(DOCDIR)"
+	install -m 644 docs/*.* "$(DESTDIR)$(DOCDIR)/docs"
+	install -m 644 docs/examples/* "$(DESTDIR)$(DOCDIR)/docs/examples"
+	sed -e 's|@BINDIR@|$(BINDIR)|' -e 's|@CONFDIR@|$(CONFDIR)|' -e 's|@DOCDIR@|$(DOCDIR)|' \
+	    scripts/packaging/aecast.service.in > "$(DESTDIR)$(UNITDIR)/aecast.service"
+	chmod 644 "$(DESTDIR)$(UNITDIR)/aecast.service"
+	test -e "$(DESTDIR)$(CONFDIR)/aecast.conf" || \
+	    { install -d "$(DESTDIR)$(CONFDIR)" && install -m 644 aecast.conf "$(DESTDIR)$(CONFDIR)"; }
+
+# The config file stays.
+uninstall:
+	rm -f $(foreach program,$(notdir $(PROGRAMS)),"$(DESTDIR)$(BINDIR)/$(program)") "$(DESTDIR)$(UNITDIR)/aecast.service"
+	rm -rf "$(DESTDIR)$(DOCDIR)"
+
+deb: $(PROGRAMS)
+	scripts/packaging/build-deb.sh $(TARGET)/debian
+
+check-install: $(PROGRAMS)
+	scripts/packaging/check-install.sh $(ARGS)
