@@ -24,10 +24,10 @@ use self::catalog::Catalog;
 pub use self::catalog::CommandFacts;
 pub use self::categories::Categories;
 pub use self::error::SetUserError;
-pub use self::log::{AclLog, LogEntry, Refusal};
+pub use self::log::{AclLog, Refusal};
 use self::selector::Context;
 pub use self::selector::{Audience, Selector};
-pub use self::user::User;
+pub use self::user::{User, may_revoke_channels};
 use self::users::Users;
 pub use self::users::{DEFAULT_NAME, UserId};
 use crate::split_args::push_quoted;
@@ -123,6 +123,11 @@ impl Acl {
         self.context.catalog.members(category)
     }
 
+    /// Whether Redis or Valkey has a top-level command called `name`, in any letter case.
+    pub fn knows_command(&self, name: &[u8]) -> bool {
+        !name.contains(&b'|') && self.context.catalog.command(&name.to_ascii_lowercase()).is_some()
+    }
+
     /// Whether [`check`](Self::check) would allow anything at all.
     #[inline]
     pub fn unrestricted(&self, user: UserId) -> bool {
@@ -140,27 +145,13 @@ impl Acl {
         channels: Channels<I>,
     ) -> Result<(), Denial> {
         let mut furthest = Denial::Command;
-        for selector in self.selectors(user) {
+        for selector in self.user(user).into_iter().flat_map(User::all_selectors) {
             match selector.check(command, first_arg, channels.clone()) {
                 Ok(()) => return Ok(()),
                 Err(denial) => furthest = furthest.max(denial),
             }
         }
         Err(furthest)
-    }
-
-    /// Whether an existing subscription may stay. Only the channel rules count.
-    pub fn may_hold(&self, user: UserId, name: &[u8], is_pattern: bool) -> bool {
-        let allows = if is_pattern { Selector::allows_pattern } else { Selector::allows_channel };
-        self.selectors(user).any(|selector| allows(selector, name))
-    }
-
-    pub fn has_all_channels(&self, user: UserId) -> bool {
-        self.selectors(user).any(Selector::has_all_channels)
-    }
-
-    fn selectors(&self, user: UserId) -> impl Iterator<Item = &Selector> {
-        self.user(user).into_iter().flat_map(User::all_selectors)
     }
 
     /// Applies all of `rules` to the user called `name`, creating it if need be, or none.

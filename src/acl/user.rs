@@ -129,6 +129,17 @@ impl User {
         self.unrestricted
     }
 
+    /// Whether subscriptions to all these channels or patterns may stay. Only channel rules count.
+    pub fn may_hold<'a>(
+        &self,
+        mut names: impl Iterator<Item = &'a [u8]>,
+        are_patterns: bool,
+    ) -> bool {
+        let allows = if are_patterns { Selector::allows_pattern } else { Selector::allows_channel };
+        self.all_selectors().any(Selector::has_all_channels)
+            || names.all(|name| self.all_selectors().any(|selector| allows(selector, name)))
+    }
+
     /// The rules given outside any parentheses.
     pub fn root(&self) -> &Selector {
         &self.root
@@ -172,6 +183,12 @@ impl User {
         }
         words
     }
+}
+
+/// Whether `rules` can take a channel from a user. If not, no subscription needs a second look.
+pub fn may_revoke_channels(rules: &[&[u8]]) -> bool {
+    let revoking: [&[u8]; 3] = [b"reset", b"resetchannels", b"clearselectors"];
+    rules.iter().any(|rule| revoking.iter().any(|it| it.eq_ignore_ascii_case(rule)))
 }
 
 pub fn has_quote(word: &[u8]) -> bool {

@@ -1,7 +1,10 @@
-//! Where ACL rules meet a request: the check before every command, and the record of refusals.
+//! Where ACL rules meet a request: the check before every command, the record of refusals, and
+//! the closing of clients that lose access.
+//!
+//! Invariant: an open client's user may hold all its subscriptions. So a delivery checks nothing.
 
 use crate::acl::{Channels, Denial, Refusal, UserId};
-use crate::client::ClientId;
+use crate::client::{Client, ClientId, Kind};
 use crate::command_table::{CommandId, flag};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server};
@@ -81,4 +84,34 @@ pub fn log_refusal(
     let refusal = Refusal::new(reason, server.clients[id].transaction.is_some(), object, user);
     let (client, now_ms) = (server.describe_client(id), server.host.unix_time().as_millis() as u64);
     server.acl.log.record(refusal, client.into_bytes(), now_ms, server.config.acllog_max_len);
+}
+
+/// Closes the clients of the `changed` users that may not go on as they are
+/// (Redis: `ACLKillPubsubClientsIfNeeded`).
+pub fn close_revoked(server: &mut Server, changed: impl Fn(UserId) -> bool) {
+    for id in server.clients.select(|client| changed(client.user) && is_revoked(server, client)) {
+        server.kill(id);
+    }
+}
+
+/// Whether a client's user is gone, or may not have one of the client's subscriptions.
+pub fn is_revoked(server: &Server, client: &Client) -> bool {
+    let Some(user) = server.acl.user(client.user) else { return true };
+    let may_keep =
+        |kind| user.may_hold(server.pubsub.names_of(client, kind), kind == Kind::Pattern);
+    let may_finish = unfinished_subscribe(server, client)
+        .is_none_or(|(names, are_patterns)| user.may_hold(names, are_patterns));
+    !(may_finish && Kind::ALL.into_iter().all(may_keep))
+}
+
+/// The names that a suspended SUBSCRIBE has yet to add, and whether they are patterns. They were
+/// checked when it began, and will not be again.
+fn unfinished_subscribe<'a>(
+    server: &Server,
+    client: &'a Client,
+) -> Option<(impl Iterator<Item = &'a [u8]> + use<'a>, bool)> {
+    let (next, query) = (client.resume_at?, client.query.as_ref()?);
+    let command = server.commands[client.last_command?];
+    let names = query.parser.argv(query.pending()).from(next);
+    command.has(flag::SUBSCRIBES).then_some((names, command.has(flag::PATTERNS)))
 }

@@ -1,5 +1,282 @@
-//! The ACL command (Redis: `aclCommand`).
+//! The ACL command (Redis: `aclCommand`). The users and their rules are in `acl/`.
 
-use crate::server::Command;
+use std::path::PathBuf;
 
-pub const COMMANDS: &[Command] = &[];
+use log::{info, warn};
+
+use super::access::{close_revoked, permission};
+use super::arguments::{error_about, integer, shown, subcommand_syntax_error};
+use super::client::EVERY_NODE;
+use super::help::help;
+use crate::acl::{Audience, Categories, DEFAULT_NAME, Denial, Selector, may_revoke_channels};
+use crate::client::{ClientId, Reply};
+use crate::command_table::flag::{ADMIN, SESSION};
+use crate::config::replace_file;
+use crate::resp::{Argv, OwnedArgv};
+use crate::server::{Command, Outcome, Server, Stop};
+
+const DEFAULT_LOG_ENTRIES: i64 = 10;
+const DEFAULT_PASSWORD_BITS: i64 = 256;
+const MAX_PASSWORD_BITS: i64 = 4096;
+
+pub const COMMANDS: &[Command] =
+    &[Command::container("acl", SUBCOMMANDS).docs("6.0.0", "", "Manages users and their rights.")];
+
+const SUBCOMMANDS: &[Command] = &[
+    Command::new("acl|setuser", -3, setuser).flags(SESSION | ADMIN).tips(EVERY_NODE).docs(
+        "6.0.0",
+        "username [rule...]",
+        "Creates or changes a user: by all of the rules, or none.",
+    ),
+    Command::new("acl|getuser", 3, getuser).flags(SESSION | ADMIN).docs(
+        "6.0.0",
+        "username",
+        "Gives a user's flags, password digests and rules.",
+    ),
+    Command::new("acl|deluser", -3, deluser).flags(SESSION | ADMIN).tips(EVERY_NODE).docs(
+        "6.0.0",
+        "username...",
+        "Deletes users and closes their connections.",
+    ),
+    Command::new("acl|list", 2, list).flags(SESSION | ADMIN).docs(
+        "6.0.0",
+        "",
+        "Gives every user as a line of rules.",
+    ),
+    Command::new("acl|users", 2, users).flags(SESSION | ADMIN).docs(
+        "6.0.0",
+        "",
+        "Gives the name of every user.",
+    ),
+    Command::new("acl|whoami", 2, whoami).flags(SESSION).docs(
+        "6.0.0",
+        "",
+        "Gives the name of this connection's user.",
+    ),
+    Command::new("acl|cat", -2, cat).flags(SESSION).docs(
+        "6.0.0",
+        "[category]",
+        "Lists the categories, or the commands in one.",
+    ),
+    Command::new("acl|log", -2, log).flags(SESSION | ADMIN).docs(
+        "6.0.0",
+        "[count | RESET]",
+        "Gives the latest refusals, or forgets them.",
+    ),
+    Command::new("acl|dryrun", -4, dryrun).flags(SESSION | ADMIN).docs(
+        "7.0.0",
+        "username command [arg...]",
+        "Tells whether a user may run a command, without running it.",
+    ),
+    Command::new("acl|genpass", -2, genpass).flags(SESSION).docs(
+        "6.0.0",
+        "[bits]",
+        "Makes up a random password.",
+    ),
+    Command::new("acl|load", 2, load).flags(SESSION | ADMIN).docs(
+        "6.0.0",
+        "",
+        "Replaces the users by those in the ACL file.",
+    ),
+    Command::new("acl|save", 2, save).flags(SESSION | ADMIN).tips(EVERY_NODE).docs(
+        "6.0.0",
+        "",
+        "Writes the users to the ACL file.",
+    ),
+    help("acl|help", "6.0.0"),
+];
+
+/// `ACL SETUSER username [rule...]`.
+fn setuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let (existing, rules) = (server.acl.find(&argv[2]), Vec::from_iter(argv.from(3)));
+    let applied = server.acl.set_user(&argv[2], &rules);
+    applied.map_err(|error| [b"ERR ", error.reply().as_slice()].concat())?;
+    if let Some(changed) = existing.filter(|_| may_revoke_channels(&rules)) {
+        close_revoked(server, |user| user == changed);
+    }
+    server.clients.reply(id).ok();
+    Ok(())
+}
+
+/// `ACL GETUSER username`.
+fn getuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let mut reply = server.clients.reply(id);
+    let Some(user) = server.acl.find(&argv[2]).and_then(|user| server.acl.user(user)) else {
+        reply.null();
+        return Ok(());
+    };
+    let flags = user.flags();
+    reply.map(6).bulk("flags").set(flags.len());
+    for flag in flags {
+        reply.bulk(flag);
+    }
+    reply.bulk("passwords").bulks(user.password_hashes().into_iter());
+    describe_selector(&mut reply, user.root());
+    reply.bulk("selectors").array(user.selectors().len());
+    for selector in user.selectors() {
+        describe_selector(reply.map(3), selector);
+    }
+    Ok(())
+}
+
+/// Three pairs of a map.
+fn describe_selector(reply: &mut Reply, selector: &Selector) {
+    reply.bulk("commands").bulk(selector.command_words().join(&b' '));
+    reply.bulk("keys").bulk(selector.key_words(Audience::Client).join(&b' '));
+    reply.bulk("channels").bulk(selector.channel_words().join(&b' '));
+}
+
+/// `ACL DELUSER username...`.
+fn deluser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    if argv.from(2).any(|name| name == DEFAULT_NAME) {
+        return Err("ERR The 'default' user cannot be removed".into());
+    }
+    let deleted = argv.from(2).filter(|name| server.acl.delete_user(name)).count();
+    if deleted > 0 {
+        for orphan in server.clients.select(|client| server.acl.user(client.user).is_none()) {
+            server.kill(orphan);
+        }
+    }
+    server.clients.reply(id).count(deleted);
+    Ok(())
+}
+
+/// `ACL LIST`.
+fn list(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    server.clients.reply(id).bulks(server.acl.list().into_iter());
+    Ok(())
+}
+
+/// `ACL USERS`.
+fn users(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    server.clients.reply(id).bulks(Vec::from_iter(server.acl.user_names()).into_iter());
+    Ok(())
+}
+
+/// `ACL WHOAMI`.
+fn whoami(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    let name = server.acl.name(server.clients[id].user);
+    server.clients.reply(id).bulk(name);
+    Ok(())
+}
+
+/// `ACL CAT [category]`.
+fn cat(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let names = match argv.len() {
+        2 => Vec::from_iter(Categories::all().names()),
+        3 => {
+            let unknown = || error_about("ERR Unknown category '", shown(&argv[2], 128), "'");
+            server.acl.commands_in(Categories::named(&argv[2]).ok_or_else(unknown)?).collect()
+        }
+        _ => return Err(subcommand_syntax_error(argv)),
+    };
+    server.clients.reply(id).bulks(names.into_iter());
+    Ok(())
+}
+
+/// `ACL LOG [count | RESET]`.
+fn log(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let count = match argv.len() {
+        2 => DEFAULT_LOG_ENTRIES,
+        3 if argv.is(2, "reset") => {
+            server.acl.log.clear();
+            server.clients.reply(id).ok();
+            return Ok(());
+        }
+        3 => integer(&argv[2])?,
+        _ => return Err(subcommand_syntax_error(argv)),
+    };
+    let now_ms = server.host.unix_time().as_millis() as u64;
+    let entries = server.acl.log.entries().take(usize::try_from(count).unwrap_or(0));
+    let mut reply = server.clients.reply(id);
+    reply.array(entries.len());
+    for entry in entries {
+        let (refusal, age_ms) = (&entry.refusal, now_ms.saturating_sub(entry.updated_ms));
+        reply.map(10).bulk("count").integer(entry.count);
+        reply.bulk("reason").bulk(refusal.reason).bulk("context").bulk(refusal.context);
+        reply.bulk("object").bulk(&refusal.object).bulk("username").bulk(&refusal.username);
+        reply.bulk("age-seconds").double(age_ms as f64 / 1000.0);
+        reply.bulk("client-info").bulk(&entry.client_info).bulk("entry-id").integer(entry.id);
+        reply.bulk("timestamp-created").integer(entry.created_ms);
+        reply.bulk("timestamp-last-updated").integer(entry.updated_ms);
+    }
+    Ok(())
+}
+
+/// `ACL DRYRUN username command [arg...]`. A refusal is a string, and is not logged.
+fn dryrun(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let not_found = |what, name| error_about(what, name, "' not found");
+    let user = server.acl.find(&argv[2]).ok_or_else(|| not_found("ERR User '", &argv[2]))?;
+    let mut copy = OwnedArgv::default();
+    copy.extend(argv);
+    let request = copy.argv(3..argv.len());
+    let found = server.commands.lookup(&request);
+    let number = found.map_err(|_| not_found("ERR Command '", &argv[3]))?;
+    let command = server.commands[number];
+    if !command.takes(request.len()) {
+        return Err(format!("ERR wrong number of arguments for '{}' command", command.name).into());
+    }
+    let (verb, object, noun) = match permission(server, user, number, &request) {
+        Ok(()) => {
+            server.clients.reply(id).ok();
+            return Ok(());
+        }
+        Err(Denial::Command) => ("run", command.name.as_bytes(), "command"),
+        Err(Denial::Channel(index)) => ("access", &request[1 + index], "channel"),
+    };
+    let (middle, end) = (format!(" has no permissions to {verb} the '"), format!("' {noun}"));
+    let text = [b"User ", &argv[2], middle.as_bytes(), object, end.as_bytes()].concat();
+    server.clients.reply(id).bulk(text);
+    Ok(())
+}
+
+/// `ACL GENPASS [bits]`, rounded up to whole hex digits.
+fn genpass(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let bits = match argv.len() {
+        2 => DEFAULT_PASSWORD_BITS,
+        3 => integer(&argv[2])?,
+        _ => return Err(subcommand_syntax_error(argv)),
+    };
+    if !(1..=MAX_PASSWORD_BITS).contains(&bits) {
+        return Err(format!(
+            "ERR ACL GENPASS argument must be the number of bits for the output password, a \
+             positive number up to {MAX_PASSWORD_BITS}"
+        )
+        .into());
+    }
+    let mut random = vec![0; (bits as usize).div_ceil(8)];
+    getrandom::fill(&mut random).map_err(|error| format!("ERR No random bytes: {error}"))?;
+    server.clients.reply(id).bulk(&hex::encode(random)[..(bits as usize).div_ceil(4)]);
+    Ok(())
+}
+
+/// `ACL LOAD`. A file with any fault changes nothing.
+fn load(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    let path = acl_file(server)?;
+    server.load_users(&path).map_err(|reason| format!("ERR {reason}"))?;
+    info!("ACL LOAD read the users from {path:?}");
+    close_revoked(server, |_| true);
+    server.clients.reply(id).ok();
+    Ok(())
+}
+
+/// `ACL SAVE`.
+fn save(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    let path = acl_file(server)?;
+    replace_file(&path, &server.acl.file_text()).map_err(|error| {
+        warn!("ACL SAVE can't write {path:?}: {error}");
+        "ERR There was an error trying to save the ACLs. Please check the server logs for more \
+         information"
+    })?;
+    info!("ACL SAVE wrote the users to {path:?}");
+    server.clients.reply(id).ok();
+    Ok(())
+}
+
+fn acl_file(server: &Server) -> Result<PathBuf, Stop> {
+    const NO_FILE: &str = "ERR This Redis instance is not configured to use an ACL file. You may \
+        want to specify users via the ACL SETUSER command and then issue a CONFIG REWRITE \
+        (assuming you have a Redis configuration file set) in order to store users in the Redis \
+        configuration.";
+    server.config.aclfile.clone().ok_or(NO_FILE.into())
+}

@@ -1,6 +1,6 @@
 //! Logging in.
 
-use super::access::log_refusal;
+use super::access::{is_revoked, log_refusal};
 use super::arguments::SYNTAX_ERROR;
 use crate::acl::{Categories, DEFAULT_NAME};
 use crate::client::ClientId;
@@ -30,6 +30,9 @@ fn auth_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// Makes the client `user`, or leaves it as it was. `command` is the name that it called.
+///
+/// A subscriber loses its connection if the new user may not have its subscriptions, just as if
+/// the rules had changed. Redis lets it keep them.
 pub fn log_in(
     server: &mut Server,
     id: ClientId,
@@ -43,6 +46,10 @@ pub fn log_in(
         return Err("WRONGPASS invalid username-password pair or user is disabled.".into());
     };
     let client = &mut server.clients[id];
+    let is_another = client.user != user;
     (client.user, client.authenticated) = (user, true);
+    if is_another && is_revoked(server, &server.clients[id]) {
+        server.kill(id);
+    }
     Ok(())
 }

@@ -1,17 +1,27 @@
 //! Puts the settings into effect in the core, at the start and after CONFIG SET.
 
+use std::fs;
+use std::path::{self, Path};
+
+use log::warn;
+
 use super::Server;
+use crate::acl::DEFAULT_NAME;
 use crate::client::Limits;
 use crate::config::{Config, Directive, LoadError};
 use crate::host::Refusal;
 
 impl Server {
     /// Changes to `new`, in which the settings called `names` were just given. All or nothing.
-    pub fn reconfigure(&mut self, new: Config, names: &[&[u8]]) -> Result<(), Refusal> {
+    pub fn reconfigure(&mut self, mut new: Config, names: &[&[u8]]) -> Result<(), Refusal> {
         // Setting a password or a path to the value that it had still has an effect.
         let given = |prefix: &str| {
             names.iter().any(|name| name.to_ascii_lowercase().starts_with(prefix.as_bytes()))
         };
+        // The ACL file stays where it is, also for a start from the rewritten configuration.
+        if let Some(file) = new.aclfile.as_mut().filter(|_| new.dir != self.config.dir) {
+            *file = path::absolute(&file).map_err(|error| ("dir", error.to_string()))?;
+        }
         self.host.reconfigure(&self.config, &new, given("tls-"))?;
         self.config = new;
         if given("requirepass") {
@@ -39,19 +49,52 @@ impl Server {
         for Directive { words, origin } in &self.config.users {
             self.acl.declare_user(words).map_err(|reason| LoadError::at(origin, reason))?;
         }
-        if let Some(path) = &self.config.aclfile {
+        if let Some(path) = self.config.aclfile.clone() {
             if let Some(Directive { origin, .. }) = self.config.users.first() {
                 return Err(LoadError::at(origin, "'user' lines can't be combined with 'aclfile'"));
             }
-            let text = std::fs::read(path);
-            let text =
-                text.map_err(|error| LoadError::general(format!("Can't read {path:?}: {error}")))?;
-            self.acl.load(&text, &path.to_string_lossy()).map_err(LoadError::general)?;
+            self.load_users(&path).map_err(LoadError::general)?;
+        } else {
+            self.warn_if_requirepass_is_overridden();
         }
         for Directive { words, origin } in &self.config.renames {
             let renamed = self.commands.rename(&words[0], &words[1]);
-            renamed.map_err(|reason| LoadError::at(origin, reason))?;
+            // A misspelt name would leave open the command that it was meant to hide.
+            if !renamed.map_err(|reason| LoadError::at(origin, reason))?
+                && !self.acl.knows_command(&words[0])
+            {
+                let name = words[0].escape_ascii();
+                return Err(LoadError::at(
+                    origin,
+                    format!("No such command in rename-command: '{name}'"),
+                ));
+            }
         }
         Ok(())
+    }
+
+    /// Replaces the users by those in the ACL file at `path`, or changes nothing.
+    pub fn load_users(&mut self, path: &Path) -> Result<(), String> {
+        let name = path.to_string_lossy().escape_debug().to_string();
+        let text = fs::read(path)
+            .map_err(|error| format!("Error loading ACLs, opening file '{name}': {error}"))?;
+        self.acl.load(&text, &name)?;
+        self.warn_if_requirepass_is_overridden();
+        Ok(())
+    }
+
+    /// As in Redis, a declaration of the default user wins. That may leave the server open.
+    fn warn_if_requirepass_is_overridden(&self) {
+        let password = &self.config.requirepass;
+        if password.is_empty() {
+            return;
+        }
+        if self.acl.default_is_open() {
+            warn!(
+                "'requirepass' has no effect: 'user default' is declared with 'nopass', so anyone may connect"
+            );
+        } else if self.acl.authenticate(DEFAULT_NAME, password).is_none() {
+            warn!("'requirepass' has no effect: the declaration of 'user default' replaces it");
+        }
     }
 }

@@ -134,9 +134,9 @@ fn the_default_for_channels_holds_for_users_selectors_and_reset() {
     set_user(&mut acl, "v", "()").unwrap();
     assert_eq!(text(&acl.list()[2]), "user v off sanitize-payload &* -@all (&* -@all)");
     let user = acl.find(b"u").unwrap();
-    assert!(!acl.has_all_channels(user));
+    assert!(!acl.user(user).unwrap().may_hold([b"any".as_slice()].into_iter(), true));
     set_user(&mut acl, "u", "reset").unwrap();
-    assert!(acl.has_all_channels(user));
+    assert!(acl.user(user).unwrap().may_hold([b"any".as_slice()].into_iter(), true));
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn a_deleted_user_never_gains_the_rights_of_a_later_one() {
         assert!(acl.delete_user(b"u"));
         set_user(&mut acl, "u", "+@all &*").unwrap();
         assert!(acl.unrestricted(acl.find(b"u").unwrap()));
-        assert!(!acl.unrestricted(stale) && !acl.may_hold(stale, b"a", false));
+        assert!(!acl.unrestricted(stale) && acl.user(stale).is_none());
         assert_eq!(
             (check(&acl, stale, "select 0"), acl.name(stale)),
             (Err(Denial::Command), &b""[..])
