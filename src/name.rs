@@ -20,9 +20,24 @@ impl From<&[u8]> for Name {
     }
 }
 
+impl Default for Name {
+    fn default() -> Self {
+        Self::from(&[][..])
+    }
+}
+
 impl AsRef<[u8]> for Name {
     #[inline]
     fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl std::ops::Deref for Name {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
         match self {
             Self::Inline { len, bytes } => &bytes[..usize::from(*len)],
             Self::Boxed(bytes) => bytes,

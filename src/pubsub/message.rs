@@ -3,7 +3,7 @@
 //! On the wire it is a *head*, which depends on the receiver's protocol and on how it subscribed,
 //! and a *body*, the channel and the payload, which is the same for everyone.
 
-use crate::client::{ClientId, Clients};
+use crate::client::{ClientId, Clients, Kind};
 use crate::output::{Blocks, Lane, Span};
 use crate::resp::{Protocol, push_bulk};
 
@@ -20,7 +20,17 @@ pub enum Head<'a> {
     PatternMessage(&'a [u8]),
 }
 
-impl Head<'_> {
+impl<'a> Head<'a> {
+    /// For the subscribers of the topic `name`.
+    #[inline]
+    pub fn of(kind: Kind, name: &'a [u8]) -> Self {
+        match kind {
+            Kind::Channel => Self::Message,
+            Kind::Pattern => Self::PatternMessage(name),
+            Kind::Shard => Self::ShardMessage,
+        }
+    }
+
     /// The constant parts are Redis's `shared.messagebulk` and its like.
     #[inline]
     fn encode(self, out: &mut Vec<u8>, protocol: Protocol) {

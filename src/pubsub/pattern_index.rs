@@ -13,7 +13,6 @@
 
 mod entries;
 mod key;
-mod small_bytes;
 #[cfg(test)]
 mod tests;
 mod trie;

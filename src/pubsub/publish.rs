@@ -37,8 +37,7 @@ impl PubSub {
             let topic = &mut channels[entry].value;
             topic.messages += 1;
             topic.payload_bytes += payload.len() as u64;
-            let head = if kind == Kind::Shard { Head::ShardMessage } else { Head::Message };
-            send_to_topic(clients, topic, nodes, &mut message, head);
+            send_to_topic(clients, topic, nodes, &mut message, Head::of(kind, channel));
         }
         if kind == Kind::Channel && !self.pubsub_patterns.is_empty() {
             work += self.send_to_patterns(clients, &mut message);
@@ -49,6 +48,39 @@ impl PubSub {
         self.totals.delivered += deliveries as u64;
         self.totals.unheard += u64::from(deliveries == 0);
         Published { deliveries, work: work + deliveries }
+    }
+
+    /// Queues a message for the subscribers of one channel, pattern or shard channel alone.
+    pub fn deliver(
+        &mut self,
+        clients: &mut Clients,
+        kind: Kind,
+        name: &[u8],
+        channel: &[u8],
+        payload: &[u8],
+    ) -> Published {
+        let mut message = Message::new(channel, payload);
+        let (topics, nodes) = self.topics_and_nodes(kind);
+        if let Some(entry) = topics.find(name) {
+            let topic = &mut topics[entry].value;
+            topic.messages += 1;
+            topic.payload_bytes += payload.len() as u64;
+            send_to_topic(clients, topic, nodes, &mut message, Head::of(kind, name));
+        }
+        let deliveries = message.finish(&mut clients.blocks);
+        self.totals.delivered += deliveries as u64;
+        Published { deliveries, work: (channel.len() + payload.len()) / 32 + deliveries }
+    }
+
+    /// How many subscriptions a publish would reach.
+    pub fn count_receivers(&mut self, kind: Kind, channel: &[u8]) -> usize {
+        let direct = self.topic(kind, channel).map_or(0, |topic| topic.subscribers.len());
+        if kind == Kind::Shard {
+            return direct;
+        }
+        self.match_patterns(channel);
+        let count = |&pattern| self.distinct_patterns[pattern].value.subscribers.len();
+        direct + self.scratch.patterns.iter().map(count).sum::<usize>()
     }
 
     /// Returns the work of matching.

@@ -8,7 +8,7 @@ use std::iter;
 use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
-use super::small_bytes::SmallBytes;
+use crate::name::Name;
 
 const PAGE_LEN: usize = 64;
 
@@ -32,7 +32,7 @@ impl Bucket {
 }
 
 pub struct Entry {
-    pub pattern: SmallBytes,
+    pub pattern: Name,
     /// Which of the pattern's keys it is filed under.
     pub key_number: u16,
     /// The length of the list. Only its first entry keeps this up, to keep buckets small.

@@ -10,13 +10,13 @@ use std::mem;
 
 use super::BYTES_PER_WORK_UNIT;
 use super::entries::Bucket;
-use super::small_bytes::SmallBytes;
+use crate::name::Name;
 
 /// A node and all below it. The root's label is empty.
 #[derive(Default)]
 pub struct Trie {
     /// The bytes that all keys here share, after the byte that led to this node.
-    label: SmallBytes,
+    label: Name,
     bucket: Bucket,
     edges: ByteSet,
     children: Box<[Trie]>,
