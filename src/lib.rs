@@ -16,6 +16,10 @@
 //! To read the source, start with `docs/tour.md`. The modules below stand in layers, and each
 //! imports only from those after it.
 
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
+
 mod embedded;
 mod standalone;
 

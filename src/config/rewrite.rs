@@ -27,20 +27,31 @@ impl Config {
             io::Error::other(error.to_string().lines().skip(1).collect::<Vec<_>>().join(": "))
         })?;
         check_none_deleted(&on_disk.included_users, user_lines)?;
+        let includes_users = !on_disk.included_users.is_empty();
+        replace_file(path, &self.edit(&old, &on_disk.config, includes_users, user_lines))
+    }
 
-        let mut document = Document::parse(&old);
+    /// The file `old`, which loads to `on_disk`, changed so that it loads to these settings.
+    pub fn edit(
+        &self,
+        old: &[u8],
+        on_disk: &Config,
+        includes_users: bool,
+        user_lines: &[Vec<u8>],
+    ) -> Vec<u8> {
+        let mut document = Document::parse(old);
         for setting in setting::all() {
             let value = setting.get(self);
-            if value != setting.get(&on_disk.config) {
+            if value != setting.get(on_disk) {
                 document.replace(setting.name, &directives(setting, &value));
             }
         }
-        if !on_disk.included_users.is_empty() {
+        if includes_users {
             // Only a line below the mark may declare such a user again.
             document.replace("user", &[]);
         }
         document.replace("user", user_lines);
-        replace_file(path, &document.into_bytes())
+        document.into_bytes()
     }
 }
 

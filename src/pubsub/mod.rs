@@ -6,5 +6,7 @@ mod publish;
 mod registry;
 mod snapshot;
 
+#[cfg(any(test, fuzzing))]
+pub use pattern_index::PatternIndex;
 pub use registry::{Change, PubSub, Topic};
 pub use snapshot::Snapshot;
