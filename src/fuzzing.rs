@@ -204,7 +204,8 @@ fn acl(input: &[u8]) {
                 let names = Channels::Names([&name[..]].into_iter());
                 let right = acl.check(user, command, Some(name), names);
                 assert!(right.is_ok() || !acl.unrestricted(user), "unrestricted, yet refused");
-                rights.push((right, acl.may_hold(user, name, true)));
+                rights
+                    .push((right, acl.user(user).unwrap().may_hold([&name[..]].into_iter(), true)));
             }
         }
         rights
