@@ -1,0 +1,243 @@
+//! Keeps the model in step with the server, and panics where they differ.
+//!
+//! The server is free to choose whom it serves next and for how long, so after each step the
+//! referee asks how many requests each client has had run, and lets the model run the same.
+//! All that follows from them is the model's own prediction. The few closings that the server may
+//! time as it likes are in `follow_closing` and `observe_shutdown`.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::commands::Unfinished;
+use super::machine::{Ending, Wire};
+use super::model::{Model, State, Who};
+use crate::client::{Client, ClientId, Hold, Life, Reason};
+use crate::server::Server;
+use crate::time::{Nanos, SECOND};
+
+/// How long a closed client's socket must wait for its last bytes to arrive.
+const LINGER: Nanos = 10 * SECOND;
+
+struct Connection {
+    who: Who,
+    id: ClientId,
+    wire: Rc<RefCell<Wire>>,
+    requests_run: u64,
+    was_paused: bool,
+    finished_at: Option<Nanos>,
+}
+
+pub struct Referee {
+    pub model: Model,
+    /// Those whose client or socket the server still has.
+    connections: Vec<Connection>,
+}
+
+fn state_of(client: Option<&Client>) -> State {
+    match client.map(|client| client.life) {
+        Some(Life::Open) => State::Open,
+        Some(Life::Draining) => State::Draining,
+        _ => State::Closed,
+    }
+}
+
+impl Referee {
+    pub fn new(model: Model) -> Self {
+        Self { model, connections: Vec::new() }
+    }
+
+    pub fn add(&mut self, id: ClientId, wire: Rc<RefCell<Wire>>) -> Who {
+        let who = self.model.clients.len();
+        self.model.clients.push(Default::default());
+        let (requests_run, was_paused, finished_at) = (0, false, None);
+        self.connections.push(Connection { who, id, wire, requests_run, was_paused, finished_at });
+        who
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.connections.is_empty()
+    }
+
+    /// Catches up with one step of the server.
+    pub fn observe(&mut self, server: &Server) {
+        let Self { model, connections } = self;
+        connections.iter_mut().for_each(|it| it.follow_socket(model, server.now()));
+        connections.iter_mut().for_each(|it| it.follow_requests(model, server));
+        connections.iter_mut().for_each(|it| it.follow_refusals(model, server));
+        if !server.has_work() {
+            model.announce_changes();
+        }
+        for connection in connections.iter() {
+            Self::follow_closing(model, connection, server);
+            let client = server.clients.get(connection.id);
+            let (expected, number) = (&model.clients[connection.who], connection.who + 1);
+            assert_eq!(state_of(client), expected.state, "the state of client {number}");
+            if let Some(client) = client.filter(|client| client.is_connected()) {
+                assert_eq!(
+                    client.output.len(),
+                    expected.backlog.len(),
+                    "client {number}'s backlog"
+                );
+            }
+        }
+        connections.retain(|it| server.clients.get(it.id).is_some() || !it.wire.borrow().closed);
+    }
+
+    fn follow_closing(model: &mut Model, connection: &Connection, server: &Server) {
+        let (who, wire) = (connection.who, connection.wire.borrow());
+        let (client, expected) = (server.clients.get(connection.id), &model.clients[who]);
+        if state_of(client) == State::Closed && expected.state != State::Closed {
+            let has_input = !expected.requests.is_empty() || expected.transaction.is_some();
+            let evicted = server.clients.evictions.count(Reason::ClientsMemory);
+            if evicted > model.tally.of("memory cuts") && (expected.blocked || has_input) {
+                model.tally.add("memory cuts", 1);
+                model.close(who);
+            } else if connection.was_paused && wire.ending.is_some() {
+                model.tally.add("left in a pause", 1);
+                model.kill(who);
+            }
+        }
+        if client.is_none_or(|client| client.life == Life::Gone) {
+            model.drop_subscriptions(who, [0; 3]);
+        }
+    }
+
+    /// A shutdown closes the clients that are not subscribed once nobody is owed anything.
+    pub fn observe_shutdown(&mut self, server: &Server) {
+        if self.model.clients.iter().all(|client| client.backlog.is_empty()) {
+            for Connection { who, id, .. } in &self.connections {
+                if state_of(server.clients.get(*id)) == State::Draining {
+                    self.model.clients[*who].state = State::Draining;
+                }
+            }
+        }
+        self.observe(server);
+    }
+
+    /// Panics if anything is left undone, for when the server has no work and no event is due.
+    pub fn check_nothing_is_stuck(&self) {
+        for Connection { who, wire, .. } in &self.connections {
+            let (client, wire, number) = (&self.model.clients[*who], wire.borrow(), who + 1);
+            if client.state == State::Closed {
+                assert!(wire.closed || wire.finished, "the socket of client {number} stays open");
+                continue;
+            }
+            let is_owed = !client.backlog.is_empty();
+            assert!(!is_owed || wire.blocked, "the output of client {number} is stuck");
+            assert!(is_owed || client.state == State::Open, "client {number} drains for ever");
+
+            let next = client.requests.front().filter(|request| request.end <= wire.bytes_read);
+            let words = next.and_then(|request| request.words.as_ref());
+            let may_wait = client.held
+                || (client.resume_at.is_some() && is_owed)
+                || words.is_some_and(|it| !it.is_empty() && self.model.is_paused(*who, it));
+            let has_input = match client.state {
+                State::Open if may_wait => false,
+                State::Open => next.is_some() || wire.ending.is_some() || !wire.arrived.is_empty(),
+                _ => !wire.arrived.is_empty(),
+            };
+            assert!(!has_input, "the input of client {number} is stuck");
+        }
+    }
+
+    /// Compares the counters behind INFO.
+    pub fn check_counters(&self, server: &Server) {
+        let (tally, totals) = (&self.model.tally, &server.pubsub.totals);
+        let expected = ["messages", "deliveries", "unheard"].map(|what| tally.of(what));
+        assert_eq!([totals.published, totals.delivered, totals.unheard], expected, "the totals");
+        let cuts =
+            [Reason::HardLimit, Reason::SoftLimit].map(|it| server.clients.evictions.count(it));
+        assert_eq!(cuts[0] + cuts[1], tally.of("hard cuts") + tally.of("soft cuts"), "the cuts");
+        for command in server.commands.ids() {
+            if let name @ ("publish" | "spublish") = server.commands[command].name {
+                assert_eq!(server.stats.commands[command].calls, tally.of(name), "{name} calls");
+            }
+        }
+    }
+}
+
+impl Connection {
+    fn follow_socket(&mut self, model: &mut Model, now: Nanos) {
+        let (who, number, wire) = (self.who, self.who + 1, &mut *self.wire.borrow_mut());
+        if !wire.written.is_empty() {
+            check_bytes(number, &wire.written, &model.clients[who].backlog);
+            model.written(who, std::mem::take(&mut wire.written).len());
+        }
+        let client = &mut model.clients[who];
+        client.blocked = wire.blocked;
+        if wire.finished && self.finished_at.is_none() {
+            let is_due = client.state == State::Draining && client.backlog.is_empty();
+            assert!(is_due, "client {number} was closed in good order, but too early");
+            self.finished_at = Some(now);
+            model.close(who);
+        }
+        match (wire.ending_seen.take(), self.finished_at) {
+            (Some(Ending::Reset), None) => model.kill(who),
+            (Some(Ending::HalfClose), None) => {
+                let client = &model.clients[who];
+                let is_left = client.requests.front().is_some_and(|it| it.end <= wire.bytes_read);
+                assert!(!is_left || client.state != State::Open, "client {number} lost a request");
+                model.close_after_reply(who);
+            }
+            // Any input would now be answered with a reset, which discards what is in flight.
+            (_, Some(then)) if wire.closed && wire.in_flight > 0 && wire.ending.is_none() => {
+                assert!(now - then >= LINGER, "client {number} may lose its last bytes");
+            }
+            _ => {}
+        }
+    }
+
+    fn follow_requests(&mut self, model: &mut Model, server: &Server) {
+        let Some(client) = server.clients.get(self.id) else { return };
+        while self.requests_run < client.traffic.commands {
+            self.run(model, None);
+            self.requests_run += 1;
+        }
+    }
+
+    /// Follows a request that did not run to its end: it is suspended, paused or malformed.
+    fn follow_refusals(&mut self, model: &mut Model, server: &Server) {
+        let Some(client) = server.clients.get(self.id) else { return };
+        let is_paused = client.hold == Some(Hold::Paused);
+        let was_paused = std::mem::replace(&mut self.was_paused, is_paused);
+        let expected = &model.clients[self.who];
+        if expected.state != State::Open {
+            return;
+        }
+        let counts = client.subscriptions.each_ref().map(|list| list.len());
+        let is_malformed = expected.requests.front().is_some_and(|next| next.words.is_none());
+        if let Some(next_argument) = client.resume_at {
+            let has_moved = client.resume_at != expected.resume_at || counts != expected.counts();
+            if has_moved && client.life != Life::Gone {
+                self.run(model, Some(Unfinished { next_argument, counts }));
+            }
+        } else if is_paused && !was_paused {
+            model.tally.add("pauses", 1);
+            model.announce_changes();
+            model.check_limits(self.who);
+        } else if is_malformed && client.life == Life::Draining {
+            self.run(model, None);
+        }
+    }
+
+    fn run(&self, model: &mut Model, unfinished: Option<Unfinished>) {
+        let next = model.clients[self.who].requests.front();
+        let has_come = next.is_some_and(|request| request.end <= self.wire.borrow().bytes_read);
+        assert!(has_come, "client {} had a request run that it has not sent", self.who + 1);
+        model.announce_changes();
+        model.run_request(self.who, unfinished);
+    }
+}
+
+fn check_bytes(number: usize, written: &[u8], owed: &std::collections::VecDeque<u8>) {
+    let (front, back) = owed.as_slices();
+    let (first, second) = written.split_at(front.len().min(written.len()));
+    if front.starts_with(first) && back.starts_with(second) {
+        return;
+    }
+    let owed = [front, back].concat();
+    let at = written.iter().zip(&owed).take_while(|(a, b)| a == b).count();
+    let [written, owed] = [written, &owed]
+        .map(|bytes| bytes[at.saturating_sub(60)..bytes.len().min(at + 100)].escape_ascii());
+    panic!("client {number} was sent the wrong bytes\n sent: {written}\n owed: {owed}");
+}

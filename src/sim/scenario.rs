@@ -1,0 +1,343 @@
+//! What a seed chooses: the settings of a run, and the requests that its clients make.
+//!
+//! Each run leaves out some features, so that the others meet more often and live longer.
+
+use fastrand::Rng;
+
+use super::model::Bytes;
+use crate::config::{self, Config};
+use crate::time::{MILLISECOND, Nanos, SECOND};
+
+/// Time moves in leaps of an *era*, and by far less in between. A pause lasts half an era; the
+/// soft limit and a shutdown wait for one and a half. So the model need not know when exactly the
+/// server looks at its clock.
+pub const ERA: Nanos = 100_000 * SECOND;
+
+/// Some have the same length, so that requests for them differ in one byte.
+const CHANNELS: [&[u8]; 10] = [
+    b"news.a",
+    b"news.b",
+    b"news.ab",
+    b"chat.a",
+    b"chat.room.17",
+    b"a",
+    b"",
+    b"\0\xff\r\n",
+    b"a.channel.whose.name.is.too.long.to.be.stored.inline.a",
+    b"__pubsub__:vacated",
+];
+const PATTERNS: [&str; 11] = [
+    "news.*",
+    "*",
+    "*.a",
+    "news.?",
+    "news.[ab]*",
+    "*room*",
+    "chat.*.17",
+    "a",
+    "",
+    "f1*",
+    "__pubsub__:*",
+];
+const RULES: [&str; 6] = ["&news.*", "&*.a", "&chat.*", "&f*", "&a", "&__pubsub__:*"];
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OutputLimit {
+    pub hard: Option<usize>,
+    pub soft: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Scenario {
+    pub pubsub: OutputLimit,
+    pub normal: OutputLimit,
+    pub reply_backlog: Option<usize>,
+    pub clients_memory: Option<usize>,
+    pub events: bool,
+    /// Clients may have so many subscriptions that dropping them takes several turns. The model
+    /// drops a closed client's at once, so such a run has nothing that would show the difference.
+    pub giants: bool,
+    pub acl: bool,
+    pub pauses: bool,
+    /// The names in use are the first so many.
+    pub channels: usize,
+    pub patterns: usize,
+    pub fillers: usize,
+    pub largest_payload: usize,
+    pub most_clients: usize,
+    pub looks_per_leap: u32,
+    pub times_each_call: bool,
+}
+
+pub fn one_of<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
+impl Scenario {
+    pub fn new(random: &mut Rng) -> Self {
+        let giants = random.u8(..12) == 0;
+        let mut limit = |odds: u8, least: usize| {
+            let spread = one_of(random, &[4 << 10, 40 << 10, 300 << 10]);
+            (!giants && random.u8(..odds) == 0).then(|| least + random.usize(..spread))
+        };
+        let pubsub = OutputLimit { hard: limit(2, 16 << 10), soft: limit(3, 16 << 10) };
+        let normal = OutputLimit { hard: limit(5, 16 << 10), soft: limit(8, 16 << 10) };
+        Self {
+            pubsub,
+            normal,
+            reply_backlog: limit(3, 1 << 10),
+            clients_memory: limit(10, 128 << 10),
+            events: !giants && random.u8(..3) == 0,
+            giants,
+            acl: !giants && random.u8(..3) == 0,
+            pauses: random.u8(..4) == 0,
+            channels: one_of(random, &[1, 2, 4, CHANNELS.len(), CHANNELS.len()]),
+            patterns: one_of(random, &[0, 0, 1, 3, PATTERNS.len(), PATTERNS.len()]),
+            fillers: if giants { 1200 } else { one_of(random, &[4, 20, 250]) },
+            largest_payload: one_of(random, &[40, 200, 200, 2000, 2000, 90_000, 400_000]),
+            most_clients: one_of(random, &[3, 5, 8, 20]),
+            looks_per_leap: one_of(random, &[1, 3, 20, 1_000_000]),
+            times_each_call: random.u8(..10) == 0,
+        }
+    }
+
+    pub fn config(&self) -> Config {
+        let seconds = ERA * 3 / 2 / SECOND;
+        let mut text = format!("shutdown-timeout {seconds}\n");
+        for (class, limit) in [("normal", self.normal), ("pubsub", self.pubsub)] {
+            let (hard, soft) = (limit.hard.unwrap_or(0), limit.soft.unwrap_or(0));
+            text += &format!("client-output-buffer-limit {class} {hard} {soft} {seconds}\n");
+        }
+        text += &format!("client-reply-backlog {}\n", self.reply_backlog.unwrap_or(0));
+        text += &format!("maxmemory-clients {}\n", self.clients_memory.unwrap_or(0));
+        text += if self.events { "notify-pubsub-events yes\n" } else { "" };
+        text += if self.times_each_call { "slowlog-log-slower-than 0\n" } else { "" };
+        config::from_bytes(text.as_bytes()).unwrap()
+    }
+}
+
+/// A request's bytes. A few are inline, and a few have other bytes where Redis does not check for
+/// a line's end: those must never reach a subscriber.
+pub fn encode(words: &[Bytes], random: &mut Rng) -> Bytes {
+    let is_plain = |word: &Bytes| !word.is_empty() && word.iter().all(u8::is_ascii_graphic);
+    if random.u8(..50) == 0 && words.iter().all(is_plain) {
+        return [words.join(&b' '), "\r\n".into()].concat();
+    }
+    let mut or_odd = |odd: &'static str| if random.u16(..300) == 0 { odd } else { "\r\n" };
+    let mut bytes = Bytes::from(format!("*{}{}", words.len(), or_odd("\r?")));
+    for word in words {
+        bytes.extend_from_slice(format!("${}{}", word.len(), or_odd("\r?")).as_bytes());
+        bytes.extend_from_slice(word);
+        bytes.extend_from_slice(or_odd("??").as_bytes());
+    }
+    bytes
+}
+
+/// What a client mostly does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Subscriber,
+    Publisher,
+    /// It speaks RESP3, and publishes while it is subscribed.
+    Both,
+}
+
+/// Writes one client's next requests.
+pub struct Author<'a> {
+    pub scenario: &'a Scenario,
+    pub random: &'a mut Rng,
+    /// The highest CLIENT ID so far.
+    pub clients: usize,
+    pub requests: Vec<Vec<Bytes>>,
+}
+
+impl Author<'_> {
+    pub fn greet(&mut self, role: Role) {
+        if role == Role::Both || self.one_in(3) {
+            self.say("hello 3");
+        }
+        if self.scenario.acl && self.one_in(2) {
+            self.set_user();
+            self.say("auth guest x");
+        }
+        if role != Role::Publisher {
+            (0..self.random.u8(1..4)).for_each(|_| self.change_subscriptions("subscribe"));
+        }
+    }
+
+    pub fn go_on(&mut self, role: Role) {
+        let role = if self.one_in(30) { Role::Both } else { role };
+        match (role, self.random.u8(..20)) {
+            (Role::Subscriber, 0..9) | (Role::Both, 0..3) => self.change_subscriptions("subscribe"),
+            (Role::Subscriber, 9..14) | (Role::Both, 3..5) => {
+                self.change_subscriptions("unsubscribe");
+            }
+            (Role::Subscriber, 14..19) => self.say("ping"),
+            (_, 19) => self.miscellany(),
+            (_, 18) => self.transaction(),
+            (_, 17) => self.administer(),
+            (_, 11..17) => self.burst(),
+            _ => self.publish(),
+        }
+    }
+
+    fn transaction(&mut self) {
+        self.say("multi");
+        for _ in 0..self.random.u8(..6) {
+            match self.random.u8(..10) {
+                0 => self.change_subscriptions("subscribe"),
+                1 => self.change_subscriptions("unsubscribe"),
+                2 => self.miscellany(),
+                3 => self.burst(),
+                _ => self.publish(),
+            }
+        }
+        self.say_one_of(&["exec", "exec", "exec", "exec", "discard"]);
+    }
+
+    fn change_subscriptions(&mut self, verb: &str) {
+        let Scenario { patterns, fillers, giants, .. } = *self.scenario;
+        let prefix = one_of(self.random, &["", "", "", "s", if patterns > 0 { "p" } else { "" }]);
+        let mut words = vec![format!("{prefix}{verb}").into()];
+        if verb == "unsubscribe" && self.one_in(4) {
+            return self.requests.push(words);
+        }
+        if self.one_in(if giants { 4 } else { 8 }) {
+            let most = if prefix == "p" { fillers.min(30) } else { fillers };
+            let first = if self.one_in(2) { 0 } else { self.random.usize(..most) };
+            words.extend((first..most).map(|number| format!("f{number}").into()));
+        } else {
+            for _ in 0..self.random.u8(1..4) {
+                words.push(match prefix {
+                    "p" => one_of(self.random, &PATTERNS[..patterns]).into(),
+                    _ if self.scenario.events && self.one_in(5) => {
+                        one_of(self.random, &["__pubsub__:occupied", "__pubsub__:vacated"]).into()
+                    }
+                    _ => self.channel(),
+                });
+            }
+        }
+        self.requests.push(words);
+    }
+
+    fn publish(&mut self) {
+        let length = self.payload_length();
+        let words = vec![self.publish_verb(), self.channel(), self.payload(length)];
+        self.requests.push(words);
+    }
+
+    /// A pipeline of publishes that are alike, except that each part changes at its own rate and
+    /// that another request may come between them.
+    fn burst(&mut self) {
+        let [verb_odds, channel_odds, length_odds, other_odds] =
+            [[5, 99, 9999], [1, 12, 9999], [1, 12, 9999], [12, 99, 9999]]
+                .map(|odds| one_of(self.random, &[odds[0], odds[1], odds[2], odds[2]]));
+        let (mut verb, mut channel) = (self.publish_verb(), self.channel());
+        let (mut length, mut room) = (self.payload_length(), 3 * self.scenario.largest_payload);
+        room = room.max(40_000);
+        let longest = one_of(self.random, &[4, 20, 70, 400]);
+        for _ in 0..self.random.usize(2..=longest) {
+            self.one_in(verb_odds).then(|| verb = self.publish_verb());
+            self.one_in(channel_odds).then(|| channel = self.channel());
+            self.one_in(length_odds).then(|| length = self.payload_length());
+            if self.one_in(other_odds) {
+                match self.random.u8(..4) {
+                    0 => self.requests.push(vec!["subscribe".into(), channel.clone()]),
+                    1 => self.requests.push(vec!["unsubscribe".into(), channel.clone()]),
+                    _ => self.say_one_of(&["client reply skip", "ping", "", "PUBLISH news.a"]),
+                }
+            }
+            let payload = self.payload(length);
+            self.requests.push(vec![verb.clone(), channel.clone(), payload]);
+            let Some(left) = room.checked_sub(length) else { break };
+            room = left;
+        }
+    }
+
+    fn miscellany(&mut self) {
+        match self.random.u8(..12) {
+            0 => self.say_one_of(&["quit", "reset", "reset"]),
+            1 => self.say_one_of(&["hello 2", "hello 3", "hello 3"]),
+            2 => self.say_one_of(&["nosuch", "publish a", "exec", "discard", ""]),
+            3 => self.say_one_of(&["client reply off", "client reply skip"]),
+            4 | 5 => self.say("client reply on"),
+            6 if self.scenario.acl => self.say("auth guest x"),
+            7 if self.scenario.acl => self.set_user(),
+            8 => {
+                let victim = self.clients + 1 - self.random.usize(..=self.clients.min(8));
+                self.say(&format!("client kill id {victim} skipme no"));
+            }
+            _ => {
+                let length = self.random.usize(..=self.scenario.largest_payload);
+                let words =
+                    vec![one_of(self.random, &["echo", "ping"]).into(), self.payload(length)];
+                self.requests.push(words);
+            }
+        }
+    }
+
+    fn administer(&mut self) {
+        let pause = format!("client pause {}", ERA / 2 / MILLISECOND);
+        match self.random.u8(..10) {
+            0 => self.say_one_of(&["config set pattern-index no", "config set pattern-index yes"]),
+            1..4 if self.scenario.pauses => {
+                let (write, all) = (format!("{pause} write"), format!("{pause} all"));
+                self.say_one_of(&[&write, &write, &all, "client unpause", "client unpause"]);
+            }
+            4..7 if self.scenario.acl => self.set_user(),
+            7 if self.scenario.acl => self.say("acl deluser guest"),
+            _ if self.scenario.giants => self.say("reset"),
+            8 => self.say("pubsub numpat"),
+            _ => {
+                let question = one_of(self.random, &["numsub", "numsub", "shardnumsub"]);
+                let words = vec!["pubsub".into(), question.into(), self.channel()];
+                self.requests.push(words);
+            }
+        }
+    }
+
+    fn set_user(&mut self) {
+        let mut line = String::from("acl setuser guest reset on nopass +@all");
+        for rule in RULES {
+            line += &if self.one_in(6) { String::new() } else { format!(" {rule}") };
+        }
+        line += if self.one_in(6) { " -publish" } else { "" };
+        self.say(&line);
+    }
+
+    fn publish_verb(&mut self) -> Bytes {
+        one_of(self.random, &["PUBLISH", "PUBLISH", "PUBLISH", "publish", "SPUBLISH"]).into()
+    }
+
+    fn channel(&mut self) -> Bytes {
+        if self.one_in(6) {
+            return format!("f{}", self.random.usize(..self.scenario.fillers)).into();
+        }
+        one_of(self.random, &CHANNELS[..self.scenario.channels]).into()
+    }
+
+    fn payload_length(&mut self) -> usize {
+        let largest = self.scenario.largest_payload;
+        let most = one_of(self.random, &[12, 40, 200, 200, 2000, largest]);
+        self.random.usize(..=most.min(largest))
+    }
+
+    /// No two are alike but the shortest, and the longer ones seem to contain requests.
+    fn payload(&mut self, length: usize) -> Bytes {
+        let unit = format!("{:08x}\r\n*3\r\n$7\r\nPUBLISH\r\n$1\r\na\r\n", self.random.u32(..));
+        unit.repeat(length / unit.len() + 1)[..length].into()
+    }
+
+    fn say(&mut self, line: &str) {
+        self.requests.push(line.split_whitespace().map(Bytes::from).collect());
+    }
+
+    fn say_one_of(&mut self, lines: &[&str]) {
+        let line = one_of(self.random, lines);
+        self.say(line);
+    }
+
+    fn one_in(&mut self, odds: u32) -> bool {
+        self.random.u32(..odds) == 0
+    }
+}
