@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
+use super::awaited::{Answers, Claiming};
 use super::query::Query;
 use super::transaction::Transaction;
 use crate::acl::UserId;
@@ -64,6 +65,8 @@ pub enum Hold {
     Paused,
     /// For its own backlog to fall below this many bytes.
     Backlog(usize),
+    /// For an answer from a relay's upstream, or for room in the queue towards it.
+    Upstream,
 }
 
 /// The state behind CLIENT REPLY.
@@ -132,6 +135,9 @@ pub struct Client {
     pub hold: Option<Hold>,
     /// Where a long command goes on next turn: the position of an argument.
     pub resume_at: Option<usize>,
+    /// In a relay: the replies that it is owed, and the subscriptions that it is about to make.
+    pub answers: Option<Box<Answers>>,
+    pub claiming: Option<Box<Claiming>>,
     /// Since when its backlog has been over the soft limit.
     pub over_soft_since: Option<Nanos>,
     /// Its share of [`Clients::memory`](super::Clients::memory).
@@ -176,6 +182,8 @@ impl Client {
             transaction: None,
             hold: None,
             resume_at: None,
+            answers: None,
+            claiming: None,
             over_soft_since: None,
             accounted: 0,
             number,
@@ -209,6 +217,11 @@ impl Client {
     #[inline]
     pub fn is_listening(&self) -> bool {
         self.is_subscribed() || self.monitor
+    }
+
+    /// Whether a relay's upstream has yet to answer one of its publishes.
+    pub fn awaits_answers(&self) -> bool {
+        self.answers.as_ref().is_some_and(|answers| !answers.is_complete())
     }
 
     /// The count in a confirmation: shard channels alone, or channels and patterns together.

@@ -85,6 +85,9 @@ fn hello_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
             return Err(error_about("ERR Syntax error in HELLO option '", &argv[at], "'"));
         }
     }
+    if let Some((relay, name)) = server.relay.as_ref().zip(name.as_ref()) {
+        relay.objection_to(name).map_or(Ok(()), Err)?;
+    }
     if let Some((user, password)) = credentials {
         log_in(server, id, &argv[0], user, password)?;
     }

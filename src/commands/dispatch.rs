@@ -32,6 +32,11 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
     let client = &mut server.clients[id];
     client.last_command = Some(number);
     if client.resume_at.is_none() {
+        // In a relay, only a publish may follow publishes that have no answer yet.
+        if client.answers.is_some() && !command.has(flag::PUBLISHES) {
+            client.hold = Some(Hold::Upstream);
+            return Progress::Later;
+        }
         trace!("{client}: calls {} with {} arguments", command.name, argv.len() - 1);
         if let Err(Stop::Error(text)) = admit(server, id, number, argv) {
             return reject(server, id, Some(number), &text);

@@ -26,6 +26,7 @@ const SECTIONS: &[Section] = &[
     ("Persistence", true, persistence_section),
     ("Stats", true, stats_section),
     ("Replication", true, replication_section),
+    ("Upstream", true, upstream_section),
     ("CPU", true, cpu_section),
     ("Modules", true, |_, _| {}),
     ("Commandstats", false, commandstats_section),
@@ -41,7 +42,8 @@ fn info_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let (all, defaults) = (asks("all") || asks("everything"), argv.len() == 1 || asks("default"));
     let mut sections = Vec::new();
     for &(title, by_default, write) in SECTIONS {
-        if all || (defaults && by_default) || asks(title) {
+        let exists = title != "Upstream" || server.relay.is_some();
+        if exists && (all || (defaults && by_default) || asks(title)) {
             let mut fields = Fields(format!("# {title}\r\n"));
             write(server, &mut fields);
             sections.push(fields.0);
@@ -176,6 +178,12 @@ fn replication_section(server: &Server, fields: &mut Fields) {
     fields.add("connected_slaves", 0);
     fields.add("master_replid", &server.run_id);
     fields.add_zeros("master_repl_offset repl_backlog_active");
+}
+
+fn upstream_section(server: &Server, fields: &mut Fields) {
+    for (name, value) in server.relay.iter().flat_map(|relay| relay.status()) {
+        fields.add(format_args!("upstream_{name}"), value);
+    }
 }
 
 fn cpu_section(server: &Server, fields: &mut Fields) {

@@ -19,6 +19,7 @@ mod inspect;
 mod multi;
 mod observe;
 mod pubsub;
+mod relay;
 mod server;
 mod syntax;
 mod timings;

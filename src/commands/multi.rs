@@ -2,12 +2,13 @@
 
 use super::access::{permission, record_denial};
 use super::dispatch::call;
+use super::relay;
 use crate::acl::{Categories, Denial};
 use crate::client::ClientId;
 use crate::command_table::CommandId;
-use crate::command_table::flag::{ALLOW_BUSY, FAST, NOT_QUEUED, SESSION, SKIP_SLOWLOG};
+use crate::command_table::flag::{ALLOW_BUSY, FAST, NOT_QUEUED, PUBLISHES, SESSION, SKIP_SLOWLOG};
 use crate::resp::Argv;
-use crate::server::{Command, Outcome, Server};
+use crate::server::{Command, Outcome, Server, Stop};
 
 pub const COMMANDS: &[Command] = &[
     Command::new("multi", 1, multi_command)
@@ -41,14 +42,24 @@ fn discard_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `EXEC`. As in Redis the array counts commands, though a SUBSCRIBE may add several items.
+/// `EXEC`.
 fn exec_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    let open = server.clients[id].transaction.as_mut().ok_or("ERR EXEC without MULTI")?;
-    let transaction = open.start_executing();
+    let transaction = server.clients[id].transaction.as_ref().ok_or("ERR EXEC without MULTI")?;
     if transaction.spoilt {
         server.clients[id].transaction = None;
         return Err("EXECABORT Transaction discarded because of previous errors.".into());
     }
+    if server.relay.is_some() {
+        return relay::exec(server, id, run_transaction);
+    }
+    run_transaction(server, id);
+    Ok(())
+}
+
+/// As in Redis the array counts commands, though a SUBSCRIBE may add several items.
+fn run_transaction(server: &mut Server, id: ClientId) {
+    let Some(open) = &mut server.clients[id].transaction else { return };
+    let transaction = open.start_executing();
     server.clients.reply(id).array(transaction.len());
     server.without_slices(|server| {
         for (number, argv) in transaction.commands() {
@@ -58,23 +69,30 @@ fn exec_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     });
     server.read_clock();
     server.clients[id].transaction = None;
-    Ok(())
 }
 
-/// Of all the checks, only the ACL's is made a second time.
 fn run_queued(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) {
+    // A relay has checked its publishes before forwarding them.
+    let is_checked = server.relay.is_some() && server.commands[number].has(PUBLISHES);
+    if !is_checked && let Err(Stop::Error(text)) = recheck(server, id, number, argv) {
+        return server.reply_error(id, &text);
+    }
+    call(server, id, number, argv);
+}
+
+/// Of all the checks on a queued command, only the ACL's is made a second time.
+pub fn recheck(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> Outcome {
     let Err(denial) = permission(server, server.clients[id].user, number, argv) else {
-        call(server, id, number, argv);
-        return;
+        return Ok(());
     };
     record_denial(server, id, number, argv, denial);
     let reason = match denial {
         Denial::Command => "no permission to execute the command or subcommand",
         Denial::Channel(_) => "no permission to access one of the channels used as arguments",
     };
-    let text = format!(
+    Err(format!(
         "NOPERM ACLs rules changed between the moment the transaction was accumulated and the EXEC \
          call. This command is no longer allowed for the following reason: {reason}"
-    );
-    server.reply_error(id, text.as_bytes());
+    )
+    .into())
 }

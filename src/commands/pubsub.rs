@@ -2,6 +2,7 @@
 
 use log::trace;
 
+use super::relay;
 use crate::client::{ClientId, Clients, Hold, Kind};
 use crate::command_table::flag::{
     ANY_STATE, DENYOOM, FAST, PATTERNS, PUBLISHES, PUBSUB, SESSION, SHARDED, SUBSCRIBES,
@@ -50,7 +51,21 @@ pub const COMMANDS: &[Command] = &[
 /// The reply counts deliveries, so a client matched by two patterns counts twice.
 #[inline]
 fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
+    if server.relay.is_some() {
+        return relay::publish(server, id, argv, kind);
+    }
     let (channel, message) = (&argv[1], &argv[2]);
+    check_publish(server, kind, channel)?;
+    let published = server.pubsub.publish(&mut server.clients, kind, channel, message);
+    trace!("Queued {} deliveries on \"{}\"", published.deliveries, channel.escape_ascii());
+    server.note_work(published.work);
+    server.clients.reply(id).count(published.deliveries);
+    Ok(())
+}
+
+/// Refuses a publish that the server cannot take, whoever sends it.
+#[inline]
+pub fn check_publish(server: &Server, kind: Kind, channel: &[u8]) -> Outcome {
     if server.is_shutting_down() {
         return Err("ERR The server is shutting down and takes no more messages".into());
     }
@@ -59,10 +74,6 @@ fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcom
                     notify-pubsub-events is on"
             .into());
     }
-    let published = server.pubsub.publish(&mut server.clients, kind, channel, message);
-    trace!("Queued {} deliveries on \"{}\"", published.deliveries, channel.escape_ascii());
-    server.note_work(published.work);
-    server.clients.reply(id).count(published.deliveries);
     Ok(())
 }
 
@@ -73,11 +84,18 @@ fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outc
     if kind == Kind::Shard && server.clients[id].transaction.is_some() {
         return Err("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client".into());
     }
-    for_each_name(server, id, argv, |server, name| {
-        server.pubsub.subscribe(&mut server.clients, id, kind, name);
-        let count = server.clients[id].subscription_count(kind);
-        confirm(&mut server.clients, id, SUBSCRIBED[kind as usize], Some(name), count);
-    })
+    let join = |server: &mut Server| {
+        for_each_name(server, id, argv, |server, name| {
+            server.pubsub.subscribe(&mut server.clients, id, kind, name);
+            let count = server.clients[id].subscription_count(kind);
+            confirm(&mut server.clients, id, SUBSCRIBED[kind as usize], Some(name), count);
+        })
+    };
+    if server.relay.is_some() {
+        relay::subscribe(server, id, argv, kind, join)
+    } else {
+        join(server)
+    }
 }
 
 /// `UNSUBSCRIBE [channel...]`, `PUNSUBSCRIBE`, `SUNSUBSCRIBE` (Redis: `unsubscribeCommand`).

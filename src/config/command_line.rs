@@ -7,6 +7,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::{env, io, path};
 
+use super::error::may_be_url;
 use super::load::{Loader, cannot_read, read_bounded, read_file};
 use super::table::SECTIONS;
 use super::{Config, LoadError, Origin};
@@ -26,6 +27,9 @@ pub fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Invocation,
     let dash_last = args.pop_if(|last| last == b"-").is_some();
     let mut args = args.into_iter().peekable();
     let file = args.next_if(|first| !first.starts_with(b"-"));
+    if file.as_deref().is_some_and(may_be_url) {
+        return Err(LoadError::general("A URL is no config file: give it after --upstream"));
+    }
     let dash_first = args.next_if(|next| next == b"-").is_some();
 
     let mut flags = Vec::new();
@@ -53,7 +57,7 @@ pub fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Invocation,
     for (words, origin) in flags {
         loader.directive(&words[0], &words[1..], origin)?;
     }
-    Ok(Invocation::Serve(Box::new(loader.config)))
+    loader.bad_dir.map_or(Ok(Invocation::Serve(Box::new(loader.config))), Err)
 }
 
 fn read_files(file: Option<&OsStr>, stdin: bool) -> Result<Loader, LoadError> {

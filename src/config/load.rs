@@ -32,6 +32,8 @@ pub fn from_bytes(text: &[u8]) -> Result<Config, LoadError> {
 /// A configuration being read. A later directive wins over an earlier one.
 pub struct Loader {
     pub config: Config,
+    /// Why the latest `dir` cannot be used. A later one may yet replace it.
+    pub bad_dir: Option<LoadError>,
     may_read_files: bool,
     /// The included files that are open now, outermost first.
     including: Vec<PathBuf>,
@@ -48,6 +50,7 @@ impl Loader {
     pub fn new(start_dir: PathBuf) -> Self {
         Self {
             config: Config { dir: start_dir.clone(), start_dir, ..Config::default() },
+            bad_dir: None,
             may_read_files: true,
             including: Vec::new(),
             includes: 0,
@@ -94,14 +97,14 @@ impl Loader {
             (b"loadmodule", _) => Err("aecast cannot load modules".into()),
             (b"sentinel", _) => Err("aecast cannot run as a Sentinel".into()),
             _ => match setting::find(name) {
-                Some(setting) => self.setting(setting, arguments),
+                Some(setting) => self.setting(setting, arguments, &origin),
                 None => Err("Bad directive: no setting has this name".into()),
             },
         };
         outcome.map_err(|reason| LoadError::at(&origin, reason + hint(name, arguments)))
     }
 
-    fn setting(&mut self, setting: &Setting, arguments: &[Vec<u8>]) -> Parsed<()> {
+    fn setting(&mut self, setting: &Setting, arguments: &[Vec<u8>], origin: &Origin) -> Parsed<()> {
         if arguments.len() != 1 && !setting.many_words {
             return Err(WRONG_COUNT.into());
         }
@@ -115,7 +118,8 @@ impl Loader {
         }
         setting.set(&mut self.config, &value)?;
         if setting.name == "dir" && self.may_read_files {
-            self.config.resolve_dir()?;
+            let resolved = self.config.resolve_dir();
+            self.bad_dir = resolved.err().map(|reason| LoadError::at(origin, reason));
         }
         Ok(())
     }

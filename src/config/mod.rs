@@ -20,6 +20,7 @@ mod syntax;
 mod table;
 #[cfg(test)]
 mod tests;
+mod upstream;
 mod values;
 
 use std::collections::BTreeMap;
@@ -34,6 +35,7 @@ pub use error::{LoadError, Origin};
 #[cfg(any(test, fuzzing))]
 pub use load::from_bytes;
 pub use setting::is_secret;
+pub use upstream::{Credentials, Endpoint, Loss, UpstreamConfig};
 pub use values::{
     Access, BindAddress, ClientMemory, OutputLimit, OutputLimits, Supervised, TlsAuthClients,
     TlsConfig,
@@ -82,6 +84,7 @@ pub struct Config {
     pub pattern_index: bool,
     pub busy_poll_us: u32,
     pub notify_pubsub_events: bool,
+    pub upstream: UpstreamConfig,
 
     pub slowlog_log_slower_than: i64,
     pub slowlog_max_len: usize,
@@ -152,6 +155,7 @@ impl Default for Config {
             pattern_index: true,
             busy_poll_us: 0,
             notify_pubsub_events: false,
+            upstream: UpstreamConfig::default(),
             slowlog_log_slower_than: 10_000,
             slowlog_max_len: 128,
             latency_tracking: true,

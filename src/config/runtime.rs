@@ -24,7 +24,7 @@ impl Config {
                     false => pattern == name,
                 };
                 if matches {
-                    found.push((if is_glob { name } else { typed }.into(), setting.get(self)));
+                    found.push((if is_glob { name } else { typed }.into(), setting.show(self)));
                 }
                 !matches
             });

@@ -18,6 +18,8 @@ pub struct Setting {
     pub secret: bool,
     /// Whether CONFIG GET shows it only when asked by its exact name.
     pub hidden: bool,
+    /// What CONFIG GET shows in place of a value that holds another server's password.
+    pub mask: Option<fn(&Config) -> Vec<u8>>,
 }
 
 /// Where a setting's value lives.
@@ -51,6 +53,7 @@ impl Setting {
             many_words: false,
             secret: false,
             hidden: false,
+            mask: None,
         }
     }
 
@@ -74,11 +77,20 @@ impl Setting {
         Self { secret: true, ..self }
     }
 
+    pub const fn masked(self, mask: fn(&Config) -> Vec<u8>) -> Self {
+        Self { mask: Some(mask), ..self.secret() }
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         [self.name].into_iter().chain(self.alias)
     }
 
     /// The value as CONFIG GET shows it.
+    pub fn show(&self, config: &Config) -> Vec<u8> {
+        self.mask.map_or_else(|| self.get(config), |mask| mask(config))
+    }
+
+    /// The value as a file would give it.
     pub fn get(&self, config: &Config) -> Vec<u8> {
         match self.storage {
             Storage::Field { get, .. } => get(config),

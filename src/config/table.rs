@@ -12,7 +12,7 @@ use super::setting::{Setting, Storage};
 use super::syntax::{
     self, Integer, Mode, OneOf, Percentiles, Size, SizeOrPercent, Syntax, Text, YesNo,
 };
-use super::{Access, MIB, Supervised, TlsAuthClients};
+use super::{Access, KIB, Loss, MIB, Supervised, TlsAuthClients};
 
 /// The storage of a setting that is one field of the configuration, spelled in one [`Syntax`].
 macro_rules! field {
@@ -50,6 +50,7 @@ pub static SECTIONS: &[(&str, &[Setting])] = &[
     ("Access", SECURITY),
     ("Limits", LIMITS),
     ("Pub/sub", PUBSUB),
+    ("Upstream", UPSTREAM),
     ("Statistics", STATISTICS),
     ("Process", PROCESS),
 ];
@@ -225,6 +226,70 @@ const PUBSUB: &[Setting] = &[
         field!(notify_pubsub_events, YesNo),
         "Announce when a channel gains its first subscriber or loses its last",
     ),
+];
+
+const LOSS: OneOf<Loss> = OneOf(&[("disconnect", Loss::Disconnect), ("keep", Loss::Keep)]);
+
+const UPSTREAM: &[Setting] = &[
+    Setting::new(
+        "upstream",
+        Storage::Field {
+            get: |config| config.upstream.urls.clone(),
+            set: |config, text| config.upstream.set_urls(text),
+        },
+        "Relay from these servers: redis[s]://[user:password@]host[:port] ...",
+    )
+    .many_words()
+    .immutable()
+    .masked(|config| config.upstream.public_urls()),
+    Setting::new(
+        "upstream-loss",
+        field!(upstream.loss, LOSS),
+        "Subscribers who may have missed a message: disconnect or keep",
+    ),
+    Setting::new(
+        "upstream-timeout",
+        field!(upstream.timeout, POSITIVE),
+        "Seconds without an answer after which a link is lost",
+    ),
+    Setting::new(
+        "upstream-queue-limit",
+        field!(upstream.queue_limit, Size(KIB, isize::MAX as usize)),
+        "Unanswered requests on a link at which publishers are paused",
+    ),
+    Setting::new(
+        "upstream-sentinel-master",
+        field!(upstream.sentinel_master, Text),
+        "The master to follow, if the URLs are those of Sentinels",
+    )
+    .immutable(),
+    Setting::new(
+        "upstream-sentinel-user",
+        field!(upstream.sentinel_credentials.user, Text),
+        "The user at the Sentinels",
+    )
+    .immutable(),
+    Setting::new(
+        "upstream-sentinel-pass",
+        field!(upstream.sentinel_credentials.password, Text),
+        "The Sentinels' password, if it is not the master's",
+    )
+    .immutable()
+    .masked(|_| Vec::new()),
+    Setting::new(
+        "upstream-tls-ca-cert-file",
+        field!(upstream.ca_cert_file, Text),
+        "Authorities that sign the upstream's certificate; the system's if empty",
+    )
+    .immutable(),
+    Setting::new(
+        "upstream-tls-cert-file",
+        field!(upstream.cert_file, Text),
+        "The certificate chain to show the upstream",
+    )
+    .immutable(),
+    Setting::new("upstream-tls-key-file", field!(upstream.key_file, Text), "Its private key")
+        .immutable(),
 ];
 
 const STATISTICS: &[Setting] = &[

@@ -1,5 +1,6 @@
 //! The only code that touches sockets: listeners, streams, TLS, and the handler of the event loop.
 
+mod dialer;
 mod listeners;
 mod machine;
 mod reactor;

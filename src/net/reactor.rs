@@ -11,14 +11,17 @@ use log::{debug, info, warn};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
 
+use super::dialer::Dialer;
 use super::listeners::Listeners;
 use super::machine::{Machine, Role};
 use super::stream::Stream;
+use super::tls_config::client_config;
 use super::token::Source;
 use crate::client::Peer;
 use crate::commands::FAMILIES;
 use crate::config::{Config, LoadError};
 use crate::process::{self, HeapTrimmer};
+use crate::relay::LinkId;
 use crate::scheduler::{Scheduler, Transport};
 use crate::server::Server;
 use crate::time::{MICROSECOND, Nanos, SECOND};
@@ -51,6 +54,7 @@ pub struct Reactor {
     scheduler: Scheduler<Stream>,
     /// Shared with the server's [`Machine`], through which CONFIG SET changes them.
     listeners: Rc<RefCell<Listeners>>,
+    dialer: Dialer,
     accepting: Accepting,
     accept_warned: Option<Nanos>,
     /// These two are for a server that has the process to itself.
@@ -79,6 +83,7 @@ impl Reactor {
         let (mut seed, mut run_id) = ([0; 16], [0; 20]);
         getrandom::fill(&mut seed).and(getrandom::fill(&mut run_id)).map_err(io::Error::other)?;
 
+        let upstream_tls = client_config(&config.upstream).map_err(LoadError::general)?;
         let listeners = Rc::new(RefCell::new(Listeners::new(event_loop.file_events().clone())));
         let host =
             Box::new(Machine { started: Instant::now(), role, listeners: listeners.clone() });
@@ -89,6 +94,7 @@ impl Reactor {
             server,
             scheduler: Scheduler::default(),
             listeners,
+            dialer: Dialer::new(event_loop.file_events().clone(), upstream_tls),
             accepting: Accepting::Waiting,
             accept_warned: None,
             signals,
@@ -113,7 +119,16 @@ impl Reactor {
         for kind in self.listeners.borrow().kinds() {
             info!("Ready to accept connections {kind}");
         }
-        event_loop.run(self)
+        event_loop.run(self)?;
+        let fatal = self.server.relay.as_mut().and_then(|relay| relay.fatal.take());
+        fatal.map_or(Ok(()), |reason| Err(io::Error::other(reason)))
+    }
+
+    fn uplink_event(&mut self, id: LinkId, ready: Ready) {
+        if let Some(stream) = self.dialer.event(self.server.relay(), id) {
+            self.scheduler.attach_uplink(id, stream);
+        }
+        self.scheduler.uplink_event(id, ready);
     }
 
     fn accept_connections(&mut self, event_loop: &EventLoop) {
@@ -201,6 +216,7 @@ impl Handler for Reactor {
         self.had_event = true;
         match token.into() {
             Source::Client(id) => self.scheduler.event(&mut self.server, id, ready),
+            Source::Uplink(id) => self.uplink_event(id, ready),
             Source::Listener if self.accepting == Accepting::Failed => {}
             Source::Listener => self.accepting = Accepting::Ready,
             Source::Signal => self.handle_signals(),
@@ -224,6 +240,12 @@ impl Handler for Reactor {
             self.accept_connections(event_loop);
         }
         self.scheduler.turn(&mut self.server);
+        if let Some(relay) = &mut self.server.relay {
+            self.dialer.follow(relay);
+            if relay.fatal.is_some() {
+                event_loop.stop();
+            }
+        }
         if let Some(trimmer) = &mut self.trimmer {
             trimmer.observe();
         }

@@ -9,9 +9,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::version::{TLS12, TLS13};
-use rustls::{RootCertStore, ServerConfig, SupportedCipherSuite};
+use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedCipherSuite};
 
-use crate::config::{TlsAuthClients, TlsConfig};
+use crate::config::{TlsAuthClients, TlsConfig, UpstreamConfig};
 
 /// Reads the certificates and the key. An error names the setting and the file.
 pub fn server_config(tls: &TlsConfig) -> Result<Arc<ServerConfig>, String> {
@@ -37,6 +37,39 @@ pub fn server_config(tls: &TlsConfig) -> Result<Arc<ServerConfig>, String> {
         verifier.map_err(|_| "tls-auth-clients needs tls-ca-cert-file or tls-ca-cert-dir")?;
     let config = builder.with_client_cert_verifier(verifier).with_single_cert(chain, key);
     config.map(Arc::new).map_err(about("tls-cert-file and its key", cert_file))
+}
+
+/// The same for a relay's links, if its URLs ask for TLS.
+pub fn client_config(upstream: &UpstreamConfig) -> Result<Option<Arc<ClientConfig>>, String> {
+    if !upstream.tls {
+        return Ok(None);
+    }
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match &upstream.ca_cert_file {
+        Some(file) => certificates("upstream-tls-ca-cert-file", file)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    if roots.is_empty() {
+        return Err(
+            "Found no authority to check the upstream by: set upstream-tls-ca-cert-file".into()
+        );
+    }
+    let builder = ClientConfig::builder_with_provider(provider(&TlsConfig::default()).into());
+    let builder =
+        builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+    let builder = builder.with_root_certificates(roots);
+    let config = match (&upstream.cert_file, &upstream.key_file) {
+        (None, None) => builder.with_no_client_auth(),
+        (Some(cert_file), Some(key_file)) => {
+            let chain = certificates("upstream-tls-cert-file", cert_file)?;
+            let key = PrivateKeyDer::from_pem_file(key_file);
+            let key = key.map_err(about("upstream-tls-key-file", key_file))?;
+            let config = builder.with_client_auth_cert(chain, key);
+            config.map_err(about("upstream-tls-cert-file and its key", cert_file))?
+        }
+        _ => return Err("upstream-tls-cert-file and upstream-tls-key-file go together".into()),
+    };
+    Ok(Some(config.into()))
 }
 
 fn authorities(tls: &TlsConfig) -> Result<Arc<RootCertStore>, String> {

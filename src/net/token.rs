@@ -3,12 +3,15 @@
 use ae::Token;
 
 use crate::client::ClientId;
+use crate::relay::LinkId;
 
 const _: () = assert!(usize::BITS >= 64, "a token holds a slot and a generation");
 
 #[derive(Clone, Copy)]
 pub enum Source {
     Client(ClientId),
+    /// A relay's link, or the lookup of its host's name.
+    Uplink(LinkId),
     /// Any of them: there are few, so all are tried.
     Listener,
     Signal,
@@ -19,11 +22,14 @@ pub enum Source {
 const LISTENER: usize = usize::MAX - 1;
 const SIGNAL: usize = usize::MAX - 2;
 const STOP: usize = usize::MAX - 3;
+/// In the place of a slot, of which there are never so many.
+const UPLINK: usize = u32::MAX as usize - 1;
 
 impl From<Source> for Token {
     fn from(source: Source) -> Self {
         Token(match source {
             Source::Client(id) => (id.slot as usize) << 32 | id.generation as usize,
+            Source::Uplink(id) => UPLINK << 32 | id as usize,
             Source::Listener => LISTENER,
             Source::Signal => SIGNAL,
             Source::Stop => STOP,
@@ -37,6 +43,7 @@ impl From<Token> for Source {
             LISTENER => Self::Listener,
             SIGNAL => Self::Signal,
             STOP => Self::Stop,
+            _ if token >> 32 == UPLINK => Self::Uplink(token as LinkId),
             _ => Self::Client(ClientId { slot: (token >> 32) as u32, generation: token as u32 }),
         }
     }

@@ -91,6 +91,8 @@ pub struct PubSub {
     pub use_index: bool,
     /// Changes that the server has yet to announce. `None` unless it wants them.
     pub changes: Option<VecDeque<Change>>,
+    /// Topics that have lost their last subscriber. `None` unless the server is a relay.
+    pub vacated: Option<VecDeque<(Kind, Name)>>,
     pub totals: Totals,
     pub(super) scratch: Scratch,
 }
@@ -119,6 +121,7 @@ impl PubSub {
             last_sequence: 0,
             use_index: true,
             changes: None,
+            vacated: None,
             totals: Totals::default(),
             scratch: Scratch::default(),
         }
@@ -196,6 +199,9 @@ impl PubSub {
                 self.pattern_index.remove(topic, deleted.key());
             }
             self.note_change(kind, deleted.key(), false);
+            if let Some(vacated) = &mut self.vacated {
+                vacated.push_back((kind, deleted.key().into()));
+            }
         }
     }
 

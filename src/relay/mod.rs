@@ -1,1 +1,136 @@
-//! The relay to an upstream Redis.
+//! The relay: with `upstream` set, another server orders the messages and this one fans them out.
+//!
+//! This is a state machine, with no sockets and no clock. Bytes, requests and ticks go in. Out come
+//! bytes, wishes to connect, messages and [`Event`]s. Of local clients it knows only their ids.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `link`, `frame` | one connection: its requests, and the syntax of its replies |
+//! | `receive` | what each reply and message means |
+//! | `forward` | publishes on their way up |
+//! | `subscriptions`, `claims` | what is held upstream, and which commands wait for it |
+//! | `topology`, `dial` | which links there should be, heartbeats and reconnecting |
+//! | `discovery`, `slots` | finding the masters of a Sentinel or a Cluster |
+
+mod claims;
+mod dial;
+mod discovery;
+mod forward;
+mod frame;
+mod link;
+mod receive;
+mod slots;
+mod status;
+mod subscriptions;
+mod topology;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::client::{ClientId, Kind};
+use crate::config::{Endpoint, UpstreamConfig};
+use crate::dict::Seed;
+use crate::name::Name;
+use crate::time::Nanos;
+pub use claims::Standing;
+pub use forward::{LINK_DOWN, LINK_LOST, Publish, Readiness, Ticket};
+use link::Link;
+pub use link::LinkId;
+pub use receive::Message;
+
+/// What the server has to act on, in order, and before it hands in more bytes.
+pub enum Event {
+    /// The upstream has accepted a publish.
+    Accepted { ticket: Ticket, kind: Kind, channel: Name },
+    /// A publish has failed, with the text of an error reply.
+    Failed { ticket: Ticket, error: Box<[u8]> },
+    /// What a client waits for may have come about.
+    Wake(ClientId),
+    /// A topic's subscribers may have missed a message, and are to be disconnected.
+    Gap { kind: Kind, name: Name },
+}
+
+pub struct Relay {
+    pub config: UpstreamConfig,
+    pub events: VecDeque<Event>,
+    /// Links that need a connection. Its failure is reported with [`Self::fail`].
+    pub to_connect: VecDeque<(LinkId, Endpoint)>,
+    /// Why the server must not go on. Only its first attempts to connect can set this.
+    pub fatal: Option<String>,
+
+    /// The client name of its links, by which a server knows them for its own.
+    name: String,
+    /// The time of the last tick.
+    now: Nanos,
+    random: fastrand::Rng,
+    links: BTreeMap<LinkId, Link>,
+    topology: topology::Topology,
+    subscriptions: subscriptions::Subscriptions,
+    claims: claims::Claims,
+    waiting: forward::Waiting,
+    echo: receive::Echo,
+    counters: status::Counters,
+}
+
+impl Relay {
+    /// `run_id` tells this process from all others.
+    pub fn new(config: UpstreamConfig, seed: &Seed, run_id: &str) -> Self {
+        // The jitter can be observed, so it comes from the public id and not from the secret seed.
+        let jitter = run_id.bytes().fold(0_u64, |sum, byte| sum.rotate_left(5) ^ u64::from(byte));
+        Self {
+            events: VecDeque::new(),
+            to_connect: VecDeque::new(),
+            fatal: None,
+            name: format!("{}{run_id}", topology::NAME_PREFIX),
+            now: 0,
+            random: fastrand::Rng::with_seed(jitter),
+            links: BTreeMap::new(),
+            topology: topology::Topology::new(&config),
+            subscriptions: subscriptions::Subscriptions::new(seed),
+            claims: Default::default(),
+            waiting: Default::default(),
+            echo: Default::default(),
+            counters: Default::default(),
+            config,
+        }
+    }
+
+    /// Lets time pass. It is due about ten times a second.
+    pub fn tick(&mut self, now: Nanos) {
+        self.now = now;
+        self.check_links();
+        self.audit_shards();
+        self.open_links();
+        self.retry_subscriptions();
+        self.advance();
+    }
+
+    /// Sends what was waiting for a link or for room, and wakes the publishers that were.
+    pub fn advance(&mut self) {
+        self.send_subscriptions();
+        self.resend_redirected();
+        self.wake_publishers();
+    }
+
+    /// Whether the relay still wants the connection of this link.
+    pub fn has_link(&self, id: LinkId) -> bool {
+        self.links.contains_key(&id)
+    }
+
+    /// What is to be written to a link.
+    pub fn output(&self, id: LinkId) -> &[u8] {
+        self.links.get(&id).map_or(&[], Link::output)
+    }
+
+    pub fn written(&mut self, id: LinkId, length: usize) {
+        if let Some(link) = self.links.get_mut(&id) {
+            link.consume_output(length);
+        }
+    }
+
+    /// Notes a sign of life from a link's peer.
+    pub fn heard(&mut self, id: LinkId) {
+        if let Some(link) = self.links.get_mut(&id) {
+            link.silent_since = None;
+        }
+    }
+}

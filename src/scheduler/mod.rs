@@ -12,6 +12,7 @@
 
 mod linger;
 mod transport;
+mod uplinks;
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice};
@@ -26,6 +27,7 @@ use crate::server::Server;
 use crate::time::SECOND;
 use linger::Lingering;
 pub use transport::Transport;
+use uplinks::Uplinks;
 
 /// The work of a system call on a socket, for [`Server::charge`].
 const SYSCALL_WORK: usize = 500;
@@ -66,6 +68,10 @@ pub struct Scheduler<T> {
     /// What publishers have added since it began.
     round_input: usize,
     lingering: Lingering<T>,
+    uplinks: Uplinks<T>,
+    /// Called after each step of a turn, so that the simulation can follow in the same order.
+    #[cfg(test)]
+    pub observer: Box<dyn FnMut(&Server)>,
 }
 
 impl<T> Default for Scheduler<T> {
@@ -79,6 +85,9 @@ impl<T> Default for Scheduler<T> {
             round_writes: 0,
             round_input: 0,
             lingering: Lingering::default(),
+            uplinks: Uplinks::default(),
+            #[cfg(test)]
+            observer: Box::new(|_| {}),
         }
     }
 }
@@ -120,12 +129,20 @@ impl<T: Transport> Scheduler<T> {
     /// Does a turn's work.
     pub fn turn(&mut self, server: &mut Server) {
         server.stats.turns += 1;
+        if server.relay.is_some() {
+            self.read_uplinks(server);
+        }
         while let Some(id) = server.clients.woken.pop_front() {
             self.enqueue(id);
         }
         self.in_slice(server, self.hung_up.len(), Self::serve_hung_up);
         self.in_slice(server, self.ready.len(), Self::serve_ready);
         server.before_sleep();
+        #[cfg(test)]
+        (self.observer)(server);
+        if server.relay.is_some() {
+            self.write_uplinks(server);
+        }
 
         self.write_messages(server);
         self.in_slice(server, server.clients.pending_replies.len(), |this, server| {
@@ -142,7 +159,9 @@ impl<T: Transport> Scheduler<T> {
         let clients = &server.clients;
         let queues = [&self.ready, &self.hung_up, &clients.woken, &clients.to_close];
         let writes = [&clients.pending_messages, &clients.pending_replies];
-        queues.iter().chain(&writes).any(|queue| !queue.is_empty()) || server.has_work()
+        queues.iter().chain(&writes).any(|queue| !queue.is_empty())
+            || server.has_work()
+            || self.uplinks_have_work(server)
     }
 
     /// Takes up to `steps` steps, as far as one slice of time goes.
@@ -157,6 +176,8 @@ impl<T: Transport> Scheduler<T> {
         }
         for _ in 0..steps {
             step(self, server);
+            #[cfg(test)]
+            (self.observer)(server);
             if server.charge(SYSCALL_WORK) {
                 break;
             }
@@ -165,10 +186,17 @@ impl<T: Transport> Scheduler<T> {
 
     /// Runs the server's cron, and closes connections whose time is up.
     pub fn cron(&mut self, server: &mut Server) {
+        self.vouch_for_uplinks(server);
         server.cron();
         self.lingering.cron(server.now(), self.input.space());
         let allowed = u64::from(server.config.tls_handshake_timeout) * SECOND;
-        for Connection { transport, id, .. } in self.connections.iter().flatten() {
+        let is_cut_off = server.relay.as_ref().is_some_and(|relay| relay.is_cut_off());
+        for Connection { transport, id, peer_closed, .. } in self.connections.iter().flatten() {
+            // Its SUBSCRIBE could wait for as long as the upstream stays away.
+            let client = &server.clients[*id];
+            if *peer_closed && is_cut_off && client.claiming.is_some() && client.answers.is_none() {
+                server.kill(*id);
+            }
             if transport.is_handshaking() && server.now() - server.clients[*id].created > allowed {
                 debug!("Closing {}: its TLS handshake took too long", server.clients[*id]);
                 server.kill(*id);
@@ -222,6 +250,8 @@ impl<T: Transport> Scheduler<T> {
         }
         let fresh =
             if connection.interrupted { 0 } else { connection.read(server, &mut self.input) };
+        // What a disconnect vacated is announced before any later publish, however that is timed.
+        server.announce_changes();
         if server.clients[id].life == Life::Open && (fresh > 0 || connection.interrupted) {
             let most_bytes = server.clients.limits.input_per_round;
             let batch = process_input(server, &mut self.input, id, fresh, most_bytes);
@@ -321,7 +351,9 @@ impl<T: Transport> Scheduler<T> {
         match flush {
             Flush::Queued => server.clients.pending_messages.push_back(id),
             Flush::Blocked => connection.was_slow = true,
-            Flush::Idle if client.life == Life::Draining => self.close_gently(server, id),
+            Flush::Idle if client.life == Life::Draining && !client.awaits_answers() => {
+                self.close_gently(server, id)
+            }
             Flush::Idle => {}
         }
     }

@@ -30,6 +30,10 @@ impl Server {
         self.end_pause_if_due();
         self.clients_cron();
         self.pubsub.cron();
+        if let Some(relay) = &mut self.relay {
+            relay.tick(self.clients.now);
+            self.act_on_relay_events();
+        }
         self.cron.runs += 1;
         if self.cron.runs.is_multiple_of(HZ / 2) {
             self.clients.blocks.drop_unused_spares();
@@ -50,7 +54,8 @@ impl Server {
     fn visit_client(&mut self, id: ClientId) {
         let idle_seconds = (self.now() - self.clients[id].last_interaction) / SECOND;
         let client = &mut self.clients[id];
-        let waits_for_us = client.hold.is_some_and(|hold| !matches!(hold, Hold::Backlog(_)));
+        let waits_for_us = client.hold.is_some_and(|hold| !matches!(hold, Hold::Backlog(_)))
+            || client.awaits_answers();
         let timeout = u64::from(self.config.timeout);
         if timeout > 0 && idle_seconds > timeout && !client.is_listening() && !waits_for_us {
             debug!("Closing idle client {client}");

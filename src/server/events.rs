@@ -35,6 +35,14 @@ impl Server {
 
     pub(super) fn apply_event_setting(&mut self) {
         self.announce_changes();
+        let is_turned_off = self.pubsub.changes.is_some() && !self.config.notify_pubsub_events;
+        if let Some(relay) = self.relay.as_mut().filter(|_| is_turned_off) {
+            // These are ordinary channels from now on, whose messages come from the upstream.
+            let names = self.pubsub.topics(Kind::Channel).iter().map(|entry| entry.key());
+            for name in names.filter(|name| name.starts_with(PREFIX)) {
+                relay.want(Kind::Channel, name);
+            }
+        }
         self.pubsub.changes = self.config.notify_pubsub_events.then(VecDeque::new);
     }
 }

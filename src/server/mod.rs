@@ -10,6 +10,7 @@ mod memory;
 mod pause;
 mod settings;
 mod shutdown;
+mod upstream;
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -23,6 +24,7 @@ use crate::config::{Config, LoadError};
 use crate::dict::Seed;
 use crate::host::Host;
 use crate::pubsub::PubSub;
+use crate::relay::Relay;
 use crate::resp::Argv;
 use crate::stats::{LatencyMonitor, Slowlog, Stats};
 use crate::time::Nanos;
@@ -72,6 +74,8 @@ impl From<Vec<u8>> for Stop {
 pub struct Server {
     pub clients: Clients,
     pub pubsub: PubSub,
+    /// With `upstream` set.
+    pub relay: Option<Box<Relay>>,
     pub commands: CommandTable<Handler>,
     pub acl: Acl,
     pub config: Config,
@@ -91,6 +95,8 @@ pub struct Server {
     pause: Option<pause::Pause>,
     /// When a shutdown stops waiting for slow readers.
     shutdown_deadline: Option<Nanos>,
+    /// A shutdown waits for the messages that are on their way through the upstream.
+    relay_is_draining: bool,
     /// Clients that have stopped listening, and had more subscriptions than one turn could end.
     leaving: VecDeque<ClientId>,
 }
@@ -105,9 +111,11 @@ impl Server {
         run_id: String,
     ) -> Result<Self, LoadError> {
         let commands = CommandTable::new(families, seed);
+        let is_relay = !config.upstream.seeds.is_empty();
         let mut server = Self {
             clients: Clients::new(Limits::new(&config)),
             pubsub: PubSub::new(seed),
+            relay: is_relay.then(|| Box::new(Relay::new(config.upstream.clone(), seed, &run_id))),
             acl: Acl::new(commands.facts()),
             stats: Stats::new(commands.ids().len()),
             commands,
@@ -122,8 +130,10 @@ impl Server {
             cron: Default::default(),
             pause: None,
             shutdown_deadline: None,
+            relay_is_draining: false,
             leaving: VecDeque::new(),
         };
+        server.pubsub.vacated = is_relay.then(VecDeque::new);
         server.apply_settings();
         server.apply_directives()?;
         Ok(server)
@@ -154,6 +164,9 @@ impl Server {
 
     /// Sends an error reply and counts it (Redis: `addReplyError`).
     pub fn reply_error(&mut self, id: ClientId, text: &[u8]) {
+        if self.clients[id].awaits_answers() {
+            return self.defer_error(id, text);
+        }
         self.stats.record_error(text);
         self.clients.reply(id).error(text);
     }
@@ -189,6 +202,7 @@ impl Server {
 
     /// Ends the subscriptions of a client that is closing. A huge one takes several turns.
     fn stop_listening(&mut self, id: ClientId) {
+        self.release_claim(id);
         if !self.drop_subscriptions(id) {
             self.leaving.push_back(id);
         } else if self.clients[id].life == Life::Gone {
@@ -228,11 +242,14 @@ impl Server {
                 self.stop_listening(id);
             }
         }
+        if self.relay.is_some() {
+            self.tend_relay();
+        }
         self.announce_changes();
     }
 
     /// Whether [`Self::before_sleep`] has something to do.
     pub fn has_work(&self) -> bool {
-        !self.leaving.is_empty() || self.has_changes_to_announce()
+        !self.leaving.is_empty() || self.has_changes_to_announce() || self.relay_has_work()
     }
 }

@@ -23,8 +23,11 @@ impl Server {
             *file = path::absolute(&file).map_err(|error| ("dir", error.to_string()))?;
         }
         self.host.reconfigure(&self.config, &new, given("tls-"))?;
+        // Repeating that there is none must not remove a password that ACL rules gave.
+        let sets_password = given("requirepass")
+            && !(new.requirepass.is_empty() && self.config.requirepass.is_empty());
         self.config = new;
-        if given("requirepass") {
+        if sets_password {
             self.acl.set_requirepass(&self.config.requirepass);
         }
         self.apply_settings();
@@ -40,6 +43,9 @@ impl Server {
         self.pubsub.use_index = self.config.pattern_index;
         self.acl.set_pubsub_default(self.config.acl_pubsub_default_allchannels);
         self.slowlog.entries.truncate(self.config.slowlog_max_len);
+        if let Some(relay) = &mut self.relay {
+            relay.config = self.config.upstream.clone();
+        }
         self.apply_event_setting();
     }
 

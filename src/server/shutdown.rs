@@ -2,6 +2,7 @@
 //!
 //! Listeners close and publishing stops at once. Subscribers are closed as their backlogs drain.
 //! Other clients stay until then, so that an operator can still look on, or send SHUTDOWN NOW.
+//! A relay first waits for the messages that are on their way through its upstream.
 
 use log::warn;
 
@@ -16,6 +17,14 @@ impl Server {
         let deadline = self.now() + wait;
         self.shutdown_deadline = Some(self.shutdown_deadline.unwrap_or(deadline).min(deadline));
         self.unpause();
+        match &mut self.relay {
+            Some(relay) => relay.wind_down(),
+            None => self.close_subscribers(),
+        }
+        self.relay_is_draining = self.relay.is_some();
+    }
+
+    fn close_subscribers(&mut self) {
         for id in self.clients.select(Client::is_listening) {
             self.clients.close_after_reply(id);
         }
@@ -30,6 +39,13 @@ impl Server {
     /// connection is still handing its last bytes to the peer.
     pub fn advance_shutdown(&mut self, kernel_done: bool) -> bool {
         let Some(deadline) = self.shutdown_deadline else { return false };
+        if self.relay_is_draining && self.now() < deadline {
+            if !self.relay().is_settled() {
+                return false;
+            }
+            self.relay_is_draining = false;
+            self.close_subscribers();
+        }
         let waiting = self.clients.iter().filter(|(_, client)| !client.output.is_empty()).count();
         if self.now() >= deadline {
             if waiting > 0 {

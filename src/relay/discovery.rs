@@ -1,0 +1,126 @@
+//! Where the masters are, as a Sentinel or the nodes of a Cluster tell it.
+//!
+//! A Cluster does not put plain messages in one order: each node has its own. So every relay makes
+//! its home at the same node, the master of the lowest slot that it can reach.
+
+use super::Relay;
+use super::frame::Value;
+use super::link::{Expect, LinkId};
+use super::slots::{SlotMap, endpoint, parse_moved, slot_of};
+use super::topology::Mode;
+use crate::client::Kind;
+use crate::config::Endpoint;
+
+impl Relay {
+    pub(super) fn ask_guide(&mut self) {
+        let Some(id) = self.up_link(&self.topology.guide) else { return };
+        let link = self.links.get_mut(&id).expect("it is up");
+        if let Mode::Cluster(_) = self.topology.mode {
+            link.send(&[b"CLUSTER", b"SLOTS"], Expect::Slots);
+        } else {
+            let name = self.config.sentinel_master.as_bytes();
+            link.send(&[b"SENTINEL", b"GET-MASTER-ADDR-BY-NAME", name], Expect::Master);
+        }
+    }
+
+    /// Takes a Sentinel's answer. A master that it has replaced is left at once, though it may
+    /// still work: what is published at the new one does not reach it.
+    pub(super) fn learn_master(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
+        let mut address = reply.items();
+        let (host, port) = (address.take_text(), address.take().and_then(Value::small_number));
+        let source = &self.links[&id].endpoint;
+        let master = host.zip(port).and_then(|(host, port)| endpoint(host, port, source));
+        let master = master.ok_or_else(|| complaint(reply, "it knows no master of that name"))?;
+        if self.topology.masters.first() != Some(&master) {
+            if let Some(home) = self.topology.home.link {
+                self.fail(home, &format!("the master is now {master}"));
+            }
+            self.topology.masters = vec![master];
+            self.topology.home.hurry();
+            self.open_links();
+        }
+        Ok(())
+    }
+
+    /// Takes the answer to CLUSTER SLOTS.
+    pub(super) fn learn_slots(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
+        let new = SlotMap::parse(reply, &self.links[&id].endpoint);
+        let new = new.filter(|_| reply.items().count > 0);
+        let new = new.ok_or_else(|| complaint(reply, "its Cluster has no slots"))?;
+        if let Mode::Cluster(map) = &mut self.topology.mode
+            && *map != new
+        {
+            let old = std::mem::replace(map, new);
+            let losers = Vec::from_iter(old.losers(map).into_iter().cloned());
+            self.slots_changed(&losers);
+        }
+        Ok(())
+    }
+
+    /// Learns from an error, if it is a MOVED.
+    pub(super) fn learn_from_error(&mut self, id: LinkId, error: &[u8]) {
+        if let Mode::Cluster(map) = &mut self.topology.mode
+            && let Some((slot, owner)) = parse_moved(error, &self.links[&id].endpoint)
+            && map.owner(slot) != Some(&owner)
+        {
+            let loser = map.owner(slot).cloned();
+            map.assign(slot, owner);
+            self.slots_changed(loser.as_slice());
+        }
+    }
+
+    fn slots_changed(&mut self, losers: &[Endpoint]) {
+        let audit_at = self.now + self.timeout();
+        let topology = &mut self.topology;
+        let Mode::Cluster(map) = &topology.mode else { return };
+        topology.masters = map.masters();
+        topology.audit_at = Some(audit_at);
+        for id in losers.iter().filter_map(|loser| topology.shards.get(loser)?.link) {
+            self.links.entry(id).and_modify(|link| link.redirecting = link.publishes > 0);
+        }
+        for master in &topology.masters {
+            topology.shards.entry(master.clone()).or_default();
+        }
+        topology.shards.retain(|to, dial| dial.link.is_some() || topology.masters.contains(to));
+        self.waiting.has_news = true;
+        self.subscriptions.retry = true;
+        self.open_links();
+    }
+
+    /// A master that loses a slot ends its subscriptions there, unless it is cut off from the rest
+    /// and does not know. So once the map has stood for a while, it is believed over the master.
+    pub(super) fn audit_shards(&mut self) {
+        if self.topology.audit_at.take_if(|due| self.now >= *due).is_none() {
+            return;
+        }
+        let Mode::Cluster(map) = &self.topology.mode else { return };
+        let strays = self
+            .subscriptions
+            .linked(Kind::Shard)
+            .filter(|&(name, link)| map.owner(slot_of(name)) != Some(&self.links[&link].endpoint));
+        for name in Vec::from_iter(strays.map(|(name, _)| name.to_vec())) {
+            self.leave_slot(&name);
+        }
+        let (masters, links) = (&self.topology.masters, &mut self.links);
+        self.topology.shards.retain(|to, dial| {
+            let is_busy = dial.link.is_some_and(|id| links[&id].publishes > 0);
+            let stays = is_busy || masters.contains(to);
+            if let (false, Some(id)) = (stays, dial.link) {
+                links.remove(&id);
+            }
+            stays
+        });
+    }
+}
+
+/// Whether an error says that the request may do better later, or elsewhere.
+pub fn is_redirection(error: &[u8]) -> bool {
+    ["MOVED ", "ASK ", "TRYAGAIN "].iter().any(|code| error.starts_with(code.as_bytes()))
+}
+
+fn complaint(reply: Value, otherwise: &str) -> String {
+    match reply {
+        Value::Error(error) => format!("{:.200}", error.escape_ascii().to_string()),
+        _ => otherwise.into(),
+    }
+}

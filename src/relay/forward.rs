@@ -1,0 +1,291 @@
+//! Publishes on their way upstream.
+//!
+//! A publish is sent again only after the upstream has said that it did not take it. Those that a
+//! Cluster redirects keep their order: no newer SPUBLISH leaves until all have been sent on.
+
+use std::collections::VecDeque;
+
+use super::dial::Dial;
+use super::discovery::is_redirection;
+use super::frame::Value;
+use super::link::{Expect, Link, LinkId, Role, Transaction};
+use super::slots::{Slot, slot_of};
+use super::topology::Mode;
+use super::{Event, Relay};
+use crate::client::{ClientId, Kind};
+use crate::name::Name;
+use crate::time::Nanos;
+
+pub const LINK_DOWN: &str = "ERR The upstream link is down, so the message was not published";
+pub const LINK_LOST: &str =
+    "ERR The upstream link was lost, so the message may or may not have been published";
+const UNSETTLED: &str = "ERR The upstream keeps redirecting, so the message was not published";
+/// All but the first wait for a tick, so a Cluster has about three seconds to agree with itself.
+const MOST_REDIRECTIONS: u8 = 30;
+
+/// Whose publish it is, and the how-manieth of theirs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub client: ClientId,
+    pub number: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Publish<'a> {
+    pub ticket: Ticket,
+    pub kind: Kind,
+    pub channel: &'a [u8],
+    pub payload: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readiness {
+    Ready,
+    /// The queue is full, or a link is about to come up.
+    Later,
+    Down,
+}
+
+/// A publish that has no answer yet.
+pub struct Forward {
+    ticket: Ticket,
+    kind: Kind,
+    channel: Name,
+    /// Only for a Cluster's shard channel.
+    spare: Option<Box<Spare>>,
+}
+
+/// What it takes to send a publish again.
+struct Spare {
+    payload: Box<[u8]>,
+    in_transaction: bool,
+    redirections: u8,
+    not_before: Nanos,
+}
+
+#[derive(Default)]
+pub struct Waiting {
+    redirected: VecDeque<Forward>,
+    publishers: Vec<ClientId>,
+    /// Something has happened that may let those go on.
+    pub has_news: bool,
+}
+
+impl Waiting {
+    /// The publishes that are to be sent again.
+    pub fn len(&self) -> usize {
+        self.redirected.len()
+    }
+}
+
+/// Sending.
+impl Relay {
+    pub fn is_cluster(&self) -> bool {
+        matches!(self.topology.mode, Mode::Cluster(_))
+    }
+
+    fn slot_for(&self, kind: Kind, name: &[u8]) -> Option<Slot> {
+        (kind == Kind::Shard && self.is_cluster()).then(|| slot_of(name))
+    }
+
+    /// The place of the link that carries a topic. A slot may have none.
+    pub(super) fn dial_for(&self, kind: Kind, name: &[u8]) -> Option<&Dial> {
+        match (&self.topology.mode, kind) {
+            (Mode::Cluster(map), Kind::Shard) => {
+                self.topology.shards.get(map.owner(slot_of(name))?)
+            }
+            _ => Some(&self.topology.home),
+        }
+    }
+
+    /// The link for a channel, or else why there is none.
+    fn link_for(&self, kind: Kind, channel: &[u8]) -> Result<LinkId, Readiness> {
+        let dial = self.dial_for(kind, channel);
+        dial.and_then(|dial| self.up_link(dial)).ok_or_else(|| {
+            let is_new = self.slot_for(kind, channel).is_some() && dial.is_some_and(Dial::is_new);
+            let is_coming = (self.topology.is_starting || is_new) && !self.topology.is_stopping;
+            if is_coming { Readiness::Later } else { Readiness::Down }
+        })
+    }
+
+    pub fn readiness(&self, kind: Kind, channel: &[u8]) -> Readiness {
+        let link = match self.link_for(kind, channel) {
+            Ok(id) => &self.links[&id],
+            Err(readiness) => return readiness,
+        };
+        let would_overtake =
+            link.role == Role::Shard && (self.waiting.len() > 0 || self.is_redirecting());
+        let is_full = link.queued_bytes() >= self.config.queue_limit;
+        if is_full || would_overtake { Readiness::Later } else { Readiness::Ready }
+    }
+
+    fn is_redirecting(&self) -> bool {
+        self.links.values().any(|link| link.redirecting)
+    }
+
+    /// Has an [`Event::Wake`] come for a client that was told [`Readiness::Later`].
+    pub fn wake_when_ready(&mut self, client: ClientId) {
+        self.waiting.publishers.push(client);
+    }
+
+    pub(super) fn wake_publishers(&mut self) {
+        if std::mem::take(&mut self.waiting.has_news) && !self.waiting.publishers.is_empty() {
+            // The first may fill the queue by itself, so it must not be the first every time.
+            self.waiting.publishers.rotate_left(1);
+            self.events.extend(self.waiting.publishers.drain(..).map(Event::Wake));
+        }
+    }
+
+    /// Sends a publish that is [`Readiness::Ready`].
+    pub fn publish(&mut self, publish: Publish) {
+        self.counters.forwarded += 1;
+        self.send_together(&[publish], 0);
+    }
+
+    /// Sends publishes that are all ready, so that no other comes between them. A Cluster can
+    /// promise that only for the plain ones, and for those of each slot.
+    pub fn publish_together(&mut self, publishes: Vec<Publish>) {
+        self.counters.forwarded += publishes.len() as u64;
+        self.send_by_slot(publishes, 0);
+    }
+
+    fn send_by_slot(&mut self, mut publishes: Vec<Publish>, redirections: u8) {
+        publishes.sort_by_cached_key(|it| self.slot_for(it.kind, it.channel));
+        let slot = |it: &Publish| self.slot_for(it.kind, it.channel);
+        for group in Vec::from_iter(publishes.chunk_by(|a, b| slot(a) == slot(b))) {
+            self.send_together(group, redirections);
+        }
+    }
+
+    fn send_together(&mut self, group: &[Publish], redirections: u8) {
+        let Ok(id) = self.link_for(group[0].kind, group[0].channel) else {
+            return group.iter().for_each(|publish| self.fail_publish(publish.ticket, LINK_DOWN));
+        };
+        let (link, in_transaction) = (self.links.get_mut(&id).expect("it is up"), group.len() > 1);
+        if in_transaction {
+            link.send(&[b"MULTI"], Expect::Multi);
+        }
+        for &Publish { ticket, kind, channel, payload } in group {
+            let spare = (link.role == Role::Shard).then(|| {
+                Box::new(Spare {
+                    payload: payload.into(),
+                    in_transaction,
+                    redirections,
+                    not_before: 0,
+                })
+            });
+            let forward = Forward { ticket, kind, channel: channel.into(), spare };
+            let verb: &[u8] = if kind == Kind::Shard { b"SPUBLISH" } else { b"PUBLISH" };
+            let expect = if in_transaction { Expect::Queued } else { Expect::Publish };
+            link.send(&[verb, channel, payload], expect(forward));
+        }
+        if in_transaction {
+            link.send(&[b"EXEC"], Expect::Exec);
+        }
+        link.publishes += group.len();
+    }
+
+    pub(super) fn resend_redirected(&mut self) {
+        if self.waiting.len() == 0 || self.is_redirecting() {
+            return;
+        }
+        while let Some(first) = self.waiting.redirected.front()
+            && let Some(spare) = &first.spare
+            && self.now >= spare.not_before
+            && self.link_for(first.kind, first.channel.as_ref()) != Err(Readiness::Later)
+        {
+            // A client has only one transaction under way, and nothing else beside it.
+            let same_client = |other: &&Forward| other.ticket.client == first.ticket.client;
+            let rest = self.waiting.redirected.iter().take_while(same_client);
+            let length = if spare.in_transaction { rest.count() } else { 1 };
+            let redirections = spare.redirections;
+            let group = Vec::from_iter(self.waiting.redirected.drain(..length));
+            self.send_by_slot(group.iter().filter_map(Forward::again).collect(), redirections);
+            self.waiting.has_news = true;
+        }
+    }
+}
+
+impl Forward {
+    fn again(&self) -> Option<Publish<'_>> {
+        let (channel, payload) = (self.channel.as_ref(), &self.spare.as_ref()?.payload);
+        Some(Publish { ticket: self.ticket, kind: self.kind, channel, payload })
+    }
+}
+
+/// Answers.
+impl Relay {
+    pub(super) fn published(&mut self, id: LinkId, mut forward: Forward, reply: Value) {
+        let link = self.links.get_mut(&id).expect("it replied");
+        link.publishes -= 1;
+        match (reply, &mut forward.spare) {
+            (Value::Error(error), Some(spare)) if is_redirection(error) => {
+                link.redirecting = true;
+                spare.not_before = self.now + Nanos::from(spare.redirections > 0);
+                spare.redirections += 1;
+                if spare.redirections > MOST_REDIRECTIONS {
+                    self.events.push_back(failure(forward.ticket, UNSETTLED));
+                } else {
+                    self.waiting.redirected.push_back(forward);
+                }
+            }
+            (Value::Error(error), _) => self.events.push_back(failure(forward.ticket, error)),
+            _ => {
+                let Forward { ticket, kind, channel, .. } = forward;
+                self.events.push_back(Event::Accepted { ticket, kind, channel });
+            }
+        }
+        link.redirecting &= link.publishes > 0;
+    }
+
+    /// Takes the reply to a publish that follows a MULTI. If that was refused, it has run.
+    pub(super) fn queued(&mut self, id: LinkId, forward: Forward, reply: Value) {
+        let link = self.links.get_mut(&id).expect("it replied");
+        let Some(transaction) = &mut link.transaction else {
+            return self.published(id, forward, reply);
+        };
+        transaction.queued.push(forward);
+        if let Value::Error(error) = reply {
+            transaction.refusal.get_or_insert_with(|| error.into());
+        }
+    }
+
+    /// Takes an error from EXEC, or the header of its array. The items then come as replies of
+    /// their own, since Redis before 7.2 puts messages between them.
+    pub(super) fn executed(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
+        let link = self.links.get_mut(&id).expect("it replied");
+        let due = link.transaction.as_ref().map_or(0, |transaction| transaction.queued.len());
+        if !matches!(reply, Value::Error(_)) && reply.items().count != due {
+            return Err("its answer to EXEC does not fit the transaction".into());
+        }
+        let Transaction { queued, refusal } = link.transaction.take().unwrap_or_default();
+        if let Value::Error(error) = reply {
+            let reason = Value::Error(refusal.as_deref().unwrap_or(error));
+            queued.into_iter().for_each(|forward| self.published(id, forward, reason));
+        } else {
+            queued.into_iter().rev().for_each(|it| link.expect_first(Expect::Publish(it)));
+        }
+        Ok(())
+    }
+
+    /// Fails all that a lost link had not answered.
+    pub(super) fn fail_publishes(&mut self, link: &mut Link) {
+        for forward in link.transaction.take().unwrap_or_default().queued {
+            self.fail_publish(forward.ticket, LINK_LOST);
+        }
+        while let Some(expect) = link.take_expected() {
+            if let Expect::Publish(forward) | Expect::Queued(forward) = expect {
+                self.fail_publish(forward.ticket, LINK_LOST);
+            }
+        }
+        self.waiting.has_news = true;
+    }
+
+    fn fail_publish(&mut self, ticket: Ticket, error: &str) {
+        self.events.push_back(failure(ticket, error));
+    }
+}
+
+fn failure(ticket: Ticket, error: impl AsRef<[u8]>) -> Event {
+    Event::Failed { ticket, error: error.as_ref().into() }
+}

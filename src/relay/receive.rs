@@ -1,0 +1,176 @@
+//! What comes down a link: replies, which are matched with their requests, and messages.
+
+use log::debug;
+
+use super::Relay;
+use super::frame::{self, Items, Parsed, Unreadable, Value};
+use super::link::{Expect, LinkId, Role, Transaction};
+use crate::client::Kind;
+
+const OUT_OF_STEP: &str = "it sent a reply that answers no request";
+
+/// A message to publish locally.
+pub struct Message<'a> {
+    /// `Channel` or `Shard`.
+    pub kind: Kind,
+    pub channel: &'a [u8],
+    pub payload: &'a [u8],
+}
+
+/// Tells a new message from a further copy of the last one.
+///
+/// The upstream sends a message once for the channel and once for each matching pattern, with
+/// nothing in between. Only the first copy is used: publishing it locally reaches all subscribers,
+/// in this server's order. Until a confirmation changes the subscriptions, the next message on that
+/// channel comes by the same ones. So a copy is new if its channel differs or its pattern repeats.
+#[derive(Default)]
+pub struct Echo {
+    /// Whether the last thing on the home link was a message.
+    is_open: bool,
+    channel: Vec<u8>,
+    number: u64,
+}
+
+impl Echo {
+    fn start(&mut self, channel: &[u8]) {
+        (self.is_open, self.number) = (true, self.number + 1);
+        channel.clone_into(&mut self.channel);
+    }
+}
+
+impl Relay {
+    /// Acts on the first value in `bytes`. Returns its length, and the message if it is a new one.
+    /// Gives nothing if more bytes are needed, or if the link has failed.
+    pub fn receive<'a>(
+        &mut self,
+        id: LinkId,
+        bytes: &'a [u8],
+    ) -> Option<(usize, Option<Message<'a>>)> {
+        let outcome = match next_value(self.links.get(&id)?.next_expected(), bytes) {
+            Err(Unreadable::Incomplete) => return None,
+            Err(Unreadable::Malformed) => Err("it does not speak RESP".into()),
+            Ok((Value::Push(items), length)) => self.take_push(id, items).map(|it| (length, it)),
+            Ok((reply, length)) => self.take_reply(id, reply).map(|()| (length, None)),
+        };
+        outcome.inspect_err(|reason| self.fail(id, reason)).ok()
+    }
+
+    fn take_push<'a>(
+        &mut self,
+        id: LinkId,
+        mut items: Items<'a>,
+    ) -> Result<Option<Message<'a>>, String> {
+        let (whole, verb) = (items, items.take_text().unwrap_or_default());
+        let mut text = || items.take_text().ok_or("it sent a push that lacks a part");
+        let (role, name) = (self.links[&id].role, text());
+        let (kind, channel, is_new) = match verb {
+            b"message" if role == Role::Guide => {
+                self.ask_guide();
+                return Ok(None);
+            }
+            b"message" => {
+                self.echo.start(name?);
+                (Kind::Channel, name?, true)
+            }
+            b"pmessage" => {
+                let channel = text()?;
+                (Kind::Channel, channel, self.is_first_copy(id, name?, channel))
+            }
+            // After a migration, a node may still send what has come by another link.
+            b"smessage" if role == Role::Shard => {
+                (Kind::Shard, name?, self.subscriptions.live_on(id, Kind::Shard, name?).is_some())
+            }
+            b"smessage" => (Kind::Shard, name?, true),
+            b"sunsubscribe" if role == Role::Shard => {
+                self.shard_channel_ended(id, name?);
+                return Ok(None);
+            }
+            _ if verb.ends_with(b"subscribe") => {
+                return self.take_reply(id, Value::Push(whole)).map(|()| None);
+            }
+            _ => return Ok(None),
+        };
+        self.counters.received += u64::from(is_new);
+        Ok(Some(Message { kind, channel, payload: text()? }).filter(|_| is_new))
+    }
+
+    fn is_first_copy(&mut self, id: LinkId, pattern: &[u8], channel: &[u8]) -> bool {
+        let Some(pattern) = self.subscriptions.live_on(id, Kind::Pattern, pattern) else {
+            return false;
+        };
+        let echo = &mut self.echo;
+        let is_first =
+            !echo.is_open || pattern.last_message == echo.number || echo.channel != channel;
+        if is_first {
+            echo.start(channel);
+        }
+        pattern.last_message = echo.number;
+        is_first
+    }
+
+    fn take_reply(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
+        let error = if let Value::Error(error) = reply { Some(error) } else { None };
+        if let Some(error) = error {
+            self.learn_from_error(id, error);
+        }
+        let link = self.links.get_mut(&id).expect("it replied");
+        self.echo.is_open &= link.role != Role::Home;
+        match (link.next_expected().ok_or(OUT_OF_STEP)?, reply) {
+            (Expect::Fence, Value::Error(_)) => return Ok(()),
+            (expect, _) if error.is_none() && !fits(expect, reply) => {
+                return Err(OUT_OF_STEP.into());
+            }
+            _ => {}
+        }
+        let expect = link.take_expected().ok_or(OUT_OF_STEP)?;
+        self.waiting.has_news |= link.queued_bytes() <= self.config.queue_limit / 2;
+        match expect {
+            Expect::Greeting => return self.greeted(id, reply),
+            Expect::Slots => return self.learn_slots(id, reply),
+            Expect::Master => return self.learn_master(id, reply),
+            Expect::Exec => return self.executed(id, reply),
+            Expect::Publish(forward) => self.published(id, forward, reply),
+            Expect::Queued(forward) => self.queued(id, forward, reply),
+            Expect::Multi => link.transaction = error.is_none().then(Transaction::default),
+            Expect::Subscribe { kind, name, serial } => {
+                self.subscribed(id, (kind, name.as_ref(), serial), error.map_or(Ok(()), Err));
+            }
+            Expect::Unsubscribe | Expect::Anything | Expect::Fence => {
+                error.inspect(|error| debug!("The upstream says: {}", error.escape_ascii()));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether a reply that is no error can be the one expected. If not, later ones would be taken for
+/// the answers to other clients' requests.
+fn fits(expect: &Expect, reply: Value) -> bool {
+    match (expect, reply) {
+        (Expect::Subscribe { name, .. }, Value::Push(mut items)) => {
+            let confirms = items.take_text().is_some_and(|verb| !verb.ends_with(b"unsubscribe"));
+            confirms && items.take_text() == Some(name.as_ref())
+        }
+        (Expect::Unsubscribe | Expect::Anything, Value::Push(_)) => true,
+        (Expect::Subscribe { .. } | Expect::Unsubscribe, _) | (_, Value::Push(_)) => false,
+        (Expect::Publish(_), _) => matches!(reply, Value::Integer(_)),
+        _ => true,
+    }
+}
+
+fn next_value<'a>(expect: Option<&Expect>, bytes: &'a [u8]) -> Parsed<'a> {
+    match (expect, bytes.first()) {
+        (Some(Expect::Exec), Some(b'*')) => frame::parse_head(bytes),
+        // A publish's answer waits for its message, if that is half here. The publisher is then not
+        // told of a delivery that has yet to be queued.
+        (Some(Expect::Publish(_)), Some(b':')) => {
+            let (count, length) = frame::parse_head(bytes)?;
+            let rest = &bytes[length..];
+            if rest.starts_with(b">") && frame::parse(rest) == Err(Unreadable::Incomplete) {
+                return Err(Unreadable::Incomplete);
+            }
+            Ok((count, length))
+        }
+        _ => frame::parse(bytes),
+    }
+}
