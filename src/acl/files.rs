@@ -56,7 +56,7 @@ impl Acl {
     pub fn load(&mut self, text: &[u8], file_name: &str) -> Result<(), String> {
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
         let (mut loaded, mut newcomers, mut errors) = (BTreeMap::new(), 0, Vec::new());
-        for (line, number) in text.split(|&byte| byte == b'\n').zip(1usize..) {
+        for (line, number) in split_lines(text).zip(1usize..) {
             match self.read_line(line, newcomers) {
                 Ok(None) => {}
                 Ok(Some((name, _))) if loaded.contains_key(name) => {
@@ -142,4 +142,10 @@ impl Acl {
         };
         self.users.iter().map(line).collect()
     }
+}
+
+/// A lone CR ends a line too, or a comment could swallow every user after it.
+fn split_lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let lines = text.split(|&byte| byte == b'\n');
+    lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'))
 }

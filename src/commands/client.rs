@@ -260,8 +260,10 @@ fn pause(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let mode = argv.get(3).map_or(Some(1), |mode| keyword(mode, &["write", "all"]));
     let everything = mode.ok_or("ERR CLIENT PAUSE mode must be WRITE or ALL")? == 1;
     integer_from(&argv[2], i64::MIN, "ERR timeout is not an integer or out of range")?;
-    let milliseconds = integer_from(&argv[2], 0, "ERR timeout is negative")? as u64;
-    server.pause(milliseconds.saturating_mul(MILLISECOND), everything);
+    let milliseconds = integer_from(&argv[2], 0, "ERR timeout is negative")?;
+    let now_ms = server.host.unix_time().as_millis() as i64;
+    now_ms.checked_add(milliseconds).ok_or("ERR timeout is out of range")?;
+    server.pause((milliseconds as u64).saturating_mul(MILLISECOND), everything);
     server.clients.reply(id).ok();
     Ok(())
 }

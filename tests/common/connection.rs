@@ -1,9 +1,10 @@
 //! A blocking client that compares literal bytes, or reads whole values.
 
+use std::fmt;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
 
-use super::PATIENCE;
+use super::{PATIENCE, eventually};
 
 /// A multibulk request.
 pub fn request(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
@@ -12,6 +13,11 @@ pub fn request(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
         bytes.extend([format!("${}\r\n", word.len()).as_bytes(), word, b"\r\n"].concat());
     }
     bytes
+}
+
+/// What a RESP2 subscriber of `channel` is sent.
+pub fn message(channel: impl AsRef<[u8]>, payload: impl AsRef<[u8]>) -> Vec<u8> {
+    request(&[b"message", channel.as_ref(), payload.as_ref()])
 }
 
 /// A RESP value. Maps, sets and pushes are all lists, and every kind of string is text.
@@ -43,11 +49,32 @@ impl Value {
         items
     }
 
+    /// The strings of a list.
+    #[track_caller]
+    pub fn texts(&self) -> Vec<&str> {
+        self.list().iter().map(Self::text).collect()
+    }
+
     /// The value under `key` in a map.
     #[track_caller]
     pub fn get(&self, key: &str) -> &Value {
         let pair = self.list().chunks(2).find(|pair| pair[0].text() == key);
         &pair.unwrap_or_else(|| panic!("{self:?} has no {key}"))[1]
+    }
+}
+
+/// On one line, with a list in brackets.
+impl fmt::Display for Value {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Null => write!(out, "nil"),
+            Self::Integer(integer) => write!(out, "{integer}"),
+            Self::Text(text) => write!(out, "{text}"),
+            Self::Error(text) => write!(out, "-{text}"),
+            Self::List(items) => {
+                write!(out, "[{}]", Vec::from_iter(items.iter().map(Self::to_string)).join(" "))
+            }
+        }
     }
 }
 
@@ -61,6 +88,11 @@ impl Connection {
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_write_timeout(Some(PATIENCE)).unwrap();
         Self::over(socket)
+    }
+
+    /// Ends the connection with a reset, as when the client crashes.
+    pub fn reset(mut self) {
+        socket2::SockRef::from(&*self.stream()).set_linger(Some(Default::default())).unwrap();
     }
 }
 
@@ -104,6 +136,67 @@ impl<S: Read + Write> Connection<S> {
     #[track_caller]
     pub fn call(&mut self, line: &str) -> Value {
         self.send(format!("{line}\r\n")).read()
+    }
+
+    /// Sends `line` as an inline command, and expects `+OK`.
+    #[track_caller]
+    pub fn ok(&mut self, line: &str) -> &mut Self {
+        self.check(line, "+OK\r\n")
+    }
+
+    /// Sends `line` as an inline command, and expects an error that contains `part`.
+    #[track_caller]
+    pub fn refused(&mut self, line: &str, part: &str) -> &mut Self {
+        let reply = self.call(line);
+        assert!(matches!(&reply, Value::Error(text) if text.contains(part)), "{line}: {reply}");
+        self
+    }
+
+    /// Sends one of the subscribing commands, and reads a confirmation for each name.
+    #[track_caller]
+    pub fn join(&mut self, line: &str) -> &mut Self {
+        let (verb, names) = line.split_once(' ').unwrap();
+        self.send(format!("{line}\r\n"));
+        for name in names.split(' ') {
+            let confirmation = self.read();
+            let expected = [verb.to_lowercase(), name.into()].map(Value::Text);
+            assert_eq!(confirmation.list()[..2], expected);
+        }
+        self
+    }
+
+    /// It is still served, and nothing was waiting for it.
+    #[track_caller]
+    pub fn expect_quiet(&mut self) -> &mut Self {
+        let reply = self.call("PING quiet").to_string();
+        assert!(reply == "quiet" || reply == "[pong quiet]", "it was sent {reply:.2000}");
+        self
+    }
+
+    #[track_caller]
+    pub fn id(&mut self) -> i64 {
+        self.call("CLIENT ID").integer()
+    }
+
+    /// One field of the line that CLIENT LIST has for client `id`.
+    #[track_caller]
+    pub fn client_field(&mut self, id: i64, name: &str) -> String {
+        let (line, prefix) = (self.call(&format!("CLIENT LIST ID {id}")), format!("{name}="));
+        let value = line.text().split_whitespace().find_map(|field| field.strip_prefix(&prefix));
+        value.unwrap_or_else(|| panic!("{line:?} has no {name}")).to_owned()
+    }
+
+    /// Waits until a field of INFO has this value.
+    #[track_caller]
+    pub fn await_info(&mut self, name: &str, value: impl fmt::Display) -> &mut Self {
+        eventually(&format!("{name} is {value}"), || self.info(name) == value.to_string());
+        self
+    }
+
+    /// One field of INFO that is a count.
+    #[track_caller]
+    pub fn count(&mut self, name: &str) -> usize {
+        self.info(name).parse().unwrap()
     }
 
     /// One field of INFO.

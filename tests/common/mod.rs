@@ -8,9 +8,9 @@ mod server;
 use std::time::{Duration, Instant};
 
 #[allow(unused_imports, reason = "as above")]
-pub use connection::{Connection, Value, request};
+pub use connection::{Connection, Value, message, request};
 #[allow(unused_imports, reason = "as above")]
-pub use server::{Server, free_port, refused_start};
+pub use server::{PROGRAM, Server, free_port, refused_start};
 
 /// How long anything may take before a test gives up. It is no measure of speed.
 pub const PATIENCE: Duration = Duration::from_secs(30);

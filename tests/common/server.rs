@@ -2,13 +2,14 @@
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use super::{Connection, eventually};
+use super::{Connection, PATIENCE, eventually};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_aecast-server");
 
@@ -31,26 +32,42 @@ impl Server {
 
     /// Writes `files` into the server's working directory first.
     pub fn start_with_files(files: &[(&str, &[u8])], arguments: &[&str]) -> Self {
+        Self::start_by(|port| Self::spawn(files, arguments, port))
+    }
+
+    /// Calls `spawn` with a free port, and again if another test took a port in the meantime.
+    pub fn start_by(mut spawn: impl FnMut(u16) -> Self) -> Self {
+        let mut tries = 1;
         loop {
-            let mut server = Self::spawn(files, arguments, free_port());
+            let mut server = spawn(free_port());
             if server.becomes_ready() {
                 return server;
             }
-            // Another test may have taken the port in the meantime.
-            let is_ours = server.log().contains(&format!(":{}: Address", server.port));
-            assert!(is_ours, "the server did not start: {}", server.log());
+            let log = server.log();
+            assert!(log.contains("already in use") && tries < 5, "it did not start: {log}");
+            tries += 1;
         }
     }
 
     /// Starts it on `port` and waits for nothing.
     pub fn spawn(files: &[(&str, &[u8])], arguments: &[&str], port: u16) -> Self {
+        Self::spawn_through(Command::new(PROGRAM), files, arguments, port)
+    }
+
+    /// `command` is the program, or something that sets its process up and then becomes it.
+    pub fn spawn_through(
+        mut command: Command,
+        files: &[(&str, &[u8])],
+        arguments: &[&str],
+        port: u16,
+    ) -> Self {
         let folder = tempfile::tempdir().unwrap();
         for (name, contents) in files {
             fs::write(folder.path().join(name), contents).unwrap();
         }
         let log = File::create(folder.path().join("output")).unwrap();
         let file = arguments.iter().take_while(|argument| !argument.starts_with("--")).count();
-        let process = Command::new(PROGRAM)
+        let process = command
             .args(&arguments[..file])
             .args(["--port", &port.to_string(), "--bind", "127.0.0.1"])
             .args(&arguments[file..])
@@ -76,6 +93,29 @@ impl Server {
         Connection::tcp(std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).unwrap())
     }
 
+    /// `path` may be relative to its working directory.
+    pub fn connect_unix(&self, path: impl AsRef<Path>) -> Connection<UnixStream> {
+        let socket = UnixStream::connect(self.path(path)).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        Connection::over(socket)
+    }
+
+    /// A connection that has sent `line`, one of the subscribing commands.
+    #[track_caller]
+    pub fn subscriber(&self, line: &str) -> Connection {
+        let mut subscriber = self.connect();
+        subscriber.join(line);
+        subscriber
+    }
+
+    /// A narrow connection called `name` that has subscribed to `channel`, and its id.
+    pub fn slow_subscriber(&self, name: &str, channel: &str) -> (Connection, i64) {
+        let mut subscriber = self.connect_narrow();
+        let id = subscriber.ok(&format!("CLIENT SETNAME {name}")).id();
+        subscriber.join(&format!("SUBSCRIBE {channel}"));
+        (subscriber, id)
+    }
+
     /// A connection whose kernel buffers are tiny, so that what it does not read stays in the
     /// server.
     pub fn connect_narrow(&self) -> Connection {
@@ -91,9 +131,20 @@ impl Server {
         self.folder.path().join(name)
     }
 
+    /// How many files it has open.
+    #[cfg(target_os = "linux")]
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count()
+    }
+
     /// Its standard output and standard error so far.
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("output")).unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, part: &str) {
+        eventually(&format!("the log says {part}"), || self.log().contains(part));
     }
 
     /// `name` is `TERM`, `STOP` or the like.
@@ -112,6 +163,9 @@ impl Drop for Server {
     fn drop(&mut self) {
         _ = self.process.kill();
         _ = self.process.wait();
+        if std::thread::panicking() {
+            eprintln!("The log of the server on port {}:\n{:.4000}", self.port, self.log());
+        }
     }
 }
 

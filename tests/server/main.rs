@@ -1,0 +1,58 @@
+//! `aecast-server` as its users meet it: a process, talked to over real sockets.
+//!
+//! These tests check what happens, never how fast. Time and memory are for `make stress`.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod acl;
+mod acl_files;
+mod clients;
+mod config;
+mod delivery;
+mod documents;
+mod events;
+mod faults;
+mod inspect;
+mod limits;
+mod multi;
+mod process;
+mod protocol;
+mod redis_bugs;
+mod shutdown;
+mod statistics;
+mod tls;
+mod transports;
+
+use std::io::{Read, Write};
+use std::ops::Range;
+
+use common::{Connection, message, request};
+
+/// The size of a numbered message. A dozen or so are more than a narrow socket takes.
+const PAYLOAD_BYTES: usize = 16 * 1024;
+
+fn numbered(number: usize) -> Vec<u8> {
+    let mut payload = number.to_string().into_bytes();
+    payload.resize(PAYLOAD_BYTES, b'.');
+    payload
+}
+
+/// Publishes numbered messages one at a time, and returns how many deliveries that made.
+fn publish_numbered<S>(publisher: &mut Connection<S>, channel: &str, numbers: Range<usize>) -> i64
+where
+    S: Read + Write,
+{
+    let publish = |number| request(&[b"PUBLISH", channel.as_bytes(), &numbered(number)]);
+    numbers.map(|number| publisher.send(publish(number)).read().integer()).sum()
+}
+
+#[track_caller]
+fn expect_numbered<S>(subscriber: &mut Connection<S>, channel: &str, numbers: Range<usize>)
+where
+    S: Read + Write,
+{
+    for number in numbers {
+        subscriber.expect(message(channel, numbered(number)));
+    }
+}
