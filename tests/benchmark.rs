@@ -1,4 +1,7 @@
-//! Runs `aecast-benchmark` against small servers that misbehave in one known way each.
+//! Runs `aecast-benchmark` against aecast, and against small servers that misbehave in one known
+//! way each.
+
+mod common;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -7,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use common::Server;
 use serde_json::{Value, json};
 
 const PASSWORD: &str = "sesame";
@@ -208,6 +212,35 @@ fn a_sound_server_passes_under_every_shape_of_load() {
         let report = report(start(Fault::None), &format!("-n 100 {flags}"), 0);
         assert_eq!([&report["publishes"], &report["deliveries"]], [100, deliveries], "{flags}");
     }
+}
+
+#[test]
+fn aecast_passes_and_counts_what_the_benchmark_counts() {
+    let cases = [
+        ("-n 20000 -c 8 -P 128", 20_000, 1),
+        ("-n 1000 -c 4 -P 128 -s 100", 1000, 100),
+        ("-n 500 -c 50 -s 2 --channels 7", 500, 2),
+        ("-n 2000 -w channels --channels 1000", 2000, 1),
+        ("-n 2000 -w patterns-prefix --channels 300", 2000, 1),
+        ("-n 2000 -w patterns-inner --channels 300", 2000, 1),
+        ("-n 2000 -c 2 -P 16 -s 3 --channels 300 --pattern suffix", 2000, 3),
+        ("-n 20 -c 2 -P 2 -s 3 -d 1000000", 20, 3),
+        ("-n 200 -w round-trip", 200, 1),
+    ];
+    for (flags, publishes, audience) in cases {
+        let server = Server::start(&["--user", "bench", "on", ">pw", "+@all", "&*"]);
+        let report = report(server.port, &format!("{flags} --user bench -a pw"), 0);
+        let expected = [publishes, publishes * audience];
+        assert_eq!([&report["publishes"], &report["deliveries"]], expected, "{flags}");
+        let totals = ["pubsub_messages_published", "pubsub_messages_delivered"];
+        assert_eq!(totals.map(|name| server.connect().count(name)), expected, "{flags}");
+    }
+}
+
+#[test]
+fn a_subscriber_that_aecast_cuts_fails_the_run() {
+    let server = Server::start(&["--client-output-buffer-limit", "pubsub 64kb 0 0"]);
+    assert_fails_with(server.port, "-c 1 -n 10 -d 100000", "subscriber 0: ");
 }
 
 #[test]

@@ -74,16 +74,19 @@ fn the_soft_limit_runs_out_with_nothing_more_published() {
 fn the_clock_of_the_soft_limit_starts_again_after_draining() {
     let server = with_pubsub_limit("0 64kb 600");
     let ((mut subscriber, _), mut publisher) = (server.slow_subscriber("s", "c"), server.connect());
-    let over_ms = |admin: &mut Connection| {
-        admin.call("PUBSUB SLOW").list()[0].get("over-soft-limit-ms").integer() as u128
+    let slowest = |admin: &mut Connection, key| {
+        admin.call("PUBSUB SLOW").list().first().map_or(0, |slow| slow.get(key).integer() as u128)
     };
     publish_numbered(&mut publisher, "c", 0..50);
-    eventually("it has been over for a while", || over_ms(&mut publisher) >= 300);
+    eventually("it has been over for long", || slowest(&mut publisher, "over-soft-limit-ms") > 300);
     expect_numbered(&mut subscriber, "c", 0..50);
 
+    // The kernel's buffer has grown meanwhile.
     let drained = Instant::now();
-    publish_numbered(&mut publisher, "c", 0..50);
-    assert!(over_ms(&mut publisher) <= drained.elapsed().as_millis());
+    while slowest(&mut publisher, "backlog-bytes") < 1 << 20 {
+        publish_numbered(&mut publisher, "c", 0..50);
+    }
+    assert!(slowest(&mut publisher, "over-soft-limit-ms") <= drained.elapsed().as_millis());
 }
 
 #[test]

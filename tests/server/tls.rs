@@ -68,8 +68,11 @@ impl Identity {
         let der = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(der(&self.authority)).unwrap();
+        #[allow(deprecated, reason = "it is the provider that the server is built with")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder =
-            ClientConfig::builder_with_protocol_versions(versions).with_root_certificates(roots);
+            ClientConfig::builder_with_provider(provider).with_protocol_versions(versions);
+        let builder = builder.unwrap().with_root_certificates(roots);
         let config = match shown {
             None => builder.with_no_client_auth(),
             Some(own) => {
