@@ -19,6 +19,8 @@
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
+#[cfg(test)]
+mod sim;
 
 mod embedded;
 mod standalone;
