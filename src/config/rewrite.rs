@@ -154,8 +154,15 @@ impl<'a> Document<'a> {
     }
 
     fn into_bytes(self) -> Vec<u8> {
-        let lines = self.entries.iter().flat_map(|entry| [&entry.text, entry.ending]);
-        Vec::from_iter([self.byte_order_mark].into_iter().chain(lines)).concat()
+        let mut file = self.byte_order_mark.to_vec();
+        for Entry { text, ending, .. } in self.entries {
+            // With mixed endings, an edit can put a lone CR before a blank line's LF and hide it.
+            if file.ends_with(b"\r") && text.is_empty() && ending == b"\n" {
+                file.push(b'\n');
+            }
+            file.extend([&text, ending].concat());
+        }
+        file
     }
 }
 
