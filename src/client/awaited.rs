@@ -23,6 +23,8 @@ pub struct Answers {
     /// The number of the first place.
     first: u64,
     missing: usize,
+    /// The client is in line for room in the queue, so the last answer must not wake it first.
+    pub is_in_line: bool,
     /// They are items of an EXEC's array, which runs once all are here.
     pub for_exec: bool,
     /// At least one of that EXEC's publishes went upstream.

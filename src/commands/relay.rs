@@ -45,6 +45,9 @@ fn wait_until_ready(server: &mut Server, id: ClientId, readiness: Readiness) -> 
         Readiness::Down => Err(LINK_DOWN.into()),
         Readiness::Later => {
             server.relay().wake_when_ready(id);
+            if let Some(answers) = &mut server.clients[id].answers {
+                answers.is_in_line = true;
+            }
             hold(server, id, None)
         }
     }

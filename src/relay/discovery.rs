@@ -42,8 +42,19 @@ impl Relay {
         Ok(())
     }
 
+    /// Asks a master that has lost a slot who has it. MOVED cannot be relied on to tell: after a
+    /// failover the old master is a replica, and a replica takes its shard's channels too.
+    pub(super) fn doubt(&mut self, id: LinkId) {
+        let link = self.links.get_mut(&id).expect("it replied");
+        if !std::mem::replace(&mut link.is_in_doubt, true) {
+            link.send(&[b"CLUSTER", b"SLOTS"], Expect::Slots);
+        }
+    }
+
     /// Takes the answer to CLUSTER SLOTS.
     pub(super) fn learn_slots(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
+        let link = self.links.get_mut(&id).expect("it replied");
+        self.subscriptions.retry |= std::mem::take(&mut link.is_in_doubt);
         let new = SlotMap::parse(reply, &self.links[&id].endpoint);
         let new = new.filter(|_| reply.items().count > 0);
         let new = new.ok_or_else(|| complaint(reply, "its Cluster has no slots"))?;

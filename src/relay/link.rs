@@ -72,6 +72,8 @@ pub struct Link {
     pub publishes: usize,
     /// It has lost a slot, so some of those may come back to be sent elsewhere.
     pub redirecting: bool,
+    /// It is being asked which slots it still has, and gets no new subscription meanwhile.
+    pub is_in_doubt: bool,
 
     output: Vec<u8>,
     written: usize,
@@ -92,6 +94,7 @@ impl Link {
             transaction: None,
             publishes: 0,
             redirecting: false,
+            is_in_doubt: false,
             output: Vec::new(),
             written: 0,
             expected: VecDeque::new(),

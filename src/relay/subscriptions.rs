@@ -157,6 +157,7 @@ impl Relay {
     fn route(&mut self, key: Key) {
         let link =
             self.dial_for(key.0, self.subscriptions.name(key)).and_then(|it| self.up_link(it));
+        let link = link.filter(|id| !self.links[id].is_in_doubt);
         self.set_state(key, link.map_or(State::Unrouted, State::Unsent));
     }
 
@@ -244,6 +245,7 @@ impl Relay {
         if self.subscriptions.live_on(id, Kind::Shard, name).is_some() {
             self.counters.losses += 1;
             self.lose(Kind::Shard, name);
+            self.doubt(id);
         }
     }
 

@@ -73,7 +73,13 @@ impl Server {
     }
 
     fn wake_from_upstream(&mut self, id: ClientId) {
-        if self.clients.get(id).is_some_and(|client| client.hold == Some(Hold::Upstream)) {
+        if self.clients.get(id).is_none() {
+            return;
+        }
+        if let Some(answers) = &mut self.clients[id].answers {
+            answers.is_in_line = false;
+        }
+        if self.clients[id].hold == Some(Hold::Upstream) {
             self.clients.wake(id);
         }
     }
@@ -92,7 +98,7 @@ impl Server {
         self.clients.get(id).filter(|client| client.is_connected())?;
         let mut answers = self.clients[id].answers.take()?;
         answers.fill(ticket.number, answer);
-        let is_complete = answers.is_complete();
+        let (is_complete, is_in_line) = (answers.is_complete(), answers.is_in_line);
         while !answers.for_exec
             && let Some((answer, wanted)) = answers.take()
         {
@@ -107,7 +113,7 @@ impl Server {
             self.clients.pending_replies.push_back(id);
         }
         self.clients.schedule_write(id, false);
-        if is_complete {
+        if is_complete && !is_in_line {
             self.wake_from_upstream(id);
         }
         runs_exec.then_some(id)

@@ -1,0 +1,87 @@
+//! An upstream that says only what a test tells it to, and when.
+
+use std::net::{Ipv4Addr, TcpListener};
+
+use crate::common::{Connection, Server, eventually};
+use crate::{relay_to, wait_for, words};
+
+pub struct Mock {
+    pub port: u16,
+    listener: TcpListener,
+}
+
+/// The upstream's end of a link.
+pub struct Link(pub Connection);
+
+impl Mock {
+    pub fn new() -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        Self { port: listener.local_addr().unwrap().port(), listener }
+    }
+
+    /// A mock, a relay in front of it, and their link.
+    pub fn linked(flags: &[&str]) -> (Self, Server, Link) {
+        let mock = Self::new();
+        let relay = relay_to(mock.port, flags);
+        let link = mock.greet("standalone");
+        wait_for(&relay, "upstream_state", "up");
+        (mock, relay, link)
+    }
+
+    #[track_caller]
+    pub fn accept(&self) -> Link {
+        let mut accepted = None;
+        eventually("the relay connects", || {
+            accepted = self.listener.accept().ok();
+            accepted.is_some()
+        });
+        let (socket, _) = accepted.unwrap();
+        socket.set_nonblocking(false).unwrap();
+        Link(Connection::tcp(socket))
+    }
+
+    /// Accepts a link, and answers its HELLO.
+    #[track_caller]
+    pub fn greet(&self, mode: &str) -> Link {
+        let mut link = self.accept();
+        assert!(link.next().starts_with("HELLO 3"));
+        link.reply(&format!("%2; +mode; +{mode}; +role; +master"));
+        link
+    }
+}
+
+impl Link {
+    /// The next request that is no heartbeat.
+    #[track_caller]
+    pub fn next(&mut self) -> String {
+        loop {
+            match words(&self.0.read()) {
+                ping if ping == "PING" => self.reply("+PONG"),
+                request => return request,
+            };
+        }
+    }
+
+    /// The next requests are these, with semicolons between.
+    #[track_caller]
+    pub fn gets(&mut self, requests: &str) -> &mut Self {
+        for request in requests.split("; ") {
+            assert_eq!(self.next(), request);
+        }
+        self
+    }
+
+    /// Sends lines of RESP, with semicolons between. `>a b` is a push of those words.
+    pub fn reply(&mut self, lines: &str) -> &mut Self {
+        let encode = |line: &str| match line.strip_prefix('>') {
+            None => format!("{line}\r\n"),
+            Some(push) => {
+                let items = Vec::from_iter(push.split(' ').map(|word| format!("+{word}\r\n")));
+                format!(">{}\r\n{}", items.len(), items.concat())
+            }
+        };
+        self.0.send(String::from_iter(lines.split("; ").map(encode)));
+        self
+    }
+}
