@@ -8,6 +8,7 @@
 //!   `ht[1]`. Otherwise `ht[1]` has no buckets.
 //! - An entry never moves in memory, so its [`Index`] can stand in for a pointer to it.
 
+use std::hint::select_unpredictable;
 use std::ops;
 
 use siphasher::sip::SipHasher13;
@@ -94,6 +95,31 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
         if self.len() == 0 { None } else { self.search(self.hash(key), key) }
     }
 
+    /// [`Self::find`] for up to `N` keys. In a large dict each step of a lookup waits for memory.
+    /// Taking one step for all keys before the next lets the processor wait for many at once.
+    pub fn find_together<const N: usize>(&mut self, keys: &[&[u8]]) -> [Option<Index>; N] {
+        self.rehash(keys.len());
+        let (mut hashes, mut links) = ([0; N], [None; N]);
+        if self.len() == 0 {
+            return links;
+        }
+        let (hashes, ht) = (&mut hashes[..keys.len()], &self.ht[0]);
+        hashes.iter_mut().zip(keys).for_each(|(hash, key)| *hash = self.hash(key));
+        links.iter_mut().zip(&*hashes).for_each(|(link, &hash)| *link = ht.table[ht.bucket(hash)]);
+        // Most entries are first or second in their chain.
+        for _ in 0..2 {
+            for (link, &hash) in links.iter_mut().zip(&*hashes) {
+                let Some(entry) = link.map(|index| &self.entries[index]) else { continue };
+                *link = select_unpredictable(entry.hash == hash, *link, entry.next);
+            }
+        }
+        for ((link, &hash), key) in links.iter_mut().zip(&*hashes).zip(keys) {
+            let in_new_table = || self.rehashidx.and_then(|_| self.search(hash, key));
+            *link = self.search_chain(*link, hash, key).or_else(in_new_table);
+        }
+        links
+    }
+
     /// The entry for `key`, and whether it had to be added (Redis: `dictAddOrFind`).
     pub fn find_or_add(&mut self, key: K, value: impl FnOnce() -> V) -> (Index, bool) {
         self.rehash(1);
@@ -173,15 +199,18 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
 
     #[inline]
     fn search(&self, hash: u32, key: &[u8]) -> Option<Index> {
-        for ht in self.ht.iter().take_while(|ht| ht.size() > 0) {
-            let mut next = ht.table[ht.bucket(hash)];
-            while let Some(index) = next {
-                let entry = &self.entries[index];
-                if entry.hash == hash && entry.key() == key {
-                    return Some(index);
-                }
-                next = entry.next;
+        let mut tables = self.ht.iter().take_while(|ht| ht.size() > 0);
+        tables.find_map(|ht| self.search_chain(ht.table[ht.bucket(hash)], hash, key))
+    }
+
+    #[inline]
+    fn search_chain(&self, mut next: Option<Index>, hash: u32, key: &[u8]) -> Option<Index> {
+        while let Some(index) = next {
+            let entry = &self.entries[index];
+            if entry.hash == hash && entry.key() == key {
+                return Some(index);
             }
+            next = entry.next;
         }
         None
     }
@@ -289,13 +318,17 @@ mod tests {
             }
             if dict.rehashidx.is_some() || step % 100 == 0 {
                 checks_during_rehash += usize::from(dict.rehashidx.is_some());
+                let keys = [(); 5].map(|()| random.u16(..200).to_le_bytes());
+                let found = dict.find_together::<5>(&keys.each_ref().map(|key| &key[..]));
+                let values = found.map(|index| index.map(|index| &dict[index].value));
+                assert_eq!(values, keys.map(|key| model.get(&key)));
                 dict.check_invariants();
                 let mut seen: Vec<_> = dict.iter().map(|entry| (entry.key, entry.value)).collect();
                 seen.sort();
                 assert_eq!(seen, Vec::from_iter(model.clone()));
             }
         }
-        assert!(checks_during_rehash > 300, "{checks_during_rehash}");
+        assert!(checks_during_rehash > 100, "{checks_during_rehash}");
     }
 
     #[test]

@@ -6,16 +6,17 @@
 use log::debug;
 
 use crate::client::{ClientId, Hold, Life, Query, Reason, ReplyMode};
-use crate::commands::{Progress, process_command};
-use crate::resp::{self, Parsed, Parser};
+use crate::commands::{Progress, process_command, publish_more};
+use crate::resp::{self, Parsed, Parser, Repeat};
 use crate::server::Server;
 
 /// The most that one read takes. It holds several large messages, so that they share a write.
 const READ_BYTES: usize = 320 * 1024;
 /// Room in front of a read for the unfinished request from the one before.
 const HEADROOM: usize = 2048;
-/// The work of parsing and dispatching a request.
-const REQUEST_WORK: usize = 15;
+/// The work of parsing and dispatching a request or a batch, and more for each request in it.
+const REQUEST_WORK: usize = 12;
+const REPEAT_WORK: usize = 3;
 /// This many requests run however late it is, so that a short pipeline's effect is never a matter
 /// of timing. So do all from a client that has yet to log in, which its output limit keeps few.
 const UNINTERRUPTED_REQUESTS: usize = 4;
@@ -97,49 +98,72 @@ fn run_requests(
     most_bytes: usize,
 ) -> Batch {
     let (mut batch, mut requests) = (Batch::default(), 0);
+    // The last request, if it was a publish.
+    let mut model = None;
     while batch.consumed < bytes.len() && !batch.interrupted {
-        let input = &bytes[batch.consumed..];
-        let max_bulk_len = server.config.proto_max_bulk_len;
-        let limits = resp::Limits { max_bulk_len, authenticated: !server.needs_auth(id) };
-        match parser.parse(input, limits) {
-            Ok(Parsed::Request) => {}
-            Ok(Parsed::Incomplete) => break,
-            Err(error) => {
-                debug!("{} from {}", error.message().escape_ascii(), server.clients[id]);
-                server.reply_error(id, &error.message());
-                server.close_after_reply(id);
+        let (input, authenticated) = (&bytes[batch.consumed..], !server.needs_auth(id));
+        let (mut count, mut length) = match &model {
+            Some(model) => publish_more(server, id, model, input, most_bytes - batch.consumed),
+            None => (0, 0),
+        };
+        if count == 0 {
+            let Some(progress) = run_request(server, id, parser, input) else { break };
+            if progress == Progress::Later {
+                check_backlog(server, id);
+                batch.interrupted = true;
                 break;
             }
+            (count, length) = (1, parser.reset());
+            let may_repeat = progress == Progress::Published && length < input.len();
+            model = if may_repeat { Repeat::first(input) } else { None };
         }
-        let (argv, limit) = (parser.argv(input), server.clients.limits.query);
-        // An argument may have gone past the limit and come to its end in the same read.
-        if parser.parsed_len() > limit && argv.from(0).any(|argument| argument.len() > limit) {
-            server.clients.evict(id, Reason::QueryLimit, limit);
-            break;
-        }
-        if argv.len() > 0 && process_command(server, id, &argv) == Progress::Later {
-            check_backlog(server, id);
-            batch.interrupted = true;
-            break;
-        }
-        batch.consumed += parser.reset();
-        let may_go_on = end_request(server, id);
-        requests += 1;
-        let is_late = server.charge(REQUEST_WORK)
+        (batch.consumed, requests) = (batch.consumed + length, requests + count);
+        let may_go_on = end_requests(server, id, count);
+        let is_late = server.charge(REQUEST_WORK + count * REPEAT_WORK)
             && requests >= UNINTERRUPTED_REQUESTS
-            && limits.authenticated;
+            && authenticated;
         let stops = !may_go_on || is_late || batch.consumed >= most_bytes;
         batch.interrupted = stops && batch.consumed < bytes.len();
     }
     batch
 }
 
+/// Parses and runs the request at the start of `input`. Gives nothing if that is unfinished, or
+/// so bad that the client is closed.
+#[inline]
+fn run_request(
+    server: &mut Server,
+    id: ClientId,
+    parser: &mut Parser,
+    input: &[u8],
+) -> Option<Progress> {
+    let max_bulk_len = server.config.proto_max_bulk_len;
+    match parser.parse(input, resp::Limits { max_bulk_len, authenticated: !server.needs_auth(id) })
+    {
+        Ok(Parsed::Request) => {}
+        Ok(Parsed::Incomplete) => return None,
+        Err(error) => {
+            debug!("{} from {}", error.message().escape_ascii(), server.clients[id]);
+            server.reply_error(id, &error.message());
+            server.close_after_reply(id);
+            return None;
+        }
+    }
+    let (argv, limit) = (parser.argv(input), server.clients.limits.query);
+    // An argument may have gone past the limit and come to its end in the same read.
+    if parser.parsed_len() > limit && argv.from(0).any(|argument| argument.len() > limit) {
+        server.clients.evict(id, Reason::QueryLimit, limit);
+        return None;
+    }
+    Some(if argv.len() == 0 { Progress::Done } else { process_command(server, id, &argv) })
+}
+
 /// Readies a client for its next request (Redis: `resetClient`). Returns whether that may run.
 #[inline]
-fn end_request(server: &mut Server, id: ClientId) -> bool {
+fn end_requests(server: &mut Server, id: ClientId, count: usize) -> bool {
     let reply_alarm = server.clients.limits.reply_alarm;
     let client = &mut server.clients[id];
-    client.traffic.commands += 1;
+    client.traffic.commands += count as u64;
     client.reply_mode = match client.reply_mode {
         ReplyMode::SkipNext => ReplyMode::SkipThis,
         ReplyMode::SkipThis => ReplyMode::On,

@@ -125,7 +125,7 @@ impl Reply<'_> {
         self.append(|out| out.extend_from_slice(bytes))
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> &mut Self {
         if let Some(output) = &mut self.output {
             encode(output.chunk(self.blocks));

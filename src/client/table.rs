@@ -32,6 +32,7 @@ pub struct Clients {
     pub current: Option<ClientId>,
     /// Messages for the current client. They wait here, to come after its reply.
     own_messages: Vec<Span>,
+    own_bytes: usize,
 
     /// Subscribers with messages to write, each publisher behind those that it sent to
     /// (Redis: `clients_pending_write`).
@@ -57,6 +58,7 @@ impl Clients {
             private_bytes: 0,
             current: None,
             own_messages: Vec::new(),
+            own_bytes: 0,
             pending_messages: VecDeque::new(),
             pending_replies: VecDeque::new(),
             woken: VecDeque::new(),
@@ -134,12 +136,17 @@ impl Clients {
         Some(&self[id]).filter(|client| client.life == Life::Open).map(|client| client.protocol)
     }
 
+    /// Whether a subscriber can be sent this much and still be under every limit.
+    #[inline]
+    pub fn has_room(&self, id: ClientId, bytes: usize) -> bool {
+        self[id].output.len() + bytes < self.limits.subscriber_alarm
+    }
+
     /// Delivers bytes that are stored once for many clients.
     #[inline]
     pub fn send_shared(&mut self, id: ClientId, span: Span) {
         if self.current == Some(id) {
-            self.blocks.retain(span);
-            return self.own_messages.push(span);
+            return self.keep_own_message(id, span);
         }
         let (client, blocks) = self.with_blocks(id);
         client.output.share(blocks, span);
@@ -166,16 +173,33 @@ impl Clients {
         }
     }
 
+    /// These count towards the hard limit at once, as one EXEC can make any number of them.
+    #[cold]
+    fn keep_own_message(&mut self, id: ClientId, span: Span) {
+        self.blocks.retain(span);
+        self.own_messages.push(span);
+        self.own_bytes += span.len();
+        let hard = self.limits.of(&self[id]).hard;
+        if self[id].output.len() + self.own_bytes >= hard {
+            self.send_own_messages(id);
+            self.evict(id, Reason::HardLimit, hard);
+        }
+    }
+
     /// Queues, behind its reply, what the current client's command sent to that client itself.
     #[inline]
     pub fn send_own_messages(&mut self, id: ClientId) {
         if self.own_messages.is_empty() {
             return;
         }
+        let client = &mut self.slots[id.slot as usize];
         for span in self.own_messages.drain(..) {
-            self.slots[id.slot as usize].output.share(&mut self.blocks, span);
+            if client.is_connected() {
+                client.output.share(&mut self.blocks, span);
+            }
             self.blocks.release(span);
         }
+        self.own_bytes = 0;
     }
 
     /// Has a client's replies written: at once, or after the messages that are waiting.
@@ -337,5 +361,26 @@ impl IndexMut<ClientId> for Clients {
     fn index_mut(&mut self, id: ClientId) -> &mut Client {
         debug_assert!(self.get(id).is_some(), "{id:?} is stale");
         &mut self.slots[id.slot as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::client::Address;
+    use crate::config::Config;
+
+    #[test]
+    fn a_client_cut_by_its_own_command_is_sent_nothing_more() {
+        let (mut clients, address) =
+            (Clients::new(Limits::new(&Config::default())), Address::Unix("".into()));
+        let id = clients.create(Peer { remote: address.clone(), local: address, fd: 0 }, true);
+        clients.current = Some(id);
+        let message = clients.blocks.store_scrap(b"message");
+        clients.send_shared(id, message);
+        clients.blocks.release(message);
+        clients.evict(id, Reason::HardLimit, 0);
+        clients.send_own_messages(id);
+        assert_eq!((clients[id].output.len(), clients.memory()), (0, 0));
     }
 }

@@ -17,6 +17,8 @@ const ECHOED_BYTES: usize = 128;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
     Done,
+    /// It was a publish, and passed every check.
+    Published,
     /// The same request is to be presented again: it is held, or only partly run.
     Later,
 }
@@ -100,9 +102,10 @@ pub fn call(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -
     let handler = command.handler.expect("a bare container fails the arity check");
     server.switch_run(number);
     let started = server.now();
-    match handler(server, id, argv) {
-        Ok(()) if command.has(flag::PUBLISHES) && server.join_run() => return Progress::Done,
-        Ok(()) => {}
+    let progress = match handler(server, id, argv) {
+        Ok(()) if !command.has(flag::PUBLISHES) => Progress::Done,
+        Ok(()) if server.join_run(1) => return Progress::Published,
+        Ok(()) => Progress::Published,
         Err(Stop::Suspended) => {
             server.read_clock();
             server.stats.commands[number].time += server.now() - started;
@@ -111,12 +114,13 @@ pub fn call(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -
         Err(Stop::Error(text)) => {
             server.stats.commands[number].failed += 1;
             server.reply_error(id, &text);
+            Progress::Done
         }
-    }
+    };
     record_call(server, id, number, argv, started);
     feed_monitors(server, id, number, argv);
     server.announce_changes();
-    Progress::Done
+    progress
 }
 
 /// Refuses a request, which spoils a transaction (Redis: `rejectCommand`).

@@ -18,6 +18,7 @@ mod info;
 mod inspect;
 mod multi;
 mod observe;
+mod pipeline;
 mod pubsub;
 mod relay;
 mod server;
@@ -25,6 +26,7 @@ mod syntax;
 mod timings;
 
 pub use dispatch::{Progress, process_command};
+pub use pipeline::publish_more;
 
 use crate::command_table::Family;
 use crate::server::Handler;

@@ -15,6 +15,10 @@ const LEAVES: u32 = PUBSUB | SESSION | WHILE_SUBSCRIBED;
 const JOINS: u32 = LEAVES | DENYOOM | SUBSCRIBES;
 const SENDS: u32 = PUBSUB | ANY_STATE | FAST | PUBLISHES;
 
+/// A command does this much however late it is, so that no message comes between the
+/// confirmations of one of ordinary size. The simulation needs it to stop after a few names.
+const UNINTERRUPTED_WORK: usize = if cfg!(test) { 3 } else { 1000 } * SUBSCRIPTION_WORK;
+
 pub const COMMANDS: &[Command] = &[
     Command::new("subscribe", -2, |server, id, argv| subscribe(server, id, argv, Kind::Channel))
         .flags(JOINS)
@@ -57,7 +61,8 @@ fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcom
     let (channel, message) = (&argv[1], &argv[2]);
     check_publish(server, kind, channel)?;
     let published = server.pubsub.publish(&mut server.clients, kind, channel, message);
-    trace!("Queued {} deliveries on \"{}\"", published.deliveries, channel.escape_ascii());
+    let (client, channel) = (&server.clients[id], channel.escape_ascii());
+    trace!("{client}: queued {} deliveries on \"{channel}\"", published.deliveries);
     server.note_work(published.work);
     server.clients.reply(id).count(published.deliveries);
     Ok(())
@@ -123,6 +128,7 @@ fn unsubscribe_all(server: &mut Server, id: ClientId, kind: Kind) -> Outcome {
     }
     // The client did not choose how long the answer is, so the answer must not get it cut.
     let most_backlog = server.clients.limits.subscriber_alarm / 2;
+    let mut done = 0;
     loop {
         let Some(name) = server.pubsub.names_of(&server.clients[id], kind).next() else {
             return Ok(());
@@ -134,7 +140,8 @@ fn unsubscribe_all(server: &mut Server, id: ClientId, kind: Kind) -> Outcome {
             server.clients[id].hold = Some(Hold::Backlog(most_backlog));
             return suspend(server, id, 1);
         }
-        if server.charge(SUBSCRIPTION_WORK) {
+        done += SUBSCRIPTION_WORK;
+        if server.charge(SUBSCRIPTION_WORK) && done >= UNINTERRUPTED_WORK {
             return suspend(server, id, 1);
         }
     }
@@ -148,9 +155,12 @@ fn for_each_name(
     action: impl Fn(&mut Server, &[u8]),
 ) -> Outcome {
     let first = server.clients[id].resume_at.take().unwrap_or(1);
+    let mut done = 0;
     for at in first..argv.len() {
         action(server, &argv[at]);
-        if at + 1 < argv.len() && server.charge(SUBSCRIPTION_WORK + argv[at].len() / 8) {
+        let work = SUBSCRIPTION_WORK + argv[at].len() / 8;
+        done += work;
+        if at + 1 < argv.len() && server.charge(work) && done >= UNINTERRUPTED_WORK {
             return suspend(server, id, at + 1);
         }
     }

@@ -32,8 +32,8 @@ impl<'a> Head<'a> {
     }
 
     /// The constant parts are Redis's `shared.messagebulk` and its like.
-    #[inline]
-    fn encode(self, out: &mut Vec<u8>, protocol: Protocol) {
+    #[inline(always)]
+    pub fn encode(self, out: &mut Vec<u8>, protocol: Protocol) {
         out.push(if protocol == Protocol::Resp2 { b'*' } else { b'>' });
         match self {
             Self::Message => out.extend_from_slice(b"3\r\n$7\r\nmessage\r\n"),
@@ -45,7 +45,7 @@ impl<'a> Head<'a> {
         }
     }
 
-    fn most_bytes(self) -> usize {
+    pub fn most_bytes(self) -> usize {
         FRAMING_BYTES + if let Self::PatternMessage(pattern) = self { pattern.len() } else { 0 }
     }
 }
@@ -55,6 +55,15 @@ impl<'a> Head<'a> {
 pub struct Frames([Span; 2]);
 
 impl Frames {
+    #[inline]
+    pub fn get_or_store(&mut self, protocol: Protocol, store: impl FnOnce() -> Span) -> Span {
+        let frame = &mut self.0[protocol as usize];
+        if frame.is_empty() {
+            *frame = store();
+        }
+        *frame
+    }
+
     pub fn release(self, blocks: &mut Blocks) {
         self.0.into_iter().for_each(|span| blocks.release(span));
     }
@@ -101,12 +110,10 @@ impl<'a> Message<'a> {
         audience: usize,
     ) {
         let Some(protocol) = clients.receiving(id) else { return };
-        let frame = &mut frames.0[protocol as usize];
-        if frame.is_empty() {
-            let lane = Lane::of(audience + protocol as usize);
-            *frame = self.store(&mut clients.blocks, lane, head, protocol);
-        }
-        clients.send_shared(id, *frame);
+        let frame = frames.get_or_store(protocol, || {
+            self.store(&mut clients.blocks, Lane::of(audience + protocol as usize), head, protocol)
+        });
+        clients.send_shared(id, frame);
         // The head alone may have taken the client to its limit.
         if !self.body.is_empty() && clients.receiving(id).is_some() {
             clients.send_shared(id, self.body);

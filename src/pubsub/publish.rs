@@ -4,8 +4,8 @@
 //! subscription order. Nothing is written here: messages are only queued on the clients.
 
 use super::message::{Frames, Head, Message};
-use super::registry::{PubSub, Subscription, Topic};
-use crate::arena::Arena;
+use super::registry::{PubSub, Subscription, Topic, Totals};
+use crate::arena::{Arena, Index};
 use crate::client::{ClientId, Clients, Kind};
 use crate::stringmatch::string_match;
 
@@ -29,73 +29,57 @@ impl PubSub {
         channel: &[u8],
         payload: &[u8],
     ) -> Published {
-        let mut message = Message::new(channel, payload);
-        let mut work = (channel.len() + payload.len()) / 32;
-
-        let (channels, nodes) = self.topics_and_nodes(kind);
-        if let Some(entry) = channels.find(channel) {
-            let topic = &mut channels[entry].value;
-            topic.messages += 1;
-            topic.payload_bytes += payload.len() as u64;
-            send_to_topic(clients, topic, nodes, &mut message, Head::of(kind, channel));
-        }
-        if kind == Kind::Channel && !self.pubsub_patterns.is_empty() {
-            work += self.send_to_patterns(clients, &mut message);
-        }
-
-        let deliveries = message.finish(&mut clients.blocks);
-        self.totals.published += 1;
-        self.totals.delivered += deliveries as u64;
-        self.totals.unheard += u64::from(deliveries == 0);
-        Published { deliveries, work: work + deliveries }
+        let entry = self.topics_and_nodes(kind).0.find(channel);
+        let matching = self.match_patterns(kind, channel);
+        let sent = self.send(clients, kind, entry, channel, payload);
+        Published { work: matching + sent.work, ..sent }
     }
 
-    /// Queues a message for the subscribers of one channel, pattern or shard channel alone.
-    pub fn deliver(
+    /// Sends to the channel's `entry`, if it has one, and to the patterns that were just matched.
+    pub(super) fn send(
         &mut self,
         clients: &mut Clients,
         kind: Kind,
-        name: &[u8],
+        entry: Option<Index>,
         channel: &[u8],
         payload: &[u8],
     ) -> Published {
         let mut message = Message::new(channel, payload);
-        let (topics, nodes) = self.topics_and_nodes(kind);
-        if let Some(entry) = topics.find(name) {
-            let topic = &mut topics[entry].value;
-            topic.messages += 1;
-            topic.payload_bytes += payload.len() as u64;
-            send_to_topic(clients, topic, nodes, &mut message, Head::of(kind, name));
+        let mut work = (channel.len() + payload.len()) / 32;
+        if let Some(entry) = entry {
+            let (channels, nodes) = self.topics_and_nodes(kind);
+            let topic = &mut channels[entry].value;
+            topic.count(1, payload.len());
+            send_to_topic(clients, topic, nodes, &mut message, Head::of(kind, channel));
+        }
+        if !self.scratch.patterns.is_empty() {
+            work += self.send_to_patterns(clients, &mut message);
         }
         let deliveries = message.finish(&mut clients.blocks);
-        self.totals.delivered += deliveries as u64;
-        Published { deliveries, work: (channel.len() + payload.len()) / 32 + deliveries }
+        self.totals.count(1, deliveries);
+        Published { deliveries, work: work + deliveries }
     }
 
     /// How many subscriptions a publish would reach.
     pub fn count_receivers(&mut self, kind: Kind, channel: &[u8]) -> usize {
         let direct = self.topic(kind, channel).map_or(0, |topic| topic.subscribers.len());
-        if kind == Kind::Shard {
-            return direct;
-        }
-        self.match_patterns(channel);
+        self.match_patterns(kind, channel);
         let count = |&pattern| self.distinct_patterns[pattern].value.subscribers.len();
         direct + self.scratch.patterns.iter().map(count).sum::<usize>()
     }
 
-    /// Returns the work of matching.
+    /// Returns the work of putting them in order.
     fn send_to_patterns(&mut self, clients: &mut Clients, message: &mut Message) -> usize {
-        let work = self.match_patterns(message.channel);
         let patterns = &self.distinct_patterns;
         if let [only] = self.scratch.patterns[..] {
             let head = Head::PatternMessage(patterns[only].key());
             send_to_topic(clients, &patterns[only].value, &self.subscriptions, message, head);
-            return work;
+            return 0;
         }
 
         self.merge_subscribers();
         let (patterns, scratch) = (&self.distinct_patterns, &mut self.scratch);
-        let Some(&(_, first, _)) = scratch.receivers.first() else { return work };
+        let Some(&(_, first, _)) = scratch.receivers.first() else { return 0 };
         let audience = audience(first, scratch.receivers.len());
         scratch.frames.resize_with(scratch.patterns.len(), Frames::default);
         for &(_, client, pattern) in &scratch.receivers {
@@ -108,13 +92,17 @@ impl PubSub {
             }
         }
         scratch.frames.drain(..).for_each(|frames| frames.release(&mut clients.blocks));
-        work + 5 * scratch.receivers.len()
+        5 * scratch.receivers.len()
     }
 
     /// Leaves the patterns that match `channel` in the scratch space. Returns the work.
-    fn match_patterns(&mut self, channel: &[u8]) -> usize {
+    #[inline]
+    pub(super) fn match_patterns(&mut self, kind: Kind, channel: &[u8]) -> usize {
         let matches = &mut self.scratch.patterns;
         matches.clear();
+        if kind == Kind::Shard || self.pubsub_patterns.is_empty() {
+            return 0;
+        }
         let mut work = 0;
         if self.use_index && self.pubsub_patterns.len() > HANDFUL {
             work = self.pattern_index.find_matches(channel, matches);
@@ -149,10 +137,7 @@ impl PubSub {
         kind: Kind,
         channel: &[u8],
     ) -> impl Iterator<Item = (ClientId, Option<&[u8]>)> {
-        self.scratch.patterns.clear();
-        if kind == Kind::Channel {
-            self.match_patterns(channel);
-        }
+        self.match_patterns(kind, channel);
         self.merge_subscribers();
         let direct =
             self.topic(kind, channel).into_iter().flat_map(|topic| self.subscribers(topic));
@@ -186,7 +171,24 @@ fn send_to_topic(
 
 /// A number that is the same for topics with the same subscribers, and tends to differ otherwise.
 /// Their messages then lie side by side, undisturbed by those for others.
-fn audience(first: ClientId, size: usize) -> usize {
+pub(super) fn audience(first: ClientId, size: usize) -> usize {
     const GOLDEN_RATIO: u32 = 0x9e37_79b9;
     ((first.slot ^ (size as u32) << 16).wrapping_mul(GOLDEN_RATIO) >> 27) as usize
+}
+
+impl Topic {
+    #[inline]
+    pub(super) fn count(&mut self, messages: usize, payload_bytes: usize) {
+        self.messages += messages as u64;
+        self.payload_bytes += payload_bytes as u64;
+    }
+}
+
+impl Totals {
+    #[inline]
+    pub(super) fn count(&mut self, messages: usize, deliveries_each: usize) {
+        self.published += messages as u64;
+        self.delivered += (messages * deliveries_each) as u64;
+        self.unheard += if deliveries_each == 0 { messages as u64 } else { 0 };
+    }
 }

@@ -8,6 +8,7 @@
 
 use std::collections::VecDeque;
 
+use super::batch::Route;
 use super::message::Frames;
 use super::pattern_index::PatternIndex;
 use crate::adlist::{Linked, Links, List};
@@ -106,6 +107,9 @@ pub(super) struct Scratch {
     pub frames: Vec<Frames>,
     /// Their subscriptions in delivery order, as sequence number, client and pattern.
     pub receivers: Vec<(u64, ClientId, Index)>,
+    /// For a batch: its bursts, and the patterns that match each, one run after another.
+    pub routes: Vec<Route>,
+    pub batch_patterns: Vec<Index>,
 }
 
 impl PubSub {
@@ -218,7 +222,7 @@ impl PubSub {
             self.topics_mut(kind).rehash(STEPS);
         }
         self.by_client.rehash(STEPS);
-        if self.scratch.receivers.capacity() > STEPS {
+        if self.scratch.receivers.capacity().max(self.scratch.batch_patterns.capacity()) > STEPS {
             self.scratch = Scratch::default();
         }
     }

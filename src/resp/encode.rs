@@ -15,7 +15,7 @@ impl Protocol {
 }
 
 /// Appends a type byte, a number and CRLF: an integer, or the start of a string or an aggregate.
-#[inline]
+#[inline(always)]
 pub fn push_header(out: &mut Vec<u8>, kind: u8, number: usize) {
     let digit = |value: usize| b'0' + value as u8;
     // Nearly all numbers are this short, and an array of fixed size is copied without a call.

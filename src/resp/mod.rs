@@ -4,8 +4,10 @@ mod argv;
 mod encode;
 mod integer;
 mod parser;
+mod repeat;
 
 pub use argv::{Argv, OwnedArgv};
 pub use encode::{Protocol, push_bulk, push_header};
 pub use integer::parse_integer;
 pub use parser::{Limits, Parsed, Parser};
+pub use repeat::Repeat;

@@ -208,7 +208,7 @@ type Header = Result<Option<(usize, usize)>, ProtocolError>;
 
 /// The number and length of a whole header of up to three digits, which is nearly every one.
 #[inline]
-fn short_header(input: &[u8], kind: u8) -> Option<(usize, usize)> {
+pub(super) fn short_header(input: &[u8], kind: u8) -> Option<(usize, usize)> {
     let value = |digit: u8| usize::from(digit - b'0');
     match *input {
         [first, ..] if first != kind => None,

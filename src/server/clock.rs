@@ -93,11 +93,16 @@ impl Server {
         }
     }
 
-    /// Adds the call that just ended to the run. Fails if it has to be timed now.
+    /// The work that a run may take. Zero if a monitor or the slow log wants to see every call.
+    pub fn work_per_run(&self) -> usize {
+        self.stopwatch.run_work_limit
+    }
+
+    /// Adds the calls that just ended to the run. Leaves out the last if it has to be timed now.
     #[inline]
-    pub fn join_run(&mut self) -> bool {
+    pub fn join_run(&mut self, calls: usize) -> bool {
         let joins = self.stopwatch.work < self.stopwatch.run_work_limit;
-        self.stopwatch.run_calls += u64::from(joins);
+        self.stopwatch.run_calls += calls as u64 - u64::from(!joins);
         joins
     }
 

@@ -186,7 +186,7 @@ impl Model {
     }
 
     fn deliver(&mut self, who: Who, strings: &[&[u8]]) -> usize {
-        let client = &mut self.clients[who];
+        let (limit, client) = (self.limit_of(who), &mut self.clients[who]);
         if client.state != State::Open {
             return 0;
         }
@@ -194,6 +194,10 @@ impl Model {
         if self.current == Some(who) {
             client.own_messages.extend(frame);
             self.tally.add("messages to oneself", 1);
+            if limit.hard.is_some_and(|at| client.backlog.len() + client.own_messages.len() >= at) {
+                self.tally.add("hard cuts", 1);
+                self.close(who);
+            }
         } else {
             client.backlog.extend(&frame);
             self.check_limits(who);

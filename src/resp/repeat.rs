@@ -1,0 +1,110 @@
+//! A short cut through the parser, for a pipeline that repeats one command with two arguments.
+//!
+//! It takes only whole requests in the form that client libraries write. Anything else, errors
+//! included, is left to the [`Parser`](super::Parser).
+
+use std::ops::Range;
+
+use super::argv::Argv;
+use super::parser::short_header;
+
+/// A request such as `PUBLISH channel message`, with arguments of under 1000 bytes.
+pub struct Repeat<'a> {
+    bytes: &'a [u8],
+    ranges: [Range<u32>; 3],
+}
+
+impl<'a> Repeat<'a> {
+    pub const EMPTY: Self = Self { bytes: &[], ranges: [0..0, 0..0, 0..0] };
+
+    /// The request at the start of `input`, whatever its command.
+    pub fn first(input: &'a [u8]) -> Option<Self> {
+        let name = bulk(input, input.starts_with(b"*3\r\n").then_some(4)?)?;
+        Self::after_name(input, name)
+    }
+
+    /// The request at the start of `input`, if it spells its command as this one does.
+    #[inline]
+    pub fn next(&self, input: &'a [u8]) -> Option<Self> {
+        let opening = &self.bytes[..self.ranges[0].end as usize + 2];
+        Self::after_name(
+            Some(input).filter(|_| input.starts_with(opening))?,
+            self.ranges[0].clone(),
+        )
+    }
+
+    #[inline(always)]
+    fn after_name(input: &'a [u8], name: Range<u32>) -> Option<Self> {
+        let channel = bulk(input, name.end as usize + 2)?;
+        let payload = bulk(input, channel.end as usize + 2)?;
+        Some(Self { bytes: &input[..payload.end as usize + 2], ranges: [name, channel, payload] })
+    }
+
+    /// The length of the whole request.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    pub fn argv(&self) -> Argv<'_> {
+        Argv { bytes: self.bytes, ranges: &self.ranges }
+    }
+
+    #[inline]
+    pub fn channel(&self) -> &'a [u8] {
+        &self.bytes[self.ranges[1].start as usize..self.ranges[1].end as usize]
+    }
+
+    #[inline]
+    pub fn payload(&self) -> &'a [u8] {
+        &self.bytes[self.ranges[2].start as usize..self.ranges[2].end as usize]
+    }
+
+    /// The two arguments as they came, which is also how they go out in a message.
+    #[inline]
+    pub fn body(&self) -> &'a [u8] {
+        &self.bytes[self.ranges[0].end as usize + 2..]
+    }
+}
+
+/// The value of the bulk string at `at`. Unlike the parser this checks every line end, because
+/// the bytes are passed on as they are.
+#[inline(always)]
+fn bulk(input: &[u8], at: usize) -> Option<Range<u32>> {
+    let (length, header) = short_header(input.get(at..)?, b'$')?;
+    let (start, end) = (at + header, at + header + length);
+    (input.get(end..end + 2)? == b"\r\n" && input[start - 1] == b'\n')
+        .then_some(start as u32..end as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Limits, Parsed, Parser, push_bulk};
+    use super::*;
+
+    #[test]
+    fn what_it_takes_the_parser_reads_alike_and_is_fit_to_pass_on() {
+        let request = b"*3\r\n$7\r\nPUBLISH\r\n$2\r\nab\r\n$10\r\n01234\r\n789\r\n";
+        let (first, mut random) = (Repeat::first(request).unwrap(), fastrand::Rng::with_seed(1));
+        let mut taken = 0;
+        for _ in 0..20_000 {
+            let mut input = request.repeat(2);
+            input[random.usize(..request.len())] = random.choice(*b"\r\n$*0123-x").unwrap();
+            input.truncate(random.usize(..4 * request.len()));
+            let Some(repeat) = first.next(&input) else { continue };
+            taken += 1;
+
+            let mut parser = Parser::default();
+            let limits = Limits { max_bulk_len: 1000, authenticated: true };
+            assert_eq!(parser.parse(&input, limits), Ok(Parsed::Request));
+            let expected = [b"PUBLISH", repeat.channel(), repeat.payload()];
+            assert!(parser.argv(&input).from(0).eq(expected));
+            assert_eq!(parser.reset(), repeat.len());
+            let mut body = Vec::new();
+            expected[1..].iter().for_each(|argument| push_bulk(&mut body, argument));
+            assert_eq!(repeat.body(), body);
+        }
+        assert!(taken > 1000);
+    }
+}
