@@ -252,9 +252,12 @@ fn genpass(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 
 /// `ACL LOAD`. A file with any fault changes nothing.
 fn load(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    let path = acl_file(server)?;
+    let (path, was_open) = (acl_file(server)?, server.acl.default_is_open());
     server.load_users(&path).map_err(|reason| format!("ERR {reason}"))?;
     info!("ACL LOAD read the users from {path:?}");
+    if server.acl.default_is_open() && !was_open {
+        warn!("After ACL LOAD the default user needs no password");
+    }
     close_revoked(server, |_| true);
     server.clients.reply(id).ok();
     Ok(())

@@ -53,3 +53,38 @@ pub fn log_in(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::client::{Address, Peer};
+    use crate::commands::FAMILIES;
+    use crate::config;
+    use crate::sim::machine::VirtualHost;
+
+    #[test]
+    fn protected_mode_refuses_other_machines_until_there_is_a_password() {
+        let cases = [
+            ("", "127.9.9.9:1", true),
+            ("", "[::1]:1", true),
+            ("", "[::ffff:127.0.0.1]:1", true),
+            ("", "192.0.2.1:1", false),
+            ("", "[2001:db8::1]:1", false),
+            ("bind 192.0.2.2", "192.0.2.1:1", false),
+            ("user other on >pw", "192.0.2.1:1", false),
+            ("protected-mode no", "192.0.2.1:1", true),
+            ("requirepass pw", "192.0.2.1:1", true),
+            ("user default on >pw", "192.0.2.1:1", true),
+        ];
+        for (setting, address, admitted) in cases {
+            let (now, random) = (Default::default(), fastrand::Rng::with_seed(0).into());
+            let host = Box::new(VirtualHost { now, random, looks_per_leap: u32::MAX });
+            let config = config::from_bytes(setting.as_bytes()).unwrap();
+            let mut server = Server::new(config, FAMILIES, host, &[0; 16], String::new()).unwrap();
+            let remote = Address::Tcp(address.parse().unwrap());
+            let refusal = server.accept(Peer { local: remote.clone(), remote, fd: 0 }).err();
+            let code = refusal.and_then(|text| text.split(' ').next());
+            assert_eq!(code, (!admitted).then_some("DENIED"), "{setting}: {address}");
+        }
+    }
+}

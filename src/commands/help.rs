@@ -26,3 +26,33 @@ fn help_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::commands::FAMILIES;
+    use crate::commands::inspect::EXTENSION;
+    use crate::server::Command;
+
+    fn row(command: &Command) -> String {
+        let name = command.name.replace('|', " ").to_uppercase();
+        let usage = format!("{name} {}", command.syntax.replace('|', "\\|"));
+        let mark = if command.since == EXTENSION { " †" } else { "" };
+        let categories = Vec::from_iter(command.categories().names()).join(" ");
+        format!("| `{}`{mark} | {} | {categories} |", usage.trim_end(), command.summary)
+    }
+
+    #[test]
+    fn the_page_of_commands_has_the_rows_of_the_table_and_no_others() {
+        let commands = FAMILIES.iter().flat_map(|(_, commands)| *commands);
+        let all = commands.flat_map(|command| [command].into_iter().chain(command.subcommands));
+        let runnable = all.filter(|it| it.handler.is_some() && it.own_name() != "help");
+        let rows = Vec::from_iter(runnable.map(row));
+        let page = include_str!("../../docs/commands.md").lines();
+        let written = Vec::from_iter(page.filter(|line| line.starts_with("| `")));
+
+        let missing = rows.iter().filter(|row| !written.contains(&row.as_str()));
+        let missing = String::from_iter(missing.map(|row| format!("{row}\n")));
+        assert!(missing.is_empty(), "docs/commands.md lacks:\n{missing}");
+        assert_eq!(written.len(), rows.len(), "docs/commands.md has rows for no command");
+    }
+}

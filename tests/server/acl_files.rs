@@ -81,6 +81,14 @@ fn a_file_without_the_default_user_leaves_it_requirepass() {
 }
 
 #[test]
+fn a_load_that_opens_the_server_is_logged() {
+    let server = start("user default on >pw +@all\n", &[]);
+    fs::write(server.path("users.acl"), "").unwrap();
+    server.connect().ok("AUTH pw").ok("ACL LOAD");
+    server.await_log("the default user needs no password");
+}
+
+#[test]
 fn a_save_replaces_the_file_whole_and_keeps_its_permissions() {
     let server = start(USERS, &[]);
     let (mut admin, path) = (server.connect(), server.path("users.acl"));
