@@ -40,7 +40,6 @@ fn requirepass_is_the_password_of_the_default_user() {
 }
 
 #[test]
-#[ignore = "its fix is yet to land"]
 fn repeating_an_empty_requirepass_does_not_open_the_server() {
     let server = Server::start(&[]);
     server.connect().ok("ACL SETUSER default >abc").ok("CONFIG SET requirepass ''");

@@ -26,7 +26,6 @@ fn the_last_value_wins_among_the_file_its_includes_and_the_flags() {
 }
 
 #[test]
-#[ignore = "its fix is yet to land"]
 fn only_the_last_dir_has_to_exist() {
     let folder = tempfile::tempdir().unwrap();
     let dir = folder.path().canonicalize().unwrap();

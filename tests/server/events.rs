@@ -119,7 +119,6 @@ fn events_come_in_order_and_never_inside_a_reply() {
 }
 
 #[test]
-#[ignore = "its fix is yet to land"]
 fn events_follow_all_the_confirmations_of_a_command() {
     let (_server, mut watcher) = watched(&[]);
     let names = Vec::from_iter((0..900).map(|number| number.to_string()));
