@@ -182,6 +182,9 @@ impl Relay {
         if in_transaction {
             link.send(&[b"EXEC"], Expect::Exec);
         }
+        if link.mender.is_some() {
+            link.send(&[b"PING"], Expect::Anything);
+        }
         link.publishes += group.len();
     }
 
@@ -218,6 +221,9 @@ impl Relay {
     pub(super) fn published(&mut self, id: LinkId, mut forward: Forward, reply: Value) {
         let link = self.links.get_mut(&id).expect("it replied");
         link.publishes -= 1;
+        if let Some(mender) = &mut link.mender {
+            mender.note_publish(&forward.channel);
+        }
         match (reply, &mut forward.spare) {
             (Value::Error(error), Some(spare)) if is_redirection(error) => {
                 link.redirecting = true;

@@ -5,6 +5,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::forward::Forward;
+use super::mend::Mender;
 use super::subscriptions::Key;
 use crate::client::Kind;
 use crate::config::Endpoint;
@@ -68,6 +69,7 @@ pub struct Link {
     /// Subscriptions that wait for room in the queue.
     pub unsent: BTreeSet<Key>,
     pub transaction: Option<Transaction>,
+    pub mender: Option<Mender>,
     /// The publishes that have no answer yet.
     pub publishes: usize,
     /// It has lost a slot, so some of those may come back to be sent elsewhere.
@@ -92,6 +94,7 @@ impl Link {
             next_heartbeat: 0,
             unsent: BTreeSet::new(),
             transaction: None,
+            mender: None,
             publishes: 0,
             redirecting: false,
             is_in_doubt: false,

@@ -6,7 +6,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `link`, `frame` | one connection: its requests, and the syntax of its replies |
-//! | `receive` | what each reply and message means |
+//! | `receive`, `mend` | what each reply and message means |
 //! | `forward` | publishes on their way up |
 //! | `subscriptions`, `claims` | what is held upstream, and which commands wait for it |
 //! | `topology`, `dial` | which links there should be, heartbeats and reconnecting |
@@ -18,6 +18,7 @@ mod discovery;
 mod forward;
 mod frame;
 mod link;
+mod mend;
 mod receive;
 mod slots;
 mod status;

@@ -1,5 +1,7 @@
 //! What comes down a link: replies, which are matched with their requests, and messages.
 
+use std::borrow::Cow;
+
 use log::debug;
 
 use super::Relay;
@@ -13,8 +15,32 @@ const OUT_OF_STEP: &str = "it sent a reply that answers no request";
 pub struct Message<'a> {
     /// `Channel` or `Shard`.
     pub kind: Kind,
-    pub channel: &'a [u8],
-    pub payload: &'a [u8],
+    pub channel: Cow<'a, [u8]>,
+    pub payload: Cow<'a, [u8]>,
+}
+
+impl Message<'_> {
+    fn into_owned(self) -> Message<'static> {
+        let [channel, payload] = [self.channel, self.payload].map(|it| it.into_owned().into());
+        Message { kind: self.kind, channel, payload }
+    }
+}
+
+enum Trouble {
+    Unreadable(Unreadable),
+    Unacceptable(String),
+}
+
+impl From<Unreadable> for Trouble {
+    fn from(unreadable: Unreadable) -> Self {
+        Self::Unreadable(unreadable)
+    }
+}
+
+impl From<String> for Trouble {
+    fn from(reason: String) -> Self {
+        Self::Unacceptable(reason)
+    }
 }
 
 /// Tells a new message from a further copy of the last one.
@@ -46,13 +72,42 @@ impl Relay {
         id: LinkId,
         bytes: &'a [u8],
     ) -> Option<(usize, Option<Message<'a>>)> {
-        let outcome = match next_value(self.links.get(&id)?.next_expected(), bytes) {
-            Err(Unreadable::Incomplete) => return None,
-            Err(Unreadable::Malformed) => Err("it does not speak RESP".into()),
-            Ok((Value::Push(items), length)) => self.take_push(id, items).map(|it| (length, it)),
-            Ok((reply, length)) => self.take_reply(id, reply).map(|()| (length, None)),
+        match self.take_value(id, bytes) {
+            Ok(taken) => return Some(taken),
+            Err(Trouble::Unreadable(Unreadable::Incomplete)) => {}
+            Err(Trouble::Unreadable(Unreadable::Malformed)) => {
+                self.fail(id, "it does not speak RESP")
+            }
+            Err(Trouble::Unacceptable(reason)) => self.fail(id, &reason),
+        }
+        None
+    }
+
+    fn take_value<'a>(
+        &mut self,
+        id: LinkId,
+        bytes: &'a [u8],
+    ) -> Result<(usize, Option<Message<'a>>), Trouble> {
+        let link = self.links.get_mut(&id).ok_or(Unreadable::Incomplete)?;
+        let expects_count = matches!(link.next_expected(), Some(Expect::Publish(_)));
+        let (value, length) = match (&mut link.mender, bytes.first()) {
+            (Some(mender), Some(b'$')) if expects_count => {
+                let (stray, length) = frame::parse(bytes)?;
+                mender.keep_stray(stray.text().unwrap_or_default());
+                return Ok((length, None));
+            }
+            (Some(mender), Some(b'>')) if mender.has_strays() => {
+                let (whole, length) = mender.mend(bytes)?;
+                let message = self.take_push(id, frame::parse(&whole)?.0.items())?;
+                return Ok((length, message.map(Message::into_owned)));
+            }
+            (Some(mender), _) if mender.has_strays() => frame::parse(bytes)?,
+            _ => next_value(link.next_expected(), bytes)?,
         };
-        outcome.inspect_err(|reason| self.fail(id, reason)).ok()
+        match value {
+            Value::Push(items) => Ok((length, self.take_push(id, items)?)),
+            reply => Ok((length, self.take_reply(id, reply).map(|()| None)?)),
+        }
     }
 
     fn take_push<'a>(
@@ -91,7 +146,8 @@ impl Relay {
             _ => return Ok(None),
         };
         self.counters.received += u64::from(is_new);
-        Ok(Some(Message { kind, channel, payload: text()? }).filter(|_| is_new))
+        Ok(Some(Message { kind, channel: channel.into(), payload: text()?.into() })
+            .filter(|_| is_new))
     }
 
     fn is_first_copy(&mut self, id: LinkId, pattern: &[u8], channel: &[u8]) -> bool {
@@ -154,6 +210,7 @@ fn fits(expect: &Expect, reply: Value) -> bool {
         (Expect::Unsubscribe | Expect::Anything, Value::Push(_)) => true,
         (Expect::Subscribe { .. } | Expect::Unsubscribe, _) | (_, Value::Push(_)) => false,
         (Expect::Publish(_), _) => matches!(reply, Value::Integer(_)),
+        (Expect::Queued(_), _) => matches!(reply, Value::Integer(_) | Value::Text(b"QUEUED")),
         _ => true,
     }
 }

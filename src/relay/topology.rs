@@ -9,6 +9,7 @@ use super::Relay;
 use super::dial::Dial;
 use super::frame::Value;
 use super::link::{Expect, Link, LinkId, Role};
+use super::mend::Mender;
 use super::slots::SlotMap;
 use crate::config::{Credentials, Endpoint, UpstreamConfig};
 use crate::time::{Nanos, SECOND};
@@ -172,6 +173,7 @@ impl Relay {
             (Mode::Cluster(_), ..) => return Err("it is no longer part of a Cluster".into()),
         }
         (link.up_since, link.next_heartbeat) = (Some(self.now), self.now + HEARTBEAT);
+        link.mender = Mender::for_server(reply);
         let is_again = std::mem::replace(&mut topology.dial_of(link).has_been_up, true);
         if link.role == Role::Guide {
             self.ask_guide();

@@ -18,7 +18,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice};
 
 use ae::Ready;
-use log::debug;
+use log::{debug, trace};
 
 use crate::client::{ClientId, Flush, Hold, Life};
 use crate::networking::{Input, process_input};
@@ -275,6 +275,7 @@ impl<T: Transport> Connection<T> {
                 // A short read emptied the socket: that saves the call that would say so.
                 self.readable =
                     length == space.len() || self.peer_closed || self.transport.is_buffered();
+                trace!("{}: read {length} bytes", server.clients[self.id]);
                 let traffic = &mut server.clients[self.id].traffic;
                 traffic.reads += 1;
                 traffic.bytes_in += length as u64;
@@ -348,6 +349,7 @@ impl<T: Transport> Scheduler<T> {
         server.clients.account(id);
         let client = &mut server.clients[id];
         client.flush = flush;
+        trace!("{client}: wrote {written} bytes, {} left", client.output.len());
         match flush {
             Flush::Queued => server.clients.pending_messages.push_back(id),
             Flush::Blocked => connection.was_slow = true,

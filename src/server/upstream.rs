@@ -32,9 +32,9 @@ impl Server {
             intake.consumed += length;
             // Announcements are about one server's subscribers, so the upstream's are not ours.
             if let Some(Message { kind, channel, payload }) = message
-                && !(kind == Kind::Channel && self.is_reserved(channel))
+                && !(kind == Kind::Channel && self.is_reserved(&channel))
             {
-                let published = self.pubsub.publish(&mut self.clients, kind, channel, payload);
+                let published = self.pubsub.publish(&mut self.clients, kind, &channel, &payload);
                 self.note_work(published.work);
             }
             intake.exec = self.act_on_relay_events();

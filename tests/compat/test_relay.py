@@ -56,6 +56,22 @@ def test_overlapping_patterns_give_the_deliveries_of_one_server(start, stack, up
     assert transcripts[0] == transcripts[1]
 
 
+def test_long_payloads_and_names_come_back_whole(start, stack, upstream):
+    """Valkey 9 sends strings of 16 KiB or more ahead of the messages that they belong to."""
+    relay, alone = linked(start("--upstream", url(upstream.port))), start()
+    long, transcripts = "x" * 20000, []
+    for node in (relay, alone):
+        listener = stack.enter_context(Wire(node.port)).subscribe("subscribe", "a", long)
+        listener.subscribe("psubscribe", "*", "a" + "*" * 20000).subscribe("ssubscribe", "a")
+        pairs = [("a", long + "1"), ("a", "b"), (long, "a"), ("b", long + "2"), (long, long + "3"), ("b", "b")]
+        publishes = [("PUBLISH", *pair) for pair in pairs] + [("SPUBLISH", "a", long)]
+        publisher = stack.enter_context(Wire(node.port))
+        publisher.send(*publishes, ("MULTI",), *publishes, ("EXEC",))
+        replies = [publisher.read() for _ in range(2 * len(publishes) + 2)]
+        transcripts.append((replies, [listener.read() for _ in range(2 * sum(replies[-1]))], listener.call("PING")))
+    assert transcripts[0] == transcripts[1]
+
+
 def test_a_topic_is_held_once_and_dropped_with_its_last_subscriber(start, upstream):
     relay = linked(start("--upstream", url(upstream.port)))
 

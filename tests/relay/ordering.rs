@@ -47,7 +47,10 @@ fn a_client_that_stops_sending_still_gets_every_answer() {
         ("PUBLISH a 1; PUBLISH a 2", ":0\r\n:0\r\n"),
         ("PUBLISH a 1; PING; PUBLISH a 2", ":0\r\n+PONG\r\n:0\r\n"),
         ("CLIENT REPLY OFF; PUBLISH a 1; PUBLISH a 2", ""),
-        ("MULTI; PUBLISH a 1; PUBLISH a 2; EXEC", "+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n:0\r\n:0\r\n"),
+        (
+            "MULTI; PUBLISH a 1; PUBLISH a 2; EXEC",
+            "+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n:0\r\n:0\r\n",
+        ),
     ] {
         let mut client = relay.connect();
         client.say(script).stream().shutdown(Shutdown::Write).unwrap();
@@ -103,7 +106,9 @@ fn occupancy_events_stay_where_they_happen() {
     let (upstream, relay) = pair(&["--notify-pubsub-events", "yes"]);
     let (mut direct, mut watcher) = (resp3(&upstream), relay.connect());
     direct.say("CONFIG SET notify-pubsub-events yes").hear("OK");
-    watcher.say("SUBSCRIBE __pubsub__:occupied; PSUBSCRIBE *").hear("subscribe ...; psubscribe ...");
+    watcher
+        .say("SUBSCRIBE __pubsub__:occupied; PSUBSCRIBE *")
+        .hear("subscribe ...; psubscribe ...");
     assert_eq!(words(&direct.call("PUBSUB CHANNELS")), "");
     direct.say("SUBSCRIBE there; PUBLISH marker 1").hear("subscribe there 1; 1");
     watcher.hear("pmessage * marker 1");

@@ -43,7 +43,8 @@ fn a_bad_url_stops_the_start_and_is_not_repeated() {
 fn the_password_is_sent_upstream_and_shown_nowhere() {
     let mock = Mock::new();
     let url = format!("redis://me:hunter2%21@localhost:{}/0", mock.port);
-    let flags = ["a.conf", "--upstream", &url, "--loglevel", "debug", "--slowlog-log-slower-than", "0"];
+    let flags =
+        ["a.conf", "--upstream", &url, "--loglevel", "debug", "--slowlog-log-slower-than", "0"];
     let relay = Server::start_with_files(&[("a.conf", b"")], &flags);
     let mut link = mock.accept();
     let hello = link.next();

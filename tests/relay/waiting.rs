@@ -87,7 +87,9 @@ fn what_is_refused_here_is_not_forwarded() {
 fn a_transaction_subscribes_first_and_publishes_in_one_piece() {
     let (_mock, relay, mut link) = Mock::linked(&[]);
     let mut client = resp3(&relay);
-    client.say("MULTI; SUBSCRIBE a; PUBLISH a 1; PUBLISH b 2; EXEC").hear("OK; QUEUED; QUEUED; QUEUED");
+    client
+        .say("MULTI; SUBSCRIBE a; PUBLISH a 1; PUBLISH b 2; EXEC")
+        .hear("OK; QUEUED; QUEUED; QUEUED");
     link.gets("SUBSCRIBE a");
     assert_unanswered(&relay, "exec", &mut [&mut client]);
     link.reply(">subscribe a 1").gets("MULTI; PUBLISH a 1; PUBLISH b 2; EXEC");

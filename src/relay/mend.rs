@@ -1,0 +1,128 @@
+//! Mends the messages that Valkey 9 tears apart.
+//!
+//! A message to the publishing connection has to wait for the publish's reply. Valkey 9 forgets that
+//! for strings that it sends without copying: by default those of 16 KiB or more. They come ahead
+//! of the reply, as *strays*, and are missing from the message that follows:
+//!
+//! ```text
+//! $20000 xxx...   :1   >3 $7 message $4 news
+//! ```
+//!
+//! So that the end of such a message can be seen, a PING follows each publish or transaction.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::frame::{self, Unreadable, Value};
+use crate::resp::{parse_integer, push_bulk, push_header};
+use crate::stringmatch::string_match;
+
+#[derive(Default)]
+pub struct Mender {
+    strays: VecDeque<Box<[u8]>>,
+    /// The channels of the publishes that they may belong to.
+    channels: BTreeSet<Box<[u8]>>,
+}
+
+impl Mender {
+    /// One for a server that needs it, by its answer to HELLO.
+    pub fn for_server(hello: Value) -> Option<Self> {
+        let major = parse_integer(hello.field("version")?.split(|&byte| byte == b'.').next()?)?;
+        (hello.field("server")? == b"valkey" && major >= 9).then(Self::default)
+    }
+
+    pub fn has_strays(&self) -> bool {
+        !self.strays.is_empty()
+    }
+
+    pub fn keep_stray(&mut self, stray: &[u8]) {
+        self.strays.push_back(stray.into());
+    }
+
+    pub fn note_publish(&mut self, channel: &[u8]) {
+        if self.has_strays() {
+            self.channels.insert(channel.into());
+        }
+    }
+
+    /// The message at the start of `bytes` as it should have been, and the length that it has.
+    pub fn mend(&mut self, bytes: &[u8]) -> Result<(Vec<u8>, usize), Unreadable> {
+        let (header, mut length) = frame::parse_head(bytes)?;
+        let (count, mut present) = (header.items().count, Vec::new());
+        if !matches!(count, 3 | 4) {
+            return Err(Unreadable::Malformed);
+        }
+        while present.len() < count && *bytes.get(length).ok_or(Unreadable::Incomplete)? == b'$' {
+            let (item, item_length) = frame::parse_head(&bytes[length..])?;
+            present.push(item.text().ok_or(Unreadable::Malformed)?);
+            length += item_length;
+        }
+        let missing = count - present.len();
+        // A bit for each place, the payload's lowest, says whether a stray goes there.
+        let mut choices =
+            (0_u8..1 << (count - 1)).filter(|bits| bits.count_ones() == missing as u32);
+        let items = choices.find_map(|bits| self.arrange(&present, count, bits));
+        let mut whole = Vec::new();
+        push_header(&mut whole, b'>', count);
+        items
+            .ok_or(Unreadable::Malformed)?
+            .into_iter()
+            .for_each(|item| push_bulk(&mut whole, item));
+        self.strays.drain(..missing);
+        if !self.has_strays() {
+            self.channels.clear();
+        }
+        Ok((whole, length))
+    }
+
+    /// The items with strays at the places in `bits`, if that gives a message that we published.
+    fn arrange<'a>(
+        &'a self,
+        present: &[&'a [u8]],
+        count: usize,
+        bits: u8,
+    ) -> Option<Vec<&'a [u8]>> {
+        let (mut present, mut strays) =
+            (present.iter().copied(), self.strays.iter().map(|it| &**it));
+        let item =
+            |place: usize| if bits >> place & 1 == 1 { strays.next() } else { present.next() };
+        let items = (0..count).rev().map(item).collect::<Option<Vec<_>>>()?;
+        let channel = items[count - 2];
+        let is_ours =
+            self.channels.contains(channel) && (count == 3 || string_match(items[1], channel));
+        (bits == 0 || is_ours).then_some(items)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn push(count: usize, items: &str) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        push_header(&mut bytes, b'>', count);
+        items.split(' ').for_each(|item| push_bulk(&mut bytes, item.as_bytes()));
+        bytes
+    }
+
+    #[test]
+    fn strays_go_back_to_their_places() {
+        let cases = [
+            ("LONG", "a", "message a", "message a LONG"),
+            ("LONG", "LONG", "message a", "message LONG a"),
+            ("LONG MORE", "LONG", "smessage", "smessage LONG MORE"),
+            ("LONG", "a", "pmessage * a", "pmessage * a LONG"),
+            ("LONG", "LONG", "pmessage * a", "pmessage * LONG a"),
+            ("****", "a", "pmessage a x", "pmessage **** a x"),
+            ("LONG", "b", "message a x", "message a x"),
+        ];
+        for (strays, channel, torn, whole) in cases {
+            let (mut mender, count) = (Mender::default(), whole.split(' ').count());
+            strays.split(' ').for_each(|stray| mender.keep_stray(stray.as_bytes()));
+            mender.note_publish(channel.as_bytes());
+            let bytes = [push(count, torn).as_slice(), b"+PONG\r\n"].concat();
+            assert_eq!(mender.mend(&bytes[..bytes.len() - 8]), Err(Unreadable::Incomplete));
+            assert_eq!(mender.mend(&bytes), Ok((push(count, whole), bytes.len() - 7)), "{whole}");
+            assert_eq!(mender.has_strays(), torn == whole);
+        }
+    }
+}
