@@ -4,7 +4,8 @@
 
 use fastrand::Rng;
 
-use super::model::Bytes;
+use super::model::{Bytes, Client};
+use crate::client::Kind;
 use crate::config::{self, Config};
 use crate::time::{MILLISECOND, Nanos, SECOND};
 
@@ -179,6 +180,35 @@ impl Author<'_> {
             (_, 11..17) => self.burst(),
             _ => self.publish(),
         }
+    }
+
+    /// Publishes what takes `subscriber`'s backlog to `limit` or one byte short, then a bit more.
+    pub fn fill_backlog(&mut self, subscriber: &Client, limit: usize) {
+        let Some(channel) = subscriber.names[Kind::Channel as usize].front() else { return };
+        let framing = subscriber.push(&[b"message", channel, b""], 0).len() - 1;
+        let size = |length: usize| framing + length.to_string().len() + length;
+        let mut gap = limit.saturating_sub(subscriber.backlog.len() + self.random.usize(..2));
+        // Only a full socket lets small messages add up.
+        let mut lengths = vec![20; if subscriber.blocked { self.random.usize(..30) } else { 0 }];
+        lengths.truncate((gap / size(20)).saturating_sub(1));
+        gap -= lengths.len() * size(20);
+        let at = self.random.usize(..=lengths.len());
+        lengths.splice(at..at, (0..gap).rev().find(|&length| size(length) <= gap));
+        lengths.extend(vec![20; self.random.usize(..3)]);
+        for length in lengths {
+            let words = vec!["PUBLISH".into(), channel.clone(), self.payload(length)];
+            self.requests.push(words);
+        }
+    }
+
+    /// Makes a transaction of the requests so far, and of one whose reply may pass `limit`.
+    pub fn put_in_transaction(&mut self, limit: usize) {
+        self.requests.insert(0, vec!["multi".into()]);
+        let (at, length) =
+            (self.random.usize(1..=self.requests.len()), self.random.usize(..2 * limit));
+        let echo = vec!["echo".into(), self.payload(length)];
+        self.requests.insert(at, echo);
+        self.say("exec");
     }
 
     fn transaction(&mut self) {

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::machine::{Ending, Socket, VirtualHost, Wire};
 use super::model::{Bytes, Model, Request, Tally, Who};
 use super::referee::Referee;
-use super::scenario::{Author, ERA, Role, Scenario, encode, one_of};
+use super::scenario::{Author, ERA, OutputLimit, Role, Scenario, encode, one_of};
 use crate::client::{Address, ClientId, Kind, Peer};
 use crate::commands::FAMILIES;
 use crate::scheduler::Scheduler;
@@ -121,6 +121,7 @@ impl World {
             120..123 => self.cron(TICK),
             123..126 => self.cron(ERA),
             126..136 => self.settle(),
+            136..142 => self.aim_at_limit(at),
             _ => self.turn(),
         }
     }
@@ -153,6 +154,27 @@ impl World {
             let bytes = encode(&words, &mut self.random);
             self.queue(at, &bytes, Some(words));
         }
+    }
+
+    /// Takes a subscriber's backlog to a limit or to one byte short of it, as chance seldom does.
+    fn aim_at_limit(&mut self, at: usize) {
+        let OutputLimit { hard, soft } = self.scenario.pubsub;
+        let Some(limit) = one_of(&mut self.random, &[hard, soft, soft]).or(hard) else { return };
+        let is_free = |it: &Remote| it.role == Role::Publisher && it.unsent.is_empty();
+        self.remotes[at].receive(self.random.usize(..4000));
+        let Remote { who, role, .. } = self.remotes[at];
+        self.settle();
+        let by_itself = role == Role::Both && self.random.bool();
+        let may_publish = |it: &Remote| if by_itself { it.who == who } else { is_free(it) };
+        let Some(publisher) = self.remotes.iter().position(may_publish) else { return };
+        let referee = self.referee.clone();
+        self.write_requests(publisher, |author, _| {
+            author.fill_backlog(&referee.borrow().model.clients[who], limit);
+            if by_itself {
+                author.put_in_transaction(limit);
+            }
+        });
+        self.remotes[publisher].send(usize::MAX);
     }
 
     fn queue(&mut self, at: usize, bytes: &[u8], words: Option<Vec<Bytes>>) {
