@@ -116,7 +116,15 @@ impl<S: Read + Write> Connection<S> {
     pub fn expect(&mut self, expected: impl AsRef<[u8]>) -> &mut Self {
         let (expected, mut seen) = (expected.as_ref(), Vec::new());
         while seen.len() < expected.len() && expected.starts_with(&seen) {
-            let Ok(more @ [_, ..]) = self.stream.fill_buf() else { break };
+            let more = match self.stream.fill_buf() {
+                Ok(more @ [_, ..]) => more,
+                // A read with a timeout is not restarted, and other tests' children raise SIGCHLD.
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                end => {
+                    eprintln!("The input ended with {end:?}");
+                    break;
+                }
+            };
             let length = more.len().min(expected.len() - seen.len());
             seen.extend_from_slice(&more[..length]);
             self.stream.consume(length);

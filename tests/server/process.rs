@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
-use crate::common::{PATIENCE, PROGRAM, Server, eventually, free_port, refused_start};
+use crate::common::{PROGRAM, Server, eventually, free_port, refused_start};
 
 #[test]
 fn help_and_version_start_nothing() {
@@ -91,11 +91,11 @@ fn a_daemon_that_cannot_listen_says_so_in_its_log() {
 fn a_supervisor_is_told_of_the_start_and_the_stop() {
     let folder = tempfile::tempdir().unwrap();
     let supervisor = UnixDatagram::bind(folder.path().join("notify")).unwrap();
-    supervisor.set_read_timeout(Some(PATIENCE)).unwrap();
-    let notice = || {
+    supervisor.set_nonblocking(true).unwrap();
+    let await_notice = |state: &str| {
         let mut bytes = [0; 256];
-        let length = supervisor.recv(&mut bytes).unwrap();
-        String::from_utf8_lossy(&bytes[..length]).into_owned()
+        eventually("a notice comes", || supervisor.recv(&mut bytes).is_ok());
+        assert!(String::from_utf8_lossy(&bytes).contains(state), "{}", bytes.escape_ascii());
     };
     let server = Server::start_by(|port| {
         let mut command = Command::new(PROGRAM);
@@ -103,13 +103,13 @@ fn a_supervisor_is_told_of_the_start_and_the_stop() {
         let flags = ["--supervised", "systemd", "--daemonize", "yes", "--pidfile", "pid"];
         Server::spawn_through(command, &[], &flags, port)
     });
-    assert!(notice().contains("READY=1"));
+    await_notice("READY=1");
     assert_eq!(
         fs::read_to_string(server.path("pid")).unwrap(),
         format!("{}\n", server.process.id())
     );
     server.signal("TERM");
-    assert!(notice().contains("STOPPING=1"));
+    await_notice("STOPPING=1");
 }
 
 #[test]
