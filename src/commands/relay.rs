@@ -24,7 +24,7 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     if server.clients[id].transaction.is_some() {
         return report_publish(server, id, kind, channel);
     }
-    check_publish(server, kind, channel)?;
+    check_publish(server, kind, channel).and(check_lengths(server, argv))?;
     // Over several links, a subscriber's own message could overtake the answer that precedes it.
     let is_exposed = server.relay().is_cluster() && server.clients[id].is_subscribed();
     let owed = server.clients[id].answers.as_ref().map_or(0, |answers| answers.len());
@@ -36,6 +36,14 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     let ticket = server.issue_ticket(id);
     server.relay().publish(Publish { ticket, kind, channel, payload });
     server.note_work(payload.len() / 32);
+    Ok(())
+}
+
+fn check_lengths(server: &mut Server, argv: &Argv) -> Outcome {
+    let longest = server.relay().longest_argument;
+    if argv.from(1).any(|argument| argument.len() > longest) {
+        return Err("ERR An argument is longer than the upstream's proto-max-bulk-len".into());
+    }
     Ok(())
 }
 
@@ -76,6 +84,9 @@ pub fn subscribe(
         } else {
             Err(NOT_SUBSCRIBED.into())
         };
+    }
+    if server.clients[id].claiming.is_none() {
+        check_lengths(server, argv)?;
     }
     let first = claiming(server, id).next;
     for at in first..argv.len() {
@@ -160,6 +171,11 @@ fn is_lost(error: &[u8]) -> bool {
 fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
     if server.clients[id].answers.is_none() {
         if server.clients[id].claiming.is_none() {
+            for (number, argv) in transaction.commands() {
+                if server.commands[number].has(PUBLISHES | SUBSCRIBES) {
+                    check_lengths(server, &argv)?;
+                }
+            }
             claim_queued(server, id, transaction);
         }
         wait_for_claim(server, id)?;

@@ -14,8 +14,10 @@ const STABLE: Nanos = 2 * SECOND;
 pub struct Dial {
     pub link: Option<LinkId>,
     pub has_been_up: bool,
-    /// The attempts that failed since it was last up. Each moves on to the next address.
+    /// The attempts that failed since it was last up.
     pub failures: usize,
+    /// Which address is next. Each loss moves it on.
+    position: usize,
     /// How many times the delay has doubled.
     doublings: u32,
     retry_at: Nanos,
@@ -25,12 +27,17 @@ impl Dial {
     /// The one of `choices` to connect to, if it is time to.
     pub fn due<'a, T>(&self, now: Nanos, choices: &'a [T]) -> Option<&'a T> {
         let is_due = self.link.is_none() && now >= self.retry_at;
-        choices.get(self.failures.checked_rem(choices.len())?).filter(|_| is_due)
+        choices.get(self.position.checked_rem(choices.len())?).filter(|_| is_due)
     }
 
     /// Whether its first attempt has yet to end.
     pub fn is_new(&self) -> bool {
         !self.has_been_up && self.failures == 0
+    }
+
+    /// Goes back to the first address, for a link that is best there.
+    pub fn start_over(&mut self) {
+        self.position = 0;
     }
 
     /// Forgets the delay, because there is a new address to try.
@@ -47,7 +54,7 @@ impl Dial {
         choices: usize,
         random: &mut fastrand::Rng,
     ) {
-        self.link = None;
+        (self.link, self.position) = (None, self.position + 1);
         self.failures = if uptime.is_some() { 0 } else { self.failures + 1 };
         if uptime.is_some_and(|uptime| uptime >= STABLE) {
             self.doublings = 0;

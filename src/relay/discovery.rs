@@ -121,6 +121,9 @@ impl Relay {
             }
             stays
         });
+        if self.topology.shards.len() > masters.len() {
+            self.topology.audit_at = Some(self.now + self.timeout());
+        }
     }
 }
 

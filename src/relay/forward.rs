@@ -51,6 +51,7 @@ pub struct Forward {
     ticket: Ticket,
     kind: Kind,
     channel: Name,
+    payload_bytes: usize,
     /// Only for a Cluster's shard channel.
     spare: Option<Box<Spare>>,
 }
@@ -174,7 +175,8 @@ impl Relay {
                     not_before: 0,
                 })
             });
-            let forward = Forward { ticket, kind, channel: channel.into(), spare };
+            let payload_bytes = payload.len();
+            let forward = Forward { ticket, kind, channel: channel.into(), payload_bytes, spare };
             let verb: &[u8] = if kind == Kind::Shard { b"SPUBLISH" } else { b"PUBLISH" };
             let expect = if in_transaction { Expect::Queued } else { Expect::Publish };
             link.send(&[verb, channel, payload], expect(forward));
@@ -222,7 +224,7 @@ impl Relay {
         let link = self.links.get_mut(&id).expect("it replied");
         link.publishes -= 1;
         if let Some(mender) = &mut link.mender {
-            mender.note_publish(&forward.channel);
+            mender.note_publish(&forward.channel, forward.payload_bytes);
         }
         match (reply, &mut forward.spare) {
             (Value::Error(error), Some(spare)) if is_redirection(error) => {

@@ -34,6 +34,8 @@ pub enum Expect {
     Greeting,
     /// One whose answer does not matter, such as a heartbeat.
     Anything,
+    /// The setting `proto-max-bulk-len`.
+    LongestArgument,
     Slots,
     Master,
     Subscribe {

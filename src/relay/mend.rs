@@ -19,8 +19,8 @@ use crate::stringmatch::string_match;
 #[derive(Default)]
 pub struct Mender {
     strays: VecDeque<Box<[u8]>>,
-    /// The channels of the publishes that they may belong to.
-    channels: BTreeSet<Box<[u8]>>,
+    /// The publishes that they may belong to: each one's channel, and its payload's length.
+    publishes: BTreeSet<(Box<[u8]>, usize)>,
 }
 
 impl Mender {
@@ -38,9 +38,9 @@ impl Mender {
         self.strays.push_back(stray.into());
     }
 
-    pub fn note_publish(&mut self, channel: &[u8]) {
+    pub fn note_publish(&mut self, channel: &[u8], payload_bytes: usize) {
         if self.has_strays() {
-            self.channels.insert(channel.into());
+            self.publishes.insert((channel.into(), payload_bytes));
         }
     }
 
@@ -69,7 +69,7 @@ impl Mender {
             .for_each(|item| push_bulk(&mut whole, item));
         self.strays.drain(..missing);
         if !self.has_strays() {
-            self.channels.clear();
+            self.publishes.clear();
         }
         Ok((whole, length))
     }
@@ -87,8 +87,8 @@ impl Mender {
             |place: usize| if bits >> place & 1 == 1 { strays.next() } else { present.next() };
         let items = (0..count).rev().map(item).collect::<Option<Vec<_>>>()?;
         let channel = items[count - 2];
-        let is_ours =
-            self.channels.contains(channel) && (count == 3 || string_match(items[1], channel));
+        let is_ours = self.publishes.contains(&(channel.into(), items[count - 1].len()))
+            && (count == 3 || string_match(items[1], channel));
         (bits == 0 || is_ours).then_some(items)
     }
 }
@@ -118,7 +118,7 @@ mod tests {
         for (strays, channel, torn, whole) in cases {
             let (mut mender, count) = (Mender::default(), whole.split(' ').count());
             strays.split(' ').for_each(|stray| mender.keep_stray(stray.as_bytes()));
-            mender.note_publish(channel.as_bytes());
+            mender.note_publish(channel.as_bytes(), whole.rsplit(' ').next().unwrap().len());
             let bytes = [push(count, torn).as_slice(), b"+PONG\r\n"].concat();
             assert_eq!(mender.mend(&bytes[..bytes.len() - 8]), Err(Unreadable::Incomplete));
             assert_eq!(mender.mend(&bytes), Ok((push(count, whole), bytes.len() - 7)), "{whole}");

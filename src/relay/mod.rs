@@ -38,6 +38,11 @@ use link::Link;
 pub use link::LinkId;
 pub use receive::Message;
 
+/// Redis's default, for an upstream that does not tell its own.
+const DEFAULT_LONGEST_ARGUMENT: usize = 512 << 20;
+/// Queues and buffers that have been larger keep room for this many items.
+const IDLE_ROOM: usize = 1024;
+
 /// What the server has to act on, in order, and before it hands in more bytes.
 pub enum Event {
     /// The upstream has accepted a publish.
@@ -57,6 +62,8 @@ pub struct Relay {
     pub to_connect: VecDeque<(LinkId, Endpoint)>,
     /// Why the server must not go on. Only its first attempts to connect can set this.
     pub fatal: Option<String>,
+    /// The upstream closes a link that sends a longer one, which would hurt every client.
+    pub longest_argument: usize,
 
     /// The client name of its links, by which a server knows them for its own.
     name: String,
@@ -81,6 +88,7 @@ impl Relay {
             events: VecDeque::new(),
             to_connect: VecDeque::new(),
             fatal: None,
+            longest_argument: DEFAULT_LONGEST_ARGUMENT,
             name: format!("{}{run_id}", topology::NAME_PREFIX),
             now: 0,
             random: fastrand::Rng::with_seed(jitter),
@@ -98,6 +106,7 @@ impl Relay {
     /// Lets time pass. It is due about ten times a second.
     pub fn tick(&mut self, now: Nanos) {
         self.now = now;
+        self.events.shrink_to(IDLE_ROOM);
         self.check_links();
         self.audit_shards();
         self.open_links();

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use log::debug;
 
-use super::Relay;
 use super::frame::{self, Items, Parsed, Unreadable, Value};
 use super::link::{Expect, LinkId, Role, Transaction};
+use super::{DEFAULT_LONGEST_ARGUMENT, IDLE_ROOM, Relay};
 use crate::client::Kind;
+use crate::resp::parse_integer;
 
 const OUT_OF_STEP: &str = "it sent a reply that answers no request";
 
@@ -61,6 +62,7 @@ impl Echo {
     fn start(&mut self, channel: &[u8]) {
         (self.is_open, self.number) = (true, self.number + 1);
         channel.clone_into(&mut self.channel);
+        self.channel.shrink_to(IDLE_ROOM);
     }
 }
 
@@ -182,6 +184,11 @@ impl Relay {
         self.waiting.has_news |= link.queued_bytes() <= self.config.queue_limit / 2;
         match expect {
             Expect::Greeting => return self.greeted(id, reply),
+            Expect::LongestArgument => {
+                let told = reply.field("proto-max-bulk-len").and_then(parse_integer);
+                let told = told.and_then(|bytes| usize::try_from(bytes).ok());
+                self.longest_argument = told.unwrap_or(DEFAULT_LONGEST_ARGUMENT);
+            }
             Expect::Slots => return self.learn_slots(id, reply),
             Expect::Master => return self.learn_master(id, reply),
             Expect::Exec => return self.executed(id, reply),

@@ -105,7 +105,11 @@ impl Relay {
         match self.topology.mode {
             Mode::Standalone => Vec::new(),
             Mode::Sentinel => self.config.seeds.clone(),
-            Mode::Cluster(_) => [self.config.seeds.as_slice(), &self.topology.masters].concat(),
+            Mode::Cluster(_) => {
+                let seeds = &self.config.seeds;
+                let others = self.topology.masters.iter().filter(|it| !seeds.contains(it));
+                seeds.iter().chain(others).cloned().collect()
+            }
         }
     }
 
@@ -117,6 +121,9 @@ impl Relay {
             hello.splice(2..2, [b"AUTH", user, password]);
         }
         link.send(&hello, Expect::Greeting);
+        if link.role != Role::Guide {
+            link.send(&[b"CONFIG", b"GET", b"proto-max-bulk-len"], Expect::LongestArgument);
+        }
         self.topology.last_link = self.topology.last_link.wrapping_add(1);
         let id = self.topology.last_link;
         self.topology.dial_of(&link).link = Some(id);
@@ -248,6 +255,9 @@ impl Relay {
         let uptime = link.up_since.filter(|_| was_useful).map(|since| self.now - since);
         let dial = self.topology.dial_of(&link);
         dial.lost(self.now, uptime, choices, &mut self.random);
+        if link.role == Role::Home && link.is_up() {
+            dial.start_over();
+        }
         let failures = dial.failures;
         self.topology.is_starting &= link.role == Role::Shard || failures < choices;
 

@@ -195,7 +195,7 @@ impl<T: Transport> Scheduler<T> {
             // Its SUBSCRIBE could wait for as long as the upstream stays away.
             let client = &server.clients[*id];
             if *peer_closed && is_cut_off && client.claiming.is_some() && client.answers.is_none() {
-                server.kill(*id);
+                server.close_after_reply(*id);
             }
             if transport.is_handshaking() && server.now() - server.clients[*id].created > allowed {
                 debug!("Closing {}: its TLS handshake took too long", server.clients[*id]);

@@ -7,6 +7,9 @@ use crate::relay::{Event, LinkId, Message, Relay, Ticket};
 /// The work of reading one value from the upstream, for [`Server::charge`].
 const VALUE_WORK: usize = 15;
 
+/// The queue of vacated topics keeps room for this many when it is empty.
+const IDLE_ROOM: usize = 1024;
+
 /// What came of a link's input.
 #[derive(Default)]
 pub struct Intake {
@@ -162,6 +165,9 @@ impl Server {
         }
         while let (Some(relay), Some(vacated)) = (&mut self.relay, &mut self.pubsub.vacated) {
             let next = vacated.pop_front();
+            if next.is_none() {
+                vacated.shrink_to(IDLE_ROOM);
+            }
             let has_subscribers = |kind, name: &[u8]| self.pubsub.topic(kind, name).is_some();
             match next {
                 Some((kind, name)) if has_subscribers(kind, name.as_ref()) => {}

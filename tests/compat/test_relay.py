@@ -124,6 +124,18 @@ def test_a_refusal_reaches_only_its_cause(start, stack, upstream, commands):
     assert status(relay)["losses"] == 0
 
 
+def test_what_is_too_long_for_the_upstream_costs_nobody_else_the_link(start, stack, peer):
+    upstream = stack.enter_context(servers.running(peer, "--proto-max-bulk-len", "1mb"))
+    relay, longest = linked(start("--upstream", url(upstream.port))), "x" * 2**20
+    bystander = stack.enter_context(Wire(relay.port)).subscribe("subscribe", "a")
+    with Wire(relay.port) as client:
+        client.send(("PUBLISH", "a", longest + "x"), ("SUBSCRIBE", longest + "x"))
+        client.send(("MULTI",), ("PUBLISH", "a", longest + "x"), ("EXEC",), ("PUBLISH", "a", longest))
+        replies = [str(client.read()) for _ in range(6)]
+    assert ["proto-max-bulk-len" in reply for reply in replies] == [True, True, False, False, True, False]
+    assert bystander.read()[-1] == longest.encode()
+
+
 def test_a_wrong_password_is_reported_but_not_shown(start, stack, peer):
     upstream = stack.enter_context(servers.running(peer, "--requirepass", "right"))
     relay = start("--upstream", url(upstream.port, ":hunter2@"), "--loglevel", "debug")

@@ -8,6 +8,7 @@ import servers
 from support import HOST, SERVER, connect, eventually
 from upstreams import Cluster, Publisher, Wire, call, linked, status, url
 
+MANUAL = servers.ROOT / "docs/scaling.md"
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 
 
@@ -28,7 +29,10 @@ def listen(stack):
 
 
 def test_routing_and_order(start, cluster, listen):
-    seeds = [(url(servers.free_port()), url(cluster.masters[2].port)), (url(cluster.replicas[1].port),)]
+    documented = next(line for line in MANUAL.read_text().splitlines() if line.startswith("ACL SETUSER"))
+    assert all(call(node.port, *documented.split()) == b"OK" for node in cluster.nodes)
+    login = "relay:password@"
+    seeds = [(url(servers.free_port()), url(cluster.masters[2].port, login)), (url(cluster.replicas[1].port, login),)]
     relays = [linked(start("--upstream", *urls)) for urls in seeds]
     assert [status(relay)["address"] for relay in relays] == [f"{HOST}:{cluster.masters[0].port}"] * 2
     with connect(relays[0].port) as client:
@@ -44,6 +48,8 @@ def test_routing_and_order(start, cluster, listen):
         assert [publisher.read() for _ in range(len(transaction) + 2)][-1] == [1] * len(names) + [0, 0]
         assert not any(b"MOVED" in call(master.port, "INFO", "errorstats") for master in cluster.masters)
     eventually(lambda: not any(call(m.port, "PUBSUB", "SHARDCHANNELS") for m in cluster.masters), "no subscription")
+
+    assert not any(call(node.port, "ACL", "LOG") for node in cluster.nodes)
 
     shard = cluster.channel_at(1)
     for verb, channel, direct in (("", "news", cluster.masters[0]), ("s", shard, cluster.masters[1])):

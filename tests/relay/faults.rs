@@ -121,6 +121,7 @@ fn a_sentinel_is_followed_to_the_new_master() {
     listener.expect_closed();
     let mut too_early = new.accept();
     too_early.next();
+    too_early.gets("CONFIG GET proto-max-bulk-len");
     too_early.reply("%2; +mode; +standalone; +role; +replica").0.expect_closed();
     let mut link = new.greet("standalone");
     drop(guide);

@@ -46,7 +46,12 @@ impl Mock {
     pub fn greet(&self, mode: &str) -> Link {
         let mut link = self.accept();
         assert!(link.next().starts_with("HELLO 3"));
-        link.reply(&format!("%2; +mode; +{mode}; +role; +master"));
+        let mut answer = format!("%2; +mode; +{mode}; +role; +master");
+        if mode != "sentinel" {
+            link.gets("CONFIG GET proto-max-bulk-len");
+            answer += "; -NOPERM not for you";
+        }
+        link.reply(&answer);
         link
     }
 }

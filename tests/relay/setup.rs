@@ -49,6 +49,7 @@ fn the_password_is_sent_upstream_and_shown_nowhere() {
     let mut link = mock.accept();
     let hello = link.next();
     assert!(hello.starts_with("HELLO 3 AUTH me hunter2! SETNAME "), "{hello}");
+    link.gets("CONFIG GET proto-max-bulk-len");
     link.reply(&format!("-ERR unknown command, with args: {hello}"));
 
     let mut client = relay.connect();

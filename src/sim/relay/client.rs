@@ -1,0 +1,286 @@
+//! A RESP3 client that acts at random, checks each reply as it comes, and remembers the rest.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use fastrand::Rng;
+
+use super::Shared;
+use crate::sim::machine::Ending;
+use crate::sim::model::Tally;
+use crate::stringmatch::string_match;
+
+const CHANNELS: [&str; 4] = ["a", "ab", "b", "shut"];
+const PATTERNS: [&str; 4] = ["a*", "*b", "?", "s*"];
+
+/// The prefix of its verbs (none, `p` or `s`), and its name.
+type Topic = (String, String);
+
+/// What the next reply has to be.
+#[derive(Debug)]
+enum Due {
+    Hello,
+    Exactly(String),
+    /// The answer to these publishes: one, or those of a transaction.
+    Answer(Vec<String>, bool),
+    /// A confirmation, or else one refusal for this and so many more.
+    Joined(Topic, usize),
+    Left(Topic),
+}
+
+/// One subscription, from its confirmation on.
+struct Spell {
+    topic: Topic,
+    /// How many messages the upstream had published by then.
+    since: usize,
+    heard: Vec<String>,
+    is_over: bool,
+}
+
+pub struct Client {
+    pub node: usize,
+    pub wire: Shared,
+    number: usize,
+    sent: usize,
+    is_leaving: bool,
+    due: VecDeque<Due>,
+    input: Vec<u8>,
+    spells: Vec<Spell>,
+    /// Every payload that it was sent.
+    heard: Vec<String>,
+    /// Publishes that were answered together, and the answer's first word.
+    answers: Vec<(Vec<String>, String)>,
+}
+
+impl Client {
+    pub fn new(number: usize, node: usize, wire: Shared) -> Self {
+        let (due, input, spells, heard, answers) = Default::default();
+        let mut client = Self {
+            node,
+            wire,
+            number,
+            sent: 0,
+            is_leaving: false,
+            due,
+            input,
+            spells,
+            heard,
+            answers,
+        };
+        client.send("HELLO 3".into(), [Due::Hello]);
+        client
+    }
+
+    pub fn is_active(&self) -> bool {
+        !self.is_leaving && !self.is_closed()
+    }
+
+    fn is_closed(&self) -> bool {
+        self.wire.borrow().closed || self.wire.borrow().finished
+    }
+
+    fn send(&mut self, line: String, due: impl IntoIterator<Item = Due>) {
+        self.wire.borrow_mut().send((line + "\r\n").as_bytes());
+        self.due.extend(due);
+    }
+
+    pub fn listen_to_all(&mut self) {
+        self.subscribe("", &CHANNELS);
+        self.subscribe("s", &CHANNELS);
+    }
+
+    fn subscribe(&mut self, prefix: &str, names: &[&str]) {
+        let due = names.iter().zip((0..names.len()).rev());
+        let due = due.map(|(&name, more)| Due::Joined((prefix.into(), name.into()), more));
+        self.send(format!("{prefix}subscribe {}", names.join(" ")), due);
+    }
+
+    /// A command, and its payload, which tells all about it: `prefix/channel/client/number/padding`.
+    fn publish(&mut self, random: &mut Rng) -> (String, String) {
+        let (prefix, channel) =
+            (random.choice(["", "", "s"]).unwrap(), random.choice(CHANNELS).unwrap());
+        let padding = "x".repeat(random.choice([0, 0, 300]).unwrap());
+        self.sent += 1;
+        let payload = format!("{prefix}/{channel}/{}/{}/{padding}", self.number, self.sent);
+        (format!("{prefix}publish {channel} {payload}"), payload)
+    }
+
+    pub fn act(&mut self, random: &mut Rng) {
+        let prefix = random.choice(["", "p", "s"]).unwrap();
+        let names = [(); 3]
+            .map(|()| random.choice(if prefix == "p" { PATTERNS } else { CHANNELS }).unwrap());
+        match random.u8(..100) {
+            0..40 => (0..random.u8(1..8)).for_each(|_| {
+                let (line, payload) = self.publish(random);
+                self.send(line, [Due::Answer(vec![payload], false)]);
+            }),
+            40..50 => {
+                self.send("MULTI".into(), [Due::Exactly("+OK".into())]);
+                let (lines, payloads): (Vec<_>, _) =
+                    (0..random.u8(1..4)).map(|_| self.publish(random)).unzip();
+                lines
+                    .into_iter()
+                    .for_each(|line| self.send(line, [Due::Exactly("+QUEUED".into())]));
+                self.send("EXEC".into(), [Due::Answer(payloads, true)]);
+            }
+            50..75 => self.subscribe(prefix, &names[..random.usize(1..=3)]),
+            75..88 => {
+                let due = Due::Left((prefix.into(), names[0].into()));
+                self.send(format!("{prefix}unsubscribe {}", names[0]), [due]);
+            }
+            88..93 => {
+                self.send(format!("ECHO {}", self.sent), [Due::Exactly(self.sent.to_string())])
+            }
+            93..98 => self.send("X".into(), [Due::Exactly("-ERR unknown command 'X'".into())]),
+            98 => {
+                self.is_leaving = true;
+                self.send("QUIT".into(), [Due::Exactly("+OK".into())]);
+            }
+            _ => {
+                self.is_leaving = true;
+                self.wire.borrow_mut().end(Ending::HalfClose);
+            }
+        }
+    }
+
+    /// Takes all that it has been sent. So far the upstream has `published` messages.
+    pub fn read(&mut self, published: usize) {
+        self.input.append(&mut self.wire.borrow_mut().written);
+        self.wire.borrow_mut().receive(usize::MAX);
+        let input = String::from_utf8(std::mem::take(&mut self.input)).unwrap();
+        let mut rest = input.as_str();
+        while let Some((words, after)) = flatten(rest) {
+            self.take(words, published);
+            rest = after;
+        }
+        self.input = rest.into();
+    }
+
+    fn spell(&mut self, topic: &Topic) -> Option<&mut Spell> {
+        self.spells.iter_mut().find(|spell| spell.topic == *topic && !spell.is_over)
+    }
+
+    fn take(&mut self, words: Vec<&str>, published: usize) {
+        if let Some(prefix) = words.get(1).and_then(|verb| verb.strip_suffix("message")) {
+            let payload = words[words.len() - 1].to_owned();
+            let is_early = |due: &Due| matches!(due, Due::Answer(own, _) if own.contains(&payload));
+            assert!(!self.due.iter().any(is_early), "{payload} overtook its publish's answer");
+            let spell = self.spell(&(prefix.into(), words[2].into())).expect("it is subscribed");
+            spell.heard.push(payload.clone());
+            return self.heard.push(payload);
+        }
+        let confirms = |(prefix, name): &Topic, verb| {
+            assert_eq!(words[1..3], [&format!("{prefix}{verb}"), name]);
+        };
+        match self.due.pop_front().expect("a reply has a request") {
+            Due::Hello => assert_eq!(words[0], "%7"),
+            Due::Exactly(line) => assert_eq!(words, [line]),
+            Due::Answer(payloads, in_exec) => {
+                let success = if in_exec { format!("*{}", payloads.len()) } else { ":".into() };
+                assert!(words[0].starts_with('-') || words[0].starts_with(&success), "{words:?}");
+                self.answers.push((payloads, words[0].into()));
+            }
+            Due::Joined((_, name), more) if words[0].starts_with("-NOPERM") => {
+                let others = self.due.drain(..more).map(|due| format!("{due:?}"));
+                let names = format!("{name:?}{}", String::from_iter(others));
+                assert!(names.contains("shut") || names.contains("s*"), "another's refusal");
+            }
+            Due::Joined(topic, _) => {
+                confirms(&topic, "subscribe");
+                if self.spell(&topic).is_none() {
+                    self.spells.push(Spell {
+                        topic,
+                        since: published,
+                        heard: Vec::new(),
+                        is_over: false,
+                    });
+                }
+            }
+            Due::Left(topic) => {
+                confirms(&topic, "unsubscribe");
+                self.spell(&topic).into_iter().for_each(|spell| spell.is_over = true);
+            }
+        }
+    }
+
+    pub fn payloads(&self) -> Vec<&str> {
+        self.heard.iter().map(String::as_str).collect()
+    }
+
+    /// Holds all that it was told against the upstream's messages.
+    pub fn check(&self, truth: &[&str], had_loss: bool, keeps: bool, tally: &mut Tally) {
+        let places = BTreeMap::from_iter(truth.iter().copied().zip(0_usize..));
+        assert_eq!(places.len(), truth.len(), "a message was published twice");
+        // One that hangs up while its SUBSCRIBE waits for a link is not waited for.
+        let gave_up = self.is_leaving && matches!(self.due.front(), Some(Due::Joined(..)));
+        let may_be_cut =
+            (had_loss && !keeps && !self.spells.is_empty()) || (gave_up && self.node > 0);
+        let was_cut = self.is_closed() && (!self.is_leaving || !self.due.is_empty());
+        assert!(if was_cut { may_be_cut } else { self.due.is_empty() }, "{:?}", self.due);
+        tally.add("cuts", was_cut.into());
+        assert!(self.heard.iter().map(|it| places[it.as_str()]).is_sorted(), "not the one order");
+
+        for Spell { topic, since, heard, is_over } in &self.spells {
+            tally.add("deliveries", heard.len() as u64);
+            let heard = Vec::from_iter(heard.iter().map(|payload| places[payload.as_str()]));
+            let first = heard.first().map_or(*since, |first| *first.min(since));
+            let owed = Vec::from_iter((first..truth.len()).filter(|&at| matches(topic, truth[at])));
+            if had_loss && keeps {
+                assert!(
+                    heard.is_sorted_by(|a, b| a < b) && heard.iter().all(|it| owed.contains(it))
+                );
+            } else if *is_over || self.is_closed() {
+                assert!(owed.starts_with(&heard), "{topic:?} has a gap: {heard:?} of {owed:?}");
+            } else {
+                assert_eq!(heard, owed, "{topic:?}");
+            }
+        }
+
+        let mut last = None;
+        for (payloads, answer) in &self.answers {
+            let found =
+                Vec::from_iter(payloads.iter().filter_map(|it| places.get(it.as_str()).copied()));
+            let (is_whole, is_shut) =
+                (found.len() == payloads.len(), payloads.concat().contains("shut"));
+            let (outcome, holds) = match answer {
+                _ if answer.contains("NOPERM") => ("refused", found.is_empty() && is_shut),
+                _ if answer.contains("link is down") => ("down", found.is_empty()),
+                _ if answer.contains("link was lost") => {
+                    ("lost", had_loss && (found.is_empty() || is_whole))
+                }
+                _ => ("accepted", is_whole && !answer.starts_with('-')),
+            };
+            assert!(holds, "{answer} for {payloads:?}, of which {} were published", found.len());
+            assert!(found.is_sorted_by(|a, b| a + 1 == *b), "a transaction was split");
+            if outcome == "accepted" {
+                assert!(last.replace(found[0]) < Some(found[0]), "its publishes changed places");
+            }
+            tally.add(outcome, 1);
+            tally.add("transactions", (found.len() > 1).into());
+        }
+    }
+}
+
+fn matches((prefix, name): &Topic, payload: &str) -> bool {
+    let [verb, channel, ..] = Vec::from_iter(payload.split('/'))[..] else { unreachable!() };
+    match prefix.as_str() {
+        "p" => verb.is_empty() && string_match(name.as_bytes(), channel.as_bytes()),
+        _ => verb == prefix && channel == name,
+    }
+}
+
+/// The first value as its lines, less the lengths of strings, and what follows it.
+fn flatten(mut text: &str) -> Option<(Vec<&str>, &str)> {
+    let (mut words, mut missing) = (Vec::new(), 1);
+    while missing > 0 {
+        let (mut line, mut rest) = text.split_once("\r\n")?;
+        match line.split_at(1) {
+            ("$", _) => (line, rest) = rest.split_once("\r\n")?,
+            ("*" | ">", count) => missing += count.parse::<usize>().unwrap(),
+            ("%", pairs) => missing += 2 * pairs.parse::<usize>().unwrap(),
+            _ => {}
+        }
+        words.push(line);
+        (text, missing) = (rest, missing - 1);
+    }
+    Some((words, text))
+}
