@@ -10,6 +10,11 @@ use super::slots::{SlotMap, endpoint, parse_moved, slot_of};
 use super::topology::Mode;
 use crate::client::Kind;
 use crate::config::Endpoint;
+use crate::time::{MILLISECOND, Nanos};
+
+/// A replaced master passes what it still accepts on to the new one. This is the head start that
+/// those messages get over later ones, which go there directly.
+const AFTER_FAILOVER: Nanos = 200 * MILLISECOND;
 
 impl Relay {
     pub(super) fn ask_guide(&mut self) {
@@ -86,6 +91,9 @@ impl Relay {
         let Mode::Cluster(map) = &topology.mode else { return };
         topology.masters = map.masters();
         topology.audit_at = Some(audit_at);
+        if losers.iter().any(|loser| !topology.masters.contains(loser)) {
+            self.waiting.quiet_until = self.now + AFTER_FAILOVER;
+        }
         for id in losers.iter().filter_map(|loser| topology.shards.get(loser)?.link) {
             self.links.entry(id).and_modify(|link| link.redirecting = link.publishes > 0);
         }

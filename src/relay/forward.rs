@@ -68,6 +68,8 @@ struct Spare {
 pub struct Waiting {
     redirected: VecDeque<Forward>,
     publishers: Vec<ClientId>,
+    /// No SPUBLISH goes to a Cluster before this.
+    pub quiet_until: Nanos,
     /// Something has happened that may let those go on.
     pub has_news: bool,
 }
@@ -121,7 +123,7 @@ impl Relay {
     }
 
     fn is_redirecting(&self) -> bool {
-        self.links.values().any(|link| link.redirecting)
+        self.now < self.waiting.quiet_until || self.links.values().any(|link| link.redirecting)
     }
 
     /// Has an [`Event::Wake`] come for a client that was told [`Readiness::Later`].

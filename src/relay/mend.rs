@@ -10,17 +10,25 @@
 //!
 //! So that the end of such a message can be seen, a PING follows each publish or transaction.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 use super::frame::{self, Unreadable, Value};
 use crate::resp::{parse_integer, push_bulk, push_header};
 use crate::stringmatch::string_match;
 
+/// A publish whose messages lack some strings.
+struct Torn {
+    channel: Box<[u8]>,
+    payload_bytes: usize,
+    strays: VecDeque<Box<[u8]>>,
+}
+
 #[derive(Default)]
 pub struct Mender {
+    /// Those since the last reply. They belong to the publish whose reply comes next.
     strays: VecDeque<Box<[u8]>>,
-    /// The publishes that they may belong to: each one's channel, and its payload's length.
-    publishes: BTreeSet<(Box<[u8]>, usize)>,
+    /// Several only in a transaction, whose messages follow all of its replies.
+    torn: VecDeque<Torn>,
 }
 
 impl Mender {
@@ -30,17 +38,20 @@ impl Mender {
         (hello.field("server")? == b"valkey" && major >= 9).then(Self::default)
     }
 
+    /// Whether a torn message is to come.
     pub fn has_strays(&self) -> bool {
-        !self.strays.is_empty()
+        !self.torn.is_empty()
     }
 
     pub fn keep_stray(&mut self, stray: &[u8]) {
         self.strays.push_back(stray.into());
     }
 
+    /// Takes note of a publish's reply.
     pub fn note_publish(&mut self, channel: &[u8], payload_bytes: usize) {
-        if self.has_strays() {
-            self.publishes.insert((channel.into(), payload_bytes));
+        if !self.strays.is_empty() {
+            let strays = std::mem::take(&mut self.strays);
+            self.torn.push_back(Torn { channel: channel.into(), payload_bytes, strays });
         }
     }
 
@@ -48,33 +59,35 @@ impl Mender {
     pub fn mend(&mut self, bytes: &[u8]) -> Result<(Vec<u8>, usize), Unreadable> {
         let (header, mut length) = frame::parse_head(bytes)?;
         let (count, mut present) = (header.items().count, Vec::new());
-        if !matches!(count, 3 | 4) {
+        let (3 | 4, Some(torn)) = (count, self.torn.front_mut()) else {
             return Err(Unreadable::Malformed);
-        }
+        };
         while present.len() < count && *bytes.get(length).ok_or(Unreadable::Incomplete)? == b'$' {
             let (item, item_length) = frame::parse_head(&bytes[length..])?;
             present.push(item.text().ok_or(Unreadable::Malformed)?);
             length += item_length;
         }
         let missing = count - present.len();
-        // A bit for each place, the payload's lowest, says whether a stray goes there.
+        // A bit for each place after the verb says whether a stray goes there.
         let mut choices =
             (0_u8..1 << (count - 1)).filter(|bits| bits.count_ones() == missing as u32);
-        let items = choices.find_map(|bits| self.arrange(&present, count, bits));
+        let items = choices.find_map(|bits| torn.arrange(&present, count, bits));
         let mut whole = Vec::new();
         push_header(&mut whole, b'>', count);
         items
             .ok_or(Unreadable::Malformed)?
             .into_iter()
             .for_each(|item| push_bulk(&mut whole, item));
-        self.strays.drain(..missing);
-        if !self.has_strays() {
-            self.publishes.clear();
+        torn.strays.drain(..missing);
+        if torn.strays.is_empty() {
+            self.torn.pop_front();
         }
         Ok((whole, length))
     }
+}
 
-    /// The items with strays at the places in `bits`, if that gives a message that we published.
+impl Torn {
+    /// The items with strays at the places in `bits`, if that gives a message of this publish.
     fn arrange<'a>(
         &'a self,
         present: &[&'a [u8]],
@@ -86,10 +99,10 @@ impl Mender {
         let item =
             |place: usize| if bits >> place & 1 == 1 { strays.next() } else { present.next() };
         let items = (0..count).rev().map(item).collect::<Option<Vec<_>>>()?;
-        let channel = items[count - 2];
-        let is_ours = self.publishes.contains(&(channel.into(), items[count - 1].len()))
-            && (count == 3 || string_match(items[1], channel));
-        (bits == 0 || is_ours).then_some(items)
+        let fits = *items[count - 2] == *self.channel
+            && items[count - 1].len() == self.payload_bytes
+            && (count == 3 || string_match(items[1], &self.channel));
+        (bits == 0 || fits).then_some(items)
     }
 }
 

@@ -105,6 +105,7 @@ impl Relay {
 
     /// Lets time pass. It is due about ten times a second.
     pub fn tick(&mut self, now: Nanos) {
+        self.waiting.has_news |= self.now < self.waiting.quiet_until;
         self.now = now;
         self.events.shrink_to(IDLE_ROOM);
         self.check_links();

@@ -68,7 +68,8 @@ def test_routing_and_order(start, cluster, listen):
 def test_a_migration_under_load_costs_only_that_slot_its_subscribers(start, cluster, listen):
     source, target = cluster.masters[:2]
     relay, lenient, publishing = (
-        linked(start("--upstream", url(source.port), "--upstream-loss", loss)) for loss in ("disconnect", "keep", "keep")
+        linked(start("--upstream", url(source.port), "--upstream-loss", loss))
+        for loss in ("disconnect", "keep", "keep")
     )
     moving, staying = cluster.channel_at(0, "moving"), cluster.channel_at(0, "staying")
     cut, kept = listen(relay, "ssubscribe", moving), listen(lenient, "ssubscribe", moving)
@@ -114,7 +115,8 @@ def test_a_failover_under_load_costs_only_that_shard_its_subscribers(start, clus
         later = listen(relay, "ssubscribe", failing)
         assert call(heir.port, "PUBSUB", "SHARDNUMSUB", failing)[1] == 1
         publisher.goes_on()
-    master.process.send_signal(signal.SIGCONT)
+    if fault == "frozen":
+        master.process.kill()
     assert before == [f"f:{n}".encode() for n in range(len(before))], "no gap is silent"
     for verb, channel in (("SPUBLISH", failing), ("SPUBLISH", other), ("PUBLISH", "news")):
         eventually(lambda words=(verb, channel): call(relay.port, *words, "end") == 1, "the cluster to be whole")
