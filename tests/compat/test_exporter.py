@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 from contextlib import closing
 
 import servers
@@ -30,6 +31,7 @@ def test_a_scrape_has_the_metrics_and_logs_no_error(server, admin, tmp_path):
     with log.open("w") as output, background(command, stderr=output, env={}), subscribed(admin, "news"):
         for n in range(3):
             admin.publish("news", n)
+        admin.pipeline(transaction=False).execute_command("PUBLISH").execute(raise_on_error=False)
         metrics = eventually(lambda: scrape(port), "the exporter")
 
     exact = {
@@ -56,6 +58,8 @@ def test_a_scrape_has_the_metrics_and_logs_no_error(server, admin, tmp_path):
         'redis_latency_percentiles_usec_count{cmd="publish"}',
     ]
     assert [name for name in positive if not metrics.get(name)] == []
+    alerts = set(re.findall(r"redis_\w+", (servers.ROOT / "docs/operating.md").read_text()))
+    assert alerts and alerts - {name.partition("{")[0] for name in metrics} == set()
     assert sum(name.startswith("redis_connected_clients_details{") for name in metrics) == 3
     assert any(name.startswith("redis_instance_info{") and 'role="master"' in name for name in metrics)
     assert {json.loads(line)["level"] for line in log.read_text().splitlines()} == {"info"}, log.read_text()
