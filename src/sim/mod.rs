@@ -10,6 +10,7 @@ mod commands;
 pub mod machine;
 mod model;
 mod referee;
+mod relay;
 mod scenario;
 mod world;
 

@@ -236,6 +236,8 @@ impl Author<'_> {
             let most = if prefix == "p" { fillers.min(30) } else { fillers };
             let first = if self.one_in(2) { 0 } else { self.random.usize(..most) };
             words.extend((first..most).map(|number| format!("f{number}").into()));
+            // The rules may come to forbid just this one, while the list is being worked through.
+            words.extend((prefix != "p").then(|| self.channel()));
         } else {
             for _ in 0..self.random.u8(1..4) {
                 words.push(match prefix {
