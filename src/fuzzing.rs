@@ -9,7 +9,7 @@ use crate::command_table::CommandTable;
 use crate::commands::FAMILIES;
 use crate::config::{self, Config};
 use crate::pubsub::PatternIndex;
-use crate::resp::{Limits, Parsed, Parser, push_bulk, push_header};
+use crate::resp::{Limits, Parsed, Parser, Repeat, push_bulk, push_header};
 use crate::split_args::{push_quoted, split_args};
 use crate::stringmatch::string_match;
 
@@ -29,6 +29,7 @@ type Words = Vec<Vec<u8>>;
 /// However a stream is split, it gives the same requests and error; and those requests, encoded
 /// plainly, parse to themselves.
 fn request(input: &[u8]) {
+    short_cut(input);
     for authenticated in [true, false] {
         let limits = Limits { max_bulk_len: 1 << 20, authenticated };
         let whole = parse_stream(input, limits, || input.len());
@@ -43,6 +44,20 @@ fn request(input: &[u8]) {
         }
         let limits = Limits { authenticated: true, ..limits };
         assert_eq!(parse_stream(&encoded, limits, || encoded.len()), (whole.0, Ok(0)), "encoded");
+    }
+}
+
+/// What the short cut for pipelines takes, the parser reads alike, and it is fit to pass on.
+fn short_cut(mut input: &[u8]) {
+    let limits = Limits { max_bulk_len: 1 << 20, authenticated: true };
+    let Some(first) = Repeat::first(input) else { return };
+    while let Some(repeat) = first.next(input) {
+        let bytes = input.split_off(..repeat.len()).unwrap();
+        let words = [&first.argv()[0], repeat.channel(), repeat.payload()].map(Vec::from);
+        let mut body = Vec::new();
+        words[1..].iter().for_each(|word| push_bulk(&mut body, word));
+        assert_eq!(repeat.body(), body, "the short cut's message");
+        assert_eq!(parse_stream(bytes, limits, || bytes.len()), (vec![words.into()], Ok(0)));
     }
 }
 
