@@ -50,7 +50,10 @@ impl Config {
             // Only a line below the mark may declare such a user again.
             document.replace("user", &[]);
         }
-        document.replace("user", user_lines);
+        let users = document.entries.iter().filter(|entry| entry.directive == "user");
+        if !users.map(|entry| &entry.text).eq(user_lines) {
+            document.replace("user", user_lines);
+        }
         document.into_bytes()
     }
 }
@@ -158,7 +161,7 @@ impl<'a> Document<'a> {
         for Entry { text, ending, .. } in self.entries {
             // With mixed endings, an edit can put a lone CR before a blank line's LF and hide it.
             if file.ends_with(b"\r") && text.is_empty() && ending == b"\n" {
-                file.push(b'\n');
+                file.push(b'\r');
             }
             file.extend([&text, ending].concat());
         }
