@@ -88,7 +88,7 @@ fn glob(input: &[u8]) {
     let mut lines = input.split(|&byte| byte == b'\n');
     let channel = lines.next().unwrap_or_default();
     let mut patterns: Vec<(NonZeroU32, &[u8])> = Vec::new();
-    let (mut index, mut expected) = (PatternIndex::new([0; 16]), Vec::new());
+    let (mut index, mut expected) = (PatternIndex::default(), Vec::new());
     let check = |index: &mut PatternIndex, expected: &[NonZeroU32]| {
         let mut found = Vec::new();
         index.find_matches(channel, &mut found);

@@ -83,12 +83,14 @@ impl PubSub {
         if self.pubsub_patterns.is_empty() {
             return 0;
         }
+        let channel = |route: &Route| messages[route.end - 1].channel();
+        self.pattern_index.preload::<BATCH_MESSAGES>(routes.iter().map(channel));
         let mut work = 0;
         self.scratch.batch_patterns.clear();
         routes.retain_mut(|route| {
             let has_time = work < most_work;
             if has_time {
-                work += self.match_patterns(kind, messages[route.end - 1].channel());
+                work += self.match_patterns(kind, channel(route));
                 let (all, own) = (&mut self.scratch.batch_patterns, &self.scratch.patterns);
                 route.patterns = all.len()..all.len() + own.len();
                 all.extend(own.iter().copied());
@@ -122,7 +124,7 @@ impl PubSub {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_burst(
         &mut self,
         clients: &mut Clients,

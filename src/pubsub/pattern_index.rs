@@ -27,6 +27,8 @@ use trie::Trie;
 
 /// Work is counted in units of about 10 ns: a step in a trie, or this many bytes compared.
 const BYTES_PER_WORK_UNIT: usize = 4;
+/// The tries of this many patterns tend to stay in the processor's cache.
+const CACHED_PATTERNS: usize = 2000;
 
 /// A set of distinct patterns, each known by an id that the caller chooses.
 #[derive(Default)]
@@ -41,10 +43,6 @@ pub struct PatternIndex {
 }
 
 impl PatternIndex {
-    pub fn new(_seed: [u8; 16]) -> Self {
-        Self::default()
-    }
-
     #[cfg(test)]
     pub fn len(&self) -> usize {
         self.len
@@ -106,6 +104,17 @@ impl PatternIndex {
         work += self.suffixes.walk(channel.iter().rev(), &mut try_bucket);
         work += self.fragments.walk_from_every_byte(channel, &mut try_bucket);
         work + matched_bytes / BYTES_PER_WORK_UNIT
+    }
+
+    /// Makes it quicker to search for up to `N` channels next, if the tries outgrow the cache.
+    pub fn preload<'a, const N: usize>(&self, channels: impl Iterator<Item = &'a [u8]> + Clone) {
+        if self.len > CACHED_PATTERNS {
+            let forwards = |text: &[u8], at| text.get(at).copied();
+            let backwards = |text: &[u8], at| text.iter().nth_back(at).copied();
+            self.prefixes.preload::<N>(channels.clone(), forwards);
+            self.suffixes.preload::<N>(channels.clone(), backwards);
+            self.fragments.preload::<N>(channels.map(|c| self.fragments.skip_to_key(c)), forwards);
+        }
     }
 
     /// How many patterns the matcher must try on a channel that has `key`.

@@ -119,7 +119,7 @@ impl PubSub {
             pubsubshard_channels: Dict::new(seed),
             pubsub_patterns: List::default(),
             distinct_patterns: Dict::new(seed),
-            pattern_index: PatternIndex::new(*seed),
+            pattern_index: PatternIndex::default(),
             subscriptions: Arena::default(),
             by_client: Dict::new(seed),
             last_sequence: 0,

@@ -35,7 +35,7 @@ fn push_long_header(out: &mut Vec<u8>, kind: u8, number: usize) {
 }
 
 /// Appends a bulk string.
-#[inline]
+#[inline(always)]
 pub fn push_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     push_header(out, b'$', bytes.len());
     out.extend_from_slice(bytes);

@@ -11,7 +11,7 @@ fn id(number: usize) -> NonZeroU32 {
 }
 
 fn index_of(patterns: impl IntoIterator<Item = impl AsRef<[u8]>>) -> PatternIndex {
-    let mut index = PatternIndex::new([0; 16]);
+    let mut index = PatternIndex::default();
     for (number, pattern) in patterns.into_iter().enumerate() {
         index.insert(id(number), pattern.as_ref());
     }
@@ -93,7 +93,7 @@ fn random_string(rng: &mut Rng, pieces: &[&[u8]]) -> Vec<u8> {
 fn churn(seed: u64, capacity: usize, literals: &[&[u8]], syntax: &[&[u8]]) {
     let mut rng = Rng::with_seed(seed);
     let pieces = [literals, syntax].concat();
-    let mut index = PatternIndex::new([0; 16]);
+    let mut index = PatternIndex::default();
     let mut model = BTreeMap::<NonZeroU32, Vec<u8>>::new();
     let mut matches = 0;
     for growing in [true, false, true, false] {

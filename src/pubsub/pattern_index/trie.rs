@@ -6,6 +6,7 @@
 //! Invariant: every node but the root holds a pattern or has at least two children, so there
 //! are at most two nodes for each key, however long.
 
+use std::hint::black_box;
 use std::mem;
 
 use super::BYTES_PER_WORK_UNIT;
@@ -24,7 +25,7 @@ pub struct Trie {
 
 impl Trie {
     /// Calls `visit` with each bucket in use whose key is a prefix of `text`. Returns the work done.
-    #[inline]
+    #[inline(always)]
     pub fn walk<'a>(
         &self,
         mut text: impl ExactSizeIterator<Item = &'a u8>,
@@ -56,6 +57,41 @@ impl Trie {
             }
         }
         work
+    }
+
+    /// Reads the nodes that walks of `texts` are likely to meet, only to have them in the cache.
+    /// All go down a level together, so that their waits for memory overlap.
+    pub fn preload<'a, const N: usize>(
+        &self,
+        texts: impl Iterator<Item = &'a [u8]>,
+        byte_at: impl Fn(&[u8], usize) -> Option<u8>,
+    ) {
+        const MOST_LEVELS: usize = 12;
+        if self.children.is_empty() {
+            return;
+        }
+        let (mut walks, mut count) = ([(self, &[][..], 0); N], 0);
+        for (walk, text) in walks.iter_mut().zip(texts) {
+            (walk.1, count) = (text, count + 1);
+        }
+        for _ in 0..MOST_LEVELS {
+            let mut has_moved = false;
+            for (node, text, depth) in &mut walks[..count] {
+                let at = *depth + node.label.len();
+                if let Some(child) = byte_at(text, at).and_then(|byte| node.child(byte)) {
+                    (*node, *depth, has_moved) = (child, at + 1, true);
+                }
+            }
+            if !black_box(has_moved) {
+                break;
+            }
+        }
+    }
+
+    /// `text` from the first byte that begins a key, if one comes early.
+    pub fn skip_to_key<'a>(&self, text: &'a [u8]) -> &'a [u8] {
+        let first = text.iter().take(32).position(|&byte| self.edges.contains(byte));
+        first.map_or(&[], |at| &text[at..])
     }
 
     pub fn get(&self, mut key: &[u8]) -> Option<&Bucket> {
