@@ -50,11 +50,12 @@ mod process;
 mod config;
 
 mod adlist;
-mod arena;
 mod dict;
-mod name;
 mod output;
 mod resp;
+
+mod arena;
+mod name;
 mod split_args;
 mod stringmatch;
 mod sys;

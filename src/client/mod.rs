@@ -6,6 +6,7 @@ mod eviction;
 mod limits;
 mod query;
 mod reply;
+mod sending;
 mod state;
 mod table;
 mod transaction;

@@ -1,0 +1,177 @@
+//! Queuing replies and messages on clients, within their output limits (Redis: `addReply`).
+
+use super::eviction::Reason;
+use super::reply::Reply;
+use super::state::{ClientId, Flush, Hold, Life, ReplyMode};
+use super::table::Clients;
+use crate::output::Span;
+use crate::resp::Protocol;
+
+impl Clients {
+    /// The writer for a command's reply, which CLIENT REPLY can silence.
+    #[inline]
+    pub fn reply(&mut self, id: ClientId) -> Reply<'_> {
+        self.writer(id, self[id].reply_mode == ReplyMode::On)
+    }
+
+    /// The writer for a subscription's confirmation, which CLIENT REPLY cannot silence.
+    pub fn confirmation(&mut self, id: ClientId) -> Reply<'_> {
+        self.writer(id, true)
+    }
+
+    #[inline]
+    fn writer(&mut self, id: ClientId, wanted: bool) -> Reply<'_> {
+        let (client, blocks) = self.with_blocks(id);
+        let (protocol, wanted) = (client.protocol, wanted && client.is_connected());
+        Reply { output: wanted.then_some(&mut client.output), blocks, protocol }
+    }
+
+    /// The protocol to encode a message in, if the client still takes messages.
+    #[inline]
+    pub fn receiving(&self, id: ClientId) -> Option<Protocol> {
+        Some(&self[id]).filter(|client| client.life == Life::Open).map(|client| client.protocol)
+    }
+
+    /// Whether a subscriber can be sent this much and still be under every limit.
+    #[inline]
+    pub fn has_room(&self, id: ClientId, bytes: usize) -> bool {
+        self[id].output.len() + bytes < self.limits.subscriber_alarm
+    }
+
+    /// Delivers bytes that are stored once for many clients.
+    #[inline]
+    pub fn send_shared(&mut self, id: ClientId, span: Span) {
+        if self.current == Some(id) {
+            return self.keep_own_message(id, span);
+        }
+        let (client, blocks) = self.with_blocks(id);
+        client.output.share(blocks, span);
+        self.delivered(id);
+    }
+
+    /// Delivers a message that is encoded straight into the output of a client, not the current.
+    #[inline]
+    pub fn send_direct(&mut self, id: ClientId, encode: impl FnOnce(&mut Vec<u8>)) {
+        let (client, blocks) = self.with_blocks(id);
+        encode(client.output.chunk(blocks));
+        self.delivered(id);
+    }
+
+    #[inline]
+    fn delivered(&mut self, id: ClientId) {
+        let client = &mut self.slots[id.slot as usize];
+        if client.flush == Flush::Idle {
+            client.flush = Flush::Queued;
+            self.pending_messages.push_back(id);
+        }
+        if client.output.len() >= self.limits.subscriber_alarm {
+            self.check_output_limits(id);
+        }
+    }
+
+    /// These count towards the hard limit at once, as one EXEC can make any number of them.
+    #[cold]
+    fn keep_own_message(&mut self, id: ClientId, span: Span) {
+        self.blocks.retain(span);
+        self.own_messages.push(span);
+        self.own_bytes += span.len();
+        let hard = self.limits.of(&self[id]).hard;
+        if self[id].output.len() + self.own_bytes >= hard {
+            self.send_own_messages(id);
+            self.evict(id, Reason::HardLimit, hard);
+        }
+    }
+
+    /// Queues, behind its reply, what the current client's command sent to that client itself.
+    #[inline]
+    pub fn send_own_messages(&mut self, id: ClientId) {
+        if self.own_messages.is_empty() {
+            return;
+        }
+        let client = &mut self.slots[id.slot as usize];
+        for span in self.own_messages.drain(..) {
+            if client.is_connected() {
+                client.output.share(&mut self.blocks, span);
+            }
+            self.blocks.release(span);
+        }
+        self.own_bytes = 0;
+    }
+
+    /// Has a client's replies written: at once, or after the messages that are waiting.
+    pub fn schedule_write(&mut self, id: ClientId, after_messages: bool) {
+        let client = &mut self.slots[id.slot as usize];
+        if client.flush == Flush::Idle && !client.output.is_empty() {
+            client.flush = Flush::Queued;
+            let queue =
+                if after_messages { &mut self.pending_messages } else { &mut self.pending_replies };
+            queue.push_back(id);
+        }
+    }
+
+    /// Takes note that the socket accepted `length` bytes of the output.
+    pub fn written(&mut self, id: ClientId, length: usize) {
+        let client = &mut self.slots[id.slot as usize];
+        client.output.consume(&mut self.blocks, length);
+        client.traffic.bytes_out += length as u64;
+        client.last_interaction = self.now;
+        if client.over_soft_since.is_some() && client.output.len() < self.limits.of(client).soft {
+            client.over_soft_since = None;
+        }
+        if matches!(client.hold, Some(Hold::Backlog(limit)) if client.output.len() < limit) {
+            self.wake(id);
+        }
+    }
+}
+
+/// Limits.
+impl Clients {
+    /// Cuts a client whose backlog is past a limit (Redis: `checkClientOutputBufferLimits`).
+    #[cold]
+    pub fn check_output_limits(&mut self, id: ClientId) {
+        let client = &mut self.slots[id.slot as usize];
+        let limit = self.limits.of(client);
+        if client.output.len() >= limit.hard {
+            return self.evict(id, Reason::HardLimit, limit.hard);
+        }
+        if client.output.len() < limit.soft {
+            client.over_soft_since = None;
+            return;
+        }
+        let since = *client.over_soft_since.get_or_insert(self.now);
+        // A client that has not been offered the bytes yet is not the slow one.
+        if client.flush == Flush::Blocked && self.now - since > limit.soft_time {
+            self.evict(id, Reason::SoftLimit, limit.soft);
+        }
+    }
+
+    /// Closes a client for holding too much, and keeps a record of it.
+    pub fn evict(&mut self, id: ClientId, reason: Reason, limit: usize) {
+        let client = &self.slots[id.slot as usize];
+        if client.is_connected() {
+            self.evictions.record(client, reason, limit, self.now);
+            self.close_async(id);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::client::{Address, Limits, Peer};
+    use crate::config::Config;
+
+    #[test]
+    fn a_client_cut_by_its_own_command_is_sent_nothing_more() {
+        let (mut clients, address) =
+            (Clients::new(Limits::new(&Config::default())), Address::Unix("".into()));
+        let id = clients.create(Peer { remote: address.clone(), local: address, fd: 0 }, true);
+        clients.current = Some(id);
+        let message = clients.blocks.store_scrap(b"message");
+        clients.send_shared(id, message);
+        clients.blocks.release(message);
+        clients.evict(id, Reason::HardLimit, 0);
+        clients.send_own_messages(id);
+        assert_eq!((clients[id].output.len(), clients.memory()), (0, 0));
+    }
+}
