@@ -28,16 +28,15 @@ pub enum Progress {
 pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progress {
     let number = match server.commands.lookup(argv) {
         Ok(number) => number,
+        Err(_) if server.clients[id].answers.is_some() => return await_answers(server, id),
         Err(unknown) => return reject_unknown(server, id, argv, unknown),
     };
     let command = server.commands[number];
     let client = &mut server.clients[id];
     client.last_command = Some(number);
     if client.resume_at.is_none() {
-        // In a relay, only a publish may follow publishes that have no answer yet.
         if client.answers.is_some() && !command.has(flag::PUBLISHES) {
-            client.hold = Some(Hold::Upstream);
-            return Progress::Later;
+            return await_answers(server, id);
         }
         trace!("{client}: calls {} with {} arguments", command.name, argv.len() - 1);
         if let Err(Stop::Error(text)) = admit(server, id, number, argv) {
@@ -61,6 +60,12 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
         }
     }
     call(server, id, number, argv)
+}
+
+/// In a relay, only a publish may follow publishes that have no answer yet.
+fn await_answers(server: &mut Server, id: ClientId) -> Progress {
+    server.clients[id].hold = Some(Hold::Upstream);
+    Progress::Later
 }
 
 /// The checks on a known command, in Redis's order.

@@ -85,6 +85,14 @@ fn a_large_message_to_oneself_comes_between_its_reply_and_the_next() {
 }
 
 #[test]
+fn an_unknown_command_does_not_overtake_a_message_to_oneself() {
+    let (_upstream, relay) = pair(&[]);
+    let mut client = resp3(&relay);
+    client.say("SUBSCRIBE a").hear("subscribe a 1");
+    client.say("PUBLISH a x; NOSUCH").hear("1; message a x; -ERR unknown command...");
+}
+
+#[test]
 fn a_stalled_subscriber_is_cut_and_holds_nobody_up() {
     let (upstream, relay) = pair(&["--client-output-buffer-limit", "pubsub 256kb 0 0"]);
     let (mut stalled, mut reader) = (relay.connect_narrow(), relay.connect());
