@@ -41,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--servers", type=some_of(SERVERS), metavar="NAME,...", help="default: aecast and all peers found"
     )
-    parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
     parser.add_argument("--seconds", type=float, default=1.0, help="length of a run; default: %(default)s")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the workloads' ratios as SVG")
     arguments = parser.parse_args()
