@@ -63,6 +63,8 @@ pub struct Reactor {
     /// Whether the last poll brought an event, and when the last turn with work ended.
     had_event: bool,
     last_activity: Nanos,
+    /// Whether `busy-poll-us` kept the last poll from sleeping.
+    is_polling: bool,
     stopping: bool,
 }
 
@@ -101,6 +103,7 @@ impl Reactor {
             trimmer,
             had_event: false,
             last_activity: 0,
+            is_polling: false,
             stopping: false,
         })
     }
@@ -239,6 +242,7 @@ impl Handler for Reactor {
         if self.accepting == Accepting::Ready {
             self.accept_connections(event_loop);
         }
+        let read_ahead = self.is_polling && self.scheduler.read_ahead(&mut self.server);
         self.scheduler.turn(&mut self.server);
         if let Some(relay) = &mut self.server.relay {
             self.dialer.follow(relay);
@@ -253,7 +257,8 @@ impl Handler for Reactor {
             event_loop.stop();
         }
         let busy = self.scheduler.has_work(&self.server) || self.accepting == Accepting::Ready;
-        let was_active = std::mem::take(&mut self.had_event) || busy;
-        if self.keeps_polling(was_active) || busy { Sleep::No } else { Sleep::UntilEvent }
+        let was_active = std::mem::take(&mut self.had_event) || read_ahead || busy;
+        self.is_polling = self.keeps_polling(was_active);
+        if self.is_polling || busy { Sleep::No } else { Sleep::UntilEvent }
     }
 }

@@ -11,6 +11,7 @@
 //! Invariant: a connection with something to do is in a queue, or an event will come for it.
 
 mod linger;
+mod read_ahead;
 mod transport;
 mod uplinks;
 
@@ -67,6 +68,8 @@ pub struct Scheduler<T> {
     round_writes: usize,
     /// What publishers have added since it began.
     round_input: usize,
+    /// Whose requests ran last, and whose before that.
+    last_senders: [Option<ClientId>; 2],
     lingering: Lingering<T>,
     uplinks: Uplinks<T>,
     /// Called after each step of a turn, so that the simulation can follow in the same order.
@@ -84,6 +87,7 @@ impl<T> Default for Scheduler<T> {
             next_round: Vec::new(),
             round_writes: 0,
             round_input: 0,
+            last_senders: [None; 2],
             lingering: Lingering::default(),
             uplinks: Uplinks::default(),
             #[cfg(test)]
@@ -257,6 +261,7 @@ impl<T: Transport> Scheduler<T> {
             let batch = process_input(server, &mut self.input, id, fresh, most_bytes);
             (connection.interrupted, connection.publishing) = (batch.interrupted, batch.published);
             self.round_input += if batch.published { batch.consumed } else { 0 };
+            self.last_senders = [Some(id), self.last_senders[0]];
         }
         self.enqueue(id);
     }

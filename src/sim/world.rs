@@ -281,6 +281,9 @@ impl World {
             event.inspect(|&ready| self.scheduler.event(&mut self.server, remote.id, ready));
         }
         self.referee.borrow_mut().observe(&self.server);
+        if self.random.bool() {
+            self.scheduler.read_ahead(&mut self.server);
+        }
         self.scheduler.turn(&mut self.server);
         self.referee.borrow_mut().observe(&self.server);
         if self.server.is_shutting_down() {

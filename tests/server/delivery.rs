@@ -1,9 +1,11 @@
 //! Who gets a message, and in what order.
 
+use std::net::Shutdown;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
-use crate::common::{Connection, Server, message, request};
+use crate::common::{Connection, Server, eventually, message, request};
 
 #[test]
 fn the_channel_comes_first_and_then_patterns_in_subscription_order() {
@@ -154,4 +156,34 @@ fn a_client_that_pipelines_flat_out_starves_nobody() {
             flood();
         }
     });
+}
+
+#[test]
+fn busy_polling_serves_a_lone_sender_and_those_who_interrupt_it() {
+    let server = Server::start(&["--busy-poll-us", "1000000"]);
+    let (mut subscriber, mut publisher) = (server.subscriber("SUBSCRIBE c"), server.connect());
+    for number in 0..200 {
+        publisher.check(&format!("PUBLISH c {number}"), ":1\r\n");
+        subscriber.expect(message("c", number.to_string()));
+        if number % 10 == 0 {
+            subscriber.expect_quiet();
+        }
+    }
+    publisher.send("PUBLISH c last\r\n").stream().shutdown(Shutdown::Write).unwrap();
+    publisher.expect(":1\r\n").expect_closed();
+    subscriber.expect(message("c", "last")).expect_quiet();
+}
+
+#[test]
+fn busy_polling_lasts_only_as_long_as_it_is_set_to() {
+    let server = Server::start(&["--busy-poll-us", "1000000"]);
+    let mut client = server.connect();
+    let turns_while_quiet = |client: &mut Connection| {
+        let before = client.count("eventloop_cycles");
+        thread::sleep(Duration::from_millis(50));
+        client.count("eventloop_cycles") - before
+    };
+    eventually("the loop spins", || turns_while_quiet(&mut client) > 500);
+    client.ok("CONFIG SET busy-poll-us 5");
+    eventually("the loop sleeps", || turns_while_quiet(&mut client) < 50);
 }
