@@ -3,6 +3,7 @@
 //! Events only set flags and queue a connection. The work is done in [`Scheduler::turn`], just
 //! before the loop sleeps, and each kind of it gets one slice of time. What is left waits for the
 //! next turn, after a poll that does not sleep, so a flood delays a bystander by milliseconds.
+//! Only under `busy-poll-us` is a client also read without an event, by [`Scheduler::read_ahead`].
 //!
 //! Messages are written in *rounds*: one write to each client that was waiting when the round
 //! began. Publishers may add only so much input during a round. Without that they could outrun
