@@ -32,7 +32,12 @@ pub struct List<L> {
 
 impl<L> Default for List<L> {
     fn default() -> Self {
-        Self { head: None, tail: None, len: 0, kind: PhantomData }
+        Self {
+            head: None,
+            tail: None,
+            len: 0,
+            kind: PhantomData,
+        }
     }
 }
 
@@ -51,7 +56,10 @@ impl<L> List<L> {
 
     /// Appends a value that is in no list of this kind (Redis: `listAddNodeTail`).
     pub fn add_node_tail<T: Linked<L>>(&mut self, nodes: &mut Arena<T>, node: Index) {
-        *nodes[node].links_mut() = Links { prev: self.tail, next: None };
+        *nodes[node].links_mut() = Links {
+            prev: self.tail,
+            next: None,
+        };
         match self.tail {
             Some(tail) => nodes[tail].links_mut().next = Some(node),
             None => self.head = Some(node),
@@ -97,7 +105,11 @@ impl<L> List<L> {
             assert_eq!(links.prev, previous, "a backward link is wrong");
             (previous, at) = (at, links.next);
         }
-        assert_eq!((at, self.tail), (None, previous), "the list does not end at its tail");
+        assert_eq!(
+            (at, self.tail),
+            (None, previous),
+            "the list does not end at its tail"
+        );
     }
 }
 
@@ -131,19 +143,34 @@ mod tests {
             list.add_node_tail(nodes, node);
         }
         list.check_invariants(nodes);
-        assert_eq!(list.iter(nodes).map(|node| node.0).collect::<Vec<_>>(), *model);
+        assert_eq!(
+            list.iter(nodes).map(|node| node.0).collect::<Vec<_>>(),
+            *model
+        );
     }
 
     #[test]
     fn two_lists_through_the_same_nodes_behave_like_two_vectors() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut nodes = Arena::default();
-        let indices: Vec<_> = (0..6).map(|n| nodes.insert(Node(n, Default::default()))).collect();
+        let indices: Vec<_> = (0..6)
+            .map(|n| nodes.insert(Node(n, Default::default())))
+            .collect();
         let (mut left, mut right) = (List::<Side<0>>::default(), List::<Side<1>>::default());
         let (mut left_model, mut right_model) = (Vec::new(), Vec::new());
         for _ in 0..5000 {
-            toggle(&mut left, &mut left_model, &mut nodes, indices[random.usize(..6)]);
-            toggle(&mut right, &mut right_model, &mut nodes, indices[random.usize(..6)]);
+            toggle(
+                &mut left,
+                &mut left_model,
+                &mut nodes,
+                indices[random.usize(..6)],
+            );
+            toggle(
+                &mut right,
+                &mut right_model,
+                &mut nodes,
+                indices[random.usize(..6)],
+            );
         }
     }
 }

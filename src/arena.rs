@@ -24,7 +24,12 @@ pub struct Arena<T> {
 
 impl<T> Default for Arena<T> {
     fn default() -> Self {
-        Self { pages: Vec::new(), with_room: Vec::new(), last_emptied: 0, len: 0 }
+        Self {
+            pages: Vec::new(),
+            with_room: Vec::new(),
+            last_emptied: 0,
+            len: 0,
+        }
     }
 }
 
@@ -68,13 +73,16 @@ impl<T> Arena<T> {
     /// Every value, in memory order.
     pub fn iter(&self) -> impl Iterator<Item = (Index, &T)> {
         self.pages.iter().enumerate().flat_map(|(number, page)| {
-            page.iter().map(move |(slot, value)| (index_of(number, slot), value))
+            page.iter()
+                .map(move |(slot, value)| (index_of(number, slot), value))
         })
     }
 }
 
 fn index_of(page: usize, slot: usize) -> Index {
-    let index = u32::try_from(page * PAGE_SLOTS + slot + 1).ok().and_then(Index::new);
+    let index = u32::try_from(page * PAGE_SLOTS + slot + 1)
+        .ok()
+        .and_then(Index::new);
     index.expect("memory runs out long before four billion nodes")
 }
 
@@ -113,8 +121,14 @@ mod tests {
         for (n, index) in indices.into_iter().enumerate() {
             assert_eq!(arena.remove(index), n);
         }
-        assert_eq!(arena.iter().collect::<Vec<_>>(), [(survivor, &(20 * PAGE_SLOTS - 1))]);
-        assert_eq!(arena.pages.iter().map(Slab::capacity).sum::<usize>(), 2 * PAGE_SLOTS);
+        assert_eq!(
+            arena.iter().collect::<Vec<_>>(),
+            [(survivor, &(20 * PAGE_SLOTS - 1))]
+        );
+        assert_eq!(
+            arena.pages.iter().map(Slab::capacity).sum::<usize>(),
+            2 * PAGE_SLOTS
+        );
 
         for n in 1..20 * PAGE_SLOTS {
             let index = arena.insert(n);

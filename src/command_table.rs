@@ -75,11 +75,18 @@ pub struct Command<H: 'static> {
 
 impl<H: Copy> Command<H> {
     pub const fn new(name: &'static str, arity: i32, handler: H) -> Self {
-        Self { arity, handler: Some(handler), ..Self::container(name, &[]) }
+        Self {
+            arity,
+            handler: Some(handler),
+            ..Self::container(name, &[])
+        }
     }
 
     pub const fn with_subcommands(self, subcommands: &'static [Self]) -> Self {
-        Self { subcommands, ..self }
+        Self {
+            subcommands,
+            ..self
+        }
     }
 
     pub const fn container(name: &'static str, subcommands: &'static [Self]) -> Self {
@@ -115,7 +122,12 @@ impl<H: Copy> Command<H> {
         syntax: &'static str,
         summary: &'static str,
     ) -> Self {
-        Self { since, syntax, summary, ..self }
+        Self {
+            since,
+            syntax,
+            summary,
+            ..self
+        }
     }
 
     /// Whether it has any of `flags`.
@@ -132,18 +144,26 @@ impl<H: Copy> Command<H> {
 
     /// The name without its parent's.
     pub fn own_name(&self) -> &'static str {
-        self.name.split_once('|').map_or(self.name, |(_, child)| child)
+        self.name
+            .split_once('|')
+            .map_or(self.name, |(_, child)| child)
     }
 
     pub fn categories(&self) -> Categories {
         let implied = [
-            (self.has(flag::ADMIN), Categories::ADMIN | Categories::DANGEROUS),
+            (
+                self.has(flag::ADMIN),
+                Categories::ADMIN | Categories::DANGEROUS,
+            ),
             (self.has(flag::PUBSUB), Categories::PUBSUB),
             (self.has(flag::READONLY), Categories::READ),
             (self.has(flag::FAST), Categories::FAST),
             (!self.has(flag::FAST), Categories::SLOW),
         ];
-        implied.iter().filter(|(holds, _)| *holds).fold(self.categories, |all, (_, one)| all | *one)
+        implied
+            .iter()
+            .filter(|(holds, _)| *holds)
+            .fold(self.categories, |all, (_, one)| all | *one)
     }
 }
 
@@ -181,7 +201,9 @@ impl<H: Copy> CommandTable<H> {
             for command in commands {
                 table.add_name(command.name.as_bytes(), table.rows.len());
                 table.rows.push((command, group));
-                table.rows.extend(command.subcommands.iter().map(|child| (child, group)));
+                table
+                    .rows
+                    .extend(command.subcommands.iter().map(|child| (child, group)));
             }
         }
         table
@@ -206,18 +228,24 @@ impl<H: Copy> CommandTable<H> {
         name.clone_into(&mut self.last.0);
         name.clone_into(&mut self.lower_case);
         self.lower_case.make_ascii_lowercase();
-        self.last.1 = self.names.find(&self.lower_case).map(|entry| self.names[entry].value);
+        self.last.1 = self
+            .names
+            .find(&self.lower_case)
+            .map(|entry| self.names[entry].value);
     }
 
     /// The command that clients call `name` or `parent|child`, in any letter case.
     pub fn named(&self, name: &[u8]) -> Option<CommandId> {
         let mut parts = name.splitn(2, |&byte| byte == b'|');
         let parent = self.names[self.names.peek(&parts.next()?.to_ascii_lowercase())?].value;
-        parts.next().map_or(Some(parent), |child| self.child(parent, child))
+        parts
+            .next()
+            .map_or(Some(parent), |child| self.child(parent, child))
     }
 
     fn child(&self, parent: CommandId, name: &[u8]) -> Option<CommandId> {
-        self.children(parent).find(|&id| name.eq_ignore_ascii_case(self[id].own_name().as_bytes()))
+        self.children(parent)
+            .find(|&id| name.eq_ignore_ascii_case(self[id].own_name().as_bytes()))
     }
 
     pub fn children(&self, parent: CommandId) -> Range<CommandId> {
@@ -241,7 +269,10 @@ impl<H: Copy> CommandTable<H> {
 
     /// What ACL rules need to know, by [`CommandId`].
     pub fn facts(&self) -> Vec<CommandFacts> {
-        let facts = |id| CommandFacts { name: self[id].name, categories: self[id].categories() };
+        let facts = |id| CommandFacts {
+            name: self[id].name,
+            categories: self[id].categories(),
+        };
         self.ids().map(facts).collect()
     }
 

@@ -48,7 +48,9 @@ pub struct Dictht {
 
 impl Dictht {
     fn with_size(size: usize) -> Self {
-        Self { table: vec![None; size] }
+        Self {
+            table: vec![None; size],
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -92,7 +94,11 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
     /// The entry for `key`, for a caller that cannot change the dict.
     #[inline]
     pub fn peek(&self, key: &[u8]) -> Option<Index> {
-        if self.len() == 0 { None } else { self.search(self.hash(key), key) }
+        if self.len() == 0 {
+            None
+        } else {
+            self.search(self.hash(key), key)
+        }
     }
 
     /// [`Self::find`] for up to `N` keys. In a large dict each step of a lookup waits for memory.
@@ -104,12 +110,20 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
             return links;
         }
         let (hashes, ht) = (&mut hashes[..keys.len()], &self.ht[0]);
-        hashes.iter_mut().zip(keys).for_each(|(hash, key)| *hash = self.hash(key));
-        links.iter_mut().zip(&*hashes).for_each(|(link, &hash)| *link = ht.table[ht.bucket(hash)]);
+        hashes
+            .iter_mut()
+            .zip(keys)
+            .for_each(|(hash, key)| *hash = self.hash(key));
+        links
+            .iter_mut()
+            .zip(&*hashes)
+            .for_each(|(link, &hash)| *link = ht.table[ht.bucket(hash)]);
         // Most entries are first or second in their chain.
         for _ in 0..2 {
             for (link, &hash) in links.iter_mut().zip(&*hashes) {
-                let Some(entry) = link.map(|index| &self.entries[index]) else { continue };
+                let Some(entry) = link.map(|index| &self.entries[index]) else {
+                    continue;
+                };
                 *link = select_unpredictable(entry.hash == hash, *link, entry.next);
             }
         }
@@ -127,7 +141,12 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
         if let Some(found) = self.search(hash, key.as_ref()) {
             return (found, false);
         }
-        let added = self.entries.insert(DictEntry { key, value: value(), hash, next: None });
+        let added = self.entries.insert(DictEntry {
+            key,
+            value: value(),
+            hash,
+            next: None,
+        });
         self.link(usize::from(self.rehashidx.is_some()), added);
         self.resize_if_needed();
         (added, true)
@@ -152,7 +171,9 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
     #[inline]
     pub fn rehash(&mut self, steps: usize) {
         for _ in 0..steps {
-            let Some(rehashidx) = self.rehashidx else { return };
+            let Some(rehashidx) = self.rehashidx else {
+                return;
+            };
             self.rehash_step(rehashidx);
         }
     }
@@ -249,7 +270,9 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
 
     pub fn chain(&self, table: usize, bucket: usize) -> impl Iterator<Item = &DictEntry<K, V>> {
         let entry = |index: Option<Index>| index.map(|index| &self.entries[index]);
-        std::iter::successors(entry(self.ht[table].table[bucket]), move |last| entry(last.next))
+        std::iter::successors(entry(self.ht[table].table[bucket]), move |last| {
+            entry(last.next)
+        })
     }
 
     /// Panics unless each entry is in exactly the chain where a lookup would seek it.
@@ -334,7 +357,10 @@ mod tests {
     #[test]
     fn a_resize_is_spread_over_later_operations() {
         let mut dict = filled(1, 1025);
-        assert_eq!((dict.ht[0].size(), dict.ht[1].size(), dict.rehashidx), (1024, 2048, Some(0)));
+        assert_eq!(
+            (dict.ht[0].size(), dict.ht[1].size(), dict.rehashidx),
+            (1024, 2048, Some(0))
+        );
         dict.find(b"any");
         assert!((1..=EMPTY_VISITS).contains(&dict.rehashidx.unwrap()));
         dict.rehash(1024);

@@ -44,8 +44,10 @@ impl Embedded {
         arguments: impl IntoIterator<Item = A>,
     ) -> io::Result<Self> {
         let invalid = |reason: String| io::Error::new(io::ErrorKind::InvalidInput, reason);
-        let arguments =
-            arguments.into_iter().map(A::into).chain(["--bind".into(), "127.0.0.1".into()]);
+        let arguments = arguments
+            .into_iter()
+            .map(A::into)
+            .chain(["--bind".into(), "127.0.0.1".into()]);
         let config = match config::from_args(arguments) {
             Ok(Invocation::Serve(config)) => *config,
             Ok(_) => return Err(invalid("--help and --version start no server".into())),
@@ -65,22 +67,28 @@ impl Embedded {
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         config.port = address.port();
         let (report, started) = mpsc::channel();
-        let thread = thread::Builder::new().name("aecast".into()).spawn(move || {
-            let start = || {
-                let mut event_loop = EventLoop::new()?;
-                let reactor = Reactor::start(&mut event_loop, config, Role::Embedded)?;
-                Ok((Reactor::stopper(&event_loop)?, reactor, event_loop))
-            };
-            match start() {
-                Ok((stop, mut reactor, mut event_loop)) => {
-                    _ = report.send(Ok(stop));
-                    reactor.run(&mut event_loop)
+        let thread = thread::Builder::new()
+            .name("aecast".into())
+            .spawn(move || {
+                let start = || {
+                    let mut event_loop = EventLoop::new()?;
+                    let reactor = Reactor::start(&mut event_loop, config, Role::Embedded)?;
+                    Ok((Reactor::stopper(&event_loop)?, reactor, event_loop))
+                };
+                match start() {
+                    Ok((stop, mut reactor, mut event_loop)) => {
+                        _ = report.send(Ok(stop));
+                        reactor.run(&mut event_loop)
+                    }
+                    Err(error) => report.send(Err::<_, StartError>(error)).or(Ok(())),
                 }
-                Err(error) => report.send(Err::<_, StartError>(error)).or(Ok(())),
-            }
-        })?;
+            })?;
         let stop = started.recv().map_err(io::Error::other)??;
-        Ok(Self { address, stop, thread: Some(thread) })
+        Ok(Self {
+            address,
+            stop,
+            thread: Some(thread),
+        })
     }
 
     /// Where it listens.
@@ -95,9 +103,13 @@ impl Embedded {
     }
 
     fn stop_and_wait(&mut self) -> io::Result<()> {
-        let Some(thread) = self.thread.take() else { return Ok(()) };
+        let Some(thread) = self.thread.take() else {
+            return Ok(());
+        };
         self.stop.wake()?;
-        thread.join().map_err(|_| io::Error::other("the server's thread panicked"))?
+        thread
+            .join()
+            .map_err(|_| io::Error::other("the server's thread panicked"))?
     }
 }
 

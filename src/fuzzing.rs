@@ -16,12 +16,19 @@ use crate::stringmatch::string_match;
 /// Panics if the input shows a fault.
 pub type Check = fn(&[u8]);
 
-const TARGETS: [(&str, Check); 4] =
-    [("request", request), ("glob", glob), ("config", config), ("acl", acl)];
+const TARGETS: [(&str, Check); 4] = [
+    ("request", request),
+    ("glob", glob),
+    ("config", config),
+    ("acl", acl),
+];
 
 /// The check of the target called `name`.
 pub fn check_named(name: &str) -> Option<Check> {
-    TARGETS.iter().find(|target| target.0 == name).map(|target| target.1)
+    TARGETS
+        .iter()
+        .find(|target| target.0 == name)
+        .map(|target| target.1)
 }
 
 type Words = Vec<Vec<u8>>;
@@ -31,33 +38,61 @@ type Words = Vec<Vec<u8>>;
 fn request(input: &[u8]) {
     short_cut(input);
     for authenticated in [true, false] {
-        let limits = Limits { max_bulk_len: 1 << 20, authenticated };
+        let limits = Limits {
+            max_bulk_len: 1 << 20,
+            authenticated,
+        };
         let whole = parse_stream(input, limits, || input.len());
         assert_eq!(parse_stream(input, limits, || 1), whole, "a byte at a time");
-        let mut sizes = input.iter().rev().cycle().map(|&byte| usize::from(byte % 23) + 1);
-        assert_eq!(parse_stream(input, limits, || sizes.next().unwrap()), whole, "in pieces");
+        let mut sizes = input
+            .iter()
+            .rev()
+            .cycle()
+            .map(|&byte| usize::from(byte % 23) + 1);
+        assert_eq!(
+            parse_stream(input, limits, || sizes.next().unwrap()),
+            whole,
+            "in pieces"
+        );
 
         let mut encoded = Vec::new();
         for words in &whole.0 {
             push_header(&mut encoded, b'*', words.len() as _);
             words.iter().for_each(|word| push_bulk(&mut encoded, word));
         }
-        let limits = Limits { authenticated: true, ..limits };
-        assert_eq!(parse_stream(&encoded, limits, || encoded.len()), (whole.0, Ok(0)), "encoded");
+        let limits = Limits {
+            authenticated: true,
+            ..limits
+        };
+        assert_eq!(
+            parse_stream(&encoded, limits, || encoded.len()),
+            (whole.0, Ok(0)),
+            "encoded"
+        );
     }
 }
 
 /// What the short cut for pipelines takes, the parser reads alike, and it is fit to pass on.
 fn short_cut(mut input: &[u8]) {
-    let limits = Limits { max_bulk_len: 1 << 20, authenticated: true };
-    let Some(first) = Repeat::first(input) else { return };
+    let limits = Limits {
+        max_bulk_len: 1 << 20,
+        authenticated: true,
+    };
+    let Some(first) = Repeat::first(input) else {
+        return;
+    };
     while let Some(repeat) = first.next(input) {
         let bytes = input.split_off(..repeat.len()).unwrap();
         let words = [&first.argv()[0], repeat.channel(), repeat.payload()].map(Vec::from);
         let mut body = Vec::new();
-        words[1..].iter().for_each(|word| push_bulk(&mut body, word));
+        words[1..]
+            .iter()
+            .for_each(|word| push_bulk(&mut body, word));
         assert_eq!(repeat.body(), body, "the short cut's message");
-        assert_eq!(parse_stream(bytes, limits, || bytes.len()), (vec![words.into()], Ok(0)));
+        assert_eq!(
+            parse_stream(bytes, limits, || bytes.len()),
+            (vec![words.into()], Ok(0))
+        );
     }
 }
 
@@ -100,7 +135,12 @@ fn glob(input: &[u8]) {
             continue;
         }
         let matches = naive_match(pattern, channel);
-        assert_eq!(string_match(pattern, channel), matches, "{}", pattern.escape_ascii());
+        assert_eq!(
+            string_match(pattern, channel),
+            matches,
+            "{}",
+            pattern.escape_ascii()
+        );
         expected.extend(matches.then_some(id));
         patterns.push((id, pattern));
         index.insert(id, pattern);
@@ -129,11 +169,21 @@ fn naive_match(mut pattern: &[u8], text: &[u8]) -> bool {
             }
             b'?' => (true, Vec::new()),
             b'[' => naive_class(&mut pattern),
-            b'\\' => (false, vec![[*pattern.split_off_first().unwrap_or(&first) as i8; 2]]),
+            b'\\' => (
+                false,
+                vec![[*pattern.split_off_first().unwrap_or(&first) as i8; 2]],
+            ),
             _ => (false, vec![[first as i8; 2]]),
         };
-        let listed = |byte: i8| ranges.iter().any(|&[a, b]| a.min(b) <= byte && byte <= a.max(b));
-        covered.retain(|&at| text.get(at).is_some_and(|&byte| listed(byte as i8) != negated));
+        let listed = |byte: i8| {
+            ranges
+                .iter()
+                .any(|&[a, b]| a.min(b) <= byte && byte <= a.max(b))
+        };
+        covered.retain(|&at| {
+            text.get(at)
+                .is_some_and(|&byte| listed(byte as i8) != negated)
+        });
         covered.iter_mut().for_each(|at| *at += 1);
     }
     covered.contains(&text.len())
@@ -151,7 +201,9 @@ fn naive_class(pattern: &mut &[u8]) -> (bool, Vec<[i8; 2]>) {
             [only, rest @ ..] => (Some([*only; 2]), rest),
         };
         *pattern = rest;
-        let Some(ends) = ends else { return (negated, ranges) };
+        let Some(ends) = ends else {
+            return (negated, ranges);
+        };
         ranges.push(ends.map(|end| end as i8));
     }
 }
@@ -161,7 +213,9 @@ fn naive_class(pattern: &mut &[u8]) -> (bool, Vec<[i8; 2]>) {
 fn config(input: &[u8]) {
     let (old, wanted) = input.split_at(memchr::memchr(0, input).unwrap_or(input.len()));
     let load = |text| {
-        config::from_bytes(text).map_err(|error| assert!(!error.to_string().is_empty())).ok()
+        config::from_bytes(text)
+            .map_err(|error| assert!(!error.to_string().is_empty()))
+            .ok()
     };
     let (Some(on_disk), Some(mut wanted)) = (load(old), load(wanted.get(1..).unwrap_or(b"")))
     else {
@@ -185,10 +239,17 @@ fn config(input: &[u8]) {
     let shown = new.escape_ascii();
     let loaded = config::from_bytes(&new).unwrap_or_else(|error| panic!("{error} in {shown}"));
     for (got, expected) in loaded.get(&[b"*"]).iter().zip(&wanted.get(&[b"*"])) {
-        assert!(got == expected, "{} differs after loading {shown}", got.0.escape_ascii());
+        assert!(
+            got == expected,
+            "{} differs after loading {shown}",
+            got.0.escape_ascii()
+        );
     }
     assert_eq!(users(&loaded), users(&wanted), "in {shown}");
-    assert!(wanted.edit(&new, &loaded, false, &users(&loaded)) == new, "{shown} changed again");
+    assert!(
+        wanted.edit(&new, &loaded, false, &users(&loaded)) == new,
+        "{shown} changed again"
+    );
 }
 
 /// The input is tried as an ACL file, then each line as the arguments of ACL SETUSER. What is
@@ -196,19 +257,42 @@ fn config(input: &[u8]) {
 fn acl(input: &[u8]) {
     static COMMANDS: LazyLock<Vec<CommandFacts>> =
         LazyLock::new(|| CommandTable::new(FAMILIES, &[0; 16]).facts());
-    let new_acl = || Acl::new(COMMANDS.iter().map(|facts| CommandFacts { ..*facts }).collect());
+    let new_acl = || {
+        Acl::new(
+            COMMANDS
+                .iter()
+                .map(|facts| CommandFacts { ..*facts })
+                .collect(),
+        )
+    };
 
     let mut acl = new_acl();
     let before = acl.file_text();
-    assert!(acl.load(input, "users.acl").is_ok() || acl.file_text() == before, "a refused file");
-    let lines = input.split(|&byte| byte == b'\n').take(8).filter_map(|line| split_args(line).ok());
+    assert!(
+        acl.load(input, "users.acl").is_ok() || acl.file_text() == before,
+        "a refused file"
+    );
+    let lines = input
+        .split(|&byte| byte == b'\n')
+        .take(8)
+        .filter_map(|line| split_args(line).ok());
     let mut channels: Words = vec![b"a".into()];
     for words in lines {
         let words = Vec::from_iter(words.iter().map(Vec::as_slice));
-        let [name, rules @ ..] = &words[..] else { continue };
+        let [name, rules @ ..] = &words[..] else {
+            continue;
+        };
         let before = acl.file_text();
-        assert!(acl.set_user(name, rules).is_ok() || acl.file_text() == before, "a refused rule");
-        channels.extend(rules.iter().filter_map(|rule| rule.strip_prefix(b"&")).map(Vec::from));
+        assert!(
+            acl.set_user(name, rules).is_ok() || acl.file_text() == before,
+            "a refused rule"
+        );
+        channels.extend(
+            rules
+                .iter()
+                .filter_map(|rule| rule.strip_prefix(b"&"))
+                .map(Vec::from),
+        );
     }
 
     channels.truncate(4);
@@ -218,9 +302,16 @@ fn acl(input: &[u8]) {
             for (command, name) in (0..COMMANDS.len()).zip(channels.iter().cycle()) {
                 let names = Channels::Names([&name[..]].into_iter());
                 let right = acl.check(user, command, Some(name), names);
-                assert!(right.is_ok() || !acl.unrestricted(user), "unrestricted, yet refused");
-                rights
-                    .push((right, acl.user(user).unwrap().may_hold([&name[..]].into_iter(), true)));
+                assert!(
+                    right.is_ok() || !acl.unrestricted(user),
+                    "unrestricted, yet refused"
+                );
+                rights.push((
+                    right,
+                    acl.user(user)
+                        .unwrap()
+                        .may_hold([&name[..]].into_iter(), true),
+                ));
             }
         }
         rights
@@ -229,14 +320,31 @@ fn acl(input: &[u8]) {
     let text = acl.file_text();
     let shown = text.escape_ascii();
     from_acl_file.set_pubsub_default(true);
-    from_acl_file.load(&text, "saved.acl").unwrap_or_else(|error| panic!("{error} in {shown}"));
-    for user in config::from_bytes(&acl.user_lines().join(&b'\n')).unwrap().users {
-        from_config.declare_user(&user.words).unwrap_or_else(|error| panic!("{error} in {shown}"));
+    from_acl_file
+        .load(&text, "saved.acl")
+        .unwrap_or_else(|error| panic!("{error} in {shown}"));
+    for user in config::from_bytes(&acl.user_lines().join(&b'\n'))
+        .unwrap()
+        .users
+    {
+        from_config
+            .declare_user(&user.words)
+            .unwrap_or_else(|error| panic!("{error} in {shown}"));
     }
     for copy in [from_acl_file, from_config] {
-        assert!(copy.file_text() == text, "{shown} became {}", copy.file_text().escape_ascii());
-        assert!(copy.list() == acl.list(), "ACL LIST differs after loading {shown}");
-        assert!(rights(&copy) == rights(&acl), "rights differ after loading {shown}");
+        assert!(
+            copy.file_text() == text,
+            "{shown} became {}",
+            copy.file_text().escape_ascii()
+        );
+        assert!(
+            copy.list() == acl.list(),
+            "ACL LIST differs after loading {shown}"
+        );
+        assert!(
+            rights(&copy) == rights(&acl),
+            "rights differ after loading {shown}"
+        );
     }
 }
 

@@ -16,7 +16,10 @@ impl From<&[u8]> for Name {
             return Self::Boxed(name.into());
         };
         prefix.copy_from_slice(name);
-        Self::Inline { len: name.len() as u8, bytes }
+        Self::Inline {
+            len: name.len() as u8,
+            bytes,
+        }
     }
 }
 

@@ -30,7 +30,10 @@ pub struct Input {
 
 impl Default for Input {
     fn default() -> Self {
-        Self { buffer: vec![0; HEADROOM + READ_BYTES].into(), spare: None }
+        Self {
+            buffer: vec![0; HEADROOM + READ_BYTES].into(),
+            spare: None,
+        }
     }
 }
 
@@ -72,7 +75,13 @@ pub fn process_input(
     if let Some(start) = HEADROOM.checked_sub(query.pending().len()) {
         input.buffer[start..HEADROOM].copy_from_slice(query.pending());
         query.consume(HEADROOM - start);
-        batch = run_requests(server, id, &mut query.parser, &input.buffer[start..end], most_bytes);
+        batch = run_requests(
+            server,
+            id,
+            &mut query.parser,
+            &input.buffer[start..end],
+            most_bytes,
+        );
         query.append(&input.buffer[start + batch.consumed..end]);
     } else {
         query.append(&input.buffer[HEADROOM..end]);
@@ -107,7 +116,9 @@ fn run_requests(
             None => (0, 0),
         };
         if count == 0 {
-            let Some(progress) = run_request(server, id, parser, input) else { break };
+            let Some(progress) = run_request(server, id, parser, input) else {
+                break;
+            };
             if progress == Progress::Later {
                 check_backlog(server, id);
                 batch.interrupted = true;
@@ -115,7 +126,11 @@ fn run_requests(
             }
             (count, length) = (1, parser.reset());
             let may_repeat = progress == Progress::Published && length < input.len();
-            model = if may_repeat { Repeat::first(input) } else { None };
+            model = if may_repeat {
+                Repeat::first(input)
+            } else {
+                None
+            };
         }
         (batch.consumed, requests) = (batch.consumed + length, requests + count);
         let may_go_on = end_requests(server, id, count);
@@ -138,12 +153,21 @@ fn run_request(
     input: &[u8],
 ) -> Option<Progress> {
     let max_bulk_len = server.config.proto_max_bulk_len;
-    match parser.parse(input, resp::Limits { max_bulk_len, authenticated: !server.needs_auth(id) })
-    {
+    match parser.parse(
+        input,
+        resp::Limits {
+            max_bulk_len,
+            authenticated: !server.needs_auth(id),
+        },
+    ) {
         Ok(Parsed::Request) => {}
         Ok(Parsed::Incomplete) => return None,
         Err(error) => {
-            debug!("{} from {}", error.message().escape_ascii(), server.clients[id]);
+            debug!(
+                "{} from {}",
+                error.message().escape_ascii(),
+                server.clients[id]
+            );
             server.reply_error(id, &error.message());
             server.close_after_reply(id);
             return None;
@@ -155,7 +179,11 @@ fn run_request(
         server.clients.evict(id, Reason::QueryLimit, limit);
         return None;
     }
-    Some(if argv.len() == 0 { Progress::Done } else { process_command(server, id, &argv) })
+    Some(if argv.len() == 0 {
+        Progress::Done
+    } else {
+        process_command(server, id, &argv)
+    })
 }
 
 /// Readies a client for its next request (Redis: `resetClient`). Returns whether that may run.
@@ -184,7 +212,9 @@ fn check_backlog(server: &mut Server, id: ClientId) {
     if server.needs_auth(id) && backlog >= before_auth {
         server.clients.evict(id, Reason::HardLimit, before_auth);
     } else if backlog >= reply_backlog && server.clients[id].life == Life::Open {
-        server.clients[id].hold.get_or_insert(Hold::Backlog(reply_backlog));
+        server.clients[id]
+            .hold
+            .get_or_insert(Hold::Backlog(reply_backlog));
     }
     server.clients.check_output_limits(id);
 }

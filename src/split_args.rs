@@ -45,7 +45,11 @@ fn unquote<'a>(
             (b'\'', [b'\\', b'\'', ..]) => (b'\'', 2),
             (_, [byte, after @ ..]) if *byte == quote => {
                 let ends_word = after.first().is_none_or(|&next| is_space(next));
-                return if ends_word { Ok(after) } else { Err(UnbalancedQuotes) };
+                return if ends_word {
+                    Ok(after)
+                } else {
+                    Err(UnbalancedQuotes)
+                };
             }
             (_, [byte, ..]) => (*byte, 1),
         };

@@ -51,7 +51,9 @@ fn serve(mut config: Config, role: Role) -> Result<(), Box<dyn Error>> {
     let wanted = config.maxclients;
     config.maxclients = process::fit_maxclients(wanted);
     if config.maxclients == 0 {
-        return Err("The limit on open files leaves no room for a client: raise 'ulimit -n'".into());
+        return Err(
+            "The limit on open files leaves no room for a client: raise 'ulimit -n'".into(),
+        );
     }
     let mut event_loop = EventLoop::new()?;
     let mut reactor = Reactor::start(&mut event_loop, config, role)?;
@@ -65,7 +67,10 @@ fn serve(mut config: Config, role: Role) -> Result<(), Box<dyn Error>> {
         );
     }
     if !config.ignored().is_empty() {
-        info!("These settings have no effect in aecast: {}", config.ignored().join(", "));
+        info!(
+            "These settings have no effect in aecast: {}",
+            config.ignored().join(", ")
+        );
     }
     let _pid_file = PidFile::create(config);
     process::notify_ready(config);

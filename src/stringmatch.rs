@@ -42,11 +42,15 @@ pub fn string_match(pattern: &[u8], mut text: &[u8]) -> bool {
         if tokens.rest().is_empty() {
             return true;
         }
-        let Some(segment) = Segment::read(&mut tokens, text.len()) else { return false };
+        let Some(segment) = Segment::read(&mut tokens, text.len()) else {
+            return false;
+        };
         if tokens.next().is_none() {
             return segment.ends(text);
         }
-        let Some(start) = segment.find(text) else { return false };
+        let Some(start) = segment.find(text) else {
+            return false;
+        };
         text = &text[start + segment.width()..];
     }
     tokens.rest().is_empty()

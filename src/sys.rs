@@ -29,11 +29,18 @@ mod platform {
 
     pub fn resident_bytes() -> usize {
         let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
-        statm.split(' ').nth(1).and_then(|pages| pages.parse().ok()).map_or(0, bytes_in_pages)
+        statm
+            .split(' ')
+            .nth(1)
+            .and_then(|pages| pages.parse().ok())
+            .map_or(0, bytes_in_pages)
     }
 
     pub fn system_memory_bytes() -> usize {
-        sysconf(SysconfVar::_PHYS_PAGES).ok().flatten().map_or(0, bytes_in_pages)
+        sysconf(SysconfVar::_PHYS_PAGES)
+            .ok()
+            .flatten()
+            .map_or(0, bytes_in_pages)
     }
 
     fn bytes_in_pages(pages: libc::c_long) -> usize {

@@ -59,7 +59,9 @@ fn allocations_to_publish(join: &str, audience: usize, pipeline: usize, size: us
     let server = Embedded::start_with(["--user", "u", "on", "nopass", "+publish", "&n*"]).unwrap();
     let (mut publisher, payload) = (connect(&server), "x".repeat(size));
     let mut subscribers = Vec::from_iter((0..audience).map(|_| connect(&server)));
-    subscribers.iter_mut().for_each(|subscriber| _ = subscriber.join(join));
+    subscribers
+        .iter_mut()
+        .for_each(|subscriber| _ = subscriber.join(join));
     let (verb, deliveries) = match join.split_once(' ').unwrap() {
         ("SUBSCRIBE", _) => ("PUBLISH", vec![message("news", &payload)]),
         ("SSUBSCRIBE", _) => ("SPUBLISH", vec![request(&["smessage", "news", &payload])]),
@@ -77,7 +79,9 @@ fn allocations_to_publish(join: &str, audience: usize, pipeline: usize, size: us
     least_growth(&ALLOCATIONS, || {
         for _ in 0..5 {
             publisher.send(&requests).expect(&replies);
-            subscribers.iter_mut().for_each(|subscriber| _ = subscriber.expect(&messages));
+            subscribers
+                .iter_mut()
+                .for_each(|subscriber| _ = subscriber.expect(&messages));
         }
     })
 }
@@ -96,14 +100,24 @@ fn the_steady_state_allocates_nothing_and_top_only_for_its_results() {
         ("PSUBSCRIBE n*", 1, 32, 64),
         ("PSUBSCRIBE n* *s *ew* ????", 3, 32, 64),
     ] {
-        assert_eq!(allocations_to_publish(join, audience, pipeline, size), 0, "{case:?}");
+        assert_eq!(
+            allocations_to_publish(join, audience, pipeline, size),
+            0,
+            "{case:?}"
+        );
     }
 
     let server = Embedded::start().unwrap();
     let (mut subscriber, mut client) = (connect(&server), connect(&server));
     let mut allocations = |line| least_growth(&ALLOCATIONS, || _ = client.call(line));
-    assert_eq!(["PING", "ECHO x", "PUBSUB NUMSUB x"].map(&mut allocations), [0; 3]);
-    assert!(allocations("INFO") > 0, "the server's allocations are counted");
+    assert_eq!(
+        ["PING", "ECHO x", "PUBSUB NUMSUB x"].map(&mut allocations),
+        [0; 3]
+    );
+    assert!(
+        allocations("INFO") > 0,
+        "the server's allocations are counted"
+    );
 
     let names = Vec::from_iter((0..10_000).map(|number| number.to_string()));
     subscriber.join(&format!("SUBSCRIBE {}", names.join(" ")));

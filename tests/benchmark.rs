@@ -71,8 +71,12 @@ impl Mock {
             b"PUBLISH" => self.publish(&argv[1], argv[2].clone())?.into(),
             subscribe => {
                 self.subscriptions.push((argv[1].clone(), client.clone()));
-                [b"*3\r\n", &bulks(&[&subscribe.to_ascii_lowercase(), &argv[1]])[..], b":1\r\n"]
-                    .concat()
+                [
+                    b"*3\r\n",
+                    &bulks(&[&subscribe.to_ascii_lowercase(), &argv[1]])[..],
+                    b":1\r\n",
+                ]
+                .concat()
             }
         })
     }
@@ -107,15 +111,20 @@ impl Mock {
         for payload in &payloads {
             for (name, socket) in &self.subscriptions {
                 let mut socket = &**socket;
-                let mut parts =
-                    name.split(|&byte| byte == b'.').zip(channel.split(|&byte| byte == b'.'));
+                let mut parts = name
+                    .split(|&byte| byte == b'.')
+                    .zip(channel.split(|&byte| byte == b'.'));
                 if name == channel {
                     socket.write_all(
                         &[b"*3\r\n", &bulks(&[b"message", channel, payload])[..]].concat(),
                     )?;
                 } else if parts.all(|(wanted, part)| wanted == b"*" || wanted == part) {
                     socket.write_all(
-                        &[b"*4\r\n", &bulks(&[b"pmessage", name, channel, payload])[..]].concat(),
+                        &[
+                            b"*4\r\n",
+                            &bulks(&[b"pmessage", name, channel, payload])[..],
+                        ]
+                        .concat(),
                     )?;
                 }
             }
@@ -134,7 +143,10 @@ fn bulks(strings: &[&[u8]]) -> Vec<u8> {
 fn read_length(reader: &mut impl BufRead) -> io::Result<usize> {
     let mut line = String::new();
     reader.read_line(&mut line)?;
-    line.trim_start_matches(['*', '$']).trim_end().parse().map_err(io::Error::other)
+    line.trim_start_matches(['*', '$'])
+        .trim_end()
+        .parse()
+        .map_err(io::Error::other)
 }
 
 fn serve(mock: &Mutex<Mock>, client: &Arc<TcpStream>) -> io::Result<()> {
@@ -171,7 +183,11 @@ fn start(fault: Fault) -> u16 {
 
 fn benchmark(port: u16, flags: &str) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_aecast-benchmark"));
-    command.args(["-p", &port.to_string()]).args(flags.split_whitespace()).output().unwrap()
+    command
+        .args(["-p", &port.to_string()])
+        .args(flags.split_whitespace())
+        .output()
+        .unwrap()
 }
 
 #[track_caller]
@@ -189,7 +205,11 @@ fn assert_fails_with(port: u16, flags: &str, expected: &str) {
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(errors.contains(expected), "{flags}: {errors}");
     assert_eq!(
-        (output.status.code(), errors.lines().count(), output.stdout.len()),
+        (
+            output.status.code(),
+            errors.lines().count(),
+            output.stdout.len()
+        ),
         (Some(1), 1, 0),
         "{errors}"
     );
@@ -210,7 +230,11 @@ fn a_sound_server_passes_under_every_shape_of_load() {
     ];
     for (flags, deliveries) in cases {
         let report = report(start(Fault::None), &format!("-n 100 {flags}"), 0);
-        assert_eq!([&report["publishes"], &report["deliveries"]], [100, deliveries], "{flags}");
+        assert_eq!(
+            [&report["publishes"], &report["deliveries"]],
+            [100, deliveries],
+            "{flags}"
+        );
     }
 }
 
@@ -223,7 +247,11 @@ fn aecast_passes_and_counts_what_the_benchmark_counts() {
         ("-n 2000 -w channels --channels 1000", 2000, 1),
         ("-n 2000 -w patterns-prefix --channels 300", 2000, 1),
         ("-n 2000 -w patterns-inner --channels 300", 2000, 1),
-        ("-n 2000 -c 2 -P 16 -s 3 --channels 300 --pattern suffix", 2000, 3),
+        (
+            "-n 2000 -c 2 -P 16 -s 3 --channels 300 --pattern suffix",
+            2000,
+            3,
+        ),
         ("-n 20 -c 2 -P 2 -s 3 -d 1000000", 20, 3),
         ("-n 200 -w round-trip", 200, 1),
     ];
@@ -231,9 +259,17 @@ fn aecast_passes_and_counts_what_the_benchmark_counts() {
         let server = Server::start(&["--user", "bench", "on", ">pw", "+@all", "&*"]);
         let report = report(server.port, &format!("{flags} --user bench -a pw"), 0);
         let expected = [publishes, publishes * audience];
-        assert_eq!([&report["publishes"], &report["deliveries"]], expected, "{flags}");
+        assert_eq!(
+            [&report["publishes"], &report["deliveries"]],
+            expected,
+            "{flags}"
+        );
         let totals = ["pubsub_messages_published", "pubsub_messages_delivered"];
-        assert_eq!(totals.map(|name| server.connect().count(name)), expected, "{flags}");
+        assert_eq!(
+            totals.map(|name| server.connect().count(name)),
+            expected,
+            "{flags}"
+        );
     }
 }
 
@@ -266,7 +302,11 @@ fn each_bad_delivery_is_counted_for_what_it_is() {
 
 #[test]
 fn publishing_stops_at_the_window_when_nothing_arrives() {
-    let report = report(start(Fault::LoseAll), "-c 2 -P 4 --window 24 --timeout 2", 3);
+    let report = report(
+        start(Fault::LoseAll),
+        "-c 2 -P 4 --window 24 --timeout 2",
+        3,
+    );
     assert_eq!([&report["publishes"], &report["lost"]], [24, 24]);
 }
 
@@ -274,13 +314,33 @@ fn publishing_stops_at_the_window_when_nothing_arrives() {
 fn trouble_with_the_server_is_one_line() {
     let cases = [
         (Fault::WantPassword, "", "the server refused: NOAUTH"),
-        (Fault::WantPassword, "-a wrong", "the server refused: WRONGPASS"),
-        (Fault::Refuse(3), "", "publisher 0: the server refused: NOPERM"),
-        (Fault::CutSubscribers(3), "", "subscriber 0: the server closed the connection"),
+        (
+            Fault::WantPassword,
+            "-a wrong",
+            "the server refused: WRONGPASS",
+        ),
+        (
+            Fault::Refuse(3),
+            "",
+            "publisher 0: the server refused: NOPERM",
+        ),
+        (
+            Fault::CutSubscribers(3),
+            "",
+            "subscriber 0: the server closed the connection",
+        ),
         (Fault::Silence, "--timeout 0.2", "the server stalled"),
         (Fault::Stall(3), "--timeout 0.5", "the server stalled"),
-        (Fault::None, "--pid 4194304", "cannot read the CPU time of process 4194304"),
-        (Fault::None, "--spread -s 2", "no more subscribers than channels"),
+        (
+            Fault::None,
+            "--pid 4194304",
+            "cannot read the CPU time of process 4194304",
+        ),
+        (
+            Fault::None,
+            "--spread -s 2",
+            "no more subscribers than channels",
+        ),
     ];
     for (fault, flags, expected) in cases {
         assert_fails_with(start(fault), &format!("-c 1 -n 10 {flags}"), expected);
@@ -290,7 +350,9 @@ fn trouble_with_the_server_is_one_line() {
 #[test]
 fn a_port_where_nothing_listens_is_named() {
     let unheard = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
-    unheard.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    unheard
+        .bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into())
+        .unwrap();
     let port = unheard.local_addr().unwrap().as_socket().unwrap().port();
     assert_fails_with(port, "", &format!("127.0.0.1:{port}: cannot connect"));
 }
@@ -298,7 +360,11 @@ fn a_port_where_nothing_listens_is_named() {
 #[test]
 fn the_right_password_gets_in() {
     assert_eq!(
-        report(start(Fault::WantPassword), &format!("-n 10 -a {PASSWORD}"), 0)["deliveries"],
+        report(
+            start(Fault::WantPassword),
+            &format!("-n 10 -a {PASSWORD}"),
+            0
+        )["deliveries"],
         10
     );
 }
@@ -308,7 +374,10 @@ fn subscribers_can_use_another_port() {
     let (same, elsewhere) = (Mock::new(Fault::None), Mock::new(Fault::None));
     let flags = |mock| format!("-c 1 -n 10 --timeout 2 --subscriber-port {}", listen(mock));
     assert_eq!(report(listen(&same), &flags(&same), 0)["deliveries"], 10);
-    assert_eq!(report(start(Fault::None), &flags(&elsewhere), 3)["lost"], 10);
+    assert_eq!(
+        report(start(Fault::None), &flags(&elsewhere), 3)["lost"],
+        10
+    );
     assert_eq!(elsewhere.lock().unwrap().subscriptions.len(), 1);
 }
 
@@ -317,14 +386,27 @@ fn with_a_rate_a_pause_delays_every_message_that_fell_due_meanwhile() {
     // All 20 are due within 100 ms, and the server sleeps for 300 ms on the first.
     let report = report(start(Fault::Pause(1)), "-c 1 --rate 200 --duration 0.1", 0);
     assert_eq!(report["deliveries"], 20);
-    assert!(report["latency_p50_us"].as_f64().unwrap() >= 200_000.0, "{report}");
+    assert!(
+        report["latency_p50_us"].as_f64().unwrap() >= 200_000.0,
+        "{report}"
+    );
 }
 
 #[test]
 fn cpu_time_is_reported_for_each_process() {
-    let report = report(start(Fault::None), &format!("-n 500 --pid {}", std::process::id()), 0);
-    assert!(report["cpu_us_per_publish"].as_f64().unwrap() > 0.0, "{report}");
-    assert_eq!(report["cpu_us_per_publish_by_pid"], json!([report["cpu_us_per_publish"]]));
+    let report = report(
+        start(Fault::None),
+        &format!("-n 500 --pid {}", std::process::id()),
+        0,
+    );
+    assert!(
+        report["cpu_us_per_publish"].as_f64().unwrap() > 0.0,
+        "{report}"
+    );
+    assert_eq!(
+        report["cpu_us_per_publish_by_pid"],
+        json!([report["cpu_us_per_publish"]])
+    );
 }
 
 #[test]
@@ -335,9 +417,15 @@ fn the_report_comes_as_text_csv_and_plot() {
         |flags: &str| String::from_utf8(benchmark(start(Fault::None), flags).stdout).unwrap();
 
     let text = stdout(&format!("-n 50 -s 2 --plot {}", plot.display()));
-    assert!(text.contains("deliveries  100, ") && text.contains("0 lost"), "{text}");
+    assert!(
+        text.contains("deliveries  100, ") && text.contains("0 lost"),
+        "{text}"
+    );
     let svg = std::fs::read_to_string(plot).unwrap();
-    assert!(svg.starts_with("<svg") && svg.contains("99%") && svg.contains("<polyline"), "{svg}");
+    assert!(
+        svg.starts_with("<svg") && svg.contains("99%") && svg.contains("<polyline"),
+        "{svg}"
+    );
 
     let csv = stdout("-n 50 -s 2 --csv");
     let (header, row) = csv.trim_end().split_once('\n').unwrap();

@@ -19,7 +19,9 @@ fn two_servers_are_apart_and_stopping_one_closes_its_clients() {
     connect(&second).check("PUBLISH c no", ":0\r\n");
     connect(&first).check("PUBLISH c hi", ":1\r\n");
     first.stop().unwrap();
-    subscriber.expect("*3\r\n$7\r\nmessage\r\n$1\r\nc\r\n$2\r\nhi\r\n").expect_closed();
+    subscriber
+        .expect("*3\r\n$7\r\nmessage\r\n$1\r\nc\r\n$2\r\nhi\r\n")
+        .expect_closed();
 
     let mut client = connect(&second);
     client.check("PING", "+PONG\r\n");
@@ -31,7 +33,10 @@ fn two_servers_are_apart_and_stopping_one_closes_its_clients() {
 fn arguments_are_those_of_the_program() {
     let server = Embedded::start_with(["--requirepass", "secret"]).unwrap();
     connect(&server).check("PING", "-NOAUTH Authentication required.\r\n");
-    for (arguments, cause) in [(["--nope", "1"], "nope"), (["--aclfile", "absent"], "absent")] {
+    for (arguments, cause) in [
+        (["--nope", "1"], "nope"),
+        (["--aclfile", "absent"], "absent"),
+    ] {
         let error = Embedded::start_with(arguments).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }

@@ -38,7 +38,13 @@ fn main() -> std::io::Result<()> {
     let mut event_loop = EventLoop::new()?;
     let mut socket = UdpSocket::bind(([127, 0, 0, 1], 0).into())?;
     println!("listening on {}", socket.local_addr()?);
-    event_loop.file_events().create(&mut socket, Token(0), Interest::READABLE)?;
+    event_loop
+        .file_events()
+        .create(&mut socket, Token(0), Interest::READABLE)?;
     event_loop.create_time_event(SECOND);
-    event_loop.run(&mut Echo { socket, echoed: 0, seconds_left: 10 })
+    event_loop.run(&mut Echo {
+        socket,
+        echoed: 0,
+        seconds_left: 10,
+    })
 }

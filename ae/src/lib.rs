@@ -82,7 +82,12 @@ impl EventLoop {
     pub fn new() -> io::Result<Self> {
         let poll = mio::Poll::new()?;
         let file_events = FileEvents::new(poll.registry().try_clone()?);
-        Ok(Self { poll, file_events, time_events: TimeEvents::default(), stopped: false })
+        Ok(Self {
+            poll,
+            file_events,
+            time_events: TimeEvents::default(),
+            stopped: false,
+        })
     }
 
     /// The handle through which sources are added and removed.

@@ -23,7 +23,10 @@ impl TimeEvents {
     pub(crate) fn create(&mut self, delay: Duration) -> TimerId {
         self.created += 1;
         let id = TimerId(self.created);
-        self.timers.push(Timer { id, due: Instant::now().checked_add(delay) });
+        self.timers.push(Timer {
+            id,
+            due: Instant::now().checked_add(delay),
+        });
         id
     }
 
@@ -40,7 +43,10 @@ impl TimeEvents {
 
     /// The earliest timer that was due before `now`. It is silent until [`Self::rearm`].
     pub(crate) fn pop_due(&mut self, now: Instant) -> Option<TimerId> {
-        let overdue = self.timers.iter_mut().filter(|timer| timer.due.is_some_and(|due| due < now));
+        let overdue = self
+            .timers
+            .iter_mut()
+            .filter(|timer| timer.due.is_some_and(|due| due < now));
         let timer = overdue.min_by_key(|timer| timer.due)?;
         timer.due = None;
         Some(timer.id)

@@ -35,7 +35,11 @@ impl Handler for Recorder {
             Some(left) => self.turns = left,
             None => event_loop.stop(),
         }
-        if self.busy { Sleep::No } else { Sleep::UntilEvent }
+        if self.busy {
+            Sleep::No
+        } else {
+            Sleep::UntilEvent
+        }
     }
 }
 
@@ -45,12 +49,19 @@ fn run(event_loop: &mut EventLoop, mut recorder: Recorder) -> Recorder {
 }
 
 fn busy(turns: usize) -> Recorder {
-    Recorder { turns, busy: true, ..Recorder::default() }
+    Recorder {
+        turns,
+        busy: true,
+        ..Recorder::default()
+    }
 }
 
 fn watched_pair(event_loop: &EventLoop) -> (UnixStream, UnixStream) {
     let (mut ours, theirs) = UnixStream::pair().unwrap();
-    event_loop.file_events().create(&mut ours, Token(7), Interest::READABLE).unwrap();
+    event_loop
+        .file_events()
+        .create(&mut ours, Token(7), Interest::READABLE)
+        .unwrap();
     (ours, theirs)
 }
 
@@ -59,7 +70,10 @@ fn unread_data_is_reported_once() {
     let mut event_loop = EventLoop::new().unwrap();
     let (_ours, mut theirs) = watched_pair(&event_loop);
     theirs.write_all(b"x").unwrap();
-    let readable = Ready { readable: true, ..Ready::default() };
+    let readable = Ready {
+        readable: true,
+        ..Ready::default()
+    };
     assert_eq!(run(&mut event_loop, busy(5)).files, [(Token(7), readable)]);
 }
 
@@ -69,7 +83,11 @@ fn data_and_a_close_can_be_one_event() {
     let (_ours, mut theirs) = watched_pair(&event_loop);
     theirs.write_all(b"x").unwrap();
     theirs.shutdown(std::net::Shutdown::Write).unwrap();
-    let closed = Ready { readable: true, writable: false, peer_closed: true };
+    let closed = Ready {
+        readable: true,
+        writable: false,
+        peer_closed: true,
+    };
     assert_eq!(run(&mut event_loop, busy(5)).files, [(Token(7), closed)]);
 }
 
@@ -100,7 +118,17 @@ fn the_loop_sleeps_until_a_timer_is_due() {
     let mut event_loop = EventLoop::new().unwrap();
     let started = Instant::now();
     let timer = event_loop.create_time_event(Duration::from_millis(20));
-    assert_eq!(run(&mut event_loop, Recorder { turns: 1, ..Recorder::default() }).timers, [timer]);
+    assert_eq!(
+        run(
+            &mut event_loop,
+            Recorder {
+                turns: 1,
+                ..Recorder::default()
+            }
+        )
+        .timers,
+        [timer]
+    );
     assert!(started.elapsed() >= Duration::from_millis(20));
 }
 
@@ -109,7 +137,11 @@ fn a_timer_fires_once_a_turn_and_may_cancel_itself() {
     for (cancel_when_fired, expected) in [(false, 4), (true, 1)] {
         let mut event_loop = EventLoop::new().unwrap();
         event_loop.create_time_event(Duration::ZERO);
-        let recorder = Recorder { repeat: Some(Duration::ZERO), cancel_when_fired, ..busy(4) };
+        let recorder = Recorder {
+            repeat: Some(Duration::ZERO),
+            cancel_when_fired,
+            ..busy(4)
+        };
         assert_eq!(run(&mut event_loop, recorder).timers.len(), expected);
     }
 }
@@ -119,7 +151,13 @@ fn another_thread_can_wake_the_loop() {
     let mut event_loop = EventLoop::new().unwrap();
     let waker = event_loop.file_events().waker(Token(1)).unwrap();
     let thread = std::thread::spawn(move || waker.wake().map(|()| waker));
-    let recorder = run(&mut event_loop, Recorder { turns: 1, ..Recorder::default() });
+    let recorder = run(
+        &mut event_loop,
+        Recorder {
+            turns: 1,
+            ..Recorder::default()
+        },
+    );
     assert_eq!(recorder.files[0].0, Token(1));
     thread.join().unwrap().unwrap();
 }

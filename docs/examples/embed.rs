@@ -24,5 +24,8 @@ fn main() -> io::Result<()> {
 
 /// A confirmation is six lines of RESP and a message is seven. The payload comes last.
 fn last_of_lines(reader: impl BufRead, lines: usize) -> io::Result<String> {
-    reader.lines().nth(lines - 1).ok_or(io::ErrorKind::UnexpectedEof)?
+    reader
+        .lines()
+        .nth(lines - 1)
+        .ok_or(io::ErrorKind::UnexpectedEof)?
 }

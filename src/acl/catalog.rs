@@ -38,9 +38,17 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn new(commands: Vec<CommandFacts>) -> Self {
-        assert!(commands.len() < CommandSet::BITS as usize, "too many commands for a CommandSet");
-        let theirs = include_str!("redis_commands.txt").split_whitespace().map(|name| (name, 0));
-        let ours = commands.iter().enumerate().map(|(number, facts)| (facts.name, 1 << number));
+        assert!(
+            commands.len() < CommandSet::BITS as usize,
+            "too many commands for a CommandSet"
+        );
+        let theirs = include_str!("redis_commands.txt")
+            .split_whitespace()
+            .map(|name| (name, 0));
+        let ours = commands
+            .iter()
+            .enumerate()
+            .map(|(number, facts)| (facts.name, 1 << number));
         let mut by_name = BTreeMap::<_, Known>::new();
         for (name, bit) in theirs.chain(ours) {
             by_name.entry(name.as_bytes()).or_default().covers |= bit;
@@ -60,19 +68,25 @@ impl Catalog {
     /// Looks up a lower-case `name`.
     pub fn command(&self, name: &[u8]) -> Option<Known> {
         self.by_name.get(name).copied().or_else(|| {
-            let of_module = MODULE_PREFIXES.iter().any(|it| name.starts_with(it.as_bytes()));
+            let of_module = MODULE_PREFIXES
+                .iter()
+                .any(|it| name.starts_with(it.as_bytes()));
             (of_module && is_one_word(name)).then(Known::default)
         })
     }
 
     /// The commands in a category, by name.
     pub fn members(&self, category: Categories) -> impl Iterator<Item = &'static str> {
-        let members = self.commands.iter().filter(move |it| it.categories.intersects(category));
+        let members = self
+            .commands
+            .iter()
+            .filter(move |it| it.categories.intersects(category));
         members.map(|facts| facts.name)
     }
 
     /// What a rule on a category covers. As in Redis, a member brings all its subcommands along.
     pub fn category(&self, category: Categories) -> CommandSet {
-        self.members(category).fold(0, |set, name| set | self.by_name[name.as_bytes()].covers)
+        self.members(category)
+            .fold(0, |set, name| set | self.by_name[name.as_bytes()].covers)
     }
 }

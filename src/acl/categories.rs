@@ -40,14 +40,25 @@ const NAMES: [&str; 22] = [
 ];
 
 /// Added by the modules of a full Redis 8 build. Rules may name them; they are not listed.
-const MODULE_NAMES: [&str; 8] =
-    ["search", "json", "timeseries", "bloom", "cuckoo", "topk", "cms", "tdigest"];
+const MODULE_NAMES: [&str; 8] = [
+    "search",
+    "json",
+    "timeseries",
+    "bloom",
+    "cuckoo",
+    "topk",
+    "cms",
+    "tdigest",
+];
 
 impl Categories {
     /// The names of these categories, without the `@`.
     pub fn names(self) -> impl Iterator<Item = &'static str> {
         let has = move |bit: usize| self.bits() >> bit & 1 == 1;
-        NAMES.into_iter().enumerate().filter_map(move |(bit, name)| has(bit).then_some(name))
+        NAMES
+            .into_iter()
+            .enumerate()
+            .filter_map(move |(bit, name)| has(bit).then_some(name))
     }
 
     /// The category called `name`, in any case. A module's category is the empty set.

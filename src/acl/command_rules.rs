@@ -25,7 +25,10 @@ impl CommandRules {
     pub fn apply(&mut self, allow: bool, name: &[u8], catalog: &Catalog) -> Result<(), RuleError> {
         let name = name.to_ascii_lowercase();
         if name == b"@all" {
-            *self = Self { from_all: allow, ..Self::default() };
+            *self = Self {
+                from_all: allow,
+                ..Self::default()
+            };
             self.set(catalog.all(), allow);
             return Ok(());
         } else if let Some(category) = name.strip_prefix(b"@") {
@@ -46,8 +49,13 @@ impl CommandRules {
     }
 
     fn set(&mut self, commands: CommandSet, allow: bool) {
-        self.allowed = if allow { self.allowed | commands } else { self.allowed & !commands };
-        self.first_args.retain(|&number, _| commands >> number & 1 == 0);
+        self.allowed = if allow {
+            self.allowed | commands
+        } else {
+            self.allowed & !commands
+        };
+        self.first_args
+            .retain(|&number, _| commands >> number & 1 == 0);
     }
 
     fn allow_first_arg(
@@ -65,7 +73,10 @@ impl CommandRules {
             return Err(RuleError::UnknownName);
         } else if command.covers != 0 {
             let number = command.covers.trailing_zeros() as usize;
-            self.first_args.entry(number).or_default().insert(first_arg.to_vec());
+            self.first_args
+                .entry(number)
+                .or_default()
+                .insert(first_arg.to_vec());
         }
         Ok(())
     }
@@ -73,9 +84,11 @@ impl CommandRules {
     #[inline]
     pub fn allows(&self, command: usize, first_arg: Option<&[u8]>) -> bool {
         self.allowed >> command & 1 == 1
-            || first_arg.zip(self.first_args.get(&command)).is_some_and(|(given, allowed)| {
-                allowed.iter().any(|arg| arg.eq_ignore_ascii_case(given))
-            })
+            || first_arg
+                .zip(self.first_args.get(&command))
+                .is_some_and(|(given, allowed)| {
+                    allowed.iter().any(|arg| arg.eq_ignore_ascii_case(given))
+                })
     }
 
     pub fn allows_all(&self, catalog: &Catalog) -> bool {
@@ -83,7 +96,11 @@ impl CommandRules {
     }
 
     pub fn words(&self) -> Vec<Vec<u8>> {
-        let rules = [(&b"@all"[..], &self.from_all)].into_iter().chain(self.listed.in_order());
-        rules.map(|(name, &allow)| [if allow { b"+" } else { b"-" }, name].concat()).collect()
+        let rules = [(&b"@all"[..], &self.from_all)]
+            .into_iter()
+            .chain(self.listed.in_order());
+        rules
+            .map(|(name, &allow)| [if allow { b"+" } else { b"-" }, name].concat())
+            .collect()
     }
 }

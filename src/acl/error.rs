@@ -51,12 +51,16 @@ impl SetUserError {
         };
         match self {
             Self::BadName | Self::TooManyUsers => self.without_secrets().into_bytes(),
-            Self::OpenSelector(start) => {
-                quoting("Unmatched parenthesis in acl selector starting at '", start, "'.")
-            }
-            Self::Rule { rule, cause } => {
-                quoting("Error in ACL SETUSER modifier '", rule, &format!("': {cause}"))
-            }
+            Self::OpenSelector(start) => quoting(
+                "Unmatched parenthesis in acl selector starting at '",
+                start,
+                "'.",
+            ),
+            Self::Rule { rule, cause } => quoting(
+                "Error in ACL SETUSER modifier '",
+                rule,
+                &format!("': {cause}"),
+            ),
         }
     }
 
@@ -67,10 +71,14 @@ impl SetUserError {
             Self::BadName => "Usernames can't contain spaces or null characters".into(),
             Self::TooManyUsers => "Too many users".into(),
             Self::OpenSelector(_) => "Unmatched parenthesis in selector definition".into(),
-            Self::Rule { rule, cause: cause @ RuleError::UnknownName }
-                if memchr::memchr2(b'>', b'<', rule).is_none() =>
-            {
-                format!("Error in applying operation '{}': {cause}", rule.escape_ascii())
+            Self::Rule {
+                rule,
+                cause: cause @ RuleError::UnknownName,
+            } if memchr::memchr2(b'>', b'<', rule).is_none() => {
+                format!(
+                    "Error in applying operation '{}': {cause}",
+                    rule.escape_ascii()
+                )
             }
             Self::Rule { cause, .. } => cause.to_string(),
         }

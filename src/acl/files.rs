@@ -20,14 +20,23 @@ impl Acl {
     /// The user starts from nothing, even `default`. The error never shows a password.
     pub fn declare_user(&mut self, words: &[Vec<u8>]) -> Result<(), String> {
         let (name, rules) = words.split_first().ok_or("A user needs a name")?;
-        let refuse =
-            |cause: &str| format!("Error in user declaration '{}': {cause}", name.escape_ascii());
-        if self.find(name).is_some_and(|id| id != UserId::DEFAULT || self.default_declared) {
+        let refuse = |cause: &str| {
+            format!(
+                "Error in user declaration '{}': {cause}",
+                name.escape_ascii()
+            )
+        };
+        if self
+            .find(name)
+            .is_some_and(|id| id != UserId::DEFAULT || self.default_declared)
+        {
             return Err(refuse(
                 "Duplicate user found. A user can only be defined once in config files",
             ));
         }
-        let user = self.build_user(name, rules, 0).map_err(|it| refuse(&it.without_secrets()))?;
+        let user = self
+            .build_user(name, rules, 0)
+            .map_err(|it| refuse(&it.without_secrets()))?;
         self.default_declared |= name == DEFAULT_NAME;
         self.users.put(name, user);
         Ok(())
@@ -132,12 +141,16 @@ impl Acl {
 
     /// The `user` lines of a configuration file that declares these users.
     pub fn user_lines(&self) -> Vec<Vec<u8>> {
-        self.lines(Audience::File, |word| quoted_if(word.is_empty() || has_quote(&word), word))
+        self.lines(Audience::File, |word| {
+            quoted_if(word.is_empty() || has_quote(&word), word)
+        })
     }
 
     fn lines(&self, audience: Audience, escape: fn(Vec<u8>) -> Vec<u8>) -> Vec<Vec<u8>> {
         let line = |(name, user): (&[u8], &User)| {
-            let words = [b"user".to_vec(), name.to_vec()].into_iter().chain(user.words(audience));
+            let words = [b"user".to_vec(), name.to_vec()]
+                .into_iter()
+                .chain(user.words(audience));
             Vec::from_iter(words.map(escape)).join(&b' ')
         };
         self.users.iter().map(line).collect()
@@ -147,5 +160,9 @@ impl Acl {
 /// A lone CR ends a line too, or a comment could swallow every user after it.
 fn split_lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let lines = text.split(|&byte| byte == b'\n');
-    lines.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'))
+    lines.flat_map(|line| {
+        line.strip_suffix(b"\r")
+            .unwrap_or(line)
+            .split(|&byte| byte == b'\r')
+    })
 }

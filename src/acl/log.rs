@@ -25,7 +25,12 @@ impl Refusal {
     pub fn new(reason: &'static str, in_multi: bool, object: &[u8], username: &[u8]) -> Self {
         let cut = |name: &[u8]| name[..name.len().min(MAX_NAME_BYTES)].to_vec();
         let context = if in_multi { "multi" } else { "toplevel" };
-        Self { reason, context, object: cut(object), username: cut(username) }
+        Self {
+            reason,
+            context,
+            object: cut(object),
+            username: cut(username),
+        }
     }
 }
 
@@ -49,9 +54,13 @@ pub struct AclLog {
 impl AclLog {
     /// Records a refusal at `now_ms`, in Unix time, and keeps at most `max_len` entries.
     pub fn record(&mut self, refusal: Refusal, client_info: Vec<u8>, now_ms: u64, max_len: usize) {
-        let repeated = self.entries.iter().take(REPEAT_SEARCH_ENTRIES).position(|entry| {
-            entry.refusal == refusal && entry.updated_ms.abs_diff(now_ms) <= REPEAT_WINDOW_MS
-        });
+        let repeated = self
+            .entries
+            .iter()
+            .take(REPEAT_SEARCH_ENTRIES)
+            .position(|entry| {
+                entry.refusal == refusal && entry.updated_ms.abs_diff(now_ms) <= REPEAT_WINDOW_MS
+            });
         let (id, count, created_ms) = match repeated.and_then(|at| self.entries.remove(at)) {
             Some(earlier) => (earlier.id, earlier.count + 1, earlier.created_ms),
             None => {
@@ -60,7 +69,14 @@ impl AclLog {
                 (id, 1, now_ms)
             }
         };
-        let entry = LogEntry { id, refusal, count, client_info, created_ms, updated_ms: now_ms };
+        let entry = LogEntry {
+            id,
+            refusal,
+            count,
+            client_info,
+            created_ms,
+            updated_ms: now_ms,
+        };
         self.entries.push_front(entry);
         self.entries.truncate(max_len);
     }

@@ -63,9 +63,18 @@ impl Acl {
     ///
     /// A command's number is its index in `commands`, of which there are fewer than 128.
     pub fn new(commands: Vec<CommandFacts>) -> Self {
-        let context = Context { catalog: Catalog::new(commands), all_channels_by_default: false };
+        let context = Context {
+            catalog: Catalog::new(commands),
+            all_channels_by_default: false,
+        };
         let users = Users::new(User::new_default(&context));
-        Self { log: AclLog::default(), users, context, requirepass: None, default_declared: false }
+        Self {
+            log: AclLog::default(),
+            users,
+            context,
+            requirepass: None,
+            default_declared: false,
+        }
     }
 
     /// Sets `acl-pubsub-default`, which holds for users and selectors made from now on.
@@ -84,7 +93,8 @@ impl Acl {
     /// Whether a new connection can do without AUTH.
     #[inline]
     pub fn default_is_open(&self) -> bool {
-        self.user(UserId::DEFAULT).is_some_and(|user| user.is_enabled() && user.is_nopass())
+        self.user(UserId::DEFAULT)
+            .is_some_and(|user| user.is_enabled() && user.is_nopass())
     }
 
     pub fn default_is_nopass(&self) -> bool {
@@ -95,7 +105,8 @@ impl Acl {
     pub fn authenticate(&self, name: &[u8], password: &[u8]) -> Option<UserId> {
         // Hashing comes first, so that an unknown name takes about as long as a known one.
         let hash = user::digest(password);
-        self.find(name).filter(|&id| self.user(id).is_some_and(|user| user.accepts(&hash)))
+        self.find(name)
+            .filter(|&id| self.user(id).is_some_and(|user| user.accepts(&hash)))
     }
 
     pub fn find(&self, name: &[u8]) -> Option<UserId> {
@@ -125,7 +136,12 @@ impl Acl {
 
     /// Whether Redis or Valkey has a top-level command called `name`, in any letter case.
     pub fn knows_command(&self, name: &[u8]) -> bool {
-        !name.contains(&b'|') && self.context.catalog.command(&name.to_ascii_lowercase()).is_some()
+        !name.contains(&b'|')
+            && self
+                .context
+                .catalog
+                .command(&name.to_ascii_lowercase())
+                .is_some()
     }
 
     /// Whether [`check`](Self::check) would allow anything at all.

@@ -11,7 +11,10 @@ pub struct RuleList<V> {
 
 impl<V> Default for RuleList<V> {
     fn default() -> Self {
-        Self { by_name: BTreeMap::new(), next_place: 0 }
+        Self {
+            by_name: BTreeMap::new(),
+            next_place: 0,
+        }
     }
 }
 
@@ -23,7 +26,11 @@ impl<V> RuleList<V> {
     /// The rule called `name`, which is appended as `value` if there is none.
     pub fn get_or_push(&mut self, name: &[u8], value: V) -> &mut V {
         self.next_place += 1;
-        &mut self.by_name.entry(name.to_vec()).or_insert((self.next_place, value)).1
+        &mut self
+            .by_name
+            .entry(name.to_vec())
+            .or_insert((self.next_place, value))
+            .1
     }
 
     /// Returns whether there was such a rule.
@@ -33,7 +40,11 @@ impl<V> RuleList<V> {
 
     pub fn remove_prefixed(&mut self, prefix: &[u8]) {
         let following = self.by_name.range(prefix.to_vec()..).map(|(name, _)| name);
-        for name in Vec::from_iter(following.take_while(|name| name.starts_with(prefix)).cloned()) {
+        for name in Vec::from_iter(
+            following
+                .take_while(|name| name.starts_with(prefix))
+                .cloned(),
+        ) {
             self.by_name.remove(&name);
         }
     }
@@ -45,6 +56,8 @@ impl<V> RuleList<V> {
     pub fn in_order(&self) -> impl Iterator<Item = (&[u8], &V)> {
         let mut rules = Vec::from_iter(&self.by_name);
         rules.sort_unstable_by_key(|(_, (place, _))| place);
-        rules.into_iter().map(|(name, (_, value))| (name.as_slice(), value))
+        rules
+            .into_iter()
+            .map(|(name, (_, value))| (name.as_slice(), value))
     }
 }

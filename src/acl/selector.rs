@@ -50,14 +50,27 @@ pub struct Selector {
 
 impl Selector {
     pub fn new(context: &Context) -> Self {
-        let channels = ChannelRules { all: context.all_channels_by_default, ..Default::default() };
-        Self { channels, ..Self::default() }
+        let channels = ChannelRules {
+            all: context.all_channels_by_default,
+            ..Default::default()
+        };
+        Self {
+            channels,
+            ..Self::default()
+        }
     }
 
     /// A selector that accepts and refuses the same rules as this one, without its lists.
     pub fn stand_in(&self) -> Self {
-        let channels = ChannelRules { all: self.channels.all, ..Default::default() };
-        Self { channels, all_keys: self.all_keys, ..Self::default() }
+        let channels = ChannelRules {
+            all: self.channels.all,
+            ..Default::default()
+        };
+        Self {
+            channels,
+            all_keys: self.all_keys,
+            ..Self::default()
+        }
     }
 
     /// Applies one rule (Redis: `ACLSetSelector`).
@@ -66,7 +79,10 @@ impl Selector {
             b"allkeys" | b"~*" => (self.all_keys, self.keys) = (true, RuleList::default()),
             b"resetkeys" => (self.all_keys, self.keys) = (false, RuleList::default()),
             b"allchannels" | b"&*" => {
-                self.channels = ChannelRules { all: true, ..Default::default() }
+                self.channels = ChannelRules {
+                    all: true,
+                    ..Default::default()
+                }
             }
             b"resetchannels" => self.channels = ChannelRules::default(),
             b"allcommands" => self.commands.apply(true, b"@all", catalog)?,
@@ -141,7 +157,11 @@ impl Selector {
     pub fn allows_channel(&self, name: &[u8]) -> bool {
         self.channels.all
             || self.channels.listed.get(name) == Some(&true)
-            || self.channels.globs.iter().any(|glob| string_match(glob, name))
+            || self
+                .channels
+                .globs
+                .iter()
+                .any(|glob| string_match(glob, name))
     }
 
     /// A pattern must equal a rule: whether one glob stays within another is not worked out.
@@ -165,7 +185,11 @@ impl Selector {
         if self.channels.all {
             return vec![b"&*".to_vec()];
         }
-        self.channels.listed.in_order().map(|(pattern, _)| [b"&", pattern].concat()).collect()
+        self.channels
+            .listed
+            .in_order()
+            .map(|(pattern, _)| [b"&", pattern].concat())
+            .collect()
     }
 
     pub fn key_words(&self, audience: Audience) -> Vec<Vec<u8>> {

@@ -28,7 +28,10 @@ pub struct User {
 impl User {
     /// A user who is off and may do nothing.
     pub fn new(context: &Context) -> Self {
-        Self { root: Selector::new(context), ..Self::default() }
+        Self {
+            root: Selector::new(context),
+            ..Self::default()
+        }
     }
 
     /// The default user, before any rule names it.
@@ -49,13 +52,25 @@ impl User {
         // Whether a rule is valid never depends on the lists of patterns and commands. A trial
         // run without them saves copying a large user for each small change.
         let (passwords, root) = (self.passwords.clone(), self.root.stand_in());
-        for user in [&mut Self { passwords, root, ..Self::default() }, &mut *self] {
+        for user in [
+            &mut Self {
+                passwords,
+                root,
+                ..Self::default()
+            },
+            &mut *self,
+        ] {
             for rule in &rules {
-                let refuse = |cause| SetUserError::Rule { rule: rule.clone(), cause };
+                let refuse = |cause| SetUserError::Rule {
+                    rule: rule.clone(),
+                    cause,
+                };
                 user.apply_one(rule, context).map_err(refuse)?;
             }
         }
-        let unrestricted = self.all_selectors().any(|it| it.allows_everything(&context.catalog));
+        let unrestricted = self
+            .all_selectors()
+            .any(|it| it.allows_everything(&context.catalog));
         self.unrestricted = unrestricted;
         Ok(())
     }
@@ -103,7 +118,11 @@ impl User {
     }
 
     fn remove_password(&mut self, hash: &[u8]) -> Result<(), RuleError> {
-        if self.passwords.remove(hash) { Ok(()) } else { Err(RuleError::NoSuchPassword) }
+        if self.passwords.remove(hash) {
+            Ok(())
+        } else {
+            Err(RuleError::NoSuchPassword)
+        }
     }
 
     /// Whether the password with this digest logs in. The time taken tells nothing of how close
@@ -135,7 +154,11 @@ impl User {
         mut names: impl Iterator<Item = &'a [u8]>,
         are_patterns: bool,
     ) -> bool {
-        let allows = if are_patterns { Selector::allows_pattern } else { Selector::allows_channel };
+        let allows = if are_patterns {
+            Selector::allows_pattern
+        } else {
+            Selector::allows_channel
+        };
         self.all_selectors().any(Selector::has_all_channels)
             || names.all(|name| self.all_selectors().any(|selector| allows(selector, name)))
     }
@@ -157,7 +180,11 @@ impl User {
     pub fn flags(&self) -> Vec<&'static str> {
         let mut flags = vec![if self.enabled { "on" } else { "off" }];
         flags.extend(self.nopass.then_some("nopass"));
-        flags.push(if self.skip_sanitize { "skip-sanitize-payload" } else { "sanitize-payload" });
+        flags.push(if self.skip_sanitize {
+            "skip-sanitize-payload"
+        } else {
+            "sanitize-payload"
+        });
         flags
     }
 
@@ -168,7 +195,11 @@ impl User {
     /// The rules that make this user, in words without white space (Redis: `ACLDescribeUser`).
     pub fn words(&self, audience: Audience) -> Vec<Vec<u8>> {
         let mut words = Vec::from_iter(self.flags().into_iter().map(Vec::from));
-        words.extend(self.password_hashes().into_iter().map(|hash| [b"#", hash].concat()));
+        words.extend(
+            self.password_hashes()
+                .into_iter()
+                .map(|hash| [b"#", hash].concat()),
+        );
         words.extend(self.root.words(audience));
         for selector in &self.selectors {
             let first = words.len();
@@ -188,7 +219,9 @@ impl User {
 /// Whether `rules` can take a channel from a user. If not, no subscription needs a second look.
 pub fn may_revoke_channels(rules: &[&[u8]]) -> bool {
     let revoking: [&[u8]; 3] = [b"reset", b"resetchannels", b"clearselectors"];
-    rules.iter().any(|rule| revoking.iter().any(|it| it.eq_ignore_ascii_case(rule)))
+    rules
+        .iter()
+        .any(|rule| revoking.iter().any(|it| it.eq_ignore_ascii_case(rule)))
 }
 
 pub fn has_quote(word: &[u8]) -> bool {
@@ -201,8 +234,14 @@ pub fn digest(password: &[u8]) -> Vec<u8> {
 }
 
 fn checked_hash(hash: &[u8]) -> Result<&[u8], RuleError> {
-    let is_hex = hash.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    if hash.len() == 64 && is_hex { Ok(hash) } else { Err(RuleError::BadHash) }
+    let is_hex = hash
+        .iter()
+        .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    if hash.len() == 64 && is_hex {
+        Ok(hash)
+    } else {
+        Err(RuleError::BadHash)
+    }
 }
 
 /// Makes one rule of each selector that is spread over several words
@@ -212,7 +251,9 @@ fn join_selectors(words: &[impl AsRef<[u8]>]) -> Result<Vec<Vec<u8>>, SetUserErr
     while let Some(first) = words.next() {
         let mut rule = first.to_vec();
         while first.starts_with(b"(") && !rule.ends_with(b")") {
-            let next = words.next().ok_or_else(|| SetUserError::OpenSelector(first.to_vec()))?;
+            let next = words
+                .next()
+                .ok_or_else(|| SetUserError::OpenSelector(first.to_vec()))?;
             rule.push(b' ');
             rule.extend_from_slice(next);
         }

@@ -42,14 +42,21 @@ pub struct Users {
 
 impl Users {
     pub fn new(default: User) -> Self {
-        let mut users = Self { slots: Vec::new(), by_name: BTreeMap::new(), spare: Vec::new() };
+        let mut users = Self {
+            slots: Vec::new(),
+            by_name: BTreeMap::new(),
+            spare: Vec::new(),
+        };
         users.put(DEFAULT_NAME, default);
         users
     }
 
     #[inline]
     fn entry(&self, id: UserId) -> Option<&Entry> {
-        self.slots.get(id.slot())?.as_deref().filter(|entry| entry.id == id)
+        self.slots
+            .get(id.slot())?
+            .as_deref()
+            .filter(|entry| entry.id == id)
     }
 
     #[inline]
@@ -72,7 +79,9 @@ impl Users {
 
     /// In byte order of the names.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &User)> {
-        self.by_name.iter().filter_map(|(name, &id)| Some((&name[..], self.get(id)?)))
+        self.by_name
+            .iter()
+            .filter_map(|(name, &id)| Some((&name[..], self.get(id)?)))
     }
 
     /// How many more users fit.
@@ -83,12 +92,19 @@ impl Users {
     /// Replaces the user called `name`, keeping its id, or adds one. The caller has checked
     /// that there is [`room`](Self::room).
     pub fn put(&mut self, name: &[u8], user: User) {
-        let id = self.find(name).or_else(|| self.spare.pop()).unwrap_or_else(|| {
-            self.slots.push(None);
-            UserId(self.slots.len() as u32 - 1)
-        });
+        let id = self
+            .find(name)
+            .or_else(|| self.spare.pop())
+            .unwrap_or_else(|| {
+                self.slots.push(None);
+                UserId(self.slots.len() as u32 - 1)
+            });
         self.by_name.insert(name.to_vec(), id);
-        self.slots[id.slot()] = Some(Box::new(Entry { id, name: name.to_vec(), user }));
+        self.slots[id.slot()] = Some(Box::new(Entry {
+            id,
+            name: name.to_vec(),
+            user,
+        }));
     }
 
     /// Returns whether there was such a user, other than the default one.
@@ -98,7 +114,8 @@ impl Users {
         };
         self.by_name.remove(name);
         self.slots[id.slot()] = None;
-        self.spare.extend(id.0.checked_add(1 << SLOT_BITS).map(UserId));
+        self.spare
+            .extend(id.0.checked_add(1 << SLOT_BITS).map(UserId));
         true
     }
 }

@@ -6,7 +6,14 @@ use crate::time::{Nanos, SECOND};
 impl Client {
     /// Every field of Redis 8.8, in its order. Those of buffers that we lack are zero.
     pub fn describe(&self, now: Nanos, last_command: &str, user: &[u8]) -> String {
-        let Self { number, peer, db, traffic, output, .. } = self;
+        let Self {
+            number,
+            peer,
+            db,
+            traffic,
+            output,
+            ..
+        } = self;
         let text = String::from_utf8_lossy;
         let seconds_since = |then: Nanos| (now - then) / SECOND;
         let [channels, patterns, shards] = self.subscriptions.each_ref().map(|list| list.len());
@@ -24,10 +31,25 @@ impl Client {
             ("sub", &channels),
             ("psub", &patterns),
             ("ssub", &shards),
-            ("multi", &self.transaction.as_ref().map_or(-1, |queued| queued.len() as i64)),
+            (
+                "multi",
+                &self
+                    .transaction
+                    .as_ref()
+                    .map_or(-1, |queued| queued.len() as i64),
+            ),
             ("watch", &0),
-            ("qbuf", &self.query.as_ref().map_or(0, |query| query.pending().len())),
-            ("qbuf-free", &self.query.as_ref().map_or(0, |query| query.capacity() - query.size())),
+            (
+                "qbuf",
+                &self.query.as_ref().map_or(0, |query| query.pending().len()),
+            ),
+            (
+                "qbuf-free",
+                &self
+                    .query
+                    .as_ref()
+                    .map_or(0, |query| query.capacity() - query.size()),
+            ),
             ("argv-mem", &0),
             ("multi-mem", &self.transaction_bytes()),
             ("rbs", &0),
@@ -38,7 +60,14 @@ impl Client {
             ("omem-shared", &shared),
             ("omem-unshared", &(output.len() - shared)),
             ("tot-mem", &(size_of::<Self>() + self.memory())),
-            ("events", &if self.flush == Flush::Blocked { "rw" } else { "r" }),
+            (
+                "events",
+                &if self.flush == Flush::Blocked {
+                    "rw"
+                } else {
+                    "r"
+                },
+            ),
             ("cmd", &last_command),
             ("user", &text(user).replace(char::is_control, "?")),
             ("redir", &-1),
@@ -53,7 +82,9 @@ impl Client {
             ("avg-pipeline-len-sum", &traffic.commands),
             ("avg-pipeline-len-cnt", &traffic.reads),
         ];
-        fields.map(|(name, value)| format!("{name}={value}")).join(" ")
+        fields
+            .map(|(name, value)| format!("{name}={value}"))
+            .join(" ")
     }
 
     fn flags(&self) -> String {
@@ -67,7 +98,11 @@ impl Client {
             ('e', self.no_evict),
             ('T', self.no_touch),
         ];
-        let set: String = flags.iter().filter(|(_, set)| *set).map(|(letter, _)| letter).collect();
+        let set: String = flags
+            .iter()
+            .filter(|(_, set)| *set)
+            .map(|(letter, _)| letter)
+            .collect();
         if set.is_empty() { "N".to_owned() } else { set }
     }
 }

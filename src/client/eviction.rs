@@ -58,13 +58,24 @@ impl Evictions {
 
     pub(super) fn record(&mut self, client: &Client, reason: Reason, limit: usize, at: Nanos) {
         let backlog = client.output.len();
-        log::warn!("Closing client {client} backlog={backlog} limit={limit} ({})", reason.name());
+        log::warn!(
+            "Closing client {client} backlog={backlog} limit={limit} ({})",
+            reason.name()
+        );
         self.counts[reason as usize] += 1;
         if client.is_subscribed() {
             let (number, address) = (client.number, client.peer.remote.clone());
             let name = client.name[..client.name.len().min(NAME_BYTES_KEPT)].into();
             self.latest.truncate(KEPT - 1);
-            self.latest.push_front(Eviction { at, reason, number, address, name, backlog, limit });
+            self.latest.push_front(Eviction {
+                at,
+                reason,
+                number,
+                address,
+                name,
+                backlog,
+                limit,
+            });
         }
     }
 }

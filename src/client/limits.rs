@@ -26,7 +26,11 @@ impl ClassLimit {
     fn new(limit: OutputLimit) -> Self {
         let bytes = |bytes| or_unlimited(bytes).max(SMALLEST_OUTPUT_LIMIT);
         let soft_time = limit.soft_seconds.saturating_mul(SECOND);
-        Self { hard: bytes(limit.hard), soft: bytes(limit.soft), soft_time }
+        Self {
+            hard: bytes(limit.hard),
+            soft: bytes(limit.soft),
+            soft_time,
+        }
     }
 
     /// The backlog at which one of the two limits starts to matter.
@@ -62,7 +66,11 @@ impl Limits {
         let pubsub = ClassLimit::new(config.output_limits.pubsub);
         let mut normal = ClassLimit::new(config.output_limits.normal);
         // Redis gives a monitor the normal limits, which by default are none.
-        let monitor = if normal.lowest() == usize::MAX { pubsub } else { normal };
+        let monitor = if normal.lowest() == usize::MAX {
+            pubsub
+        } else {
+            normal
+        };
         // Holding a client bounds its replies between commands. This bounds those of one EXEC.
         if normal.hard == usize::MAX {
             normal.hard = reply_backlog.saturating_add(request);

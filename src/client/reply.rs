@@ -33,7 +33,10 @@ impl Reply<'_> {
     pub fn error(&mut self, text: &[u8]) -> &mut Self {
         self.append(|out| {
             out.push(b'-');
-            out.extend(text.iter().map(|&byte| if b"\r\n".contains(&byte) { b' ' } else { byte }));
+            out.extend(
+                text.iter()
+                    .map(|&byte| if b"\r\n".contains(&byte) { b' ' } else { byte }),
+            );
             out.extend_from_slice(b"\r\n");
         })
     }
@@ -105,11 +108,18 @@ impl Reply<'_> {
 
     /// A flat array of keys and values in RESP2.
     pub fn map(&mut self, pairs: usize) -> &mut Self {
-        self.header(self.by_protocol(b'*', b'%'), self.by_protocol(pairs * 2, pairs))
+        self.header(
+            self.by_protocol(b'*', b'%'),
+            self.by_protocol(pairs * 2, pairs),
+        )
     }
 
     fn by_protocol<T>(&self, resp2: T, resp3: T) -> T {
-        if self.protocol == Protocol::Resp2 { resp2 } else { resp3 }
+        if self.protocol == Protocol::Resp2 {
+            resp2
+        } else {
+            resp3
+        }
     }
 
     #[inline]
@@ -118,7 +128,10 @@ impl Reply<'_> {
     }
 
     fn body(&mut self, bytes: &[u8]) -> &mut Self {
-        bytes.chunks(LONGEST_PIECE).fold(self, Self::raw).raw(b"\r\n")
+        bytes
+            .chunks(LONGEST_PIECE)
+            .fold(self, Self::raw)
+            .raw(b"\r\n")
     }
 
     fn raw(&mut self, bytes: &[u8]) -> &mut Self {

@@ -23,13 +23,19 @@ impl Clients {
     fn writer(&mut self, id: ClientId, wanted: bool) -> Reply<'_> {
         let (client, blocks) = self.with_blocks(id);
         let (protocol, wanted) = (client.protocol, wanted && client.is_connected());
-        Reply { output: wanted.then_some(&mut client.output), blocks, protocol }
+        Reply {
+            output: wanted.then_some(&mut client.output),
+            blocks,
+            protocol,
+        }
     }
 
     /// The protocol to encode a message in, if the client still takes messages.
     #[inline]
     pub fn receiving(&self, id: ClientId) -> Option<Protocol> {
-        Some(&self[id]).filter(|client| client.life == Life::Open).map(|client| client.protocol)
+        Some(&self[id])
+            .filter(|client| client.life == Life::Open)
+            .map(|client| client.protocol)
     }
 
     /// Whether a subscriber can be sent this much and still be under every limit.
@@ -103,8 +109,11 @@ impl Clients {
         let client = &mut self.slots[id.slot as usize];
         if client.flush == Flush::Idle && !client.output.is_empty() {
             client.flush = Flush::Queued;
-            let queue =
-                if after_messages { &mut self.pending_messages } else { &mut self.pending_replies };
+            let queue = if after_messages {
+                &mut self.pending_messages
+            } else {
+                &mut self.pending_replies
+            };
             queue.push_back(id);
         }
     }
@@ -163,9 +172,18 @@ mod tests {
 
     #[test]
     fn a_client_cut_by_its_own_command_is_sent_nothing_more() {
-        let (mut clients, address) =
-            (Clients::new(Limits::new(&Config::default())), Address::Unix("".into()));
-        let id = clients.create(Peer { remote: address.clone(), local: address, fd: 0 }, true);
+        let (mut clients, address) = (
+            Clients::new(Limits::new(&Config::default())),
+            Address::Unix("".into()),
+        );
+        let id = clients.create(
+            Peer {
+                remote: address.clone(),
+                local: address,
+                fd: 0,
+            },
+            true,
+        );
         clients.current = Some(id);
         let message = clients.blocks.store_scrap(b"message");
         clients.send_shared(id, message);

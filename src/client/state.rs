@@ -221,7 +221,9 @@ impl Client {
 
     /// Whether a relay's upstream has yet to answer one of its publishes.
     pub fn awaits_answers(&self) -> bool {
-        self.answers.as_ref().is_some_and(|answers| !answers.is_complete())
+        self.answers
+            .as_ref()
+            .is_some_and(|answers| !answers.is_complete())
     }
 
     /// The count in a confirmation: shard channels alone, or channels and patterns together.
@@ -239,7 +241,9 @@ impl Client {
     }
 
     pub fn transaction_bytes(&self) -> usize {
-        self.transaction.as_ref().map_or(0, |transaction| transaction.size())
+        self.transaction
+            .as_ref()
+            .map_or(0, |transaction| transaction.size())
     }
 
     /// The memory that it is charged with: its input, and its whole backlog.
@@ -252,6 +256,10 @@ impl Client {
 impl fmt::Display for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = String::from_utf8_lossy(&self.name);
-        write!(f, "id={} name={name:.128} addr={}", self.number, self.peer.remote)
+        write!(
+            f,
+            "id={} name={name:.128} addr={}",
+            self.number, self.peer.remote
+        )
     }
 }

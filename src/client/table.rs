@@ -67,15 +67,22 @@ impl Clients {
     /// Redis: `createClient`.
     pub fn create(&mut self, peer: Peer, authenticated: bool) -> ClientId {
         self.created += 1;
-        let slot = self.slots.insert(Client::new(self.created, peer, authenticated, self.now));
-        let id = ClientId { slot: slot as u32, generation: self.created as u32 };
+        let slot = self
+            .slots
+            .insert(Client::new(self.created, peer, authenticated, self.now));
+        let id = ClientId {
+            slot: slot as u32,
+            generation: self.created as u32,
+        };
         self.by_number.insert(self.created, id);
         id
     }
 
     /// The client, unless `id` has outlived it. Indexing is for an id that is known to be live.
     pub fn get(&self, id: ClientId) -> Option<&Client> {
-        self.slots.get(id.slot as usize).filter(|client| client.number as u32 == id.generation)
+        self.slots
+            .get(id.slot as usize)
+            .filter(|client| client.number as u32 == id.generation)
     }
 
     pub fn by_number(&self, number: u64) -> Option<ClientId> {
@@ -93,12 +100,17 @@ impl Clients {
     }
 
     pub fn iter_from(&self, number: u64) -> impl Iterator<Item = (ClientId, &Client)> {
-        self.by_number.range(number..).map(|(_, &id)| (id, &self[id]))
+        self.by_number
+            .range(number..)
+            .map(|(_, &id)| (id, &self[id]))
     }
 
     /// The connected clients that pass `test`, for a caller that is about to change them.
     pub fn select(&self, test: impl Fn(&Client) -> bool) -> Vec<ClientId> {
-        self.iter().filter(|(_, client)| test(client)).map(|(id, _)| id).collect()
+        self.iter()
+            .filter(|(_, client)| test(client))
+            .map(|(id, _)| id)
+            .collect()
     }
 
     /// Ends a client's hold.
@@ -186,14 +198,28 @@ impl Clients {
     #[cfg(test)]
     pub fn check_invariants(&self) {
         let clients = || self.slots.iter().map(|(_, client)| client);
-        self.blocks.check_invariants(clients().flat_map(|client| client.output.spans()));
-        assert_eq!(self.private_bytes, clients().map(|client| client.accounted).sum());
-        assert_eq!(self.len(), clients().filter(|client| client.is_connected()).count());
+        self.blocks
+            .check_invariants(clients().flat_map(|client| client.output.spans()));
+        assert_eq!(
+            self.private_bytes,
+            clients().map(|client| client.accounted).sum()
+        );
+        assert_eq!(
+            self.len(),
+            clients().filter(|client| client.is_connected()).count()
+        );
         for (id, client) in self.iter() {
             let queues = self.pending_messages.iter().chain(&self.pending_replies);
             let queued = queues.filter(|&&queued| queued == id).count();
-            assert_eq!(queued, usize::from(client.flush == Flush::Queued), "{client}");
-            assert!(client.flush != Flush::Idle || client.output.is_empty(), "{client}");
+            assert_eq!(
+                queued,
+                usize::from(client.flush == Flush::Queued),
+                "{client}"
+            );
+            assert!(
+                client.flush != Flush::Idle || client.output.is_empty(),
+                "{client}"
+            );
         }
     }
 }

@@ -26,7 +26,13 @@ impl Transaction {
     /// Hands the commands to EXEC.
     pub fn start_executing(&mut self) -> Self {
         let executing = Some(self.len());
-        std::mem::replace(self, Self { executing, ..Self::default() })
+        std::mem::replace(
+            self,
+            Self {
+                executing,
+                ..Self::default()
+            },
+        )
     }
 
     /// The bytes held.
@@ -42,6 +48,8 @@ impl Transaction {
     }
 
     pub fn commands(&self) -> impl Iterator<Item = (CommandId, Argv<'_>)> {
-        self.commands.iter().map(|(command, at)| (*command, self.arguments.argv(at.clone())))
+        self.commands
+            .iter()
+            .map(|(command, at)| (*command, self.arguments.argv(at.clone())))
     }
 }

@@ -16,15 +16,24 @@ pub fn check_access(server: &mut Server, id: ClientId, number: CommandId, argv: 
     if server.acl.unrestricted(user) {
         return Ok(());
     }
-    let Err(denial) = permission(server, user, number, argv) else { return Ok(()) };
+    let Err(denial) = permission(server, user, number, argv) else {
+        return Ok(());
+    };
     record_denial(server, id, number, argv, denial);
-    let (name, command) = (server.acl.name(user), server.commands[number].name.as_bytes());
+    let (name, command) = (
+        server.acl.name(user),
+        server.commands[number].name.as_bytes(),
+    );
     Err(match denial {
-        Denial::Command => {
-            [b"NOPERM User ", name, b" has no permissions to run the '", command, b"' command"]
-                .concat()
-                .into()
-        }
+        Denial::Command => [
+            b"NOPERM User ",
+            name,
+            b" has no permissions to run the '",
+            command,
+            b"' command",
+        ]
+        .concat()
+        .into(),
         Denial::Channel(_) => "NOPERM No permissions to access a channel".into(),
     })
 }
@@ -40,7 +49,11 @@ pub fn permission(
     if command.has(flag::NO_AUTH) {
         return Ok(());
     }
-    let names = argv.from(1).take(if command.has(flag::PUBLISHES) { 1 } else { usize::MAX });
+    let names = argv.from(1).take(if command.has(flag::PUBLISHES) {
+        1
+    } else {
+        usize::MAX
+    });
     let channels = if command.has(flag::PATTERNS) {
         Channels::Patterns(names)
     } else if command.has(flag::PUBLISHES | flag::SUBSCRIBES) {
@@ -64,9 +77,11 @@ pub fn record_denial(
             "command",
             server.commands[number].name.as_bytes(),
         ),
-        Denial::Channel(index) => {
-            (&mut server.stats.acl_denied_channel, "channel", &argv[1 + index])
-        }
+        Denial::Channel(index) => (
+            &mut server.stats.acl_denied_channel,
+            "channel",
+            &argv[1 + index],
+        ),
     };
     *counter += 1;
     let user = server.acl.name(server.clients[id].user).to_vec();
@@ -81,22 +96,40 @@ pub fn log_refusal(
     object: &[u8],
     user: &[u8],
 ) {
-    let refusal = Refusal::new(reason, server.clients[id].transaction.is_some(), object, user);
-    let (client, now_ms) = (server.describe_client(id), server.host.unix_time().as_millis() as u64);
-    server.acl.log.record(refusal, client.into_bytes(), now_ms, server.config.acllog_max_len);
+    let refusal = Refusal::new(
+        reason,
+        server.clients[id].transaction.is_some(),
+        object,
+        user,
+    );
+    let (client, now_ms) = (
+        server.describe_client(id),
+        server.host.unix_time().as_millis() as u64,
+    );
+    server.acl.log.record(
+        refusal,
+        client.into_bytes(),
+        now_ms,
+        server.config.acllog_max_len,
+    );
 }
 
 /// Closes the clients of the `changed` users that may not go on as they are
 /// (Redis: `ACLKillPubsubClientsIfNeeded`).
 pub fn close_revoked(server: &mut Server, changed: impl Fn(UserId) -> bool) {
-    for id in server.clients.select(|client| changed(client.user) && is_revoked(server, client)) {
+    for id in server
+        .clients
+        .select(|client| changed(client.user) && is_revoked(server, client))
+    {
         server.kill(id);
     }
 }
 
 /// Whether a client's user is gone, or may not have one of the client's subscriptions.
 pub fn is_revoked(server: &Server, client: &Client) -> bool {
-    let Some(user) = server.acl.user(client.user) else { return true };
+    let Some(user) = server.acl.user(client.user) else {
+        return true;
+    };
     let may_keep =
         |kind| user.may_hold(server.pubsub.names_of(client, kind), kind == Kind::Pattern);
     let may_finish = unfinished_subscribe(server, client)
@@ -113,5 +146,7 @@ fn unfinished_subscribe<'a>(
     let (next, query) = (client.resume_at?, client.query.as_ref()?);
     let command = server.commands[client.last_command?];
     let names = query.parser.argv(query.pending()).from(next);
-    command.has(flag::SUBSCRIBES).then_some((names, command.has(flag::PATTERNS)))
+    command
+        .has(flag::SUBSCRIBES)
+        .then_some((names, command.has(flag::PATTERNS)))
 }

@@ -23,31 +23,35 @@ pub const COMMANDS: &[Command] =
     &[Command::container("acl", SUBCOMMANDS).docs("6.0.0", "", "Manages users and their rights.")];
 
 const SUBCOMMANDS: &[Command] = &[
-    Command::new("acl|setuser", -3, setuser).flags(SESSION | ADMIN).tips(EVERY_NODE).docs(
-        "6.0.0",
-        "username [rule...]",
-        "Creates or changes a user: by all of the rules, or none.",
-    ),
-    Command::new("acl|getuser", 3, getuser).flags(SESSION | ADMIN).docs(
-        "6.0.0",
-        "username",
-        "Gives a user's flags, password digests and rules.",
-    ),
-    Command::new("acl|deluser", -3, deluser).flags(SESSION | ADMIN).tips(EVERY_NODE).docs(
-        "6.0.0",
-        "username...",
-        "Deletes users and closes their connections.",
-    ),
-    Command::new("acl|list", 2, list).flags(SESSION | ADMIN).docs(
-        "6.0.0",
-        "",
-        "Gives every user as a line of rules.",
-    ),
-    Command::new("acl|users", 2, users).flags(SESSION | ADMIN).docs(
-        "6.0.0",
-        "",
-        "Gives the name of every user.",
-    ),
+    Command::new("acl|setuser", -3, setuser)
+        .flags(SESSION | ADMIN)
+        .tips(EVERY_NODE)
+        .docs(
+            "6.0.0",
+            "username [rule...]",
+            "Creates or changes a user: by all of the rules, or none.",
+        ),
+    Command::new("acl|getuser", 3, getuser)
+        .flags(SESSION | ADMIN)
+        .docs(
+            "6.0.0",
+            "username",
+            "Gives a user's flags, password digests and rules.",
+        ),
+    Command::new("acl|deluser", -3, deluser)
+        .flags(SESSION | ADMIN)
+        .tips(EVERY_NODE)
+        .docs(
+            "6.0.0",
+            "username...",
+            "Deletes users and closes their connections.",
+        ),
+    Command::new("acl|list", 2, list)
+        .flags(SESSION | ADMIN)
+        .docs("6.0.0", "", "Gives every user as a line of rules."),
+    Command::new("acl|users", 2, users)
+        .flags(SESSION | ADMIN)
+        .docs("6.0.0", "", "Gives the name of every user."),
     Command::new("acl|whoami", 2, whoami).flags(SESSION).docs(
         "6.0.0",
         "",
@@ -58,31 +62,30 @@ const SUBCOMMANDS: &[Command] = &[
         "[category]",
         "Lists the categories, or the commands in one.",
     ),
-    Command::new("acl|log", -2, log).flags(SESSION | ADMIN).docs(
-        "6.0.0",
-        "[count | RESET]",
-        "Gives the latest refusals, or forgets them.",
-    ),
-    Command::new("acl|dryrun", -4, dryrun).flags(SESSION | ADMIN).docs(
-        "7.0.0",
-        "username command [arg...]",
-        "Tells whether a user may run a command, without running it.",
-    ),
-    Command::new("acl|genpass", -2, genpass).flags(SESSION).docs(
-        "6.0.0",
-        "[bits]",
-        "Makes up a random password.",
-    ),
-    Command::new("acl|load", 2, load).flags(SESSION | ADMIN).docs(
-        "6.0.0",
-        "",
-        "Replaces the users by those in the ACL file.",
-    ),
-    Command::new("acl|save", 2, save).flags(SESSION | ADMIN).tips(EVERY_NODE).docs(
-        "6.0.0",
-        "",
-        "Writes the users to the ACL file.",
-    ),
+    Command::new("acl|log", -2, log)
+        .flags(SESSION | ADMIN)
+        .docs(
+            "6.0.0",
+            "[count | RESET]",
+            "Gives the latest refusals, or forgets them.",
+        ),
+    Command::new("acl|dryrun", -4, dryrun)
+        .flags(SESSION | ADMIN)
+        .docs(
+            "7.0.0",
+            "username command [arg...]",
+            "Tells whether a user may run a command, without running it.",
+        ),
+    Command::new("acl|genpass", -2, genpass)
+        .flags(SESSION)
+        .docs("6.0.0", "[bits]", "Makes up a random password."),
+    Command::new("acl|load", 2, load)
+        .flags(SESSION | ADMIN)
+        .docs("6.0.0", "", "Replaces the users by those in the ACL file."),
+    Command::new("acl|save", 2, save)
+        .flags(SESSION | ADMIN)
+        .tips(EVERY_NODE)
+        .docs("6.0.0", "", "Writes the users to the ACL file."),
     help("acl|help", "6.0.0"),
 ];
 
@@ -101,7 +104,11 @@ fn setuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 /// `ACL GETUSER username`.
 fn getuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let mut reply = server.clients.reply(id);
-    let Some(user) = server.acl.find(&argv[2]).and_then(|user| server.acl.user(user)) else {
+    let Some(user) = server
+        .acl
+        .find(&argv[2])
+        .and_then(|user| server.acl.user(user))
+    else {
         reply.null();
         return Ok(());
     };
@@ -110,7 +117,9 @@ fn getuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     for flag in flags {
         reply.bulk(flag);
     }
-    reply.bulk("passwords").bulks(user.password_hashes().into_iter());
+    reply
+        .bulk("passwords")
+        .bulks(user.password_hashes().into_iter());
     describe_selector(&mut reply, user.root());
     reply.bulk("selectors").array(user.selectors().len());
     for selector in user.selectors() {
@@ -121,9 +130,15 @@ fn getuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 
 /// Three pairs of a map.
 fn describe_selector(reply: &mut Reply, selector: &Selector) {
-    reply.bulk("commands").bulk(selector.command_words().join(&b' '));
-    reply.bulk("keys").bulk(selector.key_words(Audience::Client).join(&b' '));
-    reply.bulk("channels").bulk(selector.channel_words().join(&b' '));
+    reply
+        .bulk("commands")
+        .bulk(selector.command_words().join(&b' '));
+    reply
+        .bulk("keys")
+        .bulk(selector.key_words(Audience::Client).join(&b' '));
+    reply
+        .bulk("channels")
+        .bulk(selector.channel_words().join(&b' '));
 }
 
 /// `ACL DELUSER username...`.
@@ -131,9 +146,15 @@ fn deluser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if argv.from(2).any(|name| name == DEFAULT_NAME) {
         return Err("ERR The 'default' user cannot be removed".into());
     }
-    let deleted = argv.from(2).filter(|name| server.acl.delete_user(name)).count();
+    let deleted = argv
+        .from(2)
+        .filter(|name| server.acl.delete_user(name))
+        .count();
     if deleted > 0 {
-        for orphan in server.clients.select(|client| server.acl.user(client.user).is_none()) {
+        for orphan in server
+            .clients
+            .select(|client| server.acl.user(client.user).is_none())
+        {
             server.kill(orphan);
         }
     }
@@ -143,13 +164,19 @@ fn deluser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 
 /// `ACL LIST`.
 fn list(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server.clients.reply(id).bulks(server.acl.list().into_iter());
+    server
+        .clients
+        .reply(id)
+        .bulks(server.acl.list().into_iter());
     Ok(())
 }
 
 /// `ACL USERS`.
 fn users(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server.clients.reply(id).bulks(Vec::from_iter(server.acl.user_names()).into_iter());
+    server
+        .clients
+        .reply(id)
+        .bulks(Vec::from_iter(server.acl.user_names()).into_iter());
     Ok(())
 }
 
@@ -166,7 +193,10 @@ fn cat(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         2 => Vec::from_iter(Categories::all().names()),
         3 => {
             let unknown = || error_about("ERR Unknown category '", shown(&argv[2], 128), "'");
-            server.acl.commands_in(Categories::named(&argv[2]).ok_or_else(unknown)?).collect()
+            server
+                .acl
+                .commands_in(Categories::named(&argv[2]).ok_or_else(unknown)?)
+                .collect()
         }
         _ => return Err(subcommand_syntax_error(argv)),
     };
@@ -187,18 +217,36 @@ fn log(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         _ => return Err(subcommand_syntax_error(argv)),
     };
     let now_ms = server.host.unix_time().as_millis() as u64;
-    let entries = server.acl.log.entries().take(usize::try_from(count).unwrap_or(0));
+    let entries = server
+        .acl
+        .log
+        .entries()
+        .take(usize::try_from(count).unwrap_or(0));
     let mut reply = server.clients.reply(id);
     reply.array(entries.len());
     for entry in entries {
         let (refusal, age_ms) = (&entry.refusal, now_ms.saturating_sub(entry.updated_ms));
         reply.map(10).bulk("count").integer(entry.count);
-        reply.bulk("reason").bulk(refusal.reason).bulk("context").bulk(refusal.context);
-        reply.bulk("object").bulk(&refusal.object).bulk("username").bulk(&refusal.username);
+        reply
+            .bulk("reason")
+            .bulk(refusal.reason)
+            .bulk("context")
+            .bulk(refusal.context);
+        reply
+            .bulk("object")
+            .bulk(&refusal.object)
+            .bulk("username")
+            .bulk(&refusal.username);
         reply.bulk("age-seconds").double(age_ms as f64 / 1000.0);
-        reply.bulk("client-info").bulk(&entry.client_info).bulk("entry-id").integer(entry.id);
+        reply
+            .bulk("client-info")
+            .bulk(&entry.client_info)
+            .bulk("entry-id")
+            .integer(entry.id);
         reply.bulk("timestamp-created").integer(entry.created_ms);
-        reply.bulk("timestamp-last-updated").integer(entry.updated_ms);
+        reply
+            .bulk("timestamp-last-updated")
+            .integer(entry.updated_ms);
     }
     Ok(())
 }
@@ -206,7 +254,10 @@ fn log(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 /// `ACL DRYRUN username command [arg...]`. A refusal is a string, and is not logged.
 fn dryrun(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let not_found = |what, name| error_about(what, name, "' not found");
-    let user = server.acl.find(&argv[2]).ok_or_else(|| not_found("ERR User '", &argv[2]))?;
+    let user = server
+        .acl
+        .find(&argv[2])
+        .ok_or_else(|| not_found("ERR User '", &argv[2]))?;
     let mut copy = OwnedArgv::default();
     copy.extend(argv);
     let request = copy.argv(3..argv.len());
@@ -214,7 +265,11 @@ fn dryrun(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let number = found.map_err(|_| not_found("ERR Command '", &argv[3]))?;
     let command = server.commands[number];
     if !command.takes(request.len()) {
-        return Err(format!("ERR wrong number of arguments for '{}' command", command.name).into());
+        return Err(format!(
+            "ERR wrong number of arguments for '{}' command",
+            command.name
+        )
+        .into());
     }
     let (verb, object, noun) = match permission(server, user, number, &request) {
         Ok(()) => {
@@ -224,8 +279,18 @@ fn dryrun(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         Err(Denial::Command) => ("run", command.name.as_bytes(), "command"),
         Err(Denial::Channel(index)) => ("access", &request[1 + index], "channel"),
     };
-    let (middle, end) = (format!(" has no permissions to {verb} the '"), format!("' {noun}"));
-    let text = [b"User ", &argv[2], middle.as_bytes(), object, end.as_bytes()].concat();
+    let (middle, end) = (
+        format!(" has no permissions to {verb} the '"),
+        format!("' {noun}"),
+    );
+    let text = [
+        b"User ",
+        &argv[2],
+        middle.as_bytes(),
+        object,
+        end.as_bytes(),
+    ]
+    .concat();
     server.clients.reply(id).bulk(text);
     Ok(())
 }
@@ -246,14 +311,19 @@ fn genpass(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     }
     let mut random = vec![0; (bits as usize).div_ceil(8)];
     getrandom::fill(&mut random).map_err(|error| format!("ERR No random bytes: {error}"))?;
-    server.clients.reply(id).bulk(&hex::encode(random)[..(bits as usize).div_ceil(4)]);
+    server
+        .clients
+        .reply(id)
+        .bulk(&hex::encode(random)[..(bits as usize).div_ceil(4)]);
     Ok(())
 }
 
 /// `ACL LOAD`. A file with any fault changes nothing.
 fn load(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let (path, was_open) = (acl_file(server)?, server.acl.default_is_open());
-    server.load_users(&path).map_err(|reason| format!("ERR {reason}"))?;
+    server
+        .load_users(&path)
+        .map_err(|reason| format!("ERR {reason}"))?;
     info!("ACL LOAD read the users from {path:?}");
     if server.acl.default_is_open() && !was_open {
         warn!("After ACL LOAD the default user needs no password");

@@ -14,12 +14,16 @@ pub fn integer(argument: &[u8]) -> Result<i64, Stop> {
 
 /// An integer of at least `least`, or else the error `otherwise`.
 pub fn integer_from(argument: &[u8], least: i64, otherwise: &'static str) -> Result<i64, Stop> {
-    parse_integer(argument).filter(|&value| value >= least).ok_or(otherwise.into())
+    parse_integer(argument)
+        .filter(|&value| value >= least)
+        .ok_or(otherwise.into())
 }
 
 /// The position of `argument` among `keywords`, in any letter case.
 pub fn keyword(argument: &[u8], keywords: &[&str]) -> Option<usize> {
-    keywords.iter().position(|keyword| argument.eq_ignore_ascii_case(keyword.as_bytes()))
+    keywords
+        .iter()
+        .position(|keyword| argument.eq_ignore_ascii_case(keyword.as_bytes()))
 }
 
 /// A client's text as Redis repeats it in an error: cut at a NUL, and at `most` bytes.
@@ -30,14 +34,23 @@ pub fn shown(text: &[u8], most: usize) -> &[u8] {
 
 /// An error that repeats a client's text between two constant parts.
 pub fn error_about(before: &str, text: &[u8], after: &str) -> Stop {
-    [before.as_bytes(), shown(text, 64 * 1024), after.as_bytes()].concat().into()
+    [before.as_bytes(), shown(text, 64 * 1024), after.as_bytes()]
+        .concat()
+        .into()
 }
 
 /// For a subcommand whose arguments passed the arity check but do not fit
 /// (Redis: `addReplySubcommandSyntaxError`).
 pub fn subcommand_syntax_error(argv: &Argv) -> Stop {
-    let after = format!("'. Try {} HELP.", argv[0].to_ascii_uppercase().escape_ascii());
-    error_about("ERR unknown subcommand or wrong number of arguments for '", &argv[1], &after)
+    let after = format!(
+        "'. Try {} HELP.",
+        argv[0].to_ascii_uppercase().escape_ascii()
+    );
+    error_about(
+        "ERR unknown subcommand or wrong number of arguments for '",
+        &argv[1],
+        &after,
+    )
 }
 
 /// Whether an `enable-*` setting lets this client through.

@@ -17,9 +17,11 @@ pub const COMMANDS: &[Command] = &[Command::new("auth", -2, auth_command)
 fn auth_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     match argv.len() {
         2 if server.acl.default_is_nopass() => {
-            return Err("ERR AUTH <password> called without any password configured for the \
+            return Err(
+                "ERR AUTH <password> called without any password configured for the \
                         default user. Are you sure your configuration is correct?"
-                .into());
+                    .into(),
+            );
         }
         2 => log_in(server, id, &argv[0], DEFAULT_NAME, &argv[1])?,
         3 => log_in(server, id, &argv[0], &argv[1], &argv[2])?,
@@ -78,13 +80,27 @@ mod tests {
         ];
         for (setting, address, admitted) in cases {
             let (now, random) = (Default::default(), fastrand::Rng::with_seed(0).into());
-            let host = Box::new(VirtualHost { now, random, looks_per_leap: u32::MAX });
+            let host = Box::new(VirtualHost {
+                now,
+                random,
+                looks_per_leap: u32::MAX,
+            });
             let config = config::from_bytes(setting.as_bytes()).unwrap();
             let mut server = Server::new(config, FAMILIES, host, &[0; 16], String::new()).unwrap();
             let remote = Address::Tcp(address.parse().unwrap());
-            let refusal = server.accept(Peer { local: remote.clone(), remote, fd: 0 }).err();
+            let refusal = server
+                .accept(Peer {
+                    local: remote.clone(),
+                    remote,
+                    fd: 0,
+                })
+                .err();
             let code = refusal.and_then(|text| text.split(' ').next());
-            assert_eq!(code, (!admitted).then_some("DENIED"), "{setting}: {address}");
+            assert_eq!(
+                code,
+                (!admitted).then_some("DENIED"),
+                "{setting}: {address}"
+            );
         }
     }
 }

@@ -21,7 +21,9 @@ pub const COMMANDS: &[Command] = &[Command::container("client", SUBCOMMANDS).doc
 )];
 
 const fn own(name: &'static str, arity: i32, handler: Handler) -> Command {
-    Command::new(name, arity, handler).flags(SESSION).category(Categories::CONNECTION)
+    Command::new(name, arity, handler)
+        .flags(SESSION)
+        .category(Categories::CONNECTION)
 }
 
 const fn admin(name: &'static str, arity: i32, handler: Handler) -> Command {
@@ -42,16 +44,16 @@ const SUBCOMMANDS: &[Command] = &[
         "Says which library this connection uses.",
     ),
     own("client|reply", 3, reply).docs("3.2.0", "(ON|OFF|SKIP)", "Switches replies off or on."),
-    own("client|info", 2, info).tips("nondeterministic_output").docs(
-        "6.2.0",
-        "",
-        "Describes this connection.",
-    ),
-    admin("client|list", -2, list).tips("nondeterministic_output").docs(
-        "2.4.0",
-        "[TYPE (NORMAL|PUBSUB)|ID id...]",
-        "Describes connections, one on each line.",
-    ),
+    own("client|info", 2, info)
+        .tips("nondeterministic_output")
+        .docs("6.2.0", "", "Describes this connection."),
+    admin("client|list", -2, list)
+        .tips("nondeterministic_output")
+        .docs(
+            "2.4.0",
+            "[TYPE (NORMAL|PUBSUB)|ID id...]",
+            "Describes connections, one on each line.",
+        ),
     admin("client|kill", -3, kill).docs(
         "2.4.0",
         "(address|(ID id|TYPE (NORMAL|PUBSUB)|USER username|ADDR address|LADDR address|\
@@ -64,16 +66,22 @@ const SUBCOMMANDS: &[Command] = &[
         "Holds publishing, or all commands, for a time.",
     ),
     admin("client|unpause", 2, unpause).docs("6.2.0", "", "Ends a pause."),
-    admin("client|no-evict", 3, |server, id, argv| switch(server, id, argv, |c| &mut c.no_evict))
-        .docs("7.0.0", "(ON|OFF)", "Spares this connection from maxmemory-clients."),
-    own("client|no-touch", 3, |server, id, argv| switch(server, id, argv, |c| &mut c.no_touch))
-        .docs("7.2.0", "(ON|OFF)", "Sets a flag that only concerns keys."),
-    // Not in `@connection`, which many ordinary users are granted.
-    Command::new("client|subscriptions", 3, subscriptions).flags(SESSION | ADMIN).docs(
-        EXTENSION,
-        "id",
-        "Lists what a connection is subscribed to.",
+    admin("client|no-evict", 3, |server, id, argv| {
+        switch(server, id, argv, |c| &mut c.no_evict)
+    })
+    .docs(
+        "7.0.0",
+        "(ON|OFF)",
+        "Spares this connection from maxmemory-clients.",
     ),
+    own("client|no-touch", 3, |server, id, argv| {
+        switch(server, id, argv, |c| &mut c.no_touch)
+    })
+    .docs("7.2.0", "(ON|OFF)", "Sets a flag that only concerns keys."),
+    // Not in `@connection`, which many ordinary users are granted.
+    Command::new("client|subscriptions", 3, subscriptions)
+        .flags(SESSION | ADMIN)
+        .docs(EXTENSION, "id", "Lists what a connection is subscribed to."),
     help("client|help", "5.0.0").category(Categories::CONNECTION),
 ];
 
@@ -87,7 +95,10 @@ fn client_id(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 /// `CLIENT GETNAME`.
 fn getname(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let name = server.clients[id].name.clone();
-    server.clients.reply(id).bulk_or_null(Some(&*name).filter(|name| !name.is_empty()));
+    server
+        .clients
+        .reply(id)
+        .bulk_or_null(Some(&*name).filter(|name| !name.is_empty()));
     Ok(())
 }
 
@@ -116,9 +127,17 @@ pub fn printable(label: &[u8], value: &[u8]) -> Result<Box<[u8]>, Stop> {
     /// These are repeated for each connection in CLIENT LIST, and kept in ACL LOG.
     const LONGEST: usize = 64 * 1024;
     if !value.iter().all(u8::is_ascii_graphic) {
-        Err(error_about("ERR ", label, " cannot contain spaces, newlines or special characters."))
+        Err(error_about(
+            "ERR ",
+            label,
+            " cannot contain spaces, newlines or special characters.",
+        ))
     } else if value.len() > LONGEST {
-        Err(error_about("ERR ", label, &format!(" cannot be longer than {LONGEST} bytes.")))
+        Err(error_about(
+            "ERR ",
+            label,
+            &format!(" cannot be longer than {LONGEST} bytes."),
+        ))
     } else {
         Ok(value.into())
     }
@@ -131,7 +150,9 @@ fn reply(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         0 => ReplyMode::On,
         // EXEC has already announced how many replies follow.
         _ if client.transaction.is_some() => {
-            return Err("ERR CLIENT REPLY OFF and SKIP are not allowed inside a transaction".into());
+            return Err(
+                "ERR CLIENT REPLY OFF and SKIP are not allowed inside a transaction".into(),
+            );
         }
         2 if client.reply_mode != ReplyMode::Off => ReplyMode::SkipNext,
         _ => ReplyMode::Off,
@@ -166,7 +187,9 @@ fn list(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     } else if argv.len() > 3 && argv.is(2, "id") {
         let numbers: Option<Vec<i64>> = argv.from(3).map(parse_integer).collect();
         let numbers = numbers.ok_or("ERR Invalid client ID")?.into_iter();
-        numbers.filter_map(|number| server.clients.by_number(number as u64)).collect()
+        numbers
+            .filter_map(|number| server.clients.by_number(number as u64))
+            .collect()
     } else {
         return Err(SYNTAX_ERROR.into());
     };
@@ -198,7 +221,9 @@ fn type_filter(name: &[u8]) -> Result<fn(&Client) -> bool, Stop> {
 /// `CLIENT KILL address`, or `CLIENT KILL filter value...`, which spares the caller by default.
 fn kill(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let victims = if argv.len() == 3 {
-        let victims = server.clients.select(|client| is_at(&client.peer.remote, &argv[2]));
+        let victims = server
+            .clients
+            .select(|client| is_at(&client.peer.remote, &argv[2]));
         victims.first().ok_or("ERR No such client")?;
         server.clients.reply(id).ok();
         victims
@@ -219,8 +244,9 @@ fn filtered(server: &Server, id: ClientId, argv: &Argv) -> Result<Vec<ClientId>,
     let mut filters: [Option<Filter>; 7] = Default::default();
     filters[6] = Some(Box::new(|client| client.number != caller));
     for at in (2..argv.len()).step_by(2) {
-        let (which, value) =
-            keyword(&argv[at], &FILTERS).zip(argv.get(at + 1)).ok_or(SYNTAX_ERROR)?;
+        let (which, value) = keyword(&argv[at], &FILTERS)
+            .zip(argv.get(at + 1))
+            .ok_or(SYNTAX_ERROR)?;
         filters[which] = Some(match FILTERS[which] {
             "id" => {
                 let number = integer_from(value, 1, "ERR client-id should be greater than 0")?;
@@ -235,7 +261,11 @@ fn filtered(server: &Server, id: ClientId, argv: &Argv) -> Result<Vec<ClientId>,
             "addr" => Box::new(move |client| is_at(&client.peer.remote, value)),
             "laddr" => Box::new(move |client| is_at(&client.peer.local, value)),
             "maxage" => {
-                integer_from(value, i64::MIN, "ERR maxage is not an integer or out of range")?;
+                integer_from(
+                    value,
+                    i64::MIN,
+                    "ERR maxage is not an integer or out of range",
+                )?;
                 let seconds = integer_from(value, 1, "ERR maxage should be greater than 0")?;
                 Box::new(move |client| (now - client.created) / SECOND >= seconds as u64)
             }
@@ -245,7 +275,9 @@ fn filtered(server: &Server, id: ClientId, argv: &Argv) -> Result<Vec<ClientId>,
             }
         });
     }
-    Ok(server.clients.select(|client| filters.iter().flatten().all(|passes| passes(client))))
+    Ok(server
+        .clients
+        .select(|client| filters.iter().flatten().all(|passes| passes(client))))
 }
 
 fn is_at(address: &impl ToString, text: &[u8]) -> bool {
@@ -257,13 +289,24 @@ fn pause(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if argv.len() > 4 {
         return Err(subcommand_syntax_error(argv));
     }
-    let mode = argv.get(3).map_or(Some(1), |mode| keyword(mode, &["write", "all"]));
+    let mode = argv
+        .get(3)
+        .map_or(Some(1), |mode| keyword(mode, &["write", "all"]));
     let everything = mode.ok_or("ERR CLIENT PAUSE mode must be WRITE or ALL")? == 1;
-    integer_from(&argv[2], i64::MIN, "ERR timeout is not an integer or out of range")?;
+    integer_from(
+        &argv[2],
+        i64::MIN,
+        "ERR timeout is not an integer or out of range",
+    )?;
     let milliseconds = integer_from(&argv[2], 0, "ERR timeout is negative")?;
     let now_ms = server.host.unix_time().as_millis() as i64;
-    now_ms.checked_add(milliseconds).ok_or("ERR timeout is out of range")?;
-    server.pause((milliseconds as u64).saturating_mul(MILLISECOND), everything);
+    now_ms
+        .checked_add(milliseconds)
+        .ok_or("ERR timeout is out of range")?;
+    server.pause(
+        (milliseconds as u64).saturating_mul(MILLISECOND),
+        everything,
+    );
     server.clients.reply(id).ok();
     Ok(())
 }
@@ -278,12 +321,18 @@ fn unpause(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 /// `CLIENT SUBSCRIPTIONS id`.
 fn subscriptions(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let number = parse_integer(&argv[2]).ok_or("ERR Invalid client ID")?;
-    let other = server.clients.by_number(number as u64).ok_or("ERR No such client")?;
+    let other = server
+        .clients
+        .by_number(number as u64)
+        .ok_or("ERR No such client")?;
     let lists =
         Kind::ALL.map(|kind| Vec::from_iter(server.pubsub.names_of(&server.clients[other], kind)));
     let mut reply = server.clients.reply(id);
     reply.map(3);
-    for (key, names) in ["channels", "patterns", "shard-channels"].into_iter().zip(lists) {
+    for (key, names) in ["channels", "patterns", "shard-channels"]
+        .into_iter()
+        .zip(lists)
+    {
         reply.bulk(key).bulks(names.into_iter());
     }
     Ok(())

@@ -24,7 +24,9 @@ const fn listing(name: &'static str, arity: i32, handler: Handler) -> Command {
 }
 
 const SUBCOMMANDS: &[Command] = &[
-    listing("command|count", 2, count).tips("").docs("2.8.13", "", "Counts the commands."),
+    listing("command|count", 2, count)
+        .tips("")
+        .docs("2.8.13", "", "Counts the commands."),
     listing("command|info", -2, info).docs(
         "2.8.13",
         "[command...]",
@@ -50,13 +52,19 @@ const SUBCOMMANDS: &[Command] = &[
 
 /// `COMMAND COUNT`.
 fn count(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server.clients.reply(id).count(server.commands.listed().count());
+    server
+        .clients
+        .reply(id)
+        .count(server.commands.listed().count());
     Ok(())
 }
 
 /// `COMMAND GETKEYS command [argument...]`.
 fn getkeys(server: &mut Server, _: ClientId, argv: &Argv) -> Outcome {
-    server.commands.named(&argv[2]).ok_or("ERR Invalid command specified")?;
+    server
+        .commands
+        .named(&argv[2])
+        .ok_or("ERR Invalid command specified")?;
     Err("ERR The command has no key arguments".into())
 }
 
@@ -77,9 +85,17 @@ fn list(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         Some(_) => false,
     };
     let table = &server.commands;
-    let all = table.listed().flat_map(|parent| [parent].into_iter().chain(table.children(parent)));
-    let names = all.map(|number| table[number]).filter(passes).map(|command| command.name);
-    server.clients.reply(id).bulks(Vec::from_iter(names).into_iter());
+    let all = table
+        .listed()
+        .flat_map(|parent| [parent].into_iter().chain(table.children(parent)));
+    let names = all
+        .map(|number| table[number])
+        .filter(passes)
+        .map(|command| command.name);
+    server
+        .clients
+        .reply(id)
+        .bulks(Vec::from_iter(names).into_iter());
     Ok(())
 }
 
@@ -110,7 +126,10 @@ fn info(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 
 fn write_info(reply: &mut Reply, command: &Command) {
     reply.array(10).bulk(command.name).integer(command.arity);
-    let flags = flag::NAMES.split(' ').enumerate().filter(|(bit, _)| command.has(1 << bit));
+    let flags = flag::NAMES
+        .split(' ')
+        .enumerate()
+        .filter(|(bit, _)| command.has(1 << bit));
     write_statuses(reply, flags.map(|(_, name)| name.to_owned()).collect());
     // To a cluster client a shard channel is a key: the first argument, or all of them.
     let (sharded, only_first) = (command.has(flag::SHARDED), command.has(flag::PUBLISHES));
@@ -118,14 +137,31 @@ fn write_info(reply: &mut Reply, command: &Command) {
     for position in if sharded { [1, last_key, 1] } else { [0; 3] } {
         reply.integer(position);
     }
-    write_statuses(reply, command.categories().names().map(|name| format!("@{name}")).collect());
+    write_statuses(
+        reply,
+        command
+            .categories()
+            .names()
+            .map(|name| format!("@{name}"))
+            .collect(),
+    );
     reply.set(command.tips.split_whitespace().count());
-    command.tips.split_whitespace().fold(&mut *reply, Reply::bulk).set(usize::from(sharded));
+    command
+        .tips
+        .split_whitespace()
+        .fold(&mut *reply, Reply::bulk)
+        .set(usize::from(sharded));
     if sharded {
         reply.map(3).bulk("flags").set(1).status("not_key");
         reply.bulk("begin_search").map(2).bulk("type").bulk("index");
         reply.bulk("spec").map(1).bulk("index").count(1);
-        reply.bulk("find_keys").map(2).bulk("type").bulk("range").bulk("spec").map(3);
+        reply
+            .bulk("find_keys")
+            .map(2)
+            .bulk("type")
+            .bulk("range")
+            .bulk("spec")
+            .map(3);
         reply
             .bulk("lastkey")
             .integer(last_key.min(0))
@@ -138,7 +174,10 @@ fn write_info(reply: &mut Reply, command: &Command) {
         [] => reply.set(0),
         subcommands => reply.array(subcommands.len()),
     };
-    command.subcommands.iter().for_each(|subcommand| write_info(reply, subcommand));
+    command
+        .subcommands
+        .iter()
+        .for_each(|subcommand| write_info(reply, subcommand));
 }
 
 fn write_statuses(reply: &mut Reply, words: Vec<String>) {
@@ -152,7 +191,11 @@ fn docs(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let mut reply = server.clients.reply(id);
     reply.map(chosen.len());
     for number in chosen {
-        write_docs(&mut reply, server.commands[number], server.commands.group(number));
+        write_docs(
+            &mut reply,
+            server.commands[number],
+            server.commands.group(number),
+        );
     }
     Ok(())
 }
@@ -161,12 +204,18 @@ fn write_docs(reply: &mut Reply, command: &Command, group: &str) {
     let (arguments, subcommands) = (syntax::parse(command.syntax), command.subcommands);
     reply.bulk(command.name);
     reply.map(3 + usize::from(!arguments.is_empty()) + usize::from(!subcommands.is_empty()));
-    reply.bulk("summary").bulk(command.summary).bulk("since").bulk(command.since);
+    reply
+        .bulk("summary")
+        .bulk(command.summary)
+        .bulk("since")
+        .bulk(command.since);
     reply.bulk("group").bulk(group);
     write_arguments(reply, &arguments);
     if !subcommands.is_empty() {
         reply.bulk("subcommands").map(subcommands.len());
-        subcommands.iter().for_each(|subcommand| write_docs(reply, subcommand, group));
+        subcommands
+            .iter()
+            .for_each(|subcommand| write_docs(reply, subcommand, group));
     }
 }
 
@@ -175,10 +224,22 @@ fn write_arguments(reply: &mut Reply, arguments: &[Argument]) {
     if !arguments.is_empty() {
         reply.bulk("arguments").array(arguments.len());
     }
-    for Argument { name, kind, token, optional, multiple, children } in arguments {
+    for Argument {
+        name,
+        kind,
+        token,
+        optional,
+        multiple,
+        children,
+    } in arguments
+    {
         let flags = [("optional", optional), ("multiple", multiple)];
-        let flags =
-            Vec::from_iter(flags.iter().filter(|(_, on)| **on).map(|(flag, _)| flag.to_string()));
+        let flags = Vec::from_iter(
+            flags
+                .iter()
+                .filter(|(_, on)| **on)
+                .map(|(flag, _)| flag.to_string()),
+        );
         reply.map(3 + usize::from(token.is_some()) + usize::from(!flags.is_empty()));
         reply.bulk("name").bulk(name).bulk("type").bulk(kind);
         if children.is_empty() {

@@ -16,26 +16,33 @@ pub const COMMANDS: &[Command] =
     &[Command::container("config", SUBCOMMANDS).docs("2.0.0", "", "Reads and changes settings.")];
 
 const SUBCOMMANDS: &[Command] = &[
-    Command::new("config|get", -3, get).flags(SESSION | ADMIN).docs(
-        "2.0.0",
-        "parameter...",
-        "Gives the settings whose names match the globs.",
-    ),
-    Command::new("config|set", -4, set).flags(SESSION | ADMIN).tips(EVERY_NODE).docs(
-        "2.0.0",
-        "(parameter value)...",
-        "Changes settings: all of them, or none.",
-    ),
-    Command::new("config|rewrite", 2, rewrite).flags(SESSION | ADMIN).tips(EVERY_NODE).docs(
-        "2.8.0",
-        "",
-        "Saves the current settings in the configuration file.",
-    ),
-    Command::new("config|resetstat", 2, resetstat).flags(SESSION | ADMIN).tips(EVERY_NODE).docs(
-        "2.0.0",
-        "",
-        "Sets the counters of INFO to zero.",
-    ),
+    Command::new("config|get", -3, get)
+        .flags(SESSION | ADMIN)
+        .docs(
+            "2.0.0",
+            "parameter...",
+            "Gives the settings whose names match the globs.",
+        ),
+    Command::new("config|set", -4, set)
+        .flags(SESSION | ADMIN)
+        .tips(EVERY_NODE)
+        .docs(
+            "2.0.0",
+            "(parameter value)...",
+            "Changes settings: all of them, or none.",
+        ),
+    Command::new("config|rewrite", 2, rewrite)
+        .flags(SESSION | ADMIN)
+        .tips(EVERY_NODE)
+        .docs(
+            "2.8.0",
+            "",
+            "Saves the current settings in the configuration file.",
+        ),
+    Command::new("config|resetstat", 2, resetstat)
+        .flags(SESSION | ADMIN)
+        .tips(EVERY_NODE)
+        .docs("2.0.0", "", "Sets the counters of INFO to zero."),
     help("config|help", "5.0.0"),
 ];
 
@@ -69,8 +76,16 @@ fn set(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 
 /// `CONFIG REWRITE`.
 fn rewrite(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server.config.file.as_ref().ok_or("ERR The server is running without a config file")?;
-    let users = if server.config.aclfile.is_none() { server.acl.user_lines() } else { Vec::new() };
+    server
+        .config
+        .file
+        .as_ref()
+        .ok_or("ERR The server is running without a config file")?;
+    let users = if server.config.aclfile.is_none() {
+        server.acl.user_lines()
+    } else {
+        Vec::new()
+    };
     server.config.rewrite(&users).map_err(|error| {
         warn!("CONFIG REWRITE failed: {error}");
         format!("ERR Rewriting config file: {error}")

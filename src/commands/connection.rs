@@ -24,23 +24,38 @@ pub const COMMANDS: &[Command] = &[
         .flags(ANY_STATE | FAST)
         .category(Categories::CONNECTION)
         .docs("1.0.0", "message", "Sends the argument back."),
-    Command::new("hello", -1, hello_command).flags(GREETS).category(Categories::CONNECTION).docs(
-        "6.0.0",
-        "[protover [AUTH username password] [SETNAME clientname]]",
-        "Chooses the protocol, and may log in and take a name.",
-    ),
+    Command::new("hello", -1, hello_command)
+        .flags(GREETS)
+        .category(Categories::CONNECTION)
+        .docs(
+            "6.0.0",
+            "[protover [AUTH username password] [SETNAME clientname]]",
+            "Chooses the protocol, and may log in and take a name.",
+        ),
     Command::new("select", 2, select_command)
         .flags(ANY_STATE | FAST)
         .category(Categories::CONNECTION)
-        .docs("1.0.0", "index", "Notes a database number. Channels are the same in all."),
+        .docs(
+            "1.0.0",
+            "index",
+            "Notes a database number. Channels are the same in all.",
+        ),
     Command::new("reset", 1, reset_command)
         .flags(GREETS | WHILE_SUBSCRIBED | NOT_QUEUED)
         .category(Categories::CONNECTION)
-        .docs("6.2.0", "", "Returns the connection to the state of a new one."),
+        .docs(
+            "6.2.0",
+            "",
+            "Returns the connection to the state of a new one.",
+        ),
     Command::new("quit", -1, quit_command)
         .flags(GREETS | WHILE_SUBSCRIBED | NOT_QUEUED)
         .category(Categories::CONNECTION)
-        .docs("1.0.0", "", "Closes the connection once its output is sent."),
+        .docs(
+            "1.0.0",
+            "",
+            "Closes the connection once its output is sent.",
+        ),
 ];
 
 /// `PING [message]`. A RESP2 subscriber gets an array, since that is all it expects.
@@ -51,7 +66,10 @@ fn ping_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let subscribed = server.clients[id].is_in_subscribed_mode();
     let mut reply = server.clients.reply(id);
     match argv.get(1) {
-        message if subscribed => reply.array(2).bulk("pong").bulk(message.unwrap_or_default()),
+        message if subscribed => reply
+            .array(2)
+            .bulk("pong")
+            .bulk(message.unwrap_or_default()),
         Some(message) => reply.bulk(message),
         None => reply.status("PONG"),
     };
@@ -82,7 +100,11 @@ fn hello_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
             name = Some(printable(NAME_LABEL, &argv[at + 1])?);
             at += 2;
         } else {
-            return Err(error_about("ERR Syntax error in HELLO option '", &argv[at], "'"));
+            return Err(error_about(
+                "ERR Syntax error in HELLO option '",
+                &argv[at],
+                "'",
+            ));
         }
     }
     if let Some((relay, name)) = server.relay.as_ref().zip(name.as_ref()) {
@@ -106,9 +128,24 @@ fn hello_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     }
     let number = client.number;
     let mut reply = server.clients.reply(id);
-    reply.map(7).bulk("server").bulk("redis").bulk("version").bulk(REDIS_VERSION);
-    reply.bulk("proto").count(protocol.version()).bulk("id").integer(number);
-    reply.bulk("mode").bulk("standalone").bulk("role").bulk("master").bulk("modules").array(0);
+    reply
+        .map(7)
+        .bulk("server")
+        .bulk("redis")
+        .bulk("version")
+        .bulk(REDIS_VERSION);
+    reply
+        .bulk("proto")
+        .count(protocol.version())
+        .bulk("id")
+        .integer(number);
+    reply
+        .bulk("mode")
+        .bulk("standalone")
+        .bulk("role")
+        .bulk("master")
+        .bulk("modules")
+        .array(0);
     Ok(())
 }
 
@@ -116,7 +153,9 @@ fn hello_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 fn select_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let index = i32::try_from(integer(&argv[1])?)
         .map_err(|_| "ERR value is out of range, value must between -2147483648 and 2147483647")?;
-    let db = u32::try_from(index).ok().filter(|&db| db < server.config.databases);
+    let db = u32::try_from(index)
+        .ok()
+        .filter(|&db| db < server.config.databases);
     server.clients[id].db = db.ok_or("ERR DB index is out of range")?;
     server.clients.reply(id).ok();
     Ok(())

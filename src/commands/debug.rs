@@ -7,8 +7,9 @@ use crate::pubsub::Snapshot;
 use crate::resp::Argv;
 use crate::server::{Command, Outcome, Server};
 
-pub const COMMANDS: &[Command] =
-    &[Command::new("debug", -2, debug_command).flags(SESSION | ADMIN).docs(
+pub const COMMANDS: &[Command] = &[Command::new("debug", -2, debug_command)
+    .flags(SESSION | ADMIN)
+    .docs(
         "1.0.0",
         "(PUBSUB [DOT]|HELP)",
         "Prints the pub/sub structures, as text or for Graphviz.",
@@ -25,19 +26,21 @@ const HELP: [&str; 5] = [
 /// `DEBUG PUBSUB [DOT]`.
 fn debug_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if !is_allowed(server, id, server.config.enable_debug_command) {
-        return Err("ERR DEBUG command not allowed. If the enable-debug-command option is set to \
+        return Err(
+            "ERR DEBUG command not allowed. If the enable-debug-command option is set to \
                     \"local\", you can run it from a local connection, otherwise you need to set \
                     this option in the configuration file, and then restart the server."
-            .into());
+                .into(),
+        );
     }
     let snapshot = Snapshot::of(&server.pubsub, &server.clients);
     let mut reply = server.clients.reply(id);
     match argv.len() {
         2 if argv.is(1, "pubsub") => reply.verbatim(snapshot.text()),
         3 if argv.is(1, "pubsub") && argv.is(2, "dot") => reply.verbatim(snapshot.dot()),
-        2 if argv.is(1, "help") => {
-            HELP.iter().fold(reply.array(HELP.len()), |r, line| r.status(line))
-        }
+        2 if argv.is(1, "help") => HELP
+            .iter()
+            .fold(reply.array(HELP.len()), |r, line| r.status(line)),
         _ => return Err(subcommand_syntax_error(argv)),
     };
     Ok(())

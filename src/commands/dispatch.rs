@@ -38,13 +38,19 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
         if client.answers.is_some() && !command.has(flag::PUBLISHES) {
             return await_answers(server, id);
         }
-        trace!("{client}: calls {} with {} arguments", command.name, argv.len() - 1);
+        trace!(
+            "{client}: calls {} with {} arguments",
+            command.name,
+            argv.len() - 1
+        );
         if let Err(Stop::Error(text)) = admit(server, id, number, argv) {
             return reject(server, id, Some(number), &text);
         }
         let queued = |server: &Server| server.clients[id].transaction.as_ref().map(|all| all.flags);
         let publishes = |server: &Server| {
-            let in_exec = queued(server).filter(|_| command.name == "exec").unwrap_or(0);
+            let in_exec = queued(server)
+                .filter(|_| command.name == "exec")
+                .unwrap_or(0);
             (command.flags | in_exec) & flag::PUBLISHES != 0
         };
         if server.is_paused(publishes) {
@@ -73,7 +79,11 @@ fn await_answers(server: &mut Server, id: ClientId) -> Progress {
 fn admit(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> Outcome {
     let command = server.commands[number];
     if !command.takes(argv.len()) {
-        return Err(format!("ERR wrong number of arguments for '{}' command", command.name).into());
+        return Err(format!(
+            "ERR wrong number of arguments for '{}' command",
+            command.name
+        )
+        .into());
     }
     if server.needs_auth(id) && !command.has(flag::NO_AUTH) {
         return Err("NOAUTH Authentication required.".into());
@@ -104,7 +114,9 @@ fn admit(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> O
 #[inline]
 pub fn call(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> Progress {
     let command = server.commands[number];
-    let handler = command.handler.expect("a bare container fails the arity check");
+    let handler = command
+        .handler
+        .expect("a bare container fails the arity check");
     server.switch_run(number);
     let started = server.now();
     let progress = match handler(server, id, argv) {
@@ -138,7 +150,10 @@ fn reject(server: &mut Server, id: ClientId, number: Option<CommandId>, text: &[
     if number.is_some_and(|number| server.commands[number].name == "exec") {
         *transaction = None;
         let cause = text.strip_prefix(b"ERR ").unwrap_or(text);
-        server.reply_error(id, &[b"EXECABORT Transaction discarded because of: ", cause].concat());
+        server.reply_error(
+            id,
+            &[b"EXECABORT Transaction discarded because of: ", cause].concat(),
+        );
     } else {
         if let Some(transaction) = transaction {
             transaction.spoilt = true;
@@ -159,20 +174,34 @@ fn reject_unknown(server: &mut Server, id: ClientId, argv: &Argv, unknown: Unkno
         Unknown::Command => unknown_command(argv),
         Unknown::Subcommand => {
             let (parent, child) = (argv[0].to_ascii_uppercase(), shown(&argv[1], ECHOED_BYTES));
-            [b"ERR unknown subcommand '", child, b"'. Try ", &parent, b" HELP."].concat()
+            [
+                b"ERR unknown subcommand '",
+                child,
+                b"'. Try ",
+                &parent,
+                b" HELP.",
+            ]
+            .concat()
         }
     };
     reject(server, id, None, &text)
 }
 
 fn unknown_command(argv: &Argv) -> Vec<u8> {
-    let mut text = [b"ERR unknown command '", shown(&argv[0], ECHOED_BYTES), b"'"].concat();
+    let mut text = [
+        b"ERR unknown command '",
+        shown(&argv[0], ECHOED_BYTES),
+        b"'",
+    ]
+    .concat();
     if argv.len() > 1 {
         text.extend_from_slice(b", with args beginning with: ");
     }
     let end = text.len() + ECHOED_BYTES;
     for argument in argv.from(1) {
-        let Some(room @ 1..) = end.checked_sub(text.len()) else { break };
+        let Some(room @ 1..) = end.checked_sub(text.len()) else {
+            break;
+        };
         text.extend_from_slice(&[b"'", shown(argument, room), b"' "].concat());
     }
     text
@@ -180,9 +209,15 @@ fn unknown_command(argv: &Argv) -> Vec<u8> {
 
 /// A web page can make a browser send us an HTTP request whose body is commands.
 fn refuse_http(server: &mut Server, id: ClientId) {
-    if server.http_warned.is_none_or(|then| server.now() - then > 60 * SECOND) {
+    if server
+        .http_warned
+        .is_none_or(|then| server.now() - then > 60 * SECOND)
+    {
         server.http_warned = Some(server.now());
-        warn!("Closing {}: it sent an HTTP request, which may be an attack", server.clients[id]);
+        warn!(
+            "Closing {}: it sent an HTTP request, which may be an attack",
+            server.clients[id]
+        );
     }
     server.clients.close_async(id);
 }

@@ -7,13 +7,17 @@ use crate::server::{Command, Outcome, Server};
 
 /// The row for `name`, which ends in `|help`.
 pub const fn help(name: &'static str, since: &'static str) -> Command {
-    Command::new(name, 2, help_command).flags(ANY_STATE).docs(since, "", "Prints this help.")
+    Command::new(name, 2, help_command)
+        .flags(ANY_STATE)
+        .docs(since, "", "Prints this help.")
 }
 
 /// `<container> HELP` (Redis: `addReplyHelp`).
 fn help_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let container =
-        server.commands[server.commands.named(&argv[0]).ok_or("ERR no such command")?];
+    let container = server.commands[server
+        .commands
+        .named(&argv[0])
+        .ok_or("ERR no such command")?];
     let mut reply = server.clients.reply(id);
     reply.array(1 + 2 * container.subcommands.len());
     reply.status(&format!(
@@ -21,8 +25,14 @@ fn help_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         container.name.to_uppercase()
     ));
     for subcommand in container.subcommands {
-        let usage = format!("{} {}", subcommand.own_name().to_uppercase(), subcommand.syntax);
-        reply.status(usage.trim_end()).status(&format!("    {}", subcommand.summary));
+        let usage = format!(
+            "{} {}",
+            subcommand.own_name().to_uppercase(),
+            subcommand.syntax
+        );
+        reply
+            .status(usage.trim_end())
+            .status(&format!("    {}", subcommand.summary));
     }
     Ok(())
 }
@@ -36,9 +46,17 @@ mod tests {
     fn row(command: &Command) -> String {
         let name = command.name.replace('|', " ").to_uppercase();
         let usage = format!("{name} {}", command.syntax.replace('|', "\\|"));
-        let mark = if command.since == EXTENSION { " †" } else { "" };
+        let mark = if command.since == EXTENSION {
+            " †"
+        } else {
+            ""
+        };
         let categories = Vec::from_iter(command.categories().names()).join(" ");
-        format!("| `{}`{mark} | {} | {categories} |", usage.trim_end(), command.summary)
+        format!(
+            "| `{}`{mark} | {} | {categories} |",
+            usage.trim_end(),
+            command.summary
+        )
     }
 
     #[test]
@@ -53,6 +71,10 @@ mod tests {
         let missing = rows.iter().filter(|row| !written.contains(&row.as_str()));
         let missing = String::from_iter(missing.map(|row| format!("{row}\n")));
         assert!(missing.is_empty(), "docs/commands.md lacks:\n{missing}");
-        assert_eq!(written.len(), rows.len(), "docs/commands.md has rows for no command");
+        assert_eq!(
+            written.len(),
+            rows.len(),
+            "docs/commands.md has rows for no command"
+        );
     }
 }

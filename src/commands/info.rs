@@ -14,7 +14,11 @@ pub const COMMANDS: &[Command] = &[Command::new("info", -1, info_command)
     .flags(ANY_STATE)
     .category(Categories::DANGEROUS)
     .tips("nondeterministic_output request_policy:all_shards response_policy:special")
-    .docs("1.0.0", "[section...]", "Reports the server's state and counters.")];
+    .docs(
+        "1.0.0",
+        "[section...]",
+        "Reports the server's state and counters.",
+    )];
 
 /// A title, whether the section is shown by default, and what writes it.
 type Section = (&'static str, bool, fn(&Server, &mut Fields));
@@ -32,14 +36,19 @@ const SECTIONS: &[Section] = &[
     ("Commandstats", false, commandstats_section),
     ("Errorstats", true, errorstats_section),
     ("Latencystats", false, latencystats_section),
-    ("Cluster", true, |_, fields| fields.add("cluster_enabled", 0)),
+    ("Cluster", true, |_, fields| {
+        fields.add("cluster_enabled", 0)
+    }),
     ("Keyspace", true, |_, _| {}),
 ];
 
 /// `INFO [section...]`.
 fn info_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let asks = |word: &str| (1..argv.len()).any(|at| argv.is(at, word));
-    let (all, defaults) = (asks("all") || asks("everything"), argv.len() == 1 || asks("default"));
+    let (all, defaults) = (
+        asks("all") || asks("everything"),
+        argv.len() == 1 || asks("default"),
+    );
     let mut sections = Vec::new();
     for &(title, by_default, write) in SECTIONS {
         let exists = title != "Upstream" || server.relay.is_some();
@@ -57,7 +66,11 @@ struct Fields(String);
 
 impl Fields {
     fn add(&mut self, name: impl Display, value: impl Display) {
-        _ = write!(self.0, "{name}:{}\r\n", value.to_string().replace(char::is_control, "?"));
+        _ = write!(
+            self.0,
+            "{name}:{}\r\n",
+            value.to_string().replace(char::is_control, "?")
+        );
     }
 
     fn add_zeros(&mut self, names: &str) {
@@ -84,22 +97,35 @@ fn server_section(server: &Server, fields: &mut Fields) {
     fields.add("server_name", "aecast");
     fields.add("aecast_version", env!("CARGO_PKG_VERSION"));
     fields.add("redis_mode", "standalone");
-    fields.add("os", format_args!("{} {}", std::env::consts::OS, std::env::consts::ARCH));
+    fields.add(
+        "os",
+        format_args!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
+    );
     fields.add("arch_bits", usize::BITS);
     fields.add("multiplexing_api", "mio");
     fields.add("process_id", std::process::id());
     fields.add("run_id", &server.run_id);
     fields.add(
         "tcp_port",
-        if server.config.port > 0 { server.config.port } else { server.config.tls.port },
+        if server.config.port > 0 {
+            server.config.port
+        } else {
+            server.config.tls.port
+        },
     );
     fields.add("server_time_usec", server.host.unix_time().as_micros());
     fields.add("uptime_in_seconds", uptime);
     fields.add("uptime_in_days", uptime / 86_400);
     fields.add("hz", HZ);
     fields.add("configured_hz", HZ);
-    fields.add("executable", std::env::current_exe().unwrap_or_default().display());
-    fields.add("config_file", server.config.file.clone().unwrap_or_default().display());
+    fields.add(
+        "executable",
+        std::env::current_exe().unwrap_or_default().display(),
+    );
+    fields.add(
+        "config_file",
+        server.config.file.clone().unwrap_or_default().display(),
+    );
     fields.add("io_threads_active", 0);
 }
 
@@ -107,11 +133,25 @@ fn clients_section(server: &Server, fields: &mut Fields) {
     let all = || server.clients.iter().map(|(_, client)| client);
     fields.add("connected_clients", server.clients.len());
     fields.add("maxclients", server.config.maxclients);
-    fields.add("client_recent_max_input_buffer", all().map(Client::input_bytes).max().unwrap_or(0));
+    fields.add(
+        "client_recent_max_input_buffer",
+        all().map(Client::input_bytes).max().unwrap_or(0),
+    );
     let largest_output = all().map(|client| client.output.len()).max();
-    fields.add("client_recent_max_output_buffer", largest_output.unwrap_or(0));
-    fields.add("blocked_clients", all().filter(|client| client.hold == Some(Hold::Paused)).count());
-    fields.add("pubsub_clients", all().filter(|client| client.is_subscribed()).count());
+    fields.add(
+        "client_recent_max_output_buffer",
+        largest_output.unwrap_or(0),
+    );
+    fields.add(
+        "blocked_clients",
+        all()
+            .filter(|client| client.hold == Some(Hold::Paused))
+            .count(),
+    );
+    fields.add(
+        "pubsub_clients",
+        all().filter(|client| client.is_subscribed()).count(),
+    );
     fields.add_zeros("cluster_connections tracking_clients watching_clients");
 }
 
@@ -132,7 +172,11 @@ fn memory_section(server: &Server, fields: &mut Fields) {
 
 fn persistence_section(server: &Server, fields: &mut Fields) {
     fields.add_zeros("loading async_loading rdb_changes_since_last_save rdb_bgsave_in_progress");
-    let started = server.host.unix_time().as_secs().saturating_sub(server.now() / SECOND);
+    let started = server
+        .host
+        .unix_time()
+        .as_secs()
+        .saturating_sub(server.now() / SECOND);
     fields.add("rdb_last_save_time", started);
     fields.add("rdb_last_bgsave_status", "ok");
     fields.add_zeros("aof_enabled aof_rewrite_in_progress");
@@ -147,25 +191,46 @@ fn stats_section(server: &Server, fields: &mut Fields) {
     fields.add("instantaneous_ops_per_sec", commands.round());
     fields.add("total_net_input_bytes", stats.net_input_bytes);
     fields.add("total_net_output_bytes", stats.net_output_bytes);
-    fields.add("instantaneous_input_kbps", format_args!("{:.2}", input / 1024.0));
-    fields.add("instantaneous_output_kbps", format_args!("{:.2}", output / 1024.0));
+    fields.add(
+        "instantaneous_input_kbps",
+        format_args!("{:.2}", input / 1024.0),
+    );
+    fields.add(
+        "instantaneous_output_kbps",
+        format_args!("{:.2}", output / 1024.0),
+    );
     fields.add("rejected_connections", stats.rejected_connections);
     fields.add_zeros("expired_keys evicted_keys keyspace_hits keyspace_misses");
     fields.add("evicted_clients", cut(Reason::ClientsMemory));
     fields.add("pubsub_channels", server.pubsub.topics(Kind::Channel).len());
     fields.add("pubsub_patterns", server.pubsub.topics(Kind::Pattern).len());
-    fields.add("pubsubshard_channels", server.pubsub.topics(Kind::Shard).len());
+    fields.add(
+        "pubsubshard_channels",
+        server.pubsub.topics(Kind::Shard).len(),
+    );
     fields.add("pubsub_messages_published", totals.published);
     fields.add("pubsub_messages_delivered", totals.delivered);
     fields.add("pubsub_messages_unheard", totals.unheard);
-    let subscribers = server.clients.iter().filter(|(_, client)| client.is_subscribed());
-    fields.add("pubsub_backlog_bytes", subscribers.map(|(_, c)| c.output.len()).sum::<usize>());
+    let subscribers = server
+        .clients
+        .iter()
+        .filter(|(_, client)| client.is_subscribed());
+    fields.add(
+        "pubsub_backlog_bytes",
+        subscribers.map(|(_, c)| c.output.len()).sum::<usize>(),
+    );
     fields.add("total_error_replies", stats.error_replies);
     fields.add("total_reads_processed", stats.reads);
     fields.add("total_writes_processed", stats.writes);
-    fields.add("client_query_buffer_limit_disconnections", cut(Reason::QueryLimit));
+    fields.add(
+        "client_query_buffer_limit_disconnections",
+        cut(Reason::QueryLimit),
+    );
     let over_output_limit = cut(Reason::HardLimit) + cut(Reason::SoftLimit);
-    fields.add("client_output_buffer_limit_disconnections", over_output_limit);
+    fields.add(
+        "client_output_buffer_limit_disconnections",
+        over_output_limit,
+    );
     fields.add("eventloop_cycles", stats.turns);
     fields.add("acl_access_denied_auth", stats.acl_denied_auth);
     fields.add("acl_access_denied_cmd", stats.acl_denied_command);
@@ -188,8 +253,14 @@ fn upstream_section(server: &Server, fields: &mut Fields) {
 
 fn cpu_section(server: &Server, fields: &mut Fields) {
     let usage = server.host.usage();
-    fields.add("used_cpu_sys", format_args!("{:.6}", usage.system_cpu.as_secs_f64()));
-    fields.add("used_cpu_user", format_args!("{:.6}", usage.user_cpu.as_secs_f64()));
+    fields.add(
+        "used_cpu_sys",
+        format_args!("{:.6}", usage.system_cpu.as_secs_f64()),
+    );
+    fields.add(
+        "used_cpu_user",
+        format_args!("{:.6}", usage.user_cpu.as_secs_f64()),
+    );
 }
 
 fn commandstats_section(server: &Server, fields: &mut Fields) {
@@ -211,7 +282,10 @@ fn commandstats_section(server: &Server, fields: &mut Fields) {
 
 fn errorstats_section(server: &Server, fields: &mut Fields) {
     for (code, count) in &server.stats.errors {
-        fields.add(format_args!("errorstat_{code}"), format_args!("count={count}"));
+        fields.add(
+            format_args!("errorstat_{code}"),
+            format_args!("count={count}"),
+        );
     }
 }
 
@@ -223,10 +297,16 @@ fn latencystats_section(server: &Server, fields: &mut Fields) {
             && !percentiles.is_empty()
         {
             let micros = |percentile| histogram.value_at_percentile(percentile) as f64 / 1000.0;
-            let values =
-                Vec::from_iter(percentiles.iter().map(|&p| format!("p{p}={:.3}", micros(p))));
+            let values = Vec::from_iter(
+                percentiles
+                    .iter()
+                    .map(|&p| format!("p{p}={:.3}", micros(p))),
+            );
             let name = server.commands[number].name;
-            fields.add(format_args!("latency_percentiles_usec_{name}"), values.join(","));
+            fields.add(
+                format_args!("latency_percentiles_usec_{name}"),
+                values.join(","),
+            );
         }
     }
 }

@@ -28,54 +28,96 @@ pub const COMMANDS: &[Command] = &[Command::container("pubsub", SUBCOMMANDS).doc
 )];
 
 const SUBCOMMANDS: &[Command] = &[
-    Command::new("pubsub|channels", -2, |server, id, argv| names(server, id, argv, Kind::Channel))
-        .flags(PUBSUB | ANY_STATE)
-        .docs("2.8.0", "[pattern]", "Lists the channels that have a subscriber."),
-    Command::new("pubsub|numsub", -2, |server, id, argv| numsub(server, id, argv, Kind::Channel))
-        .flags(PUBSUB | ANY_STATE)
-        .docs("2.8.0", "[channel...]", "Counts each channel's subscribers, patterns aside."),
-    Command::new("pubsub|numpat", 2, numpat).flags(PUBSUB | ANY_STATE).docs(
+    Command::new("pubsub|channels", -2, |server, id, argv| {
+        names(server, id, argv, Kind::Channel)
+    })
+    .flags(PUBSUB | ANY_STATE)
+    .docs(
         "2.8.0",
-        "",
-        "Counts the distinct patterns.",
+        "[pattern]",
+        "Lists the channels that have a subscriber.",
     ),
-    Command::new("pubsub|shardchannels", -2, |s, id, argv| names(s, id, argv, Kind::Shard))
+    Command::new("pubsub|numsub", -2, |server, id, argv| {
+        numsub(server, id, argv, Kind::Channel)
+    })
+    .flags(PUBSUB | ANY_STATE)
+    .docs(
+        "2.8.0",
+        "[channel...]",
+        "Counts each channel's subscribers, patterns aside.",
+    ),
+    Command::new("pubsub|numpat", 2, numpat)
         .flags(PUBSUB | ANY_STATE)
-        .docs("7.0.0", "[pattern]", "Lists the shard channels that have a subscriber."),
-    Command::new("pubsub|shardnumsub", -2, |s, id, argv| numsub(s, id, argv, Kind::Shard))
-        .flags(PUBSUB | ANY_STATE)
-        .docs("7.0.0", "[shardchannel...]", "Counts each shard channel's subscribers."),
-    Command::new("pubsub|subscribers", -3, |s, id, argv| subscribers(s, id, argv, Kind::Channel))
-        .flags(ADMIN | ANY_STATE)
-        .docs(EXTENSION, "channel [LIMIT count]", "Lists who would receive a PUBLISH, in order."),
+        .docs("2.8.0", "", "Counts the distinct patterns."),
+    Command::new("pubsub|shardchannels", -2, |s, id, argv| {
+        names(s, id, argv, Kind::Shard)
+    })
+    .flags(PUBSUB | ANY_STATE)
+    .docs(
+        "7.0.0",
+        "[pattern]",
+        "Lists the shard channels that have a subscriber.",
+    ),
+    Command::new("pubsub|shardnumsub", -2, |s, id, argv| {
+        numsub(s, id, argv, Kind::Shard)
+    })
+    .flags(PUBSUB | ANY_STATE)
+    .docs(
+        "7.0.0",
+        "[shardchannel...]",
+        "Counts each shard channel's subscribers.",
+    ),
+    Command::new("pubsub|subscribers", -3, |s, id, argv| {
+        subscribers(s, id, argv, Kind::Channel)
+    })
+    .flags(ADMIN | ANY_STATE)
+    .docs(
+        EXTENSION,
+        "channel [LIMIT count]",
+        "Lists who would receive a PUBLISH, in order.",
+    ),
     Command::new("pubsub|shardsubscribers", -3, |s, id, argv| {
         subscribers(s, id, argv, Kind::Shard)
     })
     .flags(ADMIN | ANY_STATE)
-    .docs(EXTENSION, "shardchannel [LIMIT count]", "Lists who would receive an SPUBLISH."),
-    Command::new("pubsub|patterns", -2, |server, id, argv| names(server, id, argv, Kind::Pattern))
+    .docs(
+        EXTENSION,
+        "shardchannel [LIMIT count]",
+        "Lists who would receive an SPUBLISH.",
+    ),
+    Command::new("pubsub|patterns", -2, |server, id, argv| {
+        names(server, id, argv, Kind::Pattern)
+    })
+    .flags(ADMIN | ANY_STATE)
+    .docs(EXTENSION, "[pattern]", "Lists the distinct patterns."),
+    Command::new("pubsub|stats", 3, stats)
         .flags(ADMIN | ANY_STATE)
-        .docs(EXTENSION, "[pattern]", "Lists the distinct patterns."),
-    Command::new("pubsub|stats", 3, stats).flags(ADMIN | ANY_STATE).docs(
-        EXTENSION,
-        "channel",
-        "Shows a channel's traffic since its first subscriber came.",
-    ),
-    Command::new("pubsub|top", -3, top).flags(ADMIN | ANY_STATE).docs(
-        EXTENSION,
-        "(MESSAGES|BYTES|SUBSCRIBERS) [count]",
-        "Lists the busiest channels.",
-    ),
-    Command::new("pubsub|slow", -2, slow).flags(ADMIN | ANY_STATE).docs(
-        EXTENSION,
-        "[count]",
-        "Lists the subscribers with the largest backlogs.",
-    ),
-    Command::new("pubsub|evictions", 2, evictions).flags(ADMIN | ANY_STATE).docs(
-        EXTENSION,
-        "",
-        "Lists the last subscribers that were cut, newest first.",
-    ),
+        .docs(
+            EXTENSION,
+            "channel",
+            "Shows a channel's traffic since its first subscriber came.",
+        ),
+    Command::new("pubsub|top", -3, top)
+        .flags(ADMIN | ANY_STATE)
+        .docs(
+            EXTENSION,
+            "(MESSAGES|BYTES|SUBSCRIBERS) [count]",
+            "Lists the busiest channels.",
+        ),
+    Command::new("pubsub|slow", -2, slow)
+        .flags(ADMIN | ANY_STATE)
+        .docs(
+            EXTENSION,
+            "[count]",
+            "Lists the subscribers with the largest backlogs.",
+        ),
+    Command::new("pubsub|evictions", 2, evictions)
+        .flags(ADMIN | ANY_STATE)
+        .docs(
+            EXTENSION,
+            "",
+            "Lists the last subscribers that were cut, newest first.",
+        ),
     help("pubsub|help", "6.2.0"),
 ];
 
@@ -86,7 +128,10 @@ fn names(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome 
     }
     let all = server.pubsub.topics(kind).iter().map(|entry| entry.key());
     let wanted = |name: &&[u8]| argv.get(2).is_none_or(|glob| string_match(glob, name));
-    server.clients.reply(id).bulks(Vec::from_iter(all.filter(wanted)).into_iter());
+    server
+        .clients
+        .reply(id)
+        .bulks(Vec::from_iter(all.filter(wanted)).into_iter());
     Ok(())
 }
 
@@ -96,14 +141,19 @@ fn numsub(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome
     reply.array(2 * (argv.len() - 2));
     for name in argv.from(2) {
         let topic = server.pubsub.topic(kind, name);
-        reply.bulk(name).count(topic.map_or(0, |topic| topic.subscribers.len()));
+        reply
+            .bulk(name)
+            .count(topic.map_or(0, |topic| topic.subscribers.len()));
     }
     Ok(())
 }
 
 /// `PUBSUB NUMPAT`.
 fn numpat(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server.clients.reply(id).count(server.pubsub.topics(Kind::Pattern).len());
+    server
+        .clients
+        .reply(id)
+        .count(server.pubsub.topics(Kind::Pattern).len());
     Ok(())
 }
 
@@ -117,13 +167,21 @@ fn subscribers(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     let receivers = server.pubsub.receivers(kind, &argv[2]);
     let open = receivers.filter(|&(receiver, _)| server.clients.receiving(receiver).is_some());
     let rows = Vec::from_iter(open.take(limit).map(|(receiver, pattern)| {
-        (Identity::of(&server.clients[receiver]), server.clients[receiver].user, pattern)
+        (
+            Identity::of(&server.clients[receiver]),
+            server.clients[receiver].user,
+            pattern,
+        )
     }));
     let mut reply = server.clients.reply(id);
     reply.array(rows.len());
     for (who, user, pattern) in rows {
         who.write(reply.map(6));
-        reply.bulk("user").bulk(server.acl.name(user)).bulk("pattern").bulk_or_null(pattern);
+        reply
+            .bulk("user")
+            .bulk(server.acl.name(user))
+            .bulk("pattern")
+            .bulk_or_null(pattern);
         reply.bulk("backlog-bytes").count(who.backlog);
     }
     Ok(())
@@ -132,7 +190,10 @@ fn subscribers(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
 /// `PUBSUB STATS channel`. All zero for a channel with no direct subscriber.
 fn stats(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let topic = server.pubsub.topic(Kind::Channel, &argv[2]);
-    write_counters(server.clients.reply(id).map(3), topic.unwrap_or(&Topic::default()));
+    write_counters(
+        server.clients.reply(id).map(3),
+        topic.unwrap_or(&Topic::default()),
+    );
     Ok(())
 }
 
@@ -147,7 +208,10 @@ fn top(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         None => return Err("ERR syntax error: choose MESSAGES, BYTES or SUBSCRIBERS".into()),
     };
     let channels = server.pubsub.topics(Kind::Channel).iter();
-    let best = largest(channels.map(|entry| (measure(&entry.value), entry.key())), count(argv, 3)?);
+    let best = largest(
+        channels.map(|entry| (measure(&entry.value), entry.key())),
+        count(argv, 3)?,
+    );
     let mut reply = server.clients.reply(id);
     reply.array(best.len());
     for (name, topic) in
@@ -163,9 +227,15 @@ fn slow(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if argv.len() > 3 {
         return Err(subcommand_syntax_error(argv));
     }
-    let backlogs = server.clients.iter().filter(|(_, client)| client.is_subscribed());
+    let backlogs = server
+        .clients
+        .iter()
+        .filter(|(_, client)| client.is_subscribed());
     let backlogs = backlogs.map(|(slow, client)| (client.output.len() as u64, slow));
-    let slowest = largest(backlogs.filter(|&(backlog, _)| backlog > 0), count(argv, 2)?);
+    let slowest = largest(
+        backlogs.filter(|&(backlog, _)| backlog > 0),
+        count(argv, 2)?,
+    );
     let rows = Vec::from_iter(slowest.map(|slow| {
         let client = &server.clients[slow];
         let over_soft = client.over_soft_since.map(|since| server.now() - since);
@@ -176,11 +246,21 @@ fn slow(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     reply.array(rows.len());
     for (who, user, over_soft) in rows {
         who.write(reply.map(9));
-        reply.bulk("user").bulk(server.acl.name(user)).bulk("backlog-bytes").count(who.backlog);
-        reply.bulk("hard-limit-bytes").count(limit.hard).bulk("soft-limit-bytes").count(limit.soft);
+        reply
+            .bulk("user")
+            .bulk(server.acl.name(user))
+            .bulk("backlog-bytes")
+            .count(who.backlog);
+        reply
+            .bulk("hard-limit-bytes")
+            .count(limit.hard)
+            .bulk("soft-limit-bytes")
+            .count(limit.soft);
         let percent = (who.backlog * 100).checked_div(limit.hard).unwrap_or(0);
         reply.bulk("hard-limit-percent").count(percent);
-        reply.bulk("over-soft-limit-ms").integer(over_soft.unwrap_or(0) / MILLISECOND);
+        reply
+            .bulk("over-soft-limit-ms")
+            .integer(over_soft.unwrap_or(0) / MILLISECOND);
     }
     Ok(())
 }
@@ -193,10 +273,24 @@ fn evictions(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     reply.array(latest.len());
     for cut in latest {
         let (number, address, name, backlog) = (cut.number, cut.address, cut.name, cut.backlog);
-        Identity { number, address, name, backlog }.write(reply.map(7));
+        Identity {
+            number,
+            address,
+            name,
+            backlog,
+        }
+        .write(reply.map(7));
         let unix_time = unix_now.saturating_sub(Duration::from_nanos(now - cut.at));
-        reply.bulk("time").integer(unix_time.as_secs()).bulk("reason").bulk(cut.reason.name());
-        reply.bulk("backlog-bytes").count(backlog).bulk("limit-bytes").count(cut.limit);
+        reply
+            .bulk("time")
+            .integer(unix_time.as_secs())
+            .bulk("reason")
+            .bulk(cut.reason.name());
+        reply
+            .bulk("backlog-bytes")
+            .count(backlog)
+            .bulk("limit-bytes")
+            .count(cut.limit);
     }
     Ok(())
 }
@@ -212,12 +306,21 @@ struct Identity {
 impl Identity {
     fn of(client: &Client) -> Self {
         let (address, name) = (client.peer.remote.clone(), client.name.clone());
-        Self { number: client.number, address, name, backlog: client.output.len() }
+        Self {
+            number: client.number,
+            address,
+            name,
+            backlog: client.output.len(),
+        }
     }
 
     /// Three pairs of a map.
     fn write(&self, reply: &mut Reply) {
-        reply.bulk("id").integer(self.number).bulk("addr").bulk(self.address.to_string());
+        reply
+            .bulk("id")
+            .integer(self.number)
+            .bulk("addr")
+            .bulk(self.address.to_string());
         reply.bulk("name").bulk(&self.name);
     }
 }
@@ -225,12 +328,18 @@ impl Identity {
 /// Three pairs of a map.
 fn write_counters(reply: &mut Reply, topic: &Topic) {
     reply.bulk("subscribers").count(topic.subscribers.len());
-    reply.bulk("messages").integer(topic.messages).bulk("bytes").integer(topic.payload_bytes);
+    reply
+        .bulk("messages")
+        .integer(topic.messages)
+        .bulk("bytes")
+        .integer(topic.payload_bytes);
 }
 
 /// The optional count at `at`.
 fn count(argv: &Argv, at: usize) -> Result<usize, Stop> {
-    let Some(argument) = argv.get(at) else { return Ok(DEFAULT_RESULTS) };
+    let Some(argument) = argv.get(at) else {
+        return Ok(DEFAULT_RESULTS);
+    };
     Ok(integer_from(argument, 0, "ERR count must be an integer of 0 or more")? as usize)
 }
 
@@ -250,5 +359,8 @@ fn largest<T: Ord>(
             *worst = candidate;
         }
     }
-    worst_on_top.into_sorted_vec().into_iter().map(|(_, item)| item)
+    worst_on_top
+        .into_sorted_vec()
+        .into_iter()
+        .map(|(_, item)| item)
 }

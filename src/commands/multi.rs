@@ -18,7 +18,11 @@ pub const COMMANDS: &[Command] = &[
     Command::new("exec", 1, exec_command)
         .flags(SESSION | SKIP_SLOWLOG | NOT_QUEUED)
         .category(Categories::TRANSACTION)
-        .docs("1.2.0", "", "Runs the queued commands, with no other client's in between."),
+        .docs(
+            "1.2.0",
+            "",
+            "Runs the queued commands, with no other client's in between.",
+        ),
     Command::new("discard", 1, discard_command)
         .flags(SESSION | FAST | ALLOW_BUSY | NOT_QUEUED)
         .category(Categories::TRANSACTION)
@@ -37,14 +41,20 @@ fn multi_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 
 /// `DISCARD`.
 fn discard_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server.clients[id].transaction.take().ok_or("ERR DISCARD without MULTI")?;
+    server.clients[id]
+        .transaction
+        .take()
+        .ok_or("ERR DISCARD without MULTI")?;
     server.clients.reply(id).ok();
     Ok(())
 }
 
 /// `EXEC`.
 fn exec_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    let transaction = server.clients[id].transaction.as_ref().ok_or("ERR EXEC without MULTI")?;
+    let transaction = server.clients[id]
+        .transaction
+        .as_ref()
+        .ok_or("ERR EXEC without MULTI")?;
     if transaction.spoilt {
         server.clients[id].transaction = None;
         return Err("EXECABORT Transaction discarded because of previous errors.".into());
@@ -58,7 +68,9 @@ fn exec_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 
 /// As in Redis the array counts commands, though a SUBSCRIBE may add several items.
 fn run_transaction(server: &mut Server, id: ClientId) {
-    let Some(open) = &mut server.clients[id].transaction else { return };
+    let Some(open) = &mut server.clients[id].transaction else {
+        return;
+    };
     let transaction = open.start_executing();
     server.clients.reply(id).array(transaction.len());
     server.without_slices(|server| {

@@ -25,18 +25,34 @@ pub fn record_call(
     let calls = server.take_run() + 1;
     server.read_clock();
     let (command, time) = (server.commands[number], server.now() - started);
-    server.stats.record_calls(number, calls, time, server.config.latency_tracking);
+    server
+        .stats
+        .record_calls(number, calls, time, server.config.latency_tracking);
 
     let (microseconds, milliseconds) = (time / MICROSECOND, time / MILLISECOND);
     let threshold = u64::try_from(server.config.slowlog_log_slower_than);
     if threshold.is_ok_and(|least| microseconds >= least) && !command.has(flag::SKIP_SLOWLOG) {
         let (client, unix_seconds) = (&server.clients[id], server.host.unix_time().as_secs());
-        server.slowlog.push(client, redacted(command.name, argv), unix_seconds, microseconds);
-        server.slowlog.entries.truncate(server.config.slowlog_max_len);
+        server.slowlog.push(
+            client,
+            redacted(command.name, argv),
+            unix_seconds,
+            microseconds,
+        );
+        server
+            .slowlog
+            .entries
+            .truncate(server.config.slowlog_max_len);
     }
     if (1..=milliseconds).contains(&server.config.latency_monitor_threshold) {
-        let event = if command.has(flag::FAST) { "fast-command" } else { "command" };
-        server.latency.record(event, server.host.unix_time().as_secs(), milliseconds);
+        let event = if command.has(flag::FAST) {
+            "fast-command"
+        } else {
+            "command"
+        };
+        server
+            .latency
+            .record(event, server.host.unix_time().as_secs(), milliseconds);
     }
 }
 
@@ -55,7 +71,9 @@ pub fn feed_monitors(server: &mut Server, id: ClientId, number: CommandId, argv:
     let mut line = format!("+{seconds}.{micros:06} [{db} {origin}]").into_bytes();
     let mut omitted = 0;
     for argument in redacted(command.name, argv) {
-        let kept = argument.len().min(MONITORED_BYTES.saturating_sub(line.len()));
+        let kept = argument
+            .len()
+            .min(MONITORED_BYTES.saturating_sub(line.len()));
         if line.len() < MONITORED_BYTES {
             line.push(b' ');
             push_quoted(&mut line, &argument[..kept]);
@@ -68,7 +86,9 @@ pub fn feed_monitors(server: &mut Server, id: ClientId, number: CommandId, argv:
     line.extend_from_slice(b"\r\n");
 
     let clients = &mut server.clients;
-    let span = clients.blocks.store(Lane::MONITORS, line.len(), |out| out.extend(line));
+    let span = clients
+        .blocks
+        .store(Lane::MONITORS, line.len(), |out| out.extend(line));
     for &monitor in &server.monitors {
         if clients.receiving(monitor).is_some() {
             clients.send_shared(monitor, span);

@@ -31,7 +31,11 @@ pub fn publish_more(
     let Some(number) = client.last_command.filter(|_| may_batch(server, client)) else {
         return (0, 0);
     };
-    let kind = if server.commands[number].has(flag::SHARDED) { Kind::Shard } else { Kind::Channel };
+    let kind = if server.commands[number].has(flag::SHARDED) {
+        Kind::Shard
+    } else {
+        Kind::Channel
+    };
     let is_free = server.acl.unrestricted(client.user) && !server.config.notify_pubsub_events;
 
     let mut messages = [const { Repeat::EMPTY }; BATCH_MESSAGES];
@@ -51,7 +55,9 @@ pub fn publish_more(
 
     let (started, most_work, messages) = (server.now(), server.work_per_run(), &messages[..count]);
     let (done, work) =
-        server.pubsub.publish_batch(&mut server.clients, id, kind, messages, most_work);
+        server
+            .pubsub
+            .publish_batch(&mut server.clients, id, kind, messages, most_work);
     server.note_work(work);
     // A batch ends with any message that was heavy, so that is the one for the slow log.
     if !server.join_run(done) {

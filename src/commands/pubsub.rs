@@ -20,15 +20,33 @@ const SENDS: u32 = PUBSUB | ANY_STATE | FAST | PUBLISHES;
 const UNINTERRUPTED_WORK: usize = if cfg!(test) { 3 } else { 1000 } * SUBSCRIPTION_WORK;
 
 pub const COMMANDS: &[Command] = &[
-    Command::new("subscribe", -2, |server, id, argv| subscribe(server, id, argv, Kind::Channel))
-        .flags(JOINS)
-        .docs("2.0.0", "channel...", "Starts to receive what is published on channels."),
-    Command::new("psubscribe", -2, |server, id, argv| subscribe(server, id, argv, Kind::Pattern))
-        .flags(JOINS | PATTERNS)
-        .docs("2.0.0", "pattern...", "Starts to receive from every channel that a glob matches."),
-    Command::new("ssubscribe", -2, |server, id, argv| subscribe(server, id, argv, Kind::Shard))
-        .flags(JOINS | SHARDED)
-        .docs("7.0.0", "shardchannel...", "Starts to receive what SPUBLISH sends on channels."),
+    Command::new("subscribe", -2, |server, id, argv| {
+        subscribe(server, id, argv, Kind::Channel)
+    })
+    .flags(JOINS)
+    .docs(
+        "2.0.0",
+        "channel...",
+        "Starts to receive what is published on channels.",
+    ),
+    Command::new("psubscribe", -2, |server, id, argv| {
+        subscribe(server, id, argv, Kind::Pattern)
+    })
+    .flags(JOINS | PATTERNS)
+    .docs(
+        "2.0.0",
+        "pattern...",
+        "Starts to receive from every channel that a glob matches.",
+    ),
+    Command::new("ssubscribe", -2, |server, id, argv| {
+        subscribe(server, id, argv, Kind::Shard)
+    })
+    .flags(JOINS | SHARDED)
+    .docs(
+        "7.0.0",
+        "shardchannel...",
+        "Starts to receive what SPUBLISH sends on channels.",
+    ),
     Command::new("unsubscribe", -1, |server, id, argv| {
         unsubscribe(server, id, argv, Kind::Channel)
     })
@@ -39,15 +57,33 @@ pub const COMMANDS: &[Command] = &[
     })
     .flags(LEAVES)
     .docs("2.0.0", "[pattern...]", "Leaves some patterns, or all."),
-    Command::new("sunsubscribe", -1, |server, id, argv| unsubscribe(server, id, argv, Kind::Shard))
-        .flags(LEAVES | SHARDED)
-        .docs("7.0.0", "[shardchannel...]", "Leaves some shard channels, or all."),
-    Command::new("publish", 3, |server, id, argv| publish(server, id, argv, Kind::Channel))
-        .flags(SENDS)
-        .docs("2.0.0", "channel message", "Sends a message, and counts the deliveries."),
-    Command::new("spublish", 3, |server, id, argv| publish(server, id, argv, Kind::Shard))
-        .flags(SENDS | SHARDED)
-        .docs("7.0.0", "shardchannel message", "Sends a message that no pattern sees."),
+    Command::new("sunsubscribe", -1, |server, id, argv| {
+        unsubscribe(server, id, argv, Kind::Shard)
+    })
+    .flags(LEAVES | SHARDED)
+    .docs(
+        "7.0.0",
+        "[shardchannel...]",
+        "Leaves some shard channels, or all.",
+    ),
+    Command::new("publish", 3, |server, id, argv| {
+        publish(server, id, argv, Kind::Channel)
+    })
+    .flags(SENDS)
+    .docs(
+        "2.0.0",
+        "channel message",
+        "Sends a message, and counts the deliveries.",
+    ),
+    Command::new("spublish", 3, |server, id, argv| {
+        publish(server, id, argv, Kind::Shard)
+    })
+    .flags(SENDS | SHARDED)
+    .docs(
+        "7.0.0",
+        "shardchannel message",
+        "Sends a message that no pattern sees.",
+    ),
 ];
 
 /// `PUBLISH channel message`, `SPUBLISH` (Redis: `publishCommand`).
@@ -60,9 +96,14 @@ fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcom
     }
     let (channel, message) = (&argv[1], &argv[2]);
     check_publish(server, kind, channel)?;
-    let published = server.pubsub.publish(&mut server.clients, kind, channel, message);
+    let published = server
+        .pubsub
+        .publish(&mut server.clients, kind, channel, message);
     let (client, channel) = (&server.clients[id], channel.escape_ascii());
-    trace!("{client}: queued {} deliveries on \"{channel}\"", published.deliveries);
+    trace!(
+        "{client}: queued {} deliveries on \"{channel}\"",
+        published.deliveries
+    );
     server.note_work(published.work);
     server.clients.reply(id).count(published.deliveries);
     Ok(())
@@ -75,9 +116,11 @@ pub fn check_publish(server: &Server, kind: Kind, channel: &[u8]) -> Outcome {
         return Err("ERR The server is shutting down and takes no more messages".into());
     }
     if kind == Kind::Channel && server.is_reserved(channel) {
-        return Err("ERR Only the server may publish on __pubsub__: channels while \
+        return Err(
+            "ERR Only the server may publish on __pubsub__: channels while \
                     notify-pubsub-events is on"
-            .into());
+                .into(),
+        );
     }
     Ok(())
 }
@@ -93,7 +136,13 @@ fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outc
         for_each_name(server, id, argv, |server, name| {
             server.pubsub.subscribe(&mut server.clients, id, kind, name);
             let count = server.clients[id].subscription_count(kind);
-            confirm(&mut server.clients, id, SUBSCRIBED[kind as usize], Some(name), count);
+            confirm(
+                &mut server.clients,
+                id,
+                SUBSCRIBED[kind as usize],
+                Some(name),
+                count,
+            );
         })
     };
     if server.relay.is_some() {
@@ -111,9 +160,17 @@ fn unsubscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
         return unsubscribe_all(server, id, kind);
     }
     for_each_name(server, id, argv, |server, name| {
-        server.pubsub.unsubscribe(&mut server.clients, id, kind, name);
+        server
+            .pubsub
+            .unsubscribe(&mut server.clients, id, kind, name);
         let count = server.clients[id].subscription_count(kind);
-        confirm(&mut server.clients, id, UNSUBSCRIBED[kind as usize], Some(name), count);
+        confirm(
+            &mut server.clients,
+            id,
+            UNSUBSCRIBED[kind as usize],
+            Some(name),
+            count,
+        );
     })
 }
 
@@ -121,7 +178,10 @@ fn unsubscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
 fn unsubscribe_all(server: &mut Server, id: ClientId, kind: Kind) -> Outcome {
     let verb = UNSUBSCRIBED[kind as usize];
     let client = &mut server.clients[id];
-    let (is_resumed, in_exec) = (client.resume_at.take().is_some(), client.transaction.is_some());
+    let (is_resumed, in_exec) = (
+        client.resume_at.take().is_some(),
+        client.transaction.is_some(),
+    );
     if client.subscriptions[kind as usize].is_empty() && !is_resumed {
         let count = client.subscription_count(kind);
         confirm(&mut server.clients, id, verb, None, count);
@@ -135,7 +195,9 @@ fn unsubscribe_all(server: &mut Server, id: ClientId, kind: Kind) -> Outcome {
         };
         let count = server.clients[id].subscription_count(kind) - 1;
         confirm(&mut server.clients, id, verb, Some(name), count);
-        server.pubsub.unsubscribe_oldest(&mut server.clients, id, kind);
+        server
+            .pubsub
+            .unsubscribe_oldest(&mut server.clients, id, kind);
         if server.clients[id].output.len() >= most_backlog && !in_exec {
             server.clients[id].hold = Some(Hold::Backlog(most_backlog));
             return suspend(server, id, 1);
@@ -178,5 +240,10 @@ const SUBSCRIBED: [&str; 3] = ["subscribe", "psubscribe", "ssubscribe"];
 const UNSUBSCRIBED: [&str; 3] = ["unsubscribe", "punsubscribe", "sunsubscribe"];
 
 fn confirm(clients: &mut Clients, id: ClientId, verb: &str, name: Option<&[u8]>, count: usize) {
-    clients.confirmation(id).push(3).bulk(verb).bulk_or_null(name).count(count);
+    clients
+        .confirmation(id)
+        .push(3)
+        .bulk(verb)
+        .bulk_or_null(name)
+        .count(count);
 }

@@ -27,14 +27,22 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     check_publish(server, kind, channel).and(check_lengths(server, argv))?;
     // Over several links, a subscriber's own message could overtake the answer that precedes it.
     let is_exposed = server.relay().is_cluster() && server.clients[id].is_subscribed();
-    let owed = server.clients[id].answers.as_ref().map_or(0, |answers| answers.len());
+    let owed = server.clients[id]
+        .answers
+        .as_ref()
+        .map_or(0, |answers| answers.len());
     if owed >= if is_exposed { 1 } else { MOST_ANSWERS } {
         return hold(server, id, None);
     }
     let readiness = server.relay().readiness(kind, channel);
     wait_until_ready(server, id, readiness)?;
     let ticket = server.issue_ticket(id);
-    server.relay().publish(Publish { ticket, kind, channel, payload });
+    server.relay().publish(Publish {
+        ticket,
+        kind,
+        channel,
+        payload,
+    });
     server.note_work(payload.len() / 32);
     Ok(())
 }
@@ -107,7 +115,12 @@ fn is_local(server: &Server, kind: Kind, name: &[u8]) -> bool {
 
 fn claiming(server: &mut Server, id: ClientId) -> &mut Claiming {
     let relay = server.relay.as_mut().expect("the server is a relay");
-    let open = || Box::new(Claiming { id: relay.open_claim(id), next: 1 });
+    let open = || {
+        Box::new(Claiming {
+            id: relay.open_claim(id),
+            next: 1,
+        })
+    };
     server.clients[id].claiming.get_or_insert_with(open)
 }
 
@@ -140,7 +153,10 @@ fn finish(server: &mut Server, id: ClientId, outcome: Outcome) -> Outcome {
 /// and then accepted its publishes. If it refuses, nothing runs.
 #[inline(never)]
 pub fn exec(server: &mut Server, id: ClientId, exec: fn(&mut Server, ClientId)) -> Outcome {
-    let transaction = server.clients[id].transaction.replace(Box::default()).unwrap_or_default();
+    let transaction = server.clients[id]
+        .transaction
+        .replace(Box::default())
+        .unwrap_or_default();
     let outcome = prepare(server, id, &transaction);
     server.clients[id].transaction = Some(transaction);
     match outcome {
@@ -152,7 +168,11 @@ pub fn exec(server: &mut Server, id: ClientId, exec: fn(&mut Server, ClientId)) 
             finish(
                 server,
                 id,
-                Err(if is_lost(&cause) { Stop::Error(cause) } else { aborted.into() }),
+                Err(if is_lost(&cause) {
+                    Stop::Error(cause)
+                } else {
+                    aborted.into()
+                }),
             )
         }
         Ok(()) => {
@@ -181,13 +201,17 @@ fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outc
         wait_for_claim(server, id)?;
         forward_queued(server, id, transaction)?;
     }
-    let Some(answers) = &server.clients[id].answers else { return Ok(()) };
+    let Some(answers) = &server.clients[id].answers else {
+        return Ok(());
+    };
     if !answers.is_complete() {
         return Err(Stop::Suspended);
     }
     let errors = answers.iter().filter_map(|answer| answer.as_ref().err());
     let has_failed = answers.was_forwarded && answers.iter().all(Result::is_err);
-    let cause = errors.min_by_key(|error| !is_lost(error)).filter(|_| has_failed);
+    let cause = errors
+        .min_by_key(|error| !is_lost(error))
+        .filter(|_| has_failed);
     cause.map_or(Ok(()), |cause| Err(cause.to_vec().into()))
 }
 
@@ -207,19 +231,25 @@ fn claim_queued(server: &mut Server, id: ClientId, transaction: &Transaction) {
             && !command.has(SHARDED)
             && permission(server, server.clients[id].user, number, &argv).is_ok()
         {
-            argv.from(1).for_each(|name| claim(server, id, kind_of(command), name));
+            argv.from(1)
+                .for_each(|name| claim(server, id, kind_of(command), name));
         }
     }
 }
 
 fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
-    let queued =
-        transaction.commands().filter(|&(number, _)| server.commands[number].has(PUBLISHES));
+    let queued = transaction
+        .commands()
+        .filter(|&(number, _)| server.commands[number].has(PUBLISHES));
     let queued = queued.map(|(number, argv)| (number, kind_of(server.commands[number]), argv));
     let queued = Vec::from_iter(queued);
-    let worst =
-        queued.iter().map(|(_, kind, argv)| server.relay().readiness(*kind, &argv[1])).max();
-    let Some(readiness) = worst else { return Ok(()) };
+    let worst = queued
+        .iter()
+        .map(|(_, kind, argv)| server.relay().readiness(*kind, &argv[1]))
+        .max();
+    let Some(readiness) = worst else {
+        return Ok(());
+    };
     wait_until_ready(server, id, readiness)?;
 
     server.clients[id].answers.get_or_insert_default().for_exec = true;
@@ -230,11 +260,18 @@ fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
         match recheck(server, id, number, &argv).and_then(|()| check_publish(server, kind, channel))
         {
             Err(Stop::Error(error)) => refusals.push((ticket.number, error)),
-            _ => publishes.push(Publish { ticket, kind, channel, payload }),
+            _ => publishes.push(Publish {
+                ticket,
+                kind,
+                channel,
+                payload,
+            }),
         }
     }
     let answers = server.clients[id].answers.get_or_insert_default();
-    refusals.into_iter().for_each(|(number, error)| answers.fill(number, Err(error.into())));
+    refusals
+        .into_iter()
+        .for_each(|(number, error)| answers.fill(number, Err(error.into())));
     answers.was_forwarded = !publishes.is_empty();
     server.relay().publish_together(publishes);
     Ok(())
@@ -242,8 +279,14 @@ fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
 
 /// A publish inside EXEC, which the upstream has already answered.
 fn report_publish(server: &mut Server, id: ClientId, kind: Kind, channel: &[u8]) -> Outcome {
-    let answer = server.clients[id].answers.as_mut().and_then(|answers| answers.take());
-    answer.expect("each queued publish has an answer").0.map_err(Vec::from)?;
+    let answer = server.clients[id]
+        .answers
+        .as_mut()
+        .and_then(|answers| answers.take());
+    answer
+        .expect("each queued publish has an answer")
+        .0
+        .map_err(Vec::from)?;
     let receivers = server.pubsub.count_receivers(kind, channel);
     server.clients.reply(id).count(receivers);
     Ok(())

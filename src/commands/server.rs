@@ -13,7 +13,11 @@ pub const COMMANDS: &[Command] = &[
     Command::new("time", 1, time_command)
         .flags(ANY_STATE | FAST)
         .tips("nondeterministic_output")
-        .docs("2.6.0", "", "Gives the Unix time in seconds and microseconds."),
+        .docs(
+            "2.6.0",
+            "",
+            "Gives the Unix time in seconds and microseconds.",
+        ),
     Command::new("role", 1, role_command)
         .flags(SESSION | FAST)
         .category(Categories::ADMIN.union(Categories::DANGEROUS))
@@ -22,15 +26,25 @@ pub const COMMANDS: &[Command] = &[
         .flags(READONLY | FAST)
         .category(Categories::KEYSPACE)
         .tips("request_policy:all_shards response_policy:agg_sum")
-        .docs("1.0.0", "", "Counts the keys, of which there are never any."),
-    Command::new("monitor", 1, monitor_command).flags(SESSION | ADMIN).docs(
-        "1.0.0",
-        "",
-        "Starts to receive a line for each command that runs.",
-    ),
+        .docs(
+            "1.0.0",
+            "",
+            "Counts the keys, of which there are never any.",
+        ),
+    Command::new("monitor", 1, monitor_command)
+        .flags(SESSION | ADMIN)
+        .docs(
+            "1.0.0",
+            "",
+            "Starts to receive a line for each command that runs.",
+        ),
     Command::new("shutdown", -1, shutdown_command)
         .flags(SESSION | ADMIN | NO_MULTI | ALLOW_BUSY)
-        .docs("1.0.0", "[NOSAVE|SAVE] [NOW] [FORCE]", "Delivers what is queued, then exits."),
+        .docs(
+            "1.0.0",
+            "[NOSAVE|SAVE] [NOW] [FORCE]",
+            "Delivers what is queued, then exits.",
+        ),
 ];
 
 /// `TIME`.
@@ -43,7 +57,13 @@ fn time_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 
 /// `ROLE`.
 fn role_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server.clients.reply(id).array(3).bulk("master").count(0).array(0);
+    server
+        .clients
+        .reply(id)
+        .array(3)
+        .bulk("master")
+        .count(0)
+        .array(0);
     Ok(())
 }
 

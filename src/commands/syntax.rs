@@ -4,7 +4,15 @@
 //! choices, and `...` repeats what it follows.
 
 /// Values with these names are numbers.
-const INTEGERS: [&str; 7] = ["bits", "count", "id", "index", "milliseconds", "protover", "seconds"];
+const INTEGERS: [&str; 7] = [
+    "bits",
+    "count",
+    "id",
+    "index",
+    "milliseconds",
+    "protover",
+    "seconds",
+];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Argument {
@@ -28,7 +36,10 @@ fn sequence(rest: &mut &'static str) -> Vec<Argument> {
         *rest = rest.trim_start();
         let mut argument = match rest.chars().next() {
             None | Some('|' | ']' | ')') => return arguments,
-            Some(bracket @ ('[' | '(')) => Argument { optional: bracket == '[', ..group(rest) },
+            Some(bracket @ ('[' | '(')) => Argument {
+                optional: bracket == '[',
+                ..group(rest)
+            },
             Some(_) => word(rest),
         };
         if let Some(after) = rest.strip_prefix("...") {
@@ -48,7 +59,12 @@ fn word(rest: &mut &'static str) -> Argument {
         "pattern" => "pattern",
         _ => "string",
     };
-    Argument { token: (word != name).then_some(word), name, kind, ..Argument::default() }
+    Argument {
+        token: (word != name).then_some(word),
+        name,
+        kind,
+        ..Argument::default()
+    }
 }
 
 /// From an opening bracket to its closing one.
@@ -65,9 +81,10 @@ fn group(rest: &mut &'static str) -> Argument {
 /// Several arguments as one. A keyword at the front becomes the token of what follows it.
 fn block(mut arguments: Vec<Argument>) -> Argument {
     match arguments.as_slice() {
-        [first, second, ..] if first.kind == "pure-token" && second.token.is_none() => {
-            Argument { token: arguments.remove(0).token, ..gathered("block", arguments) }
-        }
+        [first, second, ..] if first.kind == "pure-token" && second.token.is_none() => Argument {
+            token: arguments.remove(0).token,
+            ..gathered("block", arguments)
+        },
         _ => gathered("block", arguments),
     }
 }
@@ -77,7 +94,12 @@ fn gathered(kind: &'static str, mut children: Vec<Argument>) -> Argument {
         return children.remove(0);
     }
     let name = Vec::from_iter(children.iter().map(|child| child.name.as_str())).join("-");
-    Argument { name, kind, children, ..Argument::default() }
+    Argument {
+        name,
+        kind,
+        children,
+        ..Argument::default()
+    }
 }
 
 #[cfg(test)]
@@ -85,12 +107,26 @@ mod tests {
     use super::*;
 
     fn outline(arguments: &[Argument]) -> String {
-        let one = |Argument { kind, token, optional, multiple, children, .. }: &Argument| {
+        let one = |Argument {
+                       kind,
+                       token,
+                       optional,
+                       multiple,
+                       children,
+                       ..
+                   }: &Argument| {
             let marks =
                 [("?", optional), ("+", multiple)].map(|(mark, on)| if *on { mark } else { "" });
-            format!("{}{kind}{}<{}>", token.unwrap_or(""), marks.concat(), outline(children))
+            format!(
+                "{}{kind}{}<{}>",
+                token.unwrap_or(""),
+                marks.concat(),
+                outline(children)
+            )
         };
-        Vec::from_iter(arguments.iter().map(one)).join(" ").replace("<>", "")
+        Vec::from_iter(arguments.iter().map(one))
+            .join(" ")
+            .replace("<>", "")
     }
 
     #[test]
@@ -101,7 +137,10 @@ mod tests {
             ("[LIMIT count]", "LIMITinteger?"),
             ("(a b)...", "block+<string string>"),
             ("[ON|OFF]", "oneof?<ONpure-token OFFpure-token>"),
-            ("[index [AUTH user pass]]", "block?<integer AUTHblock?<string string>>"),
+            (
+                "[index [AUTH user pass]]",
+                "block?<integer AUTHblock?<string string>>",
+            ),
         ];
         for (syntax, expected) in cases {
             assert_eq!(outline(&parse(syntax)), expected, "{syntax}");

@@ -24,16 +24,19 @@ const SLOWLOG: &[Command] = &[
     Command::new("slowlog|get", -2, slowlog_get)
         .flags(ADMIN | ANY_STATE)
         .tips("request_policy:all_nodes nondeterministic_output")
-        .docs("2.2.12", "[count]", "Gives the newest entries: 10 by default, all for -1."),
+        .docs(
+            "2.2.12",
+            "[count]",
+            "Gives the newest entries: 10 by default, all for -1.",
+        ),
     Command::new("slowlog|len", 2, slowlog_len)
         .flags(ADMIN | ANY_STATE)
         .tips("request_policy:all_nodes response_policy:agg_sum nondeterministic_output")
         .docs("2.2.12", "", "Counts the entries."),
-    Command::new("slowlog|reset", 2, slowlog_reset).flags(ADMIN | ANY_STATE).tips(EVERY_NODE).docs(
-        "2.2.12",
-        "",
-        "Drops all entries.",
-    ),
+    Command::new("slowlog|reset", 2, slowlog_reset)
+        .flags(ADMIN | ANY_STATE)
+        .tips(EVERY_NODE)
+        .docs("2.2.12", "", "Drops all entries."),
     help("slowlog|help", "6.2.0"),
 ];
 
@@ -41,19 +44,35 @@ const LATENCY: &[Command] = &[
     Command::new("latency|histogram", -2, latency_histogram)
         .flags(ADMIN | SESSION)
         .tips(MERGED_BY_CALLER)
-        .docs("7.0.0", "[command...]", "Counts each command's calls by their duration."),
+        .docs(
+            "7.0.0",
+            "[command...]",
+            "Counts each command's calls by their duration.",
+        ),
     Command::new("latency|latest", 2, latency_latest)
         .flags(ADMIN | SESSION)
         .tips(MERGED_BY_CALLER)
-        .docs("2.8.13", "", "Gives the last and the worst spike of each kind of event."),
+        .docs(
+            "2.8.13",
+            "",
+            "Gives the last and the worst spike of each kind of event.",
+        ),
     Command::new("latency|history", 3, latency_history)
         .flags(ADMIN | SESSION)
         .tips(MERGED_BY_CALLER)
-        .docs("2.8.13", "event", "Gives the recent spikes of one kind of event."),
+        .docs(
+            "2.8.13",
+            "event",
+            "Gives the recent spikes of one kind of event.",
+        ),
     Command::new("latency|reset", -2, latency_reset)
         .flags(ADMIN | SESSION)
         .tips("request_policy:all_nodes response_policy:agg_sum")
-        .docs("2.8.13", "[event...]", "Forgets the spikes of some events, or of all."),
+        .docs(
+            "2.8.13",
+            "[event...]",
+            "Forgets the spikes of some events, or of all.",
+        ),
     help("latency|help", "2.8.13"),
 ];
 
@@ -61,15 +80,30 @@ const LATENCY: &[Command] = &[
 fn slowlog_get(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let count = match argv.len() {
         2 => 10,
-        3 => integer_from(&argv[2], -1, "ERR count should be greater than or equal to -1")?,
+        3 => integer_from(
+            &argv[2],
+            -1,
+            "ERR count should be greater than or equal to -1",
+        )?,
         _ => return Err(subcommand_syntax_error(argv)),
     };
-    let entries = server.slowlog.entries.iter().take(count.try_into().unwrap_or(usize::MAX));
+    let entries = server
+        .slowlog
+        .entries
+        .iter()
+        .take(count.try_into().unwrap_or(usize::MAX));
     let mut reply = server.clients.reply(id);
     reply.array(entries.len());
     for entry in entries {
-        reply.array(6).integer(entry.id).integer(entry.unix_seconds).integer(entry.microseconds);
-        reply.bulks(entry.arguments.iter()).bulk(&entry.address).bulk(&entry.name);
+        reply
+            .array(6)
+            .integer(entry.id)
+            .integer(entry.unix_seconds)
+            .integer(entry.microseconds);
+        reply
+            .bulks(entry.arguments.iter())
+            .bulk(&entry.address)
+            .bulk(&entry.name);
     }
     Ok(())
 }
@@ -93,7 +127,9 @@ fn latency_histogram(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome 
     let named = argv.from(2).filter_map(|name| table.named(name));
     let wanted: BTreeSet<_> = match argv.len() {
         2 => table.ids().collect(),
-        _ => named.flat_map(|number| table.children(number).chain([number])).collect(),
+        _ => named
+            .flat_map(|number| table.children(number).chain([number]))
+            .collect(),
     };
     let histogram =
         |number: usize| Some((number, server.stats.commands[number].histogram.as_ref()?));
@@ -102,7 +138,11 @@ fn latency_histogram(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome 
     reply.map(found.len());
     for (number, histogram) in found {
         let buckets = cumulative_buckets(histogram);
-        reply.bulk(table[number].name).map(2).bulk("calls").integer(histogram.len());
+        reply
+            .bulk(table[number].name)
+            .map(2)
+            .bulk("calls")
+            .integer(histogram.len());
         reply.bulk("histogram_usec").map(buckets.len());
         for (microseconds, calls) in buckets {
             reply.integer(microseconds).integer(calls);
@@ -113,7 +153,9 @@ fn latency_histogram(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome 
 
 /// Bounds that double from about a microsecond, each with the calls up to it. Empty ones are left out.
 fn cumulative_buckets(histogram: &Histogram<u64>) -> Vec<(u64, u64)> {
-    let used = histogram.iter_log(1024, 2.0).filter(|step| step.count_since_last_iteration() > 0);
+    let used = histogram
+        .iter_log(1024, 2.0)
+        .filter(|step| step.count_since_last_iteration() > 0);
     let mut calls = 0;
     used.map(|step| {
         calls += step.count_since_last_iteration();
@@ -128,14 +170,22 @@ fn latency_latest(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     reply.array(server.latency.events.len());
     for (event, series) in &server.latency.events {
         let (time, latest) = series.samples.back().copied().unwrap_or_default();
-        reply.array(4).bulk(event).integer(time).integer(latest).integer(series.worst);
+        reply
+            .array(4)
+            .bulk(event)
+            .integer(time)
+            .integer(latest)
+            .integer(series.worst);
     }
     Ok(())
 }
 
 /// `LATENCY HISTORY event`.
 fn latency_history(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let series = server.latency.events.get(&*String::from_utf8_lossy(&argv[2]));
+    let series = server
+        .latency
+        .events
+        .get(&*String::from_utf8_lossy(&argv[2]));
     let mut reply = server.clients.reply(id);
     reply.array(series.map_or(0, |series| series.samples.len()));
     for &(time, milliseconds) in series.into_iter().flat_map(|series| &series.samples) {

@@ -28,7 +28,9 @@ pub fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Invocation,
     let mut args = args.into_iter().peekable();
     let file = args.next_if(|first| !first.starts_with(b"-"));
     if file.as_deref().is_some_and(may_be_url) {
-        return Err(LoadError::general("A URL is no config file: give it after --upstream"));
+        return Err(LoadError::general(
+            "A URL is no config file: give it after --upstream",
+        ));
     }
     let dash_first = args.next_if(|next| next == b"-").is_some();
 
@@ -41,7 +43,9 @@ pub fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Invocation,
         }
         let origin = Origin::flag(&flag);
         // The name and its values may come as one argument: `"--timeout 5"`.
-        let words = flag.strip_prefix(b"--").and_then(|rest| split_args(rest).ok());
+        let words = flag
+            .strip_prefix(b"--")
+            .and_then(|rest| split_args(rest).ok());
         let Some(mut words) = words.filter(|words| !words.is_empty()) else {
             return Err(LoadError::at(&origin, "expected --name value; see --help"));
         };
@@ -49,15 +53,22 @@ pub fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Invocation,
         if words.len() == 1 && !words[0].eq_ignore_ascii_case(b"save") {
             words.extend(args.next());
         }
-        words.extend(std::iter::from_fn(|| args.next_if(|next| !next.starts_with(b"--"))));
+        words.extend(std::iter::from_fn(|| {
+            args.next_if(|next| !next.starts_with(b"--"))
+        }));
         flags.push((words, origin));
     }
 
-    let mut loader = read_files(file.as_deref().map(OsStr::from_bytes), dash_first || dash_last)?;
+    let mut loader = read_files(
+        file.as_deref().map(OsStr::from_bytes),
+        dash_first || dash_last,
+    )?;
     for (words, origin) in flags {
         loader.directive(&words[0], &words[1..], origin)?;
     }
-    loader.bad_dir.map_or(Ok(Invocation::Serve(Box::new(loader.config))), Err)
+    loader
+        .bad_dir
+        .map_or(Ok(Invocation::Serve(Box::new(loader.config))), Err)
 }
 
 fn read_files(file: Option<&OsStr>, stdin: bool) -> Result<Loader, LoadError> {
@@ -68,7 +79,10 @@ fn read_files(file: Option<&OsStr>, stdin: bool) -> Result<Loader, LoadError> {
     if let Some(file) = file {
         let unreadable = |error| LoadError::general(cannot_read(file.as_ref(), &error));
         let path = path::absolute(file).map_err(unreadable)?;
-        loader.text(&path.display().to_string(), &read_file(&path).map_err(unreadable)?)?;
+        loader.text(
+            &path.display().to_string(),
+            &read_file(&path).map_err(unreadable)?,
+        )?;
         loader.config.file = Some(path);
     }
     if stdin {

@@ -10,7 +10,11 @@ pub enum Origin {
     /// A command-line argument.
     Flag(String),
     /// A line of a file or of standard input, with its text made safe to print.
-    Line { file: String, number: usize, text: String },
+    Line {
+        file: String,
+        number: usize,
+        text: String,
+    },
 }
 
 impl Origin {
@@ -19,7 +23,11 @@ impl Origin {
     }
 
     pub(super) fn line(file: &str, number: usize, text: &[u8]) -> Self {
-        Self::Line { file: file.into(), number, text: printable(text) }
+        Self::Line {
+            file: file.into(),
+            number,
+            text: printable(text),
+        }
     }
 }
 
@@ -28,7 +36,10 @@ fn printable(directive: &[u8]) -> String {
     const MAX_BYTES: usize = 200;
     let has_url = may_be_url(directive);
     let directive = &directive[..directive.len().min(MAX_BYTES)];
-    let start = directive.iter().take_while(|byte| !byte.is_ascii_alphabetic()).count();
+    let start = directive
+        .iter()
+        .take_while(|byte| !byte.is_ascii_alphabetic())
+        .count();
     let in_name = |byte: &&u8| byte.is_ascii_alphabetic() || b"-_".contains(byte);
     let end = start + directive[start..].iter().take_while(in_name).count();
     let redact = end < directive.len() && (has_url || may_hold_secret(&directive[start..end]));
@@ -37,7 +48,11 @@ fn printable(directive: &[u8]) -> String {
         _ => byte.escape_ascii().to_string(),
     };
     let shown = if redact { &directive[..end] } else { directive };
-    shown.iter().map(escape).chain(redact.then(|| " (redacted)".into())).collect()
+    shown
+        .iter()
+        .map(escape)
+        .chain(redact.then(|| " (redacted)".into()))
+        .collect()
 }
 
 /// A URL may hold a password, whatever it is given for.
@@ -65,12 +80,18 @@ pub struct LoadError {
 impl LoadError {
     /// An error in the directive given at `origin`.
     pub fn at(origin: &Origin, reason: impl Display) -> Self {
-        Self { origin: Some(origin.clone()), reason: reason.to_string() }
+        Self {
+            origin: Some(origin.clone()),
+            reason: reason.to_string(),
+        }
     }
 
     /// An error that belongs to no one directive.
     pub fn general(reason: impl Display) -> Self {
-        Self { origin: None, reason: reason.to_string() }
+        Self {
+            origin: None,
+            reason: reason.to_string(),
+        }
     }
 }
 
@@ -82,7 +103,10 @@ impl Display for LoadError {
             Some(Origin::Flag(flag)) => write!(f, "Bad argument '{flag}': {reason}"),
             Some(Origin::Line { file, number, text }) => {
                 writeln!(f, "*** FATAL CONFIG FILE ERROR ***")?;
-                write!(f, "Reading {file}, at line {number}\n>>> '{text}'\n{reason}")
+                write!(
+                    f,
+                    "Reading {file}, at line {number}\n>>> '{text}'\n{reason}"
+                )
             }
         }
     }

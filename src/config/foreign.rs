@@ -33,7 +33,11 @@ impl Shape {
             Self::SavePoints => {
                 let in_pairs = words(text).count().is_multiple_of(2);
                 let valid = in_pairs && words(text).all(|word| integer(0, word).is_ok());
-                if valid { Ok(text.into()) } else { Err("Invalid save parameters".into()) }
+                if valid {
+                    Ok(text.into())
+                } else {
+                    Err("Invalid save parameters".into())
+                }
             }
             Self::Text => Ok(text.into()),
         }
@@ -43,7 +47,10 @@ impl Shape {
 /// Every inert or unsupported setting.
 pub fn settings() -> impl Iterator<Item = &'static Setting> {
     static LISTED: LazyLock<Vec<Setting>> = LazyLock::new(|| {
-        let hidden = rows(HIDDEN, Shape::Text).map(|row| Setting { hidden: true, ..row });
+        let hidden = rows(HIDDEN, Shape::Text).map(|row| Setting {
+            hidden: true,
+            ..row
+        });
         (rows(SWITCHES, Shape::Switch))
             .chain(rows(NUMBERS, Shape::Number))
             .chain(rows(TEXTS, Shape::Text))
@@ -81,10 +88,18 @@ const UNSUPPORTED: &[Setting] = &[
     .many_words()
     .immutable(),
     unsupported("cluster-enabled", "no", "aecast cannot join a cluster").immutable(),
-    unsupported("notify-keyspace-events", "", "aecast has no keys, so no event would ever come"),
+    unsupported(
+        "notify-keyspace-events",
+        "",
+        "aecast has no keys, so no event would ever come",
+    ),
     unsupported("rdma-port", "0", "aecast cannot listen on RDMA"),
-    unsupported("socket-mark-id", "0", "aecast cannot mark sockets for firewall or routing rules")
-        .immutable(),
+    unsupported(
+        "socket-mark-id",
+        "0",
+        "aecast cannot mark sockets for firewall or routing rules",
+    )
+    .immutable(),
     unsupported(
         "unixsocketgroup",
         "",
@@ -101,9 +116,16 @@ const UNSUPPORTED: &[Setting] = &[
         "0",
         "aecast does not watch certificates; reload them with CONFIG SET tls-cert-file",
     ),
-    unsupported("tls-key-file-pass", "", "aecast cannot read an encrypted key; decrypt it first")
-        .secret(),
-    Setting { hidden: true, ..unsupported("gopher-enabled", "no", "aecast cannot serve Gopher") },
+    unsupported(
+        "tls-key-file-pass",
+        "",
+        "aecast cannot read an encrypted key; decrypt it first",
+    )
+    .secret(),
+    Setting {
+        hidden: true,
+        ..unsupported("gopher-enabled", "no", "aecast cannot serve Gopher")
+    },
 ];
 
 /// Inert settings that need more than a name and a one-word default.
@@ -113,9 +135,17 @@ const IRREGULAR: &[Setting] = &[
     inert("oom-score-adj-values", "0 200 800", Shape::Text).many_words(),
     inert("cluster-slot-stats-enabled", "no", Shape::Text).many_words(),
     inert("rdma-bind", "", Shape::Text).many_words(),
-    inert("proc-title-template", "{title} {listen-addr} {server-mode}", Shape::Text),
-    inert("masterauth", "", Shape::Text).alias("primaryauth").secret(),
-    inert("masteruser", "", Shape::Text).alias("primaryuser").secret(),
+    inert(
+        "proc-title-template",
+        "{title} {listen-addr} {server-mode}",
+        Shape::Text,
+    ),
+    inert("masterauth", "", Shape::Text)
+        .alias("primaryauth")
+        .secret(),
+    inert("masteruser", "", Shape::Text)
+        .alias("primaryuser")
+        .secret(),
     inert("tls-client-key-file-pass", "", Shape::Text).secret(),
     inert("hash-seed", "", Shape::Text).secret(),
 ];

@@ -19,12 +19,19 @@ impl Line<'_> {
     /// The text without the space around it. Joining files leaves byte-order marks in the
     /// middle, so any line may begin with one.
     pub fn content(&self) -> &[u8] {
-        self.text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(self.text).trim_ascii()
+        self.text
+            .strip_prefix(BYTE_ORDER_MARK)
+            .unwrap_or(self.text)
+            .trim_ascii()
     }
 
     /// The directive's name and arguments; none for a comment or a blank line.
     pub fn words(&self) -> Result<Vec<Vec<u8>>, UnbalancedQuotes> {
-        if self.content().starts_with(b"#") { Ok(Vec::new()) } else { split_args(self.content()) }
+        if self.content().starts_with(b"#") {
+            Ok(Vec::new())
+        } else {
+            split_args(self.content())
+        }
     }
 }
 
@@ -36,8 +43,11 @@ pub fn lines(mut file: &[u8]) -> impl Iterator<Item = Line<'_>> {
         }
         let (text, rest) = file.split_at(memchr::memchr2(b'\r', b'\n', file).unwrap_or(file.len()));
         let ending;
-        (ending, file) =
-            rest.split_at(if rest.starts_with(b"\r\n") { 2 } else { rest.len().min(1) });
+        (ending, file) = rest.split_at(if rest.starts_with(b"\r\n") {
+            2
+        } else {
+            rest.len().min(1)
+        });
         Some(Line { text, ending })
     })
 }

@@ -24,7 +24,10 @@ const MAX_INCLUDES: usize = 10_000;
 /// refused, and `dir` is taken on trust.
 #[cfg(any(test, fuzzing))]
 pub fn from_bytes(text: &[u8]) -> Result<Config, LoadError> {
-    let mut loader = Loader { may_read_files: false, ..Loader::new(".".into()) };
+    let mut loader = Loader {
+        may_read_files: false,
+        ..Loader::new(".".into())
+    };
     loader.text("the configuration", text)?;
     Ok(loader.config)
 }
@@ -49,7 +52,11 @@ pub struct Loader {
 impl Loader {
     pub fn new(start_dir: PathBuf) -> Self {
         Self {
-            config: Config { dir: start_dir.clone(), start_dir, ..Config::default() },
+            config: Config {
+                dir: start_dir.clone(),
+                start_dir,
+                ..Config::default()
+            },
             bad_dir: None,
             may_read_files: true,
             including: Vec::new(),
@@ -85,7 +92,10 @@ impl Loader {
         arguments: &[Vec<u8>],
         origin: Origin,
     ) -> Result<(), LoadError> {
-        let kept = || Directive { words: arguments.into(), origin: origin.clone() };
+        let kept = || Directive {
+            words: arguments.into(),
+            origin: origin.clone(),
+        };
         let outcome = match (&name.to_ascii_lowercase()[..], arguments) {
             (b"include", [pattern]) => return self.include(pattern, &origin),
             (b"user", [_, ..]) => self.user(kept()),
@@ -134,7 +144,9 @@ impl Loader {
             Some(&(place, true)) if self.in_rewritten_tail && !included => place,
             Some(_) => {
                 let name = name.escape_ascii();
-                return Err(format!("Duplicate user '{name}': a user can be declared only once"));
+                return Err(format!(
+                    "Duplicate user '{name}': a user can be declared only once"
+                ));
             }
         };
         match users.get_mut(place) {
@@ -201,10 +213,15 @@ fn expand(dir: &Path, pattern: &[u8]) -> Parsed<Vec<PathBuf>> {
     }
     let pattern = Path::new(&glob::Pattern::escape(&dir.to_string_lossy())).join(path);
     // As in a shell, a star passes over the hidden files that editors leave behind.
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
+    let options = glob::MatchOptions {
+        require_literal_leading_dot: true,
+        ..Default::default()
+    };
     let paths = glob::glob_with(&pattern.to_string_lossy(), options);
     let paths = paths.map_err(|error| error.to_string())?;
-    paths.map(|path| path.map_err(|error| error.to_string())).collect()
+    paths
+        .map(|path| path.map_err(|error| error.to_string()))
+        .collect()
 }
 
 pub fn cannot_read(path: &Path, error: &io::Error) -> String {
@@ -217,8 +234,15 @@ pub fn read_file(path: &Path) -> io::Result<Vec<u8>> {
 
 pub fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
     let mut text = Vec::new();
-    if source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut text)? > MAX_FILE_BYTES {
-        return Err(io::Error::other(format!("larger than {} MiB", MAX_FILE_BYTES / MIB)));
+    if source
+        .take(MAX_FILE_BYTES as u64 + 1)
+        .read_to_end(&mut text)?
+        > MAX_FILE_BYTES
+    {
+        return Err(io::Error::other(format!(
+            "larger than {} MiB",
+            MAX_FILE_BYTES / MIB
+        )));
     }
     Ok(text)
 }

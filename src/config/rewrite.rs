@@ -23,12 +23,24 @@ impl Config {
             other => other?,
         };
         let mut on_disk = Loader::new(self.start_dir.clone());
-        on_disk.text(&path.display().to_string(), &old).map_err(|error| {
-            io::Error::other(error.to_string().lines().skip(1).collect::<Vec<_>>().join(": "))
-        })?;
+        on_disk
+            .text(&path.display().to_string(), &old)
+            .map_err(|error| {
+                io::Error::other(
+                    error
+                        .to_string()
+                        .lines()
+                        .skip(1)
+                        .collect::<Vec<_>>()
+                        .join(": "),
+                )
+            })?;
         check_none_deleted(&on_disk.included_users, user_lines)?;
         let includes_users = !on_disk.included_users.is_empty();
-        replace_file(path, &self.edit(&old, &on_disk.config, includes_users, user_lines))
+        replace_file(
+            path,
+            &self.edit(&old, &on_disk.config, includes_users, user_lines),
+        )
     }
 
     /// The file `old`, which loads to `on_disk`, changed so that it loads to these settings.
@@ -50,7 +62,10 @@ impl Config {
             // Only a line below the mark may declare such a user again.
             document.replace("user", &[]);
         }
-        let users = document.entries.iter().filter(|entry| entry.directive == "user");
+        let users = document
+            .entries
+            .iter()
+            .filter(|entry| entry.directive == "user");
         if !users.map(|entry| &entry.text).eq(user_lines) {
             document.replace("user", user_lines);
         }
@@ -119,28 +134,46 @@ struct Entry<'a> {
 impl<'a> Document<'a> {
     fn parse(file: &'a [u8]) -> Self {
         let body = file.strip_prefix(BYTE_ORDER_MARK).unwrap_or(file);
-        let ending = lines(body).map(|line| line.ending).find(|ending| !ending.is_empty());
+        let ending = lines(body)
+            .map(|line| line.ending)
+            .find(|ending| !ending.is_empty());
         let ending = ending.unwrap_or(b"\n");
         let entry = |line: Line<'a>| Entry {
             directive: directive_of(&line),
             text: line.text.into(),
-            ending: if line.ending.is_empty() { ending } else { line.ending },
+            ending: if line.ending.is_empty() {
+                ending
+            } else {
+                line.ending
+            },
         };
         let entries = lines(body).map(entry).collect();
-        Self { byte_order_mark: &file[..file.len() - body.len()], entries, ending }
+        Self {
+            byte_order_mark: &file[..file.len() - body.len()],
+            entries,
+            ending,
+        }
     }
 
     /// Puts `new` in place of the lines of `directive`: where the last of them stood, or at the
     /// end if there was none or an included file could override it there.
     fn replace(&mut self, directive: &'static str, new: &[Vec<u8>]) {
-        let last = |name| self.entries.iter().rposition(|entry| entry.directive == name);
+        let last = |name| {
+            self.entries
+                .iter()
+                .rposition(|entry| entry.directive == name)
+        };
         let (last_line, last_include) = (last(directive), last("include"));
         let place = last_line.filter(|_| directive == "user" || last_line > last_include);
-        let tail = self.entries.split_off(place.map_or(self.entries.len(), |place| place + 1));
+        let tail = self
+            .entries
+            .split_off(place.map_or(self.entries.len(), |place| place + 1));
 
         // A relative `include` depends on the `dir` lines above it.
         let keep_until = last_include.filter(|_| directive == "dir").unwrap_or(0);
-        self.entries.extract_if(keep_until.., |entry| entry.directive == directive).for_each(drop);
+        self.entries
+            .extract_if(keep_until.., |entry| entry.directive == directive)
+            .for_each(drop);
         if place.is_none() && !new.is_empty() && !self.has_mark() {
             self.push("", REWRITE_MARK);
         }
@@ -149,11 +182,17 @@ impl<'a> Document<'a> {
     }
 
     fn has_mark(&self) -> bool {
-        self.entries.iter().any(|entry| entry.text.trim_ascii() == REWRITE_MARK)
+        self.entries
+            .iter()
+            .any(|entry| entry.text.trim_ascii() == REWRITE_MARK)
     }
 
     fn push(&mut self, directive: &'static str, text: &[u8]) {
-        self.entries.push(Entry { directive, text: text.into(), ending: self.ending });
+        self.entries.push(Entry {
+            directive,
+            text: text.into(),
+            ending: self.ending,
+        });
     }
 
     fn into_bytes(self) -> Vec<u8> {
@@ -170,7 +209,12 @@ impl<'a> Document<'a> {
 }
 
 fn directive_of(line: &Line) -> &'static str {
-    let name = line.words().unwrap_or_default().into_iter().next().unwrap_or_default();
+    let name = line
+        .words()
+        .unwrap_or_default()
+        .into_iter()
+        .next()
+        .unwrap_or_default();
     match &name.to_ascii_lowercase()[..] {
         b"" => "",
         b"user" => "user",

@@ -24,7 +24,10 @@ impl Config {
                     false => pattern == name,
                 };
                 if matches {
-                    found.push((if is_glob { name } else { typed }.into(), setting.show(self)));
+                    found.push((
+                        if is_glob { name } else { typed }.into(),
+                        setting.show(self),
+                    ));
                 }
                 !matches
             });
@@ -64,14 +67,25 @@ impl Config {
 }
 
 fn failed(name: &[u8], reason: &str) -> Vec<u8> {
-    [b"CONFIG SET failed (possibly related to argument '", name, b"') - ", reason.as_bytes()]
-        .concat()
+    [
+        b"CONFIG SET failed (possibly related to argument '",
+        name,
+        b"') - ",
+        reason.as_bytes(),
+    ]
+    .concat()
 }
 
 /// The name is the client's own text, so it is cut at a NUL and kept on one line.
 fn unknown(name: &[u8]) -> Vec<u8> {
     let mut error = b"Unknown option or number of arguments for CONFIG SET - '".to_vec();
-    let on_one_line = |&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte };
+    let on_one_line = |&byte| {
+        if matches!(byte, b'\r' | b'\n') {
+            b' '
+        } else {
+            byte
+        }
+    };
     error.extend(name.iter().take_while(|&&byte| byte != 0).map(on_one_line));
     error.push(b'\'');
     error

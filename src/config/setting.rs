@@ -26,11 +26,17 @@ pub struct Setting {
 #[derive(Clone, Copy)]
 pub enum Storage {
     /// In fields of [`Config`].
-    Field { get: fn(&Config) -> Vec<u8>, set: fn(&mut Config, &[u8]) -> Parsed<()> },
+    Field {
+        get: fn(&Config) -> Vec<u8>,
+        set: fn(&mut Config, &[u8]) -> Parsed<()>,
+    },
     /// In [`Config::inert`], with no effect.
     Inert { default: &'static str, shape: Shape },
     /// Nowhere: it turns on a feature that we lack, so it can only be left off.
-    Unsupported { off: &'static str, reason: &'static str },
+    Unsupported {
+        off: &'static str,
+        reason: &'static str,
+    },
 }
 
 /// Whether CONFIG SET may change a setting.
@@ -58,27 +64,45 @@ impl Setting {
     }
 
     pub const fn alias(self, alias: &'static str) -> Self {
-        Self { alias: Some(alias), ..self }
+        Self {
+            alias: Some(alias),
+            ..self
+        }
     }
 
     pub const fn immutable(self) -> Self {
-        Self { change: Change::Never, ..self }
+        Self {
+            change: Change::Never,
+            ..self
+        }
     }
 
     pub const fn protected(self) -> Self {
-        Self { change: Change::Protected, ..self }
+        Self {
+            change: Change::Protected,
+            ..self
+        }
     }
 
     pub const fn many_words(self) -> Self {
-        Self { many_words: true, ..self }
+        Self {
+            many_words: true,
+            ..self
+        }
     }
 
     pub const fn secret(self) -> Self {
-        Self { secret: true, ..self }
+        Self {
+            secret: true,
+            ..self
+        }
     }
 
     pub const fn masked(self, mask: fn(&Config) -> Vec<u8>) -> Self {
-        Self { mask: Some(mask), ..self.secret() }
+        Self {
+            mask: Some(mask),
+            ..self.secret()
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
@@ -87,16 +111,19 @@ impl Setting {
 
     /// The value as CONFIG GET shows it.
     pub fn show(&self, config: &Config) -> Vec<u8> {
-        self.mask.map_or_else(|| self.get(config), |mask| mask(config))
+        self.mask
+            .map_or_else(|| self.get(config), |mask| mask(config))
     }
 
     /// The value as a file would give it.
     pub fn get(&self, config: &Config) -> Vec<u8> {
         match self.storage {
             Storage::Field { get, .. } => get(config),
-            Storage::Inert { default, .. } => {
-                config.inert.get(self.name).cloned().unwrap_or_else(|| default.into())
-            }
+            Storage::Inert { default, .. } => config
+                .inert
+                .get(self.name)
+                .cloned()
+                .unwrap_or_else(|| default.into()),
             Storage::Unsupported { off, .. } => off.into(),
         }
     }
@@ -119,7 +146,11 @@ impl Setting {
             Storage::Unsupported { off, reason } => {
                 let is = |value: &str| text.eq_ignore_ascii_case(value.as_bytes());
                 let stays_off = is(off) || (self.name == "replicaof" && is("no one"));
-                if stays_off { Ok(()) } else { Err(reason.into()) }
+                if stays_off {
+                    Ok(())
+                } else {
+                    Err(reason.into())
+                }
             }
         }
     }
@@ -127,12 +158,19 @@ impl Setting {
 
 /// Every setting: those with an effect, then the others.
 pub fn all() -> impl Iterator<Item = &'static Setting> {
-    SECTIONS.iter().flat_map(|(_, settings)| *settings).chain(foreign::settings())
+    SECTIONS
+        .iter()
+        .flat_map(|(_, settings)| *settings)
+        .chain(foreign::settings())
 }
 
 /// The setting that has this name or alias, in any letter case.
 pub fn find(name: &[u8]) -> Option<&'static Setting> {
-    all().find(|setting| setting.names().any(|known| name.eq_ignore_ascii_case(known.as_bytes())))
+    all().find(|setting| {
+        setting
+            .names()
+            .any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
+    })
 }
 
 /// Whether the value of the setting `name` must be kept out of logs.

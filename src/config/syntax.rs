@@ -19,7 +19,8 @@ pub trait Syntax<T> {
 
 /// The words of a value that has several.
 pub fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+    text.split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty())
 }
 
 fn utf8(text: &[u8]) -> Parsed<&str> {
@@ -43,7 +44,9 @@ impl<T: TryFrom<i64> + Display> Syntax<T> for Integer {
         let value = number(text)
             .filter(|value: &i64| value.to_string().as_bytes() == text)
             .ok_or("argument couldn't be parsed into an integer")?;
-        let in_range = T::try_from(value).ok().filter(|_| (min..=max).contains(&value));
+        let in_range = T::try_from(value)
+            .ok()
+            .filter(|_| (min..=max).contains(&value));
         in_range.ok_or_else(|| between(min, max))
     }
 
@@ -75,7 +78,11 @@ impl Syntax<usize> for Size {
     fn parse(&self, text: &[u8]) -> Parsed<usize> {
         let Self(min, max) = *self;
         let bytes = size(text).ok_or("argument must be a memory value")?;
-        if (min..=max).contains(&bytes) { Ok(bytes) } else { Err(between(min, max)) }
+        if (min..=max).contains(&bytes) {
+            Ok(bytes)
+        } else {
+            Err(between(min, max))
+        }
     }
 
     fn show(&self, value: &usize) -> Vec<u8> {
@@ -126,13 +133,21 @@ impl Syntax<u32> for Mode {
 pub struct OneOf<T: 'static>(pub &'static [(&'static str, T)]);
 
 fn not_one_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    format!("argument(s) must be one of the following: {}", Vec::from_iter(names).join(", "))
+    format!(
+        "argument(s) must be one of the following: {}",
+        Vec::from_iter(names).join(", ")
+    )
 }
 
 impl<T: Copy + PartialEq> Syntax<T> for OneOf<T> {
     fn parse(&self, text: &[u8]) -> Parsed<T> {
-        let choice = self.0.iter().find(|(name, _)| text.eq_ignore_ascii_case(name.as_bytes()));
-        choice.map(|&(_, value)| value).ok_or_else(|| not_one_of(self.0.iter().map(|c| c.0)))
+        let choice = self
+            .0
+            .iter()
+            .find(|(name, _)| text.eq_ignore_ascii_case(name.as_bytes()));
+        choice
+            .map(|&(_, value)| value)
+            .ok_or_else(|| not_one_of(self.0.iter().map(|c| c.0)))
     }
 
     fn show(&self, value: &T) -> Vec<u8> {
@@ -150,7 +165,9 @@ impl YesNo {
 
 impl Syntax<bool> for YesNo {
     fn parse(&self, text: &[u8]) -> Parsed<bool> {
-        Self::NAMES.parse(text).map_err(|_| "argument must be 'yes' or 'no'".into())
+        Self::NAMES
+            .parse(text)
+            .map_err(|_| "argument must be 'yes' or 'no'".into())
     }
 
     fn show(&self, value: &bool) -> Vec<u8> {
@@ -187,7 +204,9 @@ impl Syntax<Option<PathBuf>> for Text {
     }
 
     fn show(&self, value: &Option<PathBuf>) -> Vec<u8> {
-        value.as_ref().map_or_else(Vec::new, |path| path.as_os_str().as_bytes().into())
+        value
+            .as_ref()
+            .map_or_else(Vec::new, |path| path.as_os_str().as_bytes().into())
     }
 }
 
@@ -206,7 +225,12 @@ impl Syntax<Vec<f64>> for Percentiles {
     }
 
     fn show(&self, value: &Vec<f64>) -> Vec<u8> {
-        let short = |p| format!("{p:.6}").trim_end_matches('0').trim_end_matches('.').to_owned();
+        let short = |p| {
+            format!("{p:.6}")
+                .trim_end_matches('0')
+                .trim_end_matches('.')
+                .to_owned()
+        };
         Vec::from_iter(value.iter().map(short)).join(" ").into()
     }
 }
@@ -224,13 +248,18 @@ pub fn bind(text: &[u8]) -> Parsed<(Vec<BindAddress>, String)> {
             .filter(|address| !address.host.is_empty() && address.host.bytes().all(in_host))
             .ok_or("argument(s) must be IP addresses or host names, with spaces between")
     };
-    Ok((words.iter().map(address).collect::<Result<_, _>>()?, words.join(" ")))
+    Ok((
+        words.iter().map(address).collect::<Result<_, _>>()?,
+        words.join(" "),
+    ))
 }
 
 /// Whether `now` is among the options of `shutdown-on-sigterm` or `-sigint`, and all of them in
 /// their usual order. The last two are Valkey's.
 pub fn shutdown_options(text: &[u8]) -> Parsed<(bool, String)> {
-    const OPTIONS: [&str; 7] = ["default", "save", "nosave", "now", "force", "safe", "failover"];
+    const OPTIONS: [&str; 7] = [
+        "default", "save", "nosave", "now", "force", "safe", "failover",
+    ];
     let text = text.to_ascii_lowercase();
     let given = |option: &str| words(&text).any(|word| word == option.as_bytes());
     let known = |word| OPTIONS.iter().any(|option| option.as_bytes() == word);
@@ -241,15 +270,28 @@ pub fn shutdown_options(text: &[u8]) -> Parsed<(bool, String)> {
         return Err("shutdown options SAVE and NOSAVE can't be used simultaneously".into());
     }
     let options = Vec::from_iter(OPTIONS.into_iter().skip(1).filter(|option| given(option)));
-    Ok((given("now"), if options.is_empty() { "default".into() } else { options.join(" ") }))
+    Ok((
+        given("now"),
+        if options.is_empty() {
+            "default".into()
+        } else {
+            options.join(" ")
+        },
+    ))
 }
 
 impl TlsConfig {
     /// Versions before 1.2 may be named, but are never offered.
     pub(super) fn set_protocols(&mut self, text: &[u8]) -> Parsed<()> {
-        const VERSIONS: OneOf<u8> =
-            OneOf(&[("TLSv1", 10), ("TLSv1.1", 11), ("TLSv1.2", 12), ("TLSv1.3", 13)]);
-        let versions = words(text).map(|word| VERSIONS.parse(word)).collect::<Parsed<Vec<_>>>()?;
+        const VERSIONS: OneOf<u8> = OneOf(&[
+            ("TLSv1", 10),
+            ("TLSv1.1", 11),
+            ("TLSv1.2", 12),
+            ("TLSv1.3", 13),
+        ]);
+        let versions = words(text)
+            .map(|word| VERSIONS.parse(word))
+            .collect::<Parsed<Vec<_>>>()?;
         let allows = |version| versions.is_empty() || versions.contains(&version);
         if !allows(12) && !allows(13) {
             return Err("aecast speaks only TLSv1.2 and TLSv1.3".into());
@@ -279,16 +321,29 @@ impl OutputLimits {
             else {
                 return Err(refuse("Error in hard, soft or soft_seconds setting"));
             };
-            *limit = OutputLimit { hard, soft, soft_seconds: seconds.into() };
+            *limit = OutputLimit {
+                hard,
+                soft,
+                soft_seconds: seconds.into(),
+            };
         }
         Ok(())
     }
 
     pub(super) fn show(&self) -> Vec<u8> {
-        let classes = [("normal", self.normal), ("slave", self.replica), ("pubsub", self.pubsub)];
-        let group = |(class, OutputLimit { hard, soft, soft_seconds })| {
-            format!("{class} {hard} {soft} {soft_seconds}")
-        };
+        let classes = [
+            ("normal", self.normal),
+            ("slave", self.replica),
+            ("pubsub", self.pubsub),
+        ];
+        let group = |(
+            class,
+            OutputLimit {
+                hard,
+                soft,
+                soft_seconds,
+            },
+        )| { format!("{class} {hard} {soft} {soft_seconds}") };
         classes.map(group).join(" ").into()
     }
 }

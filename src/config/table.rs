@@ -40,8 +40,11 @@ const POSITIVE: Integer = Integer(1, i32::MAX as i64);
 const LONG_COUNT: Integer = Integer(0, i64::MAX);
 const ANY_SIZE: Size = Size(0, usize::MAX);
 const REQUEST_SIZE: Size = Size(MIB, isize::MAX as usize);
-const ACCESS: OneOf<Access> =
-    OneOf(&[("no", Access::No), ("yes", Access::Yes), ("local", Access::Local)]);
+const ACCESS: OneOf<Access> = OneOf(&[
+    ("no", Access::No),
+    ("yes", Access::Yes),
+    ("local", Access::Local),
+]);
 
 /// The table, under the headings of `--help`.
 pub static SECTIONS: &[(&str, &[Setting])] = &[
@@ -56,15 +59,23 @@ pub static SECTIONS: &[(&str, &[Setting])] = &[
 ];
 
 const NETWORK: &[Setting] = &[
-    Setting::new("port", field!(port, PORT), "TCP port; 0 turns plain TCP off"),
+    Setting::new(
+        "port",
+        field!(port, PORT),
+        "TCP port; 0 turns plain TCP off",
+    ),
     Setting::new(
         "bind",
         spelled!(bind_text, bind, syntax::bind),
         "Addresses to listen on; a leading - makes one optional",
     )
     .many_words(),
-    Setting::new("unixsocket", field!(unixsocket, Text), "Path of a Unix socket to listen on")
-        .immutable(),
+    Setting::new(
+        "unixsocket",
+        field!(unixsocket, Text),
+        "Path of a Unix socket to listen on",
+    )
+    .immutable(),
     Setting::new(
         "unixsocketperm",
         field!(unixsocketperm, Mode),
@@ -87,8 +98,12 @@ const NETWORK: &[Setting] = &[
         field!(timeout, COUNT),
         "Seconds before an idle client that is no subscriber is closed; 0 is never",
     ),
-    Setting::new("databases", field!(databases, POSITIVE), "How many numbers SELECT accepts")
-        .immutable(),
+    Setting::new(
+        "databases",
+        field!(databases, POSITIVE),
+        "How many numbers SELECT accepts",
+    )
+    .immutable(),
 ];
 
 const TLS_AUTH_CLIENTS: OneOf<TlsAuthClients> = OneOf(&[
@@ -98,9 +113,21 @@ const TLS_AUTH_CLIENTS: OneOf<TlsAuthClients> = OneOf(&[
 ]);
 
 const TLS: &[Setting] = &[
-    Setting::new("tls-port", field!(tls.port, PORT), "TLS port; 0 turns TLS off"),
-    Setting::new("tls-cert-file", field!(tls.cert_file, Text), "The server's certificate chain"),
-    Setting::new("tls-key-file", field!(tls.key_file, Text), "The server's private key"),
+    Setting::new(
+        "tls-port",
+        field!(tls.port, PORT),
+        "TLS port; 0 turns TLS off",
+    ),
+    Setting::new(
+        "tls-cert-file",
+        field!(tls.cert_file, Text),
+        "The server's certificate chain",
+    ),
+    Setting::new(
+        "tls-key-file",
+        field!(tls.key_file, Text),
+        "The server's private key",
+    ),
     Setting::new(
         "tls-ca-cert-file",
         field!(tls.ca_cert_file, Text),
@@ -124,7 +151,11 @@ const TLS: &[Setting] = &[
         },
         "TLSv1.2, TLSv1.3, or both if empty",
     ),
-    Setting::new("tls-ciphers", field!(tls.ciphers, Text), "Narrows the TLS 1.2 cipher suites"),
+    Setting::new(
+        "tls-ciphers",
+        field!(tls.ciphers, Text),
+        "Narrows the TLS 1.2 cipher suites",
+    ),
     Setting::new(
         "tls-ciphersuites",
         field!(tls.ciphersuites, Text),
@@ -145,15 +176,28 @@ const SECURITY: &[Setting] = &[
         field!(protected_mode, YesNo),
         "Refuse other machines while the default user has no password",
     ),
-    Setting::new("requirepass", field!(requirepass, Text), "The default user's password").secret(),
-    Setting::new("aclfile", field!(aclfile, Text), "File of users, for ACL LOAD and ACL SAVE")
-        .immutable(),
+    Setting::new(
+        "requirepass",
+        field!(requirepass, Text),
+        "The default user's password",
+    )
+    .secret(),
+    Setting::new(
+        "aclfile",
+        field!(aclfile, Text),
+        "File of users, for ACL LOAD and ACL SAVE",
+    )
+    .immutable(),
     Setting::new(
         "acl-pubsub-default",
         field!(acl_pubsub_default_allchannels, ALL_CHANNELS),
         "A new user's channels: resetchannels (none) or allchannels",
     ),
-    Setting::new("acllog-max-len", field!(acllog_max_len, LONG_COUNT), "Entries kept in ACL LOG"),
+    Setting::new(
+        "acllog-max-len",
+        field!(acllog_max_len, LONG_COUNT),
+        "Entries kept in ACL LOG",
+    ),
     Setting::new(
         "enable-debug-command",
         field!(enable_debug_command, ACCESS),
@@ -288,8 +332,12 @@ const UPSTREAM: &[Setting] = &[
         "The certificate chain to show the upstream",
     )
     .immutable(),
-    Setting::new("upstream-tls-key-file", field!(upstream.key_file, Text), "Its private key")
-        .immutable(),
+    Setting::new(
+        "upstream-tls-key-file",
+        field!(upstream.key_file, Text),
+        "Its private key",
+    )
+    .immutable(),
 ];
 
 const STATISTICS: &[Setting] = &[
@@ -299,8 +347,12 @@ const STATISTICS: &[Setting] = &[
         "Microseconds from which a command enters SLOWLOG; -1 is never",
     )
     .alias("commandlog-execution-slower-than"),
-    Setting::new("slowlog-max-len", field!(slowlog_max_len, LONG_COUNT), "Entries kept in SLOWLOG")
-        .alias("commandlog-slow-execution-max-len"),
+    Setting::new(
+        "slowlog-max-len",
+        field!(slowlog_max_len, LONG_COUNT),
+        "Entries kept in SLOWLOG",
+    )
+    .alias("commandlog-slow-execution-max-len"),
     Setting::new(
         "latency-tracking",
         field!(latency_tracking, YesNo),
@@ -327,8 +379,11 @@ const LOG_LEVEL: OneOf<LevelFilter> = OneOf(&[
     ("nothing", LevelFilter::Off),
 ]);
 
-const SUPERVISED: OneOf<Supervised> =
-    OneOf(&[("systemd", Supervised::Systemd), ("auto", Supervised::Auto), ("no", Supervised::No)]);
+const SUPERVISED: OneOf<Supervised> = OneOf(&[
+    ("systemd", Supervised::Systemd),
+    ("auto", Supervised::Auto),
+    ("no", Supervised::No),
+]);
 
 const PROCESS: &[Setting] = &[
     Setting::new(
@@ -348,10 +403,24 @@ const PROCESS: &[Setting] = &[
         field!(loglevel, LOG_LEVEL),
         "debug, verbose, notice, warning or nothing",
     ),
-    Setting::new("logfile", field!(logfile, Text), "File to log to; standard output if empty")
-        .immutable(),
-    Setting::new("pidfile", field!(pidfile, Text), "File that holds the process id").immutable(),
-    Setting::new("daemonize", field!(daemonize, YesNo), "Move to the background").immutable(),
+    Setting::new(
+        "logfile",
+        field!(logfile, Text),
+        "File to log to; standard output if empty",
+    )
+    .immutable(),
+    Setting::new(
+        "pidfile",
+        field!(pidfile, Text),
+        "File that holds the process id",
+    )
+    .immutable(),
+    Setting::new(
+        "daemonize",
+        field!(daemonize, YesNo),
+        "Move to the background",
+    )
+    .immutable(),
     Setting::new(
         "supervised",
         field!(supervised, SUPERVISED),
@@ -365,13 +434,21 @@ const PROCESS: &[Setting] = &[
     ),
     Setting::new(
         "shutdown-on-sigterm",
-        spelled!(shutdown_on_sigterm, shutdown_on_sigterm_now, syntax::shutdown_options),
+        spelled!(
+            shutdown_on_sigterm,
+            shutdown_on_sigterm_now,
+            syntax::shutdown_options
+        ),
         "With now, SIGTERM does not wait for output",
     )
     .many_words(),
     Setting::new(
         "shutdown-on-sigint",
-        spelled!(shutdown_on_sigint, shutdown_on_sigint_now, syntax::shutdown_options),
+        spelled!(
+            shutdown_on_sigint,
+            shutdown_on_sigint_now,
+            syntax::shutdown_options
+        ),
         "With now, SIGINT does not wait for output",
     )
     .many_words(),

@@ -90,7 +90,10 @@ impl UpstreamConfig {
         if urls.iter().any(|(tls, ..)| *tls != self.tls) {
             return Err("the URLs must be all redis:// or all rediss://".into());
         }
-        let mut logins = urls.iter().map(|url| &url.1).filter(|&it| *it != Credentials::default());
+        let mut logins = urls
+            .iter()
+            .map(|url| &url.1)
+            .filter(|&it| *it != Credentials::default());
         self.credentials = logins.next().cloned().unwrap_or_default();
         if logins.any(|other| *other != self.credentials) {
             return Err("the URLs must not differ in user or password".into());
@@ -103,7 +106,9 @@ impl UpstreamConfig {
     /// The URLs without the user and the password.
     pub(super) fn public_urls(&self) -> Vec<u8> {
         let scheme = if self.tls { "rediss" } else { "redis" };
-        Vec::from_iter(self.seeds.iter().map(|seed| format!("{scheme}://{seed}"))).join(" ").into()
+        Vec::from_iter(self.seeds.iter().map(|seed| format!("{scheme}://{seed}")))
+            .join(" ")
+            .into()
     }
 }
 
@@ -121,20 +126,31 @@ fn parse_url(word: &[u8]) -> Parsed<(bool, Credentials, Endpoint)> {
     let database = url.path().strip_prefix('/').unwrap_or(url.path());
     let is_number = database.bytes().all(|byte| byte.is_ascii_digit());
     if !is_number || url.query().is_some() || url.fragment().is_some() {
-        return Err(refuse(&"something follows the address (in a password, percent-encode / ? #)"));
+        return Err(refuse(
+            &"something follows the address (in a password, percent-encode / ? #)",
+        ));
     }
     let in_name = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
     let host = match url.host() {
         None => return Err(refuse(&"it has no host")),
         Some(Host::Ipv6(address)) => address.to_string(),
         Some(Host::Domain(name)) if !name.bytes().all(in_name) => {
-            return Err(refuse(&"the host is no name or address (put spaces between URLs)"));
+            return Err(refuse(
+                &"the host is no name or address (put spaces between URLs)",
+            ));
         }
         Some(host) => host.to_string(),
     };
     let port = Some(url.port().unwrap_or(DEFAULT_PORT)).filter(|&port| port != 0);
     let port = port.ok_or_else(|| refuse(&"invalid port number"))?;
     let decode = |text| percent_decode_str(text).collect();
-    let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
-    Ok((url.scheme() == "rediss", Credentials { user, password }, Endpoint { host, port }))
+    let (user, password) = (
+        decode(url.username()),
+        decode(url.password().unwrap_or_default()),
+    );
+    Ok((
+        url.scheme() == "rediss",
+        Credentials { user, password },
+        Endpoint { host, port },
+    ))
 }

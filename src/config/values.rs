@@ -20,7 +20,10 @@ impl BindAddress {
             "::*" => "::",
             host => host,
         };
-        Self { host: host.into(), optional: word.starts_with('-') }
+        Self {
+            host: host.into(),
+            optional: word.starts_with('-'),
+        }
     }
 }
 
@@ -112,8 +115,16 @@ impl Default for OutputLimits {
     fn default() -> Self {
         Self {
             normal: OutputLimit::default(),
-            replica: OutputLimit { hard: 256 * MIB, soft: 64 * MIB, soft_seconds: 60 },
-            pubsub: OutputLimit { hard: 32 * MIB, soft: 8 * MIB, soft_seconds: 60 },
+            replica: OutputLimit {
+                hard: 256 * MIB,
+                soft: 64 * MIB,
+                soft_seconds: 60,
+            },
+            pubsub: OutputLimit {
+                hard: 32 * MIB,
+                soft: 8 * MIB,
+                soft_seconds: 60,
+            },
         }
     }
 }

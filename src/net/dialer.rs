@@ -40,7 +40,11 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(file_events: FileEvents, tls: Option<Arc<ClientConfig>>) -> Self {
-        Self { file_events, tls, attempts: BTreeMap::new() }
+        Self {
+            file_events,
+            tls,
+            attempts: BTreeMap::new(),
+        }
     }
 
     /// Starts the attempts that the relay asks for, and drops those that it has given up.
@@ -68,7 +72,10 @@ impl Dialer {
                 Ok(None)
             }
         });
-        outcome.inspect_err(|error| relay.fail(id, &error.to_string())).ok().flatten()
+        outcome
+            .inspect_err(|error| relay.fail(id, &error.to_string()))
+            .ok()
+            .flatten()
     }
 
     fn advance(&self, id: LinkId, step: Step) -> io::Result<Step> {
@@ -97,11 +104,14 @@ impl Dialer {
 
     fn resolve(&self, id: LinkId, Endpoint { host, port }: Endpoint) -> io::Result<Step> {
         let ((mut bell, rope), (report, found)) = (UnixStream::pair()?, mpsc::channel());
-        self.file_events.create(&mut bell, Source::Uplink(id).into(), Interest::READABLE)?;
-        thread::Builder::new().name("aecast-lookup".into()).spawn(move || {
-            _ = report.send((host, port).to_socket_addrs().map(Vec::from_iter));
-            drop(rope);
-        })?;
+        self.file_events
+            .create(&mut bell, Source::Uplink(id).into(), Interest::READABLE)?;
+        thread::Builder::new()
+            .name("aecast-lookup".into())
+            .spawn(move || {
+                _ = report.send((host, port).to_socket_addrs().map(Vec::from_iter));
+                drop(rope);
+            })?;
         Ok(Step::Resolving { _bell: bell, found })
     }
 
@@ -116,8 +126,12 @@ impl Dialer {
             match TcpStream::connect(address) {
                 Ok(mut socket) => {
                     let both = Interest::READABLE | Interest::WRITABLE;
-                    self.file_events.create(&mut socket, Source::Uplink(id).into(), both)?;
-                    return Ok(Step::Connecting { socket, others: addresses });
+                    self.file_events
+                        .create(&mut socket, Source::Uplink(id).into(), both)?;
+                    return Ok(Step::Connecting {
+                        socket,
+                        others: addresses,
+                    });
                 }
                 Err(error) => failure = Some(error),
             }
@@ -127,7 +141,9 @@ impl Dialer {
 
     fn secure(&self, socket: TcpStream, host: String) -> io::Result<Stream> {
         socket.set_nodelay(true)?;
-        let Some(config) = &self.tls else { return Ok(Stream::Tcp(socket)) };
+        let Some(config) = &self.tls else {
+            return Ok(Stream::Tcp(socket));
+        };
         let name = ServerName::try_from(host).map_err(io::Error::other)?;
         let session = ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
         Ok(Stream::Tls(Box::new(TlsStream::new(socket, session))))

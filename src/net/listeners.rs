@@ -55,12 +55,18 @@ pub struct Listeners {
 
 impl Listeners {
     pub fn new(file_events: FileEvents) -> Self {
-        Self { file_events, listeners: Vec::new(), tls: None }
+        Self {
+            file_events,
+            listeners: Vec::new(),
+            tls: None,
+        }
     }
 
     /// An error is one line that names the address or the file, and the cause.
     pub fn open(&mut self, config: &Config) -> Result<(), String> {
-        self.tls = (config.tls.port > 0).then(|| server_config(&config.tls)).transpose()?;
+        self.tls = (config.tls.port > 0)
+            .then(|| server_config(&config.tls))
+            .transpose()?;
         self.open_ports(config)?;
         if let Some(path) = &config.unixsocket {
             let opened = listen_unix(path, config).and_then(|listener| self.add(listener));
@@ -68,7 +74,7 @@ impl Listeners {
         }
         if self.listeners.is_empty() {
             return Err(
-                "Configured to not listen anywhere: set port, tls-port or unixsocket".into()
+                "Configured to not listen anywhere: set port, tls-port or unixsocket".into(),
             );
         }
         Ok(())
@@ -108,7 +114,8 @@ impl Listeners {
         if let Some(&(setting, _)) = changes.iter().find(|(_, changed)| *changed)
             && let Err(reason) = self.open_ports(new)
         {
-            self.open_ports(old).unwrap_or_else(|reason| warn!("{reason}"));
+            self.open_ports(old)
+                .unwrap_or_else(|reason| warn!("{reason}"));
             return Err((setting, reason));
         }
         self.tls = tls;
@@ -117,7 +124,8 @@ impl Listeners {
 
     /// Replaces the TCP listeners. The old ones go first, as the new may overlap them.
     fn open_ports(&mut self, config: &Config) -> Result<(), String> {
-        self.listeners.retain(|listener| matches!(listener.kind, Kind::Unix(..)));
+        self.listeners
+            .retain(|listener| matches!(listener.kind, Kind::Unix(..)));
         let ports = [(config.port, false), (config.tls.port, true)];
         for (port, is_tls) in ports.into_iter().filter(|&(port, _)| port > 0) {
             for bind in &config.bind {
@@ -127,8 +135,10 @@ impl Listeners {
                 else {
                     continue;
                 };
-                let reason =
-                    format!("Can't listen on {}:{port}: {error}", bind.host.escape_debug());
+                let reason = format!(
+                    "Can't listen on {}:{port}: {error}",
+                    bind.host.escape_debug()
+                );
                 let is_absent = error.kind() == ErrorKind::AddrNotAvailable && bind.optional;
                 if !is_absent && error.raw_os_error() != Some(libc::EAFNOSUPPORT) {
                     return Err(reason);
@@ -142,7 +152,8 @@ impl Listeners {
     fn add(&mut self, listener: Listener) -> io::Result<()> {
         listener.socket.set_nonblocking(true)?;
         let source = &mut SourceFd(&listener.socket.as_raw_fd());
-        self.file_events.create(source, Source::Listener.into(), Interest::READABLE)?;
+        self.file_events
+            .create(source, Source::Listener.into(), Interest::READABLE)?;
         self.listeners.push(listener);
         Ok(())
     }
@@ -185,8 +196,14 @@ impl Listeners {
         stream::tune(&socket, keepalive_seconds)?;
         let socket = TcpStream::from_std(socket.into());
         let remote = Address::Tcp(remote.as_socket().ok_or(ErrorKind::ConnectionAborted)?);
-        let peer = Peer { remote, local: Address::Tcp(socket.local_addr()?), fd };
-        let Kind::Tls = kind else { return Ok((Stream::Tcp(socket), peer)) };
+        let peer = Peer {
+            remote,
+            local: Address::Tcp(socket.local_addr()?),
+            fd,
+        };
+        let Kind::Tls = kind else {
+            return Ok((Stream::Tcp(socket), peer));
+        };
         let config = self.tls.clone().ok_or(ErrorKind::ConnectionAborted)?;
         let session = ServerConnection::new(config).map_err(io::Error::other)?;
         Ok((Stream::Tls(Box::new(TlsStream::new(socket, session))), peer))
@@ -195,7 +212,9 @@ impl Listeners {
 
 fn listen_tcp(host: &str, port: u16, backlog: u32) -> io::Result<Socket> {
     // A name with both kinds of address means its IPv4 one, as in Redis.
-    let address = (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    let address = (host, port)
+        .to_socket_addrs()?
+        .min_by_key(SocketAddr::is_ipv6);
     let address = address.ok_or(ErrorKind::AddrNotAvailable)?;
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;

@@ -51,7 +51,9 @@ impl Host for Machine {
             resident_bytes: sys::resident_bytes(),
             system_memory_bytes: sys::system_memory_bytes(),
             user_cpu: cpu.map(|cpu| duration(cpu.user_time())).unwrap_or_default(),
-            system_cpu: cpu.map(|cpu| duration(cpu.system_time())).unwrap_or_default(),
+            system_cpu: cpu
+                .map(|cpu| duration(cpu.system_time()))
+                .unwrap_or_default(),
         }
     }
 
@@ -67,6 +69,8 @@ impl Host for Machine {
             return Err(("maxclients", format!("{reason}, try with {fit}")));
         }
         process::apply(old, new)?;
-        listeners.reconfigure(old, new, reload_tls).inspect_err(|_| _ = process::apply(new, old))
+        listeners
+            .reconfigure(old, new, reload_tls)
+            .inspect_err(|_| _ = process::apply(new, old))
     }
 }

@@ -79,18 +79,30 @@ impl Reactor {
         if let Role::Standalone { heap_bytes } = role {
             // SIGHUP is caught only to be ignored, as in Redis.
             let signals = signals.insert(Signals::new([SIGINT, SIGTERM, SIGHUP])?);
-            event_loop.file_events().create(signals, Source::Signal.into(), Interest::READABLE)?;
+            event_loop
+                .file_events()
+                .create(signals, Source::Signal.into(), Interest::READABLE)?;
             trimmer = Some(HeapTrimmer::new(heap_bytes));
         }
         let (mut seed, mut run_id) = ([0; 16], [0; 20]);
-        getrandom::fill(&mut seed).and(getrandom::fill(&mut run_id)).map_err(io::Error::other)?;
+        getrandom::fill(&mut seed)
+            .and(getrandom::fill(&mut run_id))
+            .map_err(io::Error::other)?;
 
         let upstream_tls = client_config(&config.upstream).map_err(LoadError::general)?;
-        let listeners = Rc::new(RefCell::new(Listeners::new(event_loop.file_events().clone())));
-        let host =
-            Box::new(Machine { started: Instant::now(), role, listeners: listeners.clone() });
+        let listeners = Rc::new(RefCell::new(Listeners::new(
+            event_loop.file_events().clone(),
+        )));
+        let host = Box::new(Machine {
+            started: Instant::now(),
+            role,
+            listeners: listeners.clone(),
+        });
         let server = Server::new(config, FAMILIES, host, &seed, hex::encode(run_id))?;
-        listeners.borrow_mut().open(&server.config).map_err(StartError::Listen)?;
+        listeners
+            .borrow_mut()
+            .open(&server.config)
+            .map_err(StartError::Listen)?;
         event_loop.create_time_event(Duration::ZERO);
         Ok(Self {
             server,
@@ -123,7 +135,11 @@ impl Reactor {
             info!("Ready to accept connections {kind}");
         }
         event_loop.run(self)?;
-        let fatal = self.server.relay.as_mut().and_then(|relay| relay.fatal.take());
+        let fatal = self
+            .server
+            .relay
+            .as_mut()
+            .and_then(|relay| relay.fatal.take());
         fatal.map_or(Ok(()), |reason| Err(io::Error::other(reason)))
     }
 
@@ -137,7 +153,10 @@ impl Reactor {
     fn accept_connections(&mut self, event_loop: &EventLoop) {
         self.server.start_slice();
         while self.accepting == Accepting::Ready && !self.server.charge(ACCEPT_WORK) {
-            let accepted = self.listeners.borrow_mut().accept(self.server.config.tcp_keepalive);
+            let accepted = self
+                .listeners
+                .borrow_mut()
+                .accept(self.server.config.tcp_keepalive);
             match accepted {
                 Ok(Some((stream, peer))) => self.admit(event_loop, stream, peer),
                 Ok(None) => self.accepting = Accepting::Waiting,
@@ -157,8 +176,13 @@ impl Reactor {
                 return stream.discard_input();
             }
         };
-        let (token, both) = (Source::Client(id).into(), Interest::READABLE | Interest::WRITABLE);
-        let registered = event_loop.file_events().create(stream.source(), token, both);
+        let (token, both) = (
+            Source::Client(id).into(),
+            Interest::READABLE | Interest::WRITABLE,
+        );
+        let registered = event_loop
+            .file_events()
+            .create(stream.source(), token, both);
         self.scheduler.attach(id, stream);
         if let Err(error) = registered {
             self.server.kill(id);
@@ -169,7 +193,10 @@ impl Reactor {
     fn accept_failed(&mut self, error: &io::Error) {
         self.accepting = Accepting::Failed;
         let now = self.server.now();
-        if self.accept_warned.is_none_or(|then| now - then >= BETWEEN_ACCEPT_WARNINGS) {
+        if self
+            .accept_warned
+            .is_none_or(|then| now - then >= BETWEEN_ACCEPT_WARNINGS)
+        {
             self.accept_warned = Some(now);
             warn!("Can't accept connections for now: {error}");
         }
@@ -259,6 +286,10 @@ impl Handler for Reactor {
         let busy = self.scheduler.has_work(&self.server) || self.accepting == Accepting::Ready;
         let was_active = std::mem::take(&mut self.had_event) || read_ahead || busy;
         self.is_polling = self.keeps_polling(was_active);
-        if self.is_polling || busy { Sleep::No } else { Sleep::UntilEvent }
+        if self.is_polling || busy {
+            Sleep::No
+        } else {
+            Sleep::UntilEvent
+        }
     }
 }

@@ -83,7 +83,8 @@ impl Transport for Stream {
     }
 
     fn has_unacknowledged(&self) -> bool {
-        self.tcp().is_some_and(|socket| sys::unacknowledged_bytes(socket) > 0)
+        self.tcp()
+            .is_some_and(|socket| sys::unacknowledged_bytes(socket) > 0)
     }
 }
 

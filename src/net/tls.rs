@@ -18,7 +18,11 @@ pub struct TlsStream {
 
 impl TlsStream {
     pub fn new(socket: TcpStream, session: impl Into<Connection>) -> Self {
-        Self { socket, session: session.into(), unreported: 0 }
+        Self {
+            socket,
+            session: session.into(),
+            unreported: 0,
+        }
     }
 
     pub fn is_handshaking(&self) -> bool {

@@ -15,8 +15,14 @@ use crate::config::{TlsAuthClients, TlsConfig, UpstreamConfig};
 
 /// Reads the certificates and the key. An error names the setting and the file.
 pub fn server_config(tls: &TlsConfig) -> Result<Arc<ServerConfig>, String> {
-    let cert_file = tls.cert_file.as_deref().ok_or("tls-port needs tls-cert-file")?;
-    let key_file = tls.key_file.as_deref().ok_or("tls-port needs tls-key-file")?;
+    let cert_file = tls
+        .cert_file
+        .as_deref()
+        .ok_or("tls-port needs tls-cert-file")?;
+    let key_file = tls
+        .key_file
+        .as_deref()
+        .ok_or("tls-port needs tls-key-file")?;
     let chain = certificates("tls-cert-file", cert_file)?;
     let key = PrivateKeyDer::from_pem_file(key_file).map_err(about("tls-key-file", key_file))?;
 
@@ -30,13 +36,22 @@ pub fn server_config(tls: &TlsConfig) -> Result<Arc<ServerConfig>, String> {
         required => {
             let verifier = WebPkiClientVerifier::builder_with_provider(authorities(tls)?, provider);
             let optional = required == TlsAuthClients::Optional;
-            if optional { verifier.allow_unauthenticated() } else { verifier }.build()
+            if optional {
+                verifier.allow_unauthenticated()
+            } else {
+                verifier
+            }
+            .build()
         }
     };
     let verifier =
         verifier.map_err(|_| "tls-auth-clients needs tls-ca-cert-file or tls-ca-cert-dir")?;
-    let config = builder.with_client_cert_verifier(verifier).with_single_cert(chain, key);
-    config.map(Arc::new).map_err(about("tls-cert-file and its key", cert_file))
+    let config = builder
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(chain, key);
+    config
+        .map(Arc::new)
+        .map_err(about("tls-cert-file and its key", cert_file))
 }
 
 /// The same for a relay's links, if its URLs ask for TLS.
@@ -51,12 +66,13 @@ pub fn client_config(upstream: &UpstreamConfig) -> Result<Option<Arc<ClientConfi
     });
     if roots.is_empty() {
         return Err(
-            "Found no authority to check the upstream by: set upstream-tls-ca-cert-file".into()
+            "Found no authority to check the upstream by: set upstream-tls-ca-cert-file".into(),
         );
     }
     let builder = ClientConfig::builder_with_provider(provider(&TlsConfig::default()).into());
-    let builder =
-        builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+    let builder = builder
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?;
     let builder = builder.with_root_certificates(roots);
     let config = match (&upstream.cert_file, &upstream.key_file) {
         (None, None) => builder.with_no_client_auth(),
@@ -90,7 +106,11 @@ fn authorities(tls: &TlsConfig) -> Result<Arc<RootCertStore>, String> {
 pub fn certificates(setting: &str, file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     let all = CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let all = all.map_err(about(setting, file))?;
-    if all.is_empty() { Err(about(setting, file)("it holds no PEM certificate")) } else { Ok(all) }
+    if all.is_empty() {
+        Err(about(setting, file)("it holds no PEM certificate"))
+    } else {
+        Ok(all)
+    }
 }
 
 fn about<E: Display>(setting: &str, file: &Path) -> impl Fn(E) -> String {
@@ -99,10 +119,17 @@ fn about<E: Display>(setting: &str, file: &Path) -> impl Fn(E) -> String {
 
 /// rustls's suites, less those that the settings rule out.
 fn provider(tls: &TlsConfig) -> CryptoProvider {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds in seconds"
+    )]
     let mut provider = ring::default_provider();
     provider.cipher_suites.retain(|suite| {
-        let list = if suite.tls13().is_some() { &tls.ciphersuites } else { &tls.ciphers };
+        let list = if suite.tls13().is_some() {
+            &tls.ciphersuites
+        } else {
+            &tls.ciphers
+        };
         list.is_empty() || is_selected(list, &openssl_name(suite))
     });
     provider
@@ -114,9 +141,15 @@ fn openssl_name(suite: &SupportedCipherSuite) -> String {
     let name = suite.suite().as_str().unwrap_or_default();
     match name.strip_prefix("TLS13_") {
         Some(rest) => format!("TLS_{rest}"),
-        None => [("TLS_", ""), ("_WITH", ""), ("AES_", "AES"), ("1305_SHA256", "1305"), ("_", "-")]
-            .iter()
-            .fold(name.to_owned(), |name, (from, to)| name.replace(from, to)),
+        None => [
+            ("TLS_", ""),
+            ("_WITH", ""),
+            ("AES_", "AES"),
+            ("1305_SHA256", "1305"),
+            ("_", "-"),
+        ]
+        .iter()
+        .fold(name.to_owned(), |name, (from, to)| name.replace(from, to)),
     }
 }
 
@@ -133,7 +166,10 @@ fn is_selected(list: &str, name: &str) -> bool {
     };
     let mut selected = false;
     for rule in list.split([':', ',', ' ']) {
-        let applies = rule.trim_start_matches(['!', '-']).split('+').all(describes);
+        let applies = rule
+            .trim_start_matches(['!', '-'])
+            .split('+')
+            .all(describes);
         match rule.chars().next() {
             Some('!') if applies => return false,
             Some(sign) if applies => selected = sign != '-',
@@ -159,12 +195,24 @@ mod tests {
                     "TLS_CHACHA20_POLY1305_SHA256",
                 ],
             ),
-            ("DEFAULT:!MEDIUM:!AES:-aRSA", "none", &["ECDHE-ECDSA-CHACHA20-POLY1305"]),
-            ("EECDH+AES128+aRSA", "none", &["ECDHE-RSA-AES128-GCM-SHA256"]),
+            (
+                "DEFAULT:!MEDIUM:!AES:-aRSA",
+                "none",
+                &["ECDHE-ECDSA-CHACHA20-POLY1305"],
+            ),
+            (
+                "EECDH+AES128+aRSA",
+                "none",
+                &["ECDHE-RSA-AES128-GCM-SHA256"],
+            ),
         ];
         for (ciphers, ciphersuites, expected) in cases {
             let (ciphers, ciphersuites) = (ciphers.into(), ciphersuites.into());
-            let tls = TlsConfig { ciphers, ciphersuites, ..TlsConfig::default() };
+            let tls = TlsConfig {
+                ciphers,
+                ciphersuites,
+                ..TlsConfig::default()
+            };
             let mut names = Vec::from_iter(provider(&tls).cipher_suites.iter().map(openssl_name));
             names.sort();
             assert_eq!(names, expected, "{}", tls.ciphers);

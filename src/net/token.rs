@@ -44,7 +44,10 @@ impl From<Token> for Source {
             SIGNAL => Self::Signal,
             STOP => Self::Stop,
             _ if token >> 32 == UPLINK => Self::Uplink(token as LinkId),
-            _ => Self::Client(ClientId { slot: (token >> 32) as u32, generation: token as u32 }),
+            _ => Self::Client(ClientId {
+                slot: (token >> 32) as u32,
+                generation: token as u32,
+            }),
         }
     }
 }

@@ -49,7 +49,10 @@ impl Span {
 
     /// Cuts off up to `length` bytes at the front.
     pub fn split_front(&mut self, length: usize) -> Span {
-        let front = Span { end: self.start + length.min(self.len()) as u32, ..*self };
+        let front = Span {
+            end: self.start + length.min(self.len()) as u32,
+            ..*self
+        };
         self.start = front.end;
         front
     }
@@ -118,25 +121,37 @@ impl Blocks {
             let bytes = &self.blocks[number as usize].bytes;
             bytes.capacity() - bytes.len() >= most
         };
-        let number = self.lanes[lane.0].filter(has_room).unwrap_or_else(|| self.open(lane, most));
+        let number = self.lanes[lane.0]
+            .filter(has_room)
+            .unwrap_or_else(|| self.open(lane, most));
         let block = &mut self.blocks[number as usize];
         let start = block.bytes.len();
         encode(&mut block.bytes);
         debug_assert!((1..=most).contains(&(block.bytes.len() - start)));
         block.wanted += block.bytes.len() - start;
-        Span { block: number, start: start as u32, end: block.bytes.len() as u32 }
+        Span {
+            block: number,
+            start: start as u32,
+            end: block.bytes.len() as u32,
+        }
     }
 
     /// Copies `bytes` to the scraps.
     pub fn store_scrap(&mut self, bytes: &[u8]) -> Span {
-        self.store(Lane::SCRAPS, bytes.len(), |out| out.extend_from_slice(bytes))
+        self.store(Lane::SCRAPS, bytes.len(), |out| {
+            out.extend_from_slice(bytes)
+        })
     }
 
     /// Makes a block of a client's full chunk, without a copy.
     pub fn adopt(&mut self, bytes: Vec<u8>) -> Span {
         let wanted = bytes.len();
         Span {
-            block: self.insert(Block { bytes, wanted, lane: None }),
+            block: self.insert(Block {
+                bytes,
+                wanted,
+                lane: None,
+            }),
             start: 0,
             end: wanted as u32,
         }
@@ -166,7 +181,11 @@ impl Blocks {
             self.blocks[full as usize].lane = None;
         }
         let bytes = self.spare_blocks.take(room.max(BLOCK_BYTES));
-        let number = self.insert(Block { bytes, wanted: 0, lane: Some(lane) });
+        let number = self.insert(Block {
+            bytes,
+            wanted: 0,
+            lane: Some(lane),
+        });
         *self.lanes[lane.0].insert(number)
     }
 
@@ -244,8 +263,17 @@ impl Blocks {
         for span in spans.filter(|span| !span.is_empty()) {
             *wanted.entry(span.block as usize).or_default() += span.len();
         }
-        assert_eq!(wanted, self.blocks.iter().map(|(at, block)| (at, block.wanted)).collect());
-        assert_eq!(self.allocated, self.blocks.iter().map(|(_, b)| b.bytes.capacity()).sum());
+        assert_eq!(
+            wanted,
+            self.blocks
+                .iter()
+                .map(|(at, block)| (at, block.wanted))
+                .collect()
+        );
+        assert_eq!(
+            self.allocated,
+            self.blocks.iter().map(|(_, b)| b.bytes.capacity()).sum()
+        );
     }
 }
 
@@ -263,7 +291,11 @@ impl Pool {
         let buffer = self.buffers.pop().unwrap_or_default();
         self.bytes -= buffer.capacity();
         self.unused = self.unused.min(self.buffers.len());
-        if buffer.capacity() >= capacity { buffer } else { Vec::with_capacity(capacity) }
+        if buffer.capacity() >= capacity {
+            buffer
+        } else {
+            Vec::with_capacity(capacity)
+        }
     }
 
     fn give(&mut self, mut buffer: Vec<u8>) {
@@ -275,7 +307,11 @@ impl Pool {
     }
 
     fn drop_unused(&mut self) {
-        self.bytes -= self.buffers.drain(..self.unused).map(|b| b.capacity()).sum::<usize>();
+        self.bytes -= self
+            .buffers
+            .drain(..self.unused)
+            .map(|b| b.capacity())
+            .sum::<usize>();
         self.unused = self.buffers.len();
     }
 }

@@ -155,7 +155,10 @@ impl Output {
     }
 
     pub fn spans(&self) -> impl Iterator<Item = Span> {
-        self.earlier.iter().copied().chain(Some(self.last).filter(|span| !span.is_empty()))
+        self.earlier
+            .iter()
+            .copied()
+            .chain(Some(self.last).filter(|span| !span.is_empty()))
     }
 }
 
@@ -165,14 +168,23 @@ mod tests {
     use super::*;
 
     fn broadcast(blocks: &mut Blocks, lane: usize, bytes: &[u8], outputs: &mut [Output]) {
-        let span = blocks.store(Lane::of(lane), bytes.len(), |out| out.extend_from_slice(bytes));
-        outputs.iter_mut().for_each(|output| output.share(blocks, span));
+        let span = blocks.store(Lane::of(lane), bytes.len(), |out| {
+            out.extend_from_slice(bytes)
+        });
+        outputs
+            .iter_mut()
+            .for_each(|output| output.share(blocks, span));
         blocks.release(span);
     }
 
     fn contents(output: &Output, blocks: &Blocks) -> Vec<u8> {
         let mut slices = vec![IoSlice::new(&[]); output.span_count() + 1];
-        output.gather(blocks, &mut slices).iter().map(|slice| &**slice).collect::<Vec<_>>().concat()
+        output
+            .gather(blocks, &mut slices)
+            .iter()
+            .map(|slice| &**slice)
+            .collect::<Vec<_>>()
+            .concat()
     }
 
     #[test]
@@ -190,10 +202,14 @@ mod tests {
                 }
                 1 => {
                     broadcast(&mut blocks, random.usize(..2), &bytes, &mut outputs[who..]);
-                    models[who..].iter_mut().for_each(|model| model.extend_from_slice(&bytes));
+                    models[who..]
+                        .iter_mut()
+                        .for_each(|model| model.extend_from_slice(&bytes));
                 }
                 2 => {
-                    let length = random.usize(..=models[who].len() * 5 / 4).min(models[who].len());
+                    let length = random
+                        .usize(..=models[who].len() * 5 / 4)
+                        .min(models[who].len());
                     outputs[who].consume(&mut blocks, length);
                     models[who].drain(..length);
                 }
@@ -202,11 +218,16 @@ mod tests {
                     outputs[who].shrink();
                 }
             }
-            assert!(contents(&outputs[who], &blocks) == models[who], "step {step}");
+            assert!(
+                contents(&outputs[who], &blocks) == models[who],
+                "step {step}"
+            );
             assert_eq!(outputs[who].len(), models[who].len());
             blocks.check_invariants(outputs.iter().flat_map(Output::spans));
         }
-        outputs.iter_mut().for_each(|output| output.clear(&mut blocks));
+        outputs
+            .iter_mut()
+            .for_each(|output| output.clear(&mut blocks));
         assert_eq!(blocks.allocated(), 0);
     }
 
@@ -217,7 +238,11 @@ mod tests {
             broadcast(&mut blocks, 0, &[1; 100], &mut outputs);
         }
         assert_eq!(blocks.allocated(), BLOCK_BYTES);
-        assert!(outputs.iter().all(|output| output.len() == 50_000 && output.span_count() == 1));
+        assert!(
+            outputs
+                .iter()
+                .all(|output| output.len() == 50_000 && output.span_count() == 1)
+        );
     }
 
     #[test]

@@ -13,7 +13,10 @@ pub struct HeapTrimmer {
 
 impl HeapTrimmer {
     pub fn new(heap_bytes: fn() -> usize) -> Self {
-        Self { heap_bytes, peak: 0 }
+        Self {
+            heap_bytes,
+            peak: 0,
+        }
     }
 
     /// Cheap enough for every turn.

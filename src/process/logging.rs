@@ -19,7 +19,8 @@ pub fn start(config: &Config) -> Result<(), ProcessError> {
         None => Target::Stdout,
         Some(path) => {
             let file = LogFile(config.dir.join(path));
-            file.open().map_err(|error| ProcessError::LogFile(path.clone(), error))?;
+            file.open()
+                .map_err(|error| ProcessError::LogFile(path.clone(), error))?;
             Target::Pipe(Box::new(file))
         }
     };
@@ -47,12 +48,19 @@ fn mark(level: Level) -> char {
 }
 
 fn timestamp(time: SystemTime) -> String {
-    const MONTHS: [&str; 12] =
-        ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+    const MONTHS: [&str; 12] = [
+        "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec",
+    ];
     // 2026-03-05T09:07:01.250Z
     let iso = humantime::format_rfc3339_millis(time).to_string();
     let month: usize = iso[5..7].parse().expect("the month is two digits");
-    format!("{} {} {} {}", &iso[8..10], MONTHS[month - 1], &iso[..4], &iso[11..23])
+    format!(
+        "{} {} {} {}",
+        &iso[8..10],
+        MONTHS[month - 1],
+        &iso[..4],
+        &iso[11..23]
+    )
 }
 
 /// A file that is opened anew for each line, so that rotating it needs no signal.

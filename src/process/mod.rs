@@ -62,7 +62,9 @@ fn daemonize() -> io::Result<()> {
 
 #[cfg(target_vendor = "apple")]
 fn daemonize() -> io::Result<()> {
-    Err(io::Error::other("not supported on this system; use launchd"))
+    Err(io::Error::other(
+        "not supported on this system; use launchd",
+    ))
 }
 
 /// Carries out a CONFIG SET. After a failure, which names the setting, nothing has changed.
@@ -86,7 +88,9 @@ pub fn fit_maxclients(wanted: usize) -> usize {
 }
 
 fn clients_that_fit(wanted: usize, descriptors: u64) -> usize {
-    descriptors.saturating_sub(RESERVED_DESCRIPTORS).min(wanted as u64) as usize
+    descriptors
+        .saturating_sub(RESERVED_DESCRIPTORS)
+        .min(wanted as u64) as usize
 }
 
 #[cfg(test)]
@@ -96,7 +100,11 @@ mod tests {
     #[test]
     fn clients_get_the_descriptors_that_are_not_reserved() {
         for (wanted, descriptors, fit) in [(100, 132, 100), (100, 131, 99), (100, 8, 0)] {
-            assert_eq!(clients_that_fit(wanted, descriptors), fit, "{descriptors} descriptors");
+            assert_eq!(
+                clients_that_fit(wanted, descriptors),
+                fit,
+                "{descriptors} descriptors"
+            );
         }
     }
 
@@ -109,7 +117,10 @@ mod tests {
 
     #[test]
     fn a_directory_that_is_gone_is_refused_by_name() {
-        let new = Config { dir: tempfile::tempdir().unwrap().path().into(), ..Config::default() };
+        let new = Config {
+            dir: tempfile::tempdir().unwrap().path().into(),
+            ..Config::default()
+        };
         assert_eq!(apply(&Config::default(), &new).unwrap_err().0, "dir");
     }
 }

@@ -48,10 +48,17 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let create = |name: &str| {
             let pidfile = Some(name.into());
-            PidFile::create(&Config { dir: dir.path().into(), pidfile, ..Config::default() })
+            PidFile::create(&Config {
+                dir: dir.path().into(),
+                pidfile,
+                ..Config::default()
+            })
         };
         let (guard, path) = (create("pid"), dir.path().join("pid"));
-        assert_eq!(fs::read_to_string(&path).unwrap(), format!("{}\n", process::id()));
+        assert_eq!(
+            fs::read_to_string(&path).unwrap(),
+            format!("{}\n", process::id())
+        );
         drop(guard);
         assert!(!path.exists());
         assert!(create("missing/pid").is_none());

@@ -20,7 +20,13 @@ pub fn warn_if_absent(config: &Config) {
 
 /// Reports that connections are being accepted.
 pub fn notify_ready(config: &Config) {
-    notify(config, &[NotifyState::Status("Ready to accept connections"), NotifyState::Ready]);
+    notify(
+        config,
+        &[
+            NotifyState::Status("Ready to accept connections"),
+            NotifyState::Ready,
+        ],
+    );
 }
 
 /// Reports that a shutdown has begun.

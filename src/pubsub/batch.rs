@@ -64,12 +64,23 @@ impl PubSub {
         routes.clear();
         for burst in messages.chunk_by(|one, next| one.channel() == next.channel()) {
             (names[routes.len()], end) = (burst[0].channel(), end + burst.len());
-            routes.push(Route { end, channel: None, patterns: 0..0 });
+            routes.push(Route {
+                end,
+                channel: None,
+                patterns: 0..0,
+            });
         }
         let (channels, nodes) = self.topics_and_nodes(kind);
         let entries = channels.find_together::<BATCH_MESSAGES>(&names[..routes.len()]);
-        routes.iter_mut().zip(entries).for_each(|(route, entry)| route.channel = entry);
-        preload(channels, nodes, routes.iter().filter_map(|route| route.channel));
+        routes
+            .iter_mut()
+            .zip(entries)
+            .for_each(|(route, entry)| route.channel = entry);
+        preload(
+            channels,
+            nodes,
+            routes.iter().filter_map(|route| route.channel),
+        );
     }
 
     /// Returns the work, and drops the routes that it had no time for.
@@ -84,7 +95,8 @@ impl PubSub {
             return 0;
         }
         let channel = |route: &Route| messages[route.end - 1].channel();
-        self.pattern_index.preload::<BATCH_MESSAGES>(routes.iter().map(channel));
+        self.pattern_index
+            .preload::<BATCH_MESSAGES>(routes.iter().map(channel));
         let mut work = 0;
         self.scratch.batch_patterns.clear();
         routes.retain_mut(|route| {
@@ -112,7 +124,10 @@ impl PubSub {
         route: &Route,
         burst: &[Repeat],
     ) -> (usize, Published) {
-        let whole = match (route.channel, &self.scratch.batch_patterns[route.patterns.clone()]) {
+        let whole = match (
+            route.channel,
+            &self.scratch.batch_patterns[route.patterns.clone()],
+        ) {
             (Some(channel), []) => self.send_burst(clients, kind, channel, burst),
             (None, &[pattern]) => self.send_burst(clients, Kind::Pattern, pattern, burst),
             _ => None,
@@ -120,7 +135,16 @@ impl PubSub {
         whole.map(|each| (burst.len(), each)).unwrap_or_else(|| {
             let scratch = &mut self.scratch;
             scratch.batch_patterns[route.patterns.clone()].clone_into(&mut scratch.patterns);
-            (1, self.send(clients, kind, route.channel, burst[0].channel(), burst[0].payload()))
+            (
+                1,
+                self.send(
+                    clients,
+                    kind,
+                    route.channel,
+                    burst[0].channel(),
+                    burst[0].payload(),
+                ),
+            )
         })
     }
 
@@ -139,7 +163,10 @@ impl PubSub {
         let payload_bytes: usize = burst.iter().map(|message| message.payload().len()).sum();
         topics[entry].value.count(burst.len(), payload_bytes);
         self.totals.count(burst.len(), deliveries);
-        Some(Published { deliveries, work: payload_bytes / 32 + deliveries })
+        Some(Published {
+            deliveries,
+            work: payload_bytes / 32 + deliveries,
+        })
     }
 }
 
@@ -164,7 +191,10 @@ fn send_burst_to_topic(
     head: Head,
 ) -> Option<usize> {
     let subscribers = || topic.subscribers.iter(nodes).map(|node| node.client);
-    let most_bytes = burst.iter().map(|message| head.most_bytes() + message.body().len()).sum();
+    let most_bytes = burst
+        .iter()
+        .map(|message| head.most_bytes() + message.body().len())
+        .sum();
     if most_bytes > MOST_BURST_BYTES
         || burst.len() > 1 && !subscribers().all(|id| clients.has_room(id, most_bytes))
     {
@@ -179,17 +209,23 @@ fn send_burst_to_topic(
 
     let first = subscribers().next()?;
     if topic.subscribers.len() == 1 {
-        let Some(protocol) = clients.receiving(first) else { return Some(0) };
+        let Some(protocol) = clients.receiving(first) else {
+            return Some(0);
+        };
         clients.send_direct(first, |out| encode(out, protocol));
         return Some(1);
     }
     let (mut frames, audience) = (Frames::default(), audience(first, topic.subscribers.len()));
     let mut deliveries = 0;
     for id in subscribers() {
-        let Some(protocol) = clients.receiving(id) else { continue };
+        let Some(protocol) = clients.receiving(id) else {
+            continue;
+        };
         let span = frames.get_or_store(protocol, || {
             let lane = Lane::of(audience + protocol as usize);
-            clients.blocks.store(lane, most_bytes, |out| encode(out, protocol))
+            clients
+                .blocks
+                .store(lane, most_bytes, |out| encode(out, protocol))
         });
         clients.send_shared(id, span);
         deliveries += 1;

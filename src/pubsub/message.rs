@@ -34,7 +34,11 @@ impl<'a> Head<'a> {
     /// The constant parts are Redis's `shared.messagebulk` and its like.
     #[inline(always)]
     pub fn encode(self, out: &mut Vec<u8>, protocol: Protocol) {
-        out.push(if protocol == Protocol::Resp2 { b'*' } else { b'>' });
+        out.push(if protocol == Protocol::Resp2 {
+            b'*'
+        } else {
+            b'>'
+        });
         match self {
             Self::Message => out.extend_from_slice(b"3\r\n$7\r\nmessage\r\n"),
             Self::ShardMessage => out.extend_from_slice(b"3\r\n$8\r\nsmessage\r\n"),
@@ -46,7 +50,12 @@ impl<'a> Head<'a> {
     }
 
     pub fn most_bytes(self) -> usize {
-        FRAMING_BYTES + if let Self::PatternMessage(pattern) = self { pattern.len() } else { 0 }
+        FRAMING_BYTES
+            + if let Self::PatternMessage(pattern) = self {
+                pattern.len()
+            } else {
+                0
+            }
     }
 }
 
@@ -80,13 +89,20 @@ pub struct Message<'a> {
 
 impl<'a> Message<'a> {
     pub fn new(channel: &'a [u8], payload: &'a [u8]) -> Self {
-        Self { channel, payload, body: Span::default(), deliveries: 0 }
+        Self {
+            channel,
+            payload,
+            body: Span::default(),
+            deliveries: 0,
+        }
     }
 
     /// Sends it to the only subscriber of a topic. Sharing would cost more than it saves.
     #[inline]
     pub fn send_to_one(&mut self, clients: &mut Clients, id: ClientId, head: Head) {
-        let Some(protocol) = clients.receiving(id) else { return };
+        let Some(protocol) = clients.receiving(id) else {
+            return;
+        };
         if self.is_large() || clients.current == Some(id) {
             let mut frames = Frames::default();
             self.send_shared(clients, id, head, &mut frames, id.slot as usize);
@@ -109,9 +125,16 @@ impl<'a> Message<'a> {
         frames: &mut Frames,
         audience: usize,
     ) {
-        let Some(protocol) = clients.receiving(id) else { return };
+        let Some(protocol) = clients.receiving(id) else {
+            return;
+        };
         let frame = frames.get_or_store(protocol, || {
-            self.store(&mut clients.blocks, Lane::of(audience + protocol as usize), head, protocol)
+            self.store(
+                &mut clients.blocks,
+                Lane::of(audience + protocol as usize),
+                head,
+                protocol,
+            )
         });
         clients.send_shared(id, frame);
         // The head alone may have taken the client to its limit.
@@ -130,7 +153,11 @@ impl<'a> Message<'a> {
 
     #[inline(never)]
     fn store(&mut self, blocks: &mut Blocks, lane: Lane, head: Head, protocol: Protocol) -> Span {
-        let body_bytes = if self.body.is_empty() { FRAMING_BYTES + self.body_len() } else { 0 };
+        let body_bytes = if self.body.is_empty() {
+            FRAMING_BYTES + self.body_len()
+        } else {
+            0
+        };
         let mut head_bytes = 0;
         let mut frame = blocks.store(lane, head.most_bytes() + body_bytes, |out| {
             let start = out.len();

@@ -69,7 +69,9 @@ impl PatternIndex {
     pub fn remove(&mut self, id: NonZeroU32, pattern: &[u8]) {
         // A pattern without an entry is decided by its key, the only one it has.
         let key_number = self.entries.get(id).map_or(0, |entry| entry.key_number);
-        let key = keys(pattern).nth(key_number.into()).expect("the pattern that was inserted");
+        let key = keys(pattern)
+            .nth(key_number.into())
+            .expect("the pattern that was inserted");
         self.update_bucket(&key, |entries, bucket| {
             if bucket.decided == Some(id) {
                 bucket.decided = None;
@@ -102,7 +104,9 @@ impl PatternIndex {
 
         let mut work = self.prefixes.walk(channel.iter(), &mut try_bucket);
         work += self.suffixes.walk(channel.iter().rev(), &mut try_bucket);
-        work += self.fragments.walk_from_every_byte(channel, &mut try_bucket);
+        work += self
+            .fragments
+            .walk_from_every_byte(channel, &mut try_bucket);
         work + matched_bytes / BYTES_PER_WORK_UNIT
     }
 
@@ -113,7 +117,8 @@ impl PatternIndex {
             let backwards = |text: &[u8], at| text.iter().nth_back(at).copied();
             self.prefixes.preload::<N>(channels.clone(), forwards);
             self.suffixes.preload::<N>(channels.clone(), backwards);
-            self.fragments.preload::<N>(channels.map(|c| self.fragments.skip_to_key(c)), forwards);
+            self.fragments
+                .preload::<N>(channels.map(|c| self.fragments.skip_to_key(c)), forwards);
         }
     }
 
@@ -124,7 +129,8 @@ impl PatternIndex {
             Place::Suffix => &self.suffixes,
             Place::Anywhere => &self.fragments,
         };
-        trie.get(&key.bytes).map_or(0, |bucket| self.entries.list_len(bucket))
+        trie.get(&key.bytes)
+            .map_or(0, |bucket| self.entries.list_len(bucket))
     }
 
     fn update_bucket(&mut self, key: &Key, change: impl FnOnce(&mut Entries, &mut Bucket)) {

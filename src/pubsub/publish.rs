@@ -32,7 +32,10 @@ impl PubSub {
         let entry = self.topics_and_nodes(kind).0.find(channel);
         let matching = self.match_patterns(kind, channel);
         let sent = self.send(clients, kind, entry, channel, payload);
-        Published { work: matching + sent.work, ..sent }
+        Published {
+            work: matching + sent.work,
+            ..sent
+        }
     }
 
     /// Sends to the channel's `entry`, if it has one, and to the patterns that were just matched.
@@ -57,12 +60,17 @@ impl PubSub {
         }
         let deliveries = message.finish(&mut clients.blocks);
         self.totals.count(1, deliveries);
-        Published { deliveries, work: work + deliveries }
+        Published {
+            deliveries,
+            work: work + deliveries,
+        }
     }
 
     /// How many subscriptions a publish would reach.
     pub fn count_receivers(&mut self, kind: Kind, channel: &[u8]) -> usize {
-        let direct = self.topic(kind, channel).map_or(0, |topic| topic.subscribers.len());
+        let direct = self
+            .topic(kind, channel)
+            .map_or(0, |topic| topic.subscribers.len());
         self.match_patterns(kind, channel);
         let count = |&pattern| self.distinct_patterns[pattern].value.subscribers.len();
         direct + self.scratch.patterns.iter().map(count).sum::<usize>()
@@ -73,15 +81,25 @@ impl PubSub {
         let patterns = &self.distinct_patterns;
         if let [only] = self.scratch.patterns[..] {
             let head = Head::PatternMessage(patterns[only].key());
-            send_to_topic(clients, &patterns[only].value, &self.subscriptions, message, head);
+            send_to_topic(
+                clients,
+                &patterns[only].value,
+                &self.subscriptions,
+                message,
+                head,
+            );
             return 0;
         }
 
         self.merge_subscribers();
         let (patterns, scratch) = (&self.distinct_patterns, &mut self.scratch);
-        let Some(&(_, first, _)) = scratch.receivers.first() else { return 0 };
+        let Some(&(_, first, _)) = scratch.receivers.first() else {
+            return 0;
+        };
         let audience = audience(first, scratch.receivers.len());
-        scratch.frames.resize_with(scratch.patterns.len(), Frames::default);
+        scratch
+            .frames
+            .resize_with(scratch.patterns.len(), Frames::default);
         for &(_, client, pattern) in &scratch.receivers {
             let frames = &mut scratch.frames[scratch.patterns.partition_point(|&p| p < pattern)];
             let head = Head::PatternMessage(patterns[pattern].key());
@@ -91,7 +109,10 @@ impl PubSub {
                 message.send_shared(clients, client, head, frames, audience);
             }
         }
-        scratch.frames.drain(..).for_each(|frames| frames.release(&mut clients.blocks));
+        scratch
+            .frames
+            .drain(..)
+            .for_each(|frames| frames.release(&mut clients.blocks));
         5 * scratch.receivers.len()
     }
 
@@ -125,7 +146,10 @@ impl PubSub {
         let receivers = &mut self.scratch.receivers;
         receivers.clear();
         for &pattern in &self.scratch.patterns {
-            let nodes = self.distinct_patterns[pattern].value.subscribers.iter(&self.subscriptions);
+            let nodes = self.distinct_patterns[pattern]
+                .value
+                .subscribers
+                .iter(&self.subscriptions);
             receivers.extend(nodes.map(|node| (node.sequence, node.client, pattern)));
         }
         receivers.sort_unstable_by_key(|&(sequence, ..)| sequence);
@@ -139,8 +163,10 @@ impl PubSub {
     ) -> impl Iterator<Item = (ClientId, Option<&[u8]>)> {
         self.match_patterns(kind, channel);
         self.merge_subscribers();
-        let direct =
-            self.topic(kind, channel).into_iter().flat_map(|topic| self.subscribers(topic));
+        let direct = self
+            .topic(kind, channel)
+            .into_iter()
+            .flat_map(|topic| self.subscribers(topic));
         let by_pattern = self.scratch.receivers.iter();
         direct.map(|node| (node.client, None)).chain(
             by_pattern
@@ -158,7 +184,9 @@ fn send_to_topic(
     message: &mut Message,
     head: Head,
 ) {
-    let Some(first) = topic.subscribers.first().map(|node| nodes[node].client) else { return };
+    let Some(first) = topic.subscribers.first().map(|node| nodes[node].client) else {
+        return;
+    };
     if topic.subscribers.len() == 1 {
         return message.send_to_one(clients, first, head);
     }
@@ -189,6 +217,10 @@ impl Totals {
     pub(super) fn count(&mut self, messages: usize, deliveries_each: usize) {
         self.published += messages as u64;
         self.delivered += (messages * deliveries_each) as u64;
-        self.unheard += if deliveries_each == 0 { messages as u64 } else { 0 };
+        self.unheard += if deliveries_each == 0 {
+            messages as u64
+        } else {
+            0
+        };
     }
 }

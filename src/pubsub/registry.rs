@@ -134,12 +134,21 @@ impl PubSub {
     /// Appends a client to a topic's subscribers, unless it is one
     /// (Redis: `pubsubSubscribeChannel`, `pubsubSubscribePattern`).
     pub fn subscribe(&mut self, clients: &mut Clients, client: ClientId, kind: Kind, name: &[u8]) {
-        let (topic, is_first) = self.topics_mut(kind).find_or_add(name.into(), Topic::default);
+        let (topic, is_first) = self
+            .topics_mut(kind)
+            .find_or_add(name.into(), Topic::default);
         let (entry, is_new) = self.by_client.find_or_add(key(client, kind, topic), || {
             self.last_sequence += 1;
             let (sequence, links) = (self.last_sequence, Links::default());
             let (of_topic, of_client, of_server) = (links, links, links);
-            let node = Subscription { client, topic, sequence, of_topic, of_client, of_server };
+            let node = Subscription {
+                client,
+                topic,
+                sequence,
+                of_topic,
+                of_client,
+                of_server,
+            };
             self.subscriptions.insert(node)
         });
         if !is_new {
@@ -150,7 +159,8 @@ impl PubSub {
         topics[topic].value.subscribers.add_node_tail(nodes, node);
         clients[client].subscriptions[kind as usize].add_node_tail(nodes, node);
         if kind == Kind::Pattern {
-            self.pubsub_patterns.add_node_tail(&mut self.subscriptions, node);
+            self.pubsub_patterns
+                .add_node_tail(&mut self.subscriptions, node);
             if is_first {
                 self.pattern_index.insert(topic, name);
             }
@@ -188,10 +198,13 @@ impl PubSub {
     }
 
     fn leave(&mut self, clients: &mut Clients, client: ClientId, kind: Kind, topic: Index) {
-        let Some(entry) = self.by_client.find(&key(client, kind, topic)) else { return };
+        let Some(entry) = self.by_client.find(&key(client, kind, topic)) else {
+            return;
+        };
         let node = self.by_client.delete(entry).value;
         if kind == Kind::Pattern {
-            self.pubsub_patterns.unlink_node(&mut self.subscriptions, node);
+            self.pubsub_patterns
+                .unlink_node(&mut self.subscriptions, node);
         }
         let (topics, nodes) = self.topics_and_nodes(kind);
         clients[client].subscriptions[kind as usize].unlink_node(nodes, node);
@@ -211,7 +224,10 @@ impl PubSub {
 
     fn note_change(&mut self, kind: Kind, name: &[u8], occupied: bool) {
         if let (Kind::Channel, Some(changes)) = (kind, &mut self.changes) {
-            changes.push_back(Change { channel: name.into(), occupied });
+            changes.push_back(Change {
+                channel: name.into(),
+                occupied,
+            });
         }
     }
 
@@ -222,7 +238,13 @@ impl PubSub {
             self.topics_mut(kind).rehash(STEPS);
         }
         self.by_client.rehash(STEPS);
-        if self.scratch.receivers.capacity().max(self.scratch.batch_patterns.capacity()) > STEPS {
+        if self
+            .scratch
+            .receivers
+            .capacity()
+            .max(self.scratch.batch_patterns.capacity())
+            > STEPS
+        {
             self.scratch = Scratch::default();
         }
     }
@@ -261,7 +283,9 @@ impl PubSub {
     }
 
     pub fn topic(&self, kind: Kind, name: &[u8]) -> Option<&Topic> {
-        self.topics(kind).peek(name).map(|entry| &self.topics(kind)[entry].value)
+        self.topics(kind)
+            .peek(name)
+            .map(|entry| &self.topics(kind)[entry].value)
     }
 
     pub fn subscribers(&self, topic: &Topic) -> impl Iterator<Item = &Subscription> {
@@ -289,10 +313,17 @@ impl PubSub {
             for entry in self.topics(kind).iter() {
                 entry.value.subscribers.check_invariants(nodes);
                 assert!(!entry.value.subscribers.is_empty());
-                assert!(self.subscribers(&entry.value).is_sorted_by_key(|node| node.sequence));
+                assert!(
+                    self.subscribers(&entry.value)
+                        .is_sorted_by_key(|node| node.sequence)
+                );
                 for node in self.subscribers(&entry.value) {
                     assert_eq!(self.topics(kind)[node.topic].key(), entry.key());
-                    assert!(self.by_client.peek(&key(node.client, kind, node.topic)).is_some());
+                    assert!(
+                        self.by_client
+                            .peek(&key(node.client, kind, node.topic))
+                            .is_some()
+                    );
                     let own = &clients[node.client].subscriptions[kind as usize];
                     own.check_invariants(nodes);
                     assert!(own.iter(nodes).any(|other| std::ptr::eq(other, node)));
@@ -303,7 +334,10 @@ impl PubSub {
         assert_eq!((listed, listed), (nodes.len(), self.by_client.len()));
         self.by_client.check_invariants();
         self.pubsub_patterns.check_invariants(nodes);
-        let by_pattern = self.distinct_patterns.iter().map(|entry| entry.value.subscribers.len());
+        let by_pattern = self
+            .distinct_patterns
+            .iter()
+            .map(|entry| entry.value.subscribers.len());
         assert_eq!(self.pubsub_patterns.len(), by_pattern.sum());
         self.pattern_index.check_invariants();
         assert_eq!(self.pattern_index.len(), self.distinct_patterns.len());

@@ -24,13 +24,21 @@ struct Node {
 
 impl Node {
     fn leaf(label: String) -> Self {
-        Self { label, is_list: false, children: Vec::new() }
+        Self {
+            label,
+            is_list: false,
+            children: Vec::new(),
+        }
     }
 
     fn list(label: String, mut nodes: impl Iterator<Item = Node>) -> Self {
         let mut children = Vec::from_iter(nodes.by_ref().take(NODES_SHOWN));
         children.extend(nodes.next().map(|_| Node::leaf("...".into())));
-        Self { label, is_list: true, children }
+        Self {
+            label,
+            is_list: true,
+            children,
+        }
     }
 }
 
@@ -40,7 +48,9 @@ impl Snapshot {
     pub fn of(pubsub: &PubSub, clients: &Clients) -> Self {
         let client = |node: &Subscription| format!("client {}", clients[node.client].number);
         let entry = |entry: &DictEntry<Name, Topic>| {
-            let subscribers = pubsub.subscribers(&entry.value).map(|node| Node::leaf(client(node)));
+            let subscribers = pubsub
+                .subscribers(&entry.value)
+                .map(|node| Node::leaf(client(node)));
             Node::list(quoted(entry.key()), subscribers)
         };
         let patterns = pubsub.pattern_subscriptions().map(|node| {
@@ -49,7 +59,10 @@ impl Snapshot {
         });
         Self(vec![
             dict("pubsub_channels", pubsub.topics(Kind::Channel), entry),
-            Node::list(format!("pubsub_patterns len={}", pubsub.pubsub_patterns.len()), patterns),
+            Node::list(
+                format!("pubsub_patterns len={}", pubsub.pubsub_patterns.len()),
+                patterns,
+            ),
             dict("distinct_patterns", pubsub.topics(Kind::Pattern), entry),
             dict("pubsubshard_channels", pubsub.topics(Kind::Shard), entry),
         ])
@@ -57,14 +70,18 @@ impl Snapshot {
 
     pub fn text(&self) -> String {
         let mut text = String::new();
-        self.0.iter().for_each(|node| write_text(&mut text, node, 0));
+        self.0
+            .iter()
+            .for_each(|node| write_text(&mut text, node, 0));
         text
     }
 
     pub fn dot(&self) -> String {
         let mut dot = String::from("digraph pubsub {\n  rankdir=LR;\n  node [shape=box];\n");
         let mut count = 0;
-        self.0.iter().for_each(|node| _ = write_dot(&mut dot, node, &mut count));
+        self.0
+            .iter()
+            .for_each(|node| _ = write_dot(&mut dot, node, &mut count));
         dot + "}\n"
     }
 }
@@ -75,7 +92,11 @@ fn dict(
     entry: impl Fn(&DictEntry<Name, Topic>) -> Node + Copy,
 ) -> Node {
     let tables = dict.tables().iter().enumerate().map(|(table, ht)| {
-        let first = if table == 0 { dict.rehashidx().unwrap_or(0) } else { 0 };
+        let first = if table == 0 {
+            dict.rehashidx().unwrap_or(0)
+        } else {
+            0
+        };
         let end = ht.size().min(first + BUCKETS_SEARCHED);
         let chains =
             (first..end).map(|at| Node::list(format!("[{at}]"), dict.chain(table, at).map(entry)));
@@ -84,30 +105,49 @@ fn dict(
         if used.next().is_some() || end < ht.size() {
             children.push(Node::leaf("...".into()));
         }
-        Node { label: format!("ht[{table}] size={}", ht.size()), is_list: false, children }
+        Node {
+            label: format!("ht[{table}] size={}", ht.size()),
+            is_list: false,
+            children,
+        }
     });
     let rehashidx = dict.rehashidx().map_or(-1, |at| at as i64);
     let label = format!("{name} used={} rehashidx={rehashidx}", dict.len());
-    Node { label, is_list: false, children: tables.collect() }
+    Node {
+        label,
+        is_list: false,
+        children: tables.collect(),
+    }
 }
 
 fn quoted(name: &[u8]) -> String {
     let mut text = Vec::new();
     push_quoted(&mut text, &name[..name.len().min(NAME_BYTES_SHOWN)]);
     String::from_utf8_lossy(&text).into_owned()
-        + if name.len() > NAME_BYTES_SHOWN { "..." } else { "" }
+        + if name.len() > NAME_BYTES_SHOWN {
+            "..."
+        } else {
+            ""
+        }
 }
 
 fn write_text(text: &mut String, node: &Node, depth: usize) {
     _ = write!(text, "{:indent$}{}", "", node.label, indent = 2 * depth);
     if node.is_list && node.children.iter().all(|child| child.children.is_empty()) {
         for (at, child) in node.children.iter().enumerate() {
-            _ = write!(text, " {} {}", if at == 0 { "->" } else { "<->" }, child.label);
+            _ = write!(
+                text,
+                " {} {}",
+                if at == 0 { "->" } else { "<->" },
+                child.label
+            );
         }
         text.push('\n');
     } else {
         text.push('\n');
-        node.children.iter().for_each(|child| write_text(text, child, depth + 1));
+        node.children
+            .iter()
+            .for_each(|child| write_text(text, child, depth + 1));
     }
 }
 
@@ -115,7 +155,11 @@ fn write_text(text: &mut String, node: &Node, depth: usize) {
 fn write_dot(dot: &mut String, node: &Node, count: &mut usize) -> usize {
     *count += 1;
     let number = *count;
-    let label = node.label.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
+    let label = node
+        .label
+        .replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace('&', "&amp;");
     _ = writeln!(dot, "  n{number} [label=\"{label}\"];");
     let mut from = number;
     for child in &node.children {

@@ -34,14 +34,20 @@ pub struct Claims {
 
 impl Claims {
     pub fn on(&self, key: Key) -> impl Iterator<Item = ClaimId> {
-        self.by_topic.range((key, 0)..=(key, ClaimId::MAX)).map(|&(_, id)| id)
+        self.by_topic
+            .range((key, 0)..=(key, ClaimId::MAX))
+            .map(|&(_, id)| id)
     }
 
     /// Tells the claims on a topic that it has become live, or has ceased to be.
     pub fn set_live(&mut self, key: Key, is_live: bool, events: &mut VecDeque<Event>) {
         for id in Vec::from_iter(self.on(key)) {
             let claim = &mut self.claims[id];
-            claim.missing = if is_live { claim.missing - 1 } else { claim.missing + 1 };
+            claim.missing = if is_live {
+                claim.missing - 1
+            } else {
+                claim.missing + 1
+            };
             events.extend((claim.missing == 0).then_some(Event::Wake(claim.client)));
         }
     }
@@ -56,7 +62,12 @@ impl Claims {
 
 impl Relay {
     pub fn open_claim(&mut self, client: ClientId) -> ClaimId {
-        self.claims.claims.insert(Claim { client, topics: Vec::new(), missing: 0, refusal: None })
+        self.claims.claims.insert(Claim {
+            client,
+            topics: Vec::new(),
+            missing: 0,
+            refusal: None,
+        })
     }
 
     pub fn claim(&mut self, id: ClaimId, kind: Kind, name: &[u8]) {
@@ -71,7 +82,10 @@ impl Relay {
     /// A confirmed claim goes back to waiting if a link is lost.
     pub fn standing(&self, id: ClaimId) -> Standing<'_> {
         match &self.claims.claims[id] {
-            Claim { refusal: Some(error), .. } => Standing::Refused(error),
+            Claim {
+                refusal: Some(error),
+                ..
+            } => Standing::Refused(error),
             Claim { missing: 0, .. } => Standing::Confirmed,
             _ => Standing::Waiting,
         }
@@ -87,7 +101,9 @@ impl Relay {
 
     /// Lets go of one topic of a released claim. It stays subscribed if it `has_subscribers`.
     pub fn tidy_claim(&mut self, has_subscribers: impl FnOnce(Kind, &[u8]) -> bool) {
-        let Some(&id) = self.claims.released.front() else { return };
+        let Some(&id) = self.claims.released.front() else {
+            return;
+        };
         if let Some(key) = self.claims.claims[id].topics.pop() {
             self.claims.by_topic.remove(&(key, id));
             if !has_subscribers(key.0, self.subscriptions.name(key)) {

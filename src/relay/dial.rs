@@ -27,7 +27,9 @@ impl Dial {
     /// The one of `choices` to connect to, if it is time to.
     pub fn due<'a, T>(&self, now: Nanos, choices: &'a [T]) -> Option<&'a T> {
         let is_due = self.link.is_none() && now >= self.retry_at;
-        choices.get(self.position.checked_rem(choices.len())?).filter(|_| is_due)
+        choices
+            .get(self.position.checked_rem(choices.len())?)
+            .filter(|_| is_due)
     }
 
     /// Whether its first attempt has yet to end.
@@ -55,7 +57,11 @@ impl Dial {
         random: &mut fastrand::Rng,
     ) {
         (self.link, self.position) = (None, self.position + 1);
-        self.failures = if uptime.is_some() { 0 } else { self.failures + 1 };
+        self.failures = if uptime.is_some() {
+            0
+        } else {
+            self.failures + 1
+        };
         if uptime.is_some_and(|uptime| uptime >= STABLE) {
             self.doublings = 0;
         }
@@ -82,7 +88,10 @@ mod tests {
             assert!((most / 2..=most).contains(&delay(None)), "{most}");
         }
         assert_ne!(delay(None), delay(None));
-        assert!(delay(Some(MILLISECOND)) >= 1500, "a link that flaps is no success");
+        assert!(
+            delay(Some(MILLISECOND)) >= 1500,
+            "a link that flaps is no success"
+        );
         assert!(delay(Some(STABLE)) <= 200);
     }
 }

@@ -18,13 +18,18 @@ const AFTER_FAILOVER: Nanos = 200 * MILLISECOND;
 
 impl Relay {
     pub(super) fn ask_guide(&mut self) {
-        let Some(id) = self.up_link(&self.topology.guide) else { return };
+        let Some(id) = self.up_link(&self.topology.guide) else {
+            return;
+        };
         let link = self.links.get_mut(&id).expect("it is up");
         if let Mode::Cluster(_) = self.topology.mode {
             link.send(&[b"CLUSTER", b"SLOTS"], Expect::Slots);
         } else {
             let name = self.config.sentinel_master.as_bytes();
-            link.send(&[b"SENTINEL", b"GET-MASTER-ADDR-BY-NAME", name], Expect::Master);
+            link.send(
+                &[b"SENTINEL", b"GET-MASTER-ADDR-BY-NAME", name],
+                Expect::Master,
+            );
         }
     }
 
@@ -32,9 +37,14 @@ impl Relay {
     /// still work: what is published at the new one does not reach it.
     pub(super) fn learn_master(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
         let mut address = reply.items();
-        let (host, port) = (address.take_text(), address.take().and_then(Value::small_number));
+        let (host, port) = (
+            address.take_text(),
+            address.take().and_then(Value::small_number),
+        );
         let source = &self.links[&id].endpoint;
-        let master = host.zip(port).and_then(|(host, port)| endpoint(host, port, source));
+        let master = host
+            .zip(port)
+            .and_then(|(host, port)| endpoint(host, port, source));
         let master = master.ok_or_else(|| complaint(reply, "it knows no master of that name"))?;
         if self.topology.masters.first() != Some(&master) {
             if let Some(home) = self.topology.home.link {
@@ -88,19 +98,28 @@ impl Relay {
     fn slots_changed(&mut self, losers: &[Endpoint]) {
         let audit_at = self.now + self.timeout();
         let topology = &mut self.topology;
-        let Mode::Cluster(map) = &topology.mode else { return };
+        let Mode::Cluster(map) = &topology.mode else {
+            return;
+        };
         topology.masters = map.masters();
         topology.audit_at = Some(audit_at);
         if losers.iter().any(|loser| !topology.masters.contains(loser)) {
             self.waiting.quiet_until = self.now + AFTER_FAILOVER;
         }
-        for id in losers.iter().filter_map(|loser| topology.shards.get(loser)?.link) {
-            self.links.entry(id).and_modify(|link| link.redirecting = link.publishes > 0);
+        for id in losers
+            .iter()
+            .filter_map(|loser| topology.shards.get(loser)?.link)
+        {
+            self.links
+                .entry(id)
+                .and_modify(|link| link.redirecting = link.publishes > 0);
         }
         for master in &topology.masters {
             topology.shards.entry(master.clone()).or_default();
         }
-        topology.shards.retain(|to, dial| dial.link.is_some() || topology.masters.contains(to));
+        topology
+            .shards
+            .retain(|to, dial| dial.link.is_some() || topology.masters.contains(to));
         self.waiting.has_news = true;
         self.subscriptions.retry = true;
         self.open_links();
@@ -109,10 +128,17 @@ impl Relay {
     /// A master that loses a slot ends its subscriptions there, unless it is cut off from the rest
     /// and does not know. So once the map has stood for a while, it is believed over the master.
     pub(super) fn audit_shards(&mut self) {
-        if self.topology.audit_at.take_if(|due| self.now >= *due).is_none() {
+        if self
+            .topology
+            .audit_at
+            .take_if(|due| self.now >= *due)
+            .is_none()
+        {
             return;
         }
-        let Mode::Cluster(map) = &self.topology.mode else { return };
+        let Mode::Cluster(map) = &self.topology.mode else {
+            return;
+        };
         let strays = self
             .subscriptions
             .linked(Kind::Shard)
@@ -137,7 +163,9 @@ impl Relay {
 
 /// Whether an error says that the request may do better later, or elsewhere.
 pub fn is_redirection(error: &[u8]) -> bool {
-    ["MOVED ", "ASK ", "TRYAGAIN "].iter().any(|code| error.starts_with(code.as_bytes()))
+    ["MOVED ", "ASK ", "TRYAGAIN "]
+        .iter()
+        .any(|code| error.starts_with(code.as_bytes()))
 }
 
 fn complaint(reply: Value, otherwise: &str) -> String {

@@ -107,7 +107,11 @@ impl Relay {
         dial.and_then(|dial| self.up_link(dial)).ok_or_else(|| {
             let is_new = self.slot_for(kind, channel).is_some() && dial.is_some_and(Dial::is_new);
             let is_coming = (self.topology.is_starting || is_new) && !self.topology.is_stopping;
-            if is_coming { Readiness::Later } else { Readiness::Down }
+            if is_coming {
+                Readiness::Later
+            } else {
+                Readiness::Down
+            }
         })
     }
 
@@ -119,7 +123,11 @@ impl Relay {
         let would_overtake =
             link.role == Role::Shard && (self.waiting.len() > 0 || self.is_redirecting());
         let is_full = link.queued_bytes() >= self.config.queue_limit;
-        if is_full || would_overtake { Readiness::Later } else { Readiness::Ready }
+        if is_full || would_overtake {
+            Readiness::Later
+        } else {
+            Readiness::Ready
+        }
     }
 
     fn is_redirecting(&self) -> bool {
@@ -135,7 +143,8 @@ impl Relay {
         if std::mem::take(&mut self.waiting.has_news) && !self.waiting.publishers.is_empty() {
             // The first may fill the queue by itself, so it must not be the first every time.
             self.waiting.publishers.rotate_left(1);
-            self.events.extend(self.waiting.publishers.drain(..).map(Event::Wake));
+            self.events
+                .extend(self.waiting.publishers.drain(..).map(Event::Wake));
         }
     }
 
@@ -162,13 +171,21 @@ impl Relay {
 
     fn send_together(&mut self, group: &[Publish], redirections: u8) {
         let Ok(id) = self.link_for(group[0].kind, group[0].channel) else {
-            return group.iter().for_each(|publish| self.fail_publish(publish.ticket, LINK_DOWN));
+            return group
+                .iter()
+                .for_each(|publish| self.fail_publish(publish.ticket, LINK_DOWN));
         };
         let (link, in_transaction) = (self.links.get_mut(&id).expect("it is up"), group.len() > 1);
         if in_transaction {
             link.send(&[b"MULTI"], Expect::Multi);
         }
-        for &Publish { ticket, kind, channel, payload } in group {
+        for &Publish {
+            ticket,
+            kind,
+            channel,
+            payload,
+        } in group
+        {
             let spare = (link.role == Role::Shard).then(|| {
                 Box::new(Spare {
                     payload: payload.into(),
@@ -178,9 +195,23 @@ impl Relay {
                 })
             });
             let payload_bytes = payload.len();
-            let forward = Forward { ticket, kind, channel: channel.into(), payload_bytes, spare };
-            let verb: &[u8] = if kind == Kind::Shard { b"SPUBLISH" } else { b"PUBLISH" };
-            let expect = if in_transaction { Expect::Queued } else { Expect::Publish };
+            let forward = Forward {
+                ticket,
+                kind,
+                channel: channel.into(),
+                payload_bytes,
+                spare,
+            };
+            let verb: &[u8] = if kind == Kind::Shard {
+                b"SPUBLISH"
+            } else {
+                b"PUBLISH"
+            };
+            let expect = if in_transaction {
+                Expect::Queued
+            } else {
+                Expect::Publish
+            };
             link.send(&[verb, channel, payload], expect(forward));
         }
         if in_transaction {
@@ -204,10 +235,17 @@ impl Relay {
             // A client has only one transaction under way, and nothing else beside it.
             let same_client = |other: &&Forward| other.ticket.client == first.ticket.client;
             let rest = self.waiting.redirected.iter().take_while(same_client);
-            let length = if spare.in_transaction { rest.count() } else { 1 };
+            let length = if spare.in_transaction {
+                rest.count()
+            } else {
+                1
+            };
             let redirections = spare.redirections;
             let group = Vec::from_iter(self.waiting.redirected.drain(..length));
-            self.send_by_slot(group.iter().filter_map(Forward::again).collect(), redirections);
+            self.send_by_slot(
+                group.iter().filter_map(Forward::again).collect(),
+                redirections,
+            );
             self.waiting.has_news = true;
         }
     }
@@ -216,7 +254,12 @@ impl Relay {
 impl Forward {
     fn again(&self) -> Option<Publish<'_>> {
         let (channel, payload) = (self.channel.as_ref(), &self.spare.as_ref()?.payload);
-        Some(Publish { ticket: self.ticket, kind: self.kind, channel, payload })
+        Some(Publish {
+            ticket: self.ticket,
+            kind: self.kind,
+            channel,
+            payload,
+        })
     }
 }
 
@@ -241,8 +284,17 @@ impl Relay {
             }
             (Value::Error(error), _) => self.events.push_back(failure(forward.ticket, error)),
             _ => {
-                let Forward { ticket, kind, channel, .. } = forward;
-                self.events.push_back(Event::Accepted { ticket, kind, channel });
+                let Forward {
+                    ticket,
+                    kind,
+                    channel,
+                    ..
+                } = forward;
+                self.events.push_back(Event::Accepted {
+                    ticket,
+                    kind,
+                    channel,
+                });
             }
         }
         link.redirecting &= link.publishes > 0;
@@ -264,16 +316,24 @@ impl Relay {
     /// their own, since Redis before 7.2 puts messages between them.
     pub(super) fn executed(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
         let link = self.links.get_mut(&id).expect("it replied");
-        let due = link.transaction.as_ref().map_or(0, |transaction| transaction.queued.len());
+        let due = link
+            .transaction
+            .as_ref()
+            .map_or(0, |transaction| transaction.queued.len());
         if !matches!(reply, Value::Error(_)) && reply.items().count != due {
             return Err("its answer to EXEC does not fit the transaction".into());
         }
         let Transaction { queued, refusal } = link.transaction.take().unwrap_or_default();
         if let Value::Error(error) = reply {
             let reason = Value::Error(refusal.as_deref().unwrap_or(error));
-            queued.into_iter().for_each(|forward| self.published(id, forward, reason));
+            queued
+                .into_iter()
+                .for_each(|forward| self.published(id, forward, reason));
         } else {
-            queued.into_iter().rev().for_each(|it| link.expect_first(Expect::Publish(it)));
+            queued
+                .into_iter()
+                .rev()
+                .for_each(|it| link.expect_first(Expect::Publish(it)));
         }
         Ok(())
     }
@@ -297,5 +357,8 @@ impl Relay {
 }
 
 fn failure(ticket: Ticket, error: impl AsRef<[u8]>) -> Event {
-    Event::Failed { ticket, error: error.as_ref().into() }
+    Event::Failed {
+        ticket,
+        error: error.as_ref().into(),
+    }
 }

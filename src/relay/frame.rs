@@ -65,13 +65,20 @@ pub fn parse(bytes: &[u8]) -> Parsed<'_> {
 pub fn parse_head(bytes: &[u8]) -> Parsed<'_> {
     let Some(lf) = memchr(b'\n', &bytes[..bytes.len().min(LONGEST_LINE)]) else {
         let may_go_on = bytes.len() < LONGEST_LINE;
-        return Err(if may_go_on { Unreadable::Incomplete } else { Unreadable::Malformed });
+        return Err(if may_go_on {
+            Unreadable::Incomplete
+        } else {
+            Unreadable::Malformed
+        });
     };
-    let [kind, line @ .., b'\r'] = &bytes[..lf] else { return Err(Unreadable::Malformed) };
+    let [kind, line @ .., b'\r'] = &bytes[..lf] else {
+        return Err(Unreadable::Malformed);
+    };
     let number = || parse_integer(line).ok_or(Unreadable::Malformed);
     let size = || {
         let size = usize::try_from(number()?).ok();
-        size.filter(|&size| size <= LONGEST_VALUE).ok_or(Unreadable::Malformed)
+        size.filter(|&size| size <= LONGEST_VALUE)
+            .ok_or(Unreadable::Malformed)
     };
     let items = |count| Items { count, bytes: &[] };
     let value = match kind {
@@ -87,7 +94,14 @@ pub fn parse_head(bytes: &[u8]) -> Parsed<'_> {
             let end = lf + 1 + size()? + 2;
             let body = bytes.get(lf + 1..end).ok_or(Unreadable::Incomplete)?;
             let body = body.strip_suffix(b"\r\n").ok_or(Unreadable::Malformed)?;
-            return Ok((if *kind == b'!' { Value::Error(body) } else { Value::Text(body) }, end));
+            return Ok((
+                if *kind == b'!' {
+                    Value::Error(body)
+                } else {
+                    Value::Text(body)
+                },
+                end,
+            ));
         }
         _ => return Err(Unreadable::Malformed),
     };
@@ -96,13 +110,20 @@ pub fn parse_head(bytes: &[u8]) -> Parsed<'_> {
 
 impl<'a> Value<'a> {
     pub fn text(self) -> Option<&'a [u8]> {
-        if let Self::Text(text) = self { Some(text) } else { None }
+        if let Self::Text(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     /// A port or a slot, given as a number or as text.
     pub fn small_number(self) -> Option<u16> {
-        let number =
-            if let Self::Integer(number) = self { number } else { parse_integer(self.text()?)? };
+        let number = if let Self::Integer(number) = self {
+            number
+        } else {
+            parse_integer(self.text()?)?
+        };
         number.try_into().ok()
     }
 
@@ -110,7 +131,10 @@ impl<'a> Value<'a> {
     pub fn items(self) -> Items<'a> {
         match self {
             Self::List(items) | Self::Map(items) | Self::Push(items) => items,
-            _ => Items { count: 0, bytes: &[] },
+            _ => Items {
+                count: 0,
+                bytes: &[],
+            },
         }
     }
 
@@ -118,7 +142,10 @@ impl<'a> Value<'a> {
     pub fn field(self, key: &str) -> Option<&'a [u8]> {
         let mut items = self.items();
         let mut pairs = std::iter::from_fn(|| items.take().zip(items.take()));
-        pairs.find(|(name, _)| name.text() == Some(key.as_bytes()))?.1.text()
+        pairs
+            .find(|(name, _)| name.text() == Some(key.as_bytes()))?
+            .1
+            .text()
     }
 }
 
@@ -149,15 +176,32 @@ mod tests {
         }
         let longer = [bytes.as_slice(), b"+next"].concat();
         let (value, length) = parse(&longer).unwrap();
-        assert_eq!((value.field("mode"), length), (Some(b"x\r\ny".as_slice()), bytes.len()));
+        assert_eq!(
+            (value.field("mode"), length),
+            (Some(b"x\r\ny".as_slice()), bytes.len())
+        );
     }
 
     #[test]
     fn what_is_not_resp_is_refused() {
         let endless = "+".repeat(LONGEST_LINE);
-        let cases = ["HTTP/1.1 400\r\n", "\r\n", ":1\n", ":x\r\n", "$-2\r\n", "$1\r\nabc\r\n"];
-        for text in cases.into_iter().chain(["$9999999999\r\n", "*9999999\r\n", &endless]) {
-            assert_eq!(parse(text.as_bytes()), Err(Unreadable::Malformed), "{text:.20}");
+        let cases = [
+            "HTTP/1.1 400\r\n",
+            "\r\n",
+            ":1\n",
+            ":x\r\n",
+            "$-2\r\n",
+            "$1\r\nabc\r\n",
+        ];
+        for text in cases
+            .into_iter()
+            .chain(["$9999999999\r\n", "*9999999\r\n", &endless])
+        {
+            assert_eq!(
+                parse(text.as_bytes()),
+                Err(Unreadable::Malformed),
+                "{text:.20}"
+            );
         }
     }
 }

@@ -121,7 +121,9 @@ impl Link {
     pub fn encode(&mut self, words: &[&[u8]]) -> usize {
         let start = self.output.len();
         push_header(&mut self.output, b'*', words.len());
-        words.iter().for_each(|word| push_bulk(&mut self.output, word));
+        words
+            .iter()
+            .for_each(|word| push_bulk(&mut self.output, word));
         self.output.len() - start
     }
 

@@ -51,7 +51,11 @@ impl Mender {
     pub fn note_publish(&mut self, channel: &[u8], payload_bytes: usize) {
         if !self.strays.is_empty() {
             let strays = std::mem::take(&mut self.strays);
-            self.torn.push_back(Torn { channel: channel.into(), payload_bytes, strays });
+            self.torn.push_back(Torn {
+                channel: channel.into(),
+                payload_bytes,
+                strays,
+            });
         }
     }
 
@@ -96,8 +100,13 @@ impl Torn {
     ) -> Option<Vec<&'a [u8]>> {
         let (mut present, mut strays) =
             (present.iter().copied(), self.strays.iter().map(|it| &**it));
-        let item =
-            |place: usize| if bits >> place & 1 == 1 { strays.next() } else { present.next() };
+        let item = |place: usize| {
+            if bits >> place & 1 == 1 {
+                strays.next()
+            } else {
+                present.next()
+            }
+        };
         let items = (0..count).rev().map(item).collect::<Option<Vec<_>>>()?;
         let fits = *items[count - 2] == *self.channel
             && items[count - 1].len() == self.payload_bytes
@@ -113,7 +122,9 @@ mod tests {
     fn push(count: usize, items: &str) -> Vec<u8> {
         let mut bytes = Vec::new();
         push_header(&mut bytes, b'>', count);
-        items.split(' ').for_each(|item| push_bulk(&mut bytes, item.as_bytes()));
+        items
+            .split(' ')
+            .for_each(|item| push_bulk(&mut bytes, item.as_bytes()));
         bytes
     }
 
@@ -130,11 +141,20 @@ mod tests {
         ];
         for (strays, channel, torn, whole) in cases {
             let (mut mender, count) = (Mender::default(), whole.split(' ').count());
-            strays.split(' ').for_each(|stray| mender.keep_stray(stray.as_bytes()));
+            strays
+                .split(' ')
+                .for_each(|stray| mender.keep_stray(stray.as_bytes()));
             mender.note_publish(channel.as_bytes(), whole.rsplit(' ').next().unwrap().len());
             let bytes = [push(count, torn).as_slice(), b"+PONG\r\n"].concat();
-            assert_eq!(mender.mend(&bytes[..bytes.len() - 8]), Err(Unreadable::Incomplete));
-            assert_eq!(mender.mend(&bytes), Ok((push(count, whole), bytes.len() - 7)), "{whole}");
+            assert_eq!(
+                mender.mend(&bytes[..bytes.len() - 8]),
+                Err(Unreadable::Incomplete)
+            );
+            assert_eq!(
+                mender.mend(&bytes),
+                Ok((push(count, whole), bytes.len() - 7)),
+                "{whole}"
+            );
             assert_eq!(mender.has_strays(), torn == whole);
         }
     }

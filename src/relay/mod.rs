@@ -46,7 +46,11 @@ const IDLE_ROOM: usize = 1024;
 /// What the server has to act on, in order, and before it hands in more bytes.
 pub enum Event {
     /// The upstream has accepted a publish.
-    Accepted { ticket: Ticket, kind: Kind, channel: Name },
+    Accepted {
+        ticket: Ticket,
+        kind: Kind,
+        channel: Name,
+    },
     /// A publish has failed, with the text of an error reply.
     Failed { ticket: Ticket, error: Box<[u8]> },
     /// What a client waits for may have come about.
@@ -83,7 +87,9 @@ impl Relay {
     /// `run_id` tells this process from all others.
     pub fn new(config: UpstreamConfig, seed: &Seed, run_id: &str) -> Self {
         // The jitter can be observed, so it comes from the public id and not from the secret seed.
-        let jitter = run_id.bytes().fold(0_u64, |sum, byte| sum.rotate_left(5) ^ u64::from(byte));
+        let jitter = run_id
+            .bytes()
+            .fold(0_u64, |sum, byte| sum.rotate_left(5) ^ u64::from(byte));
         Self {
             events: VecDeque::new(),
             to_connect: VecDeque::new(),

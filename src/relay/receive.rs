@@ -23,7 +23,11 @@ pub struct Message<'a> {
 impl Message<'_> {
     fn into_owned(self) -> Message<'static> {
         let [channel, payload] = [self.channel, self.payload].map(|it| it.into_owned().into());
-        Message { kind: self.kind, channel, payload }
+        Message {
+            kind: self.kind,
+            channel,
+            payload,
+        }
     }
 }
 
@@ -131,12 +135,18 @@ impl Relay {
             }
             b"pmessage" => {
                 let channel = text()?;
-                (Kind::Channel, channel, self.is_first_copy(id, name?, channel))
+                (
+                    Kind::Channel,
+                    channel,
+                    self.is_first_copy(id, name?, channel),
+                )
             }
             // After a migration, a node may still send what has come by another link.
-            b"smessage" if role == Role::Shard => {
-                (Kind::Shard, name?, self.subscriptions.live_on(id, Kind::Shard, name?).is_some())
-            }
+            b"smessage" if role == Role::Shard => (
+                Kind::Shard,
+                name?,
+                self.subscriptions.live_on(id, Kind::Shard, name?).is_some(),
+            ),
             b"smessage" => (Kind::Shard, name?, true),
             b"sunsubscribe" if role == Role::Shard => {
                 self.shard_channel_ended(id, name?);
@@ -148,8 +158,12 @@ impl Relay {
             _ => return Ok(None),
         };
         self.counters.received += u64::from(is_new);
-        Ok(Some(Message { kind, channel: channel.into(), payload: text()?.into() })
-            .filter(|_| is_new))
+        Ok(Some(Message {
+            kind,
+            channel: channel.into(),
+            payload: text()?.into(),
+        })
+        .filter(|_| is_new))
     }
 
     fn is_first_copy(&mut self, id: LinkId, pattern: &[u8], channel: &[u8]) -> bool {
@@ -167,7 +181,11 @@ impl Relay {
     }
 
     fn take_reply(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
-        let error = if let Value::Error(error) = reply { Some(error) } else { None };
+        let error = if let Value::Error(error) = reply {
+            Some(error)
+        } else {
+            None
+        };
         if let Some(error) = error {
             self.learn_from_error(id, error);
         }
@@ -211,7 +229,9 @@ impl Relay {
 fn fits(expect: &Expect, reply: Value) -> bool {
     match (expect, reply) {
         (Expect::Subscribe { name, .. }, Value::Push(mut items)) => {
-            let confirms = items.take_text().is_some_and(|verb| !verb.ends_with(b"unsubscribe"));
+            let confirms = items
+                .take_text()
+                .is_some_and(|verb| !verb.ends_with(b"unsubscribe"));
             confirms && items.take_text() == Some(name.as_ref())
         }
         (Expect::Unsubscribe | Expect::Anything, Value::Push(_)) => true,

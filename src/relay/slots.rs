@@ -18,10 +18,20 @@ pub fn slot_of(name: &[u8]) -> Slot {
     let after_brace = memchr(b'{', name).map(|open| &name[open + 1..]);
     let tag = after_brace.and_then(|rest| Some(&rest[..memchr(b'}', rest)?]));
     let add = |crc: u16, &byte: &u8| {
-        let shift = |crc: u16, _| if crc & 0x8000 == 0 { crc << 1 } else { crc << 1 ^ 0x1021 };
+        let shift = |crc: u16, _| {
+            if crc & 0x8000 == 0 {
+                crc << 1
+            } else {
+                crc << 1 ^ 0x1021
+            }
+        };
         (0..8).fold(crc ^ u16::from(byte) << 8, shift)
     };
-    tag.filter(|tag| !tag.is_empty()).unwrap_or(name).iter().fold(0, add) % SLOTS as Slot
+    tag.filter(|tag| !tag.is_empty())
+        .unwrap_or(name)
+        .iter()
+        .fold(0, add)
+        % SLOTS as Slot
 }
 
 #[derive(PartialEq)]
@@ -31,14 +41,18 @@ pub struct SlotMap {
 
 impl Default for SlotMap {
     fn default() -> Self {
-        Self { owners: vec![None; SLOTS] }
+        Self {
+            owners: vec![None; SLOTS],
+        }
     }
 }
 
 impl SlotMap {
     /// From the answer of the node `source` to CLUSTER SLOTS.
     pub fn parse(reply: Value, source: &Endpoint) -> Option<Self> {
-        let Value::List(mut ranges) = reply else { return None };
+        let Value::List(mut ranges) = reply else {
+            return None;
+        };
         let mut map = Self::default();
         while let Some(range) = ranges.take() {
             let mut range = range.items();
@@ -46,7 +60,9 @@ impl SlotMap {
             let mut master = range.take()?.items();
             let host = master.take()?.text().unwrap_or_default();
             let owner = Rc::new(endpoint(host, master.take()?.small_number()?, source)?);
-            map.owners.get_mut(first.into()..=last.into())?.fill(Some(owner));
+            map.owners
+                .get_mut(first.into()..=last.into())?
+                .fill(Some(owner));
         }
         Some(map)
     }
@@ -62,29 +78,52 @@ impl SlotMap {
     /// Each once, in the order of their first slots.
     pub fn masters(&self) -> Vec<Endpoint> {
         let mut seen = BTreeSet::new();
-        let ranges = self.owners.chunk_by(|a, b| a == b).filter_map(|range| range[0].as_deref());
-        ranges.filter(|&owner| seen.insert(owner)).cloned().collect()
+        let ranges = self
+            .owners
+            .chunk_by(|a, b| a == b)
+            .filter_map(|range| range[0].as_deref());
+        ranges
+            .filter(|&owner| seen.insert(owner))
+            .cloned()
+            .collect()
     }
 
     /// The masters that have a slot here that they lack in `newer`.
     pub fn losers(&self, newer: &Self) -> BTreeSet<&Endpoint> {
-        let changed = self.owners.iter().zip(&newer.owners).filter(|(old, new)| old != new);
+        let changed = self
+            .owners
+            .iter()
+            .zip(&newer.owners)
+            .filter(|(old, new)| old != new);
         changed.filter_map(|(old, _)| old.as_deref()).collect()
     }
 }
 
 /// The slot and its owner in the error `MOVED slot host:port`, which came from `source`.
 pub fn parse_moved(error: &[u8], source: &Endpoint) -> Option<(Slot, Endpoint)> {
-    let (slot, address) = str::from_utf8(error).ok()?.strip_prefix("MOVED ")?.split_once(' ')?;
+    let (slot, address) = str::from_utf8(error)
+        .ok()?
+        .strip_prefix("MOVED ")?
+        .split_once(' ')?;
     let (host, port) = address.rsplit_once(':')?;
-    let slot = slot.parse().ok().filter(|&slot| usize::from(slot) < SLOTS)?;
+    let slot = slot
+        .parse()
+        .ok()
+        .filter(|&slot| usize::from(slot) < SLOTS)?;
     Some((slot, endpoint(host.as_bytes(), port.parse().ok()?, source)?))
 }
 
 /// A node that leaves the host out means the one by which it was reached.
 pub fn endpoint(host: &[u8], port: u16, source: &Endpoint) -> Option<Endpoint> {
-    let host = if host.is_empty() { &source.host } else { str::from_utf8(host).ok()? };
-    Some(Endpoint { host: host.into(), port })
+    let host = if host.is_empty() {
+        &source.host
+    } else {
+        str::from_utf8(host).ok()?
+    };
+    Some(Endpoint {
+        host: host.into(),
+        port,
+    })
 }
 
 #[cfg(test)]
@@ -93,8 +132,15 @@ mod tests {
 
     #[test]
     fn a_hash_tag_chooses_the_slot() {
-        assert_eq!([slot_of(b"123456789"), slot_of(b"foo"), slot_of(b"")], [0x31c3, 12182, 0]);
-        for (name, tag) in [("a{foo}b", "foo"), ("{foo}{bar}", "foo"), ("a{{foo}}", "{foo")] {
+        assert_eq!(
+            [slot_of(b"123456789"), slot_of(b"foo"), slot_of(b"")],
+            [0x31c3, 12182, 0]
+        );
+        for (name, tag) in [
+            ("a{foo}b", "foo"),
+            ("{foo}{bar}", "foo"),
+            ("a{{foo}}", "{foo"),
+        ] {
             assert_eq!(slot_of(name.as_bytes()), slot_of(tag.as_bytes()), "{name}");
         }
         for untagged in ["{}{foo}", "{foo", "}foo{"] {
@@ -104,7 +150,10 @@ mod tests {
 
     #[test]
     fn a_redirection_names_a_slot_and_an_address() {
-        let source = Endpoint { host: "seed".into(), port: 1 };
+        let source = Endpoint {
+            host: "seed".into(),
+            port: 1,
+        };
         let moved = |text: &str| {
             parse_moved(text.as_bytes(), &source).map(|(slot, owner)| format!("{slot} {owner}"))
         };

@@ -27,7 +27,9 @@ impl Relay {
             Mode::Cluster(_) => "cluster",
         };
         let home = self.topology.home.link.map(|id| &self.links[&id].endpoint);
-        let address = home.or(self.topology.masters.first()).unwrap_or(&self.config.seeds[0]);
+        let address = home
+            .or(self.topology.masters.first())
+            .unwrap_or(&self.config.seeds[0]);
         let sum = |figure: fn(&Link) -> usize| self.links.values().map(figure).sum::<usize>();
         let (live, counters) = (self.subscriptions.live, &self.counters);
         [
@@ -40,9 +42,15 @@ impl Relay {
                 sum(|link| (link.role == Role::Shard && link.is_up()).into()).to_string(),
             ),
             ("subscriptions", live.to_string()),
-            ("subscriptions_pending", (self.subscriptions.len() - live).to_string()),
+            (
+                "subscriptions_pending",
+                (self.subscriptions.len() - live).to_string(),
+            ),
             ("queue_bytes", sum(Link::queued_bytes).to_string()),
-            ("queue_publishes", (sum(|link| link.publishes) + self.waiting.len()).to_string()),
+            (
+                "queue_publishes",
+                (sum(|link| link.publishes) + self.waiting.len()).to_string(),
+            ),
             ("messages_forwarded", counters.forwarded.to_string()),
             ("messages_received", counters.received.to_string()),
             ("losses", counters.losses.to_string()),

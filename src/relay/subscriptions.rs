@@ -62,7 +62,13 @@ pub struct Subscriptions {
 impl Subscriptions {
     pub fn new(seed: &Seed) -> Self {
         let topics = Kind::ALL.map(|_| Dict::new(seed));
-        Self { topics, unrouted: BTreeSet::new(), retry: false, live: 0, last_serial: 0 }
+        Self {
+            topics,
+            unrouted: BTreeSet::new(),
+            retry: false,
+            live: 0,
+            last_serial: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -78,7 +84,9 @@ impl Subscriptions {
     }
 
     fn find(&self, kind: Kind, name: &[u8]) -> Option<Key> {
-        self.topics[kind as usize].peek(name).map(|index| (kind, index))
+        self.topics[kind as usize]
+            .peek(name)
+            .map(|index| (kind, index))
     }
 
     fn state(&self, (kind, index): Key) -> State {
@@ -103,7 +111,10 @@ impl Subscriptions {
 impl Relay {
     /// Subscribes upstream, unless that is done. Also returns whether it is confirmed.
     pub fn want(&mut self, kind: Kind, name: &[u8]) -> (Key, bool) {
-        let unasked = || Subscription { state: State::Refused, last_message: 0 };
+        let unasked = || Subscription {
+            state: State::Refused,
+            last_message: 0,
+        };
         let (index, _) = self.subscriptions.topics[kind as usize].find_or_add(name.into(), unasked);
         let state = self.subscriptions.state((kind, index));
         if state == State::Refused {
@@ -113,7 +124,10 @@ impl Relay {
     }
 
     pub fn is_live(&self, kind: Kind, name: &[u8]) -> bool {
-        let state = self.subscriptions.find(kind, name).map(|key| self.subscriptions.state(key));
+        let state = self
+            .subscriptions
+            .find(kind, name)
+            .map(|key| self.subscriptions.state(key));
         matches!(state, Some(State::Live(_)))
     }
 
@@ -150,13 +164,20 @@ impl Relay {
                     None
                 }
             };
-            set.map(|set| if enters { set.insert(key) } else { set.remove(&key) });
+            set.map(|set| {
+                if enters {
+                    set.insert(key)
+                } else {
+                    set.remove(&key)
+                }
+            });
         }
     }
 
     fn route(&mut self, key: Key) {
-        let link =
-            self.dial_for(key.0, self.subscriptions.name(key)).and_then(|it| self.up_link(it));
+        let link = self
+            .dial_for(key.0, self.subscriptions.name(key))
+            .and_then(|it| self.up_link(it));
         let link = link.filter(|id| !self.links[id].is_in_doubt);
         self.set_state(key, link.map_or(State::Unrouted, State::Unsent));
     }
@@ -171,7 +192,10 @@ impl Relay {
     pub(super) fn retry_subscriptions(&mut self) {
         /// Steps of rehash, so that an idle dict also finishes a resize.
         const STEPS: usize = 2000;
-        self.subscriptions.topics.iter_mut().for_each(|topics| topics.rehash(STEPS));
+        self.subscriptions
+            .topics
+            .iter_mut()
+            .for_each(|topics| topics.rehash(STEPS));
         if std::mem::take(&mut self.subscriptions.retry) {
             self.route_subscriptions();
         }
@@ -179,7 +203,11 @@ impl Relay {
 
     /// As many as the queues have room for, which also spares the upstream's output limit.
     pub(super) fn send_subscriptions(&mut self) {
-        let limit = if self.topology.is_stopping { 0 } else { self.config.queue_limit };
+        let limit = if self.topology.is_stopping {
+            0
+        } else {
+            self.config.queue_limit
+        };
         for (&id, link) in &mut self.links {
             while link.queued_bytes() < limit
                 && let Some((kind, index)) = link.unsent.pop_first()
@@ -188,15 +216,25 @@ impl Relay {
                 let serial = self.subscriptions.last_serial;
                 let entry = &mut self.subscriptions.topics[kind as usize][index];
                 entry.value.state = State::Sent(id, serial);
-                let expect = Expect::Subscribe { kind, name: entry.key().into(), serial };
+                let expect = Expect::Subscribe {
+                    kind,
+                    name: entry.key().into(),
+                    serial,
+                };
                 link.send(&[SUBSCRIBE[kind as usize], entry.key()], expect);
             }
         }
     }
 
     fn unsubscribe(&mut self, key: Key) {
-        let (State::Sent(id, _) | State::Live(id)) = self.subscriptions.state(key) else { return };
-        let Some(link) = self.links.get_mut(&id).filter(|_| !self.topology.is_stopping) else {
+        let (State::Sent(id, _) | State::Live(id)) = self.subscriptions.state(key) else {
+            return;
+        };
+        let Some(link) = self
+            .links
+            .get_mut(&id)
+            .filter(|_| !self.topology.is_stopping)
+        else {
             return;
         };
         let request = [UNSUBSCRIBE[key.0 as usize], self.subscriptions.name(key)];
@@ -223,8 +261,11 @@ impl Relay {
         let key = self.subscriptions.find(kind, name);
         let key = key.filter(|&key| self.subscriptions.state(key) == State::Sent(id, serial));
         let Some(key) = key else { return };
-        let passes =
-            |error: &[u8]| PASSING_ERRORS.iter().any(|it| error.starts_with(it.as_bytes()));
+        let passes = |error: &[u8]| {
+            PASSING_ERRORS
+                .iter()
+                .any(|it| error.starts_with(it.as_bytes()))
+        };
         match answer {
             Ok(()) => self.set_state(key, State::Live(id)),
             Err(error) if is_redirection(error) || passes(error) => {
@@ -235,7 +276,10 @@ impl Relay {
                 self.set_state(key, State::Refused);
                 self.claims.refuse(key, error, &mut self.events);
                 // Subscribers that were kept through a loss would now hear nothing, for good.
-                self.events.push_back(Event::Gap { kind, name: name.into() });
+                self.events.push_back(Event::Gap {
+                    kind,
+                    name: name.into(),
+                });
             }
         }
     }
@@ -260,7 +304,10 @@ impl Relay {
 
     pub(super) fn lose_subscriptions(&mut self, id: LinkId) {
         for kind in Kind::ALL {
-            let lost = self.subscriptions.linked(kind).filter(|&(_, link)| link == id);
+            let lost = self
+                .subscriptions
+                .linked(kind)
+                .filter(|&(_, link)| link == id);
             for name in Vec::from_iter(lost.map(|(name, _)| Name::from(name))) {
                 self.lose(kind, name.as_ref());
             }
@@ -268,9 +315,14 @@ impl Relay {
     }
 
     fn lose(&mut self, kind: Kind, name: &[u8]) {
-        let Some(key) = self.subscriptions.find(kind, name) else { return };
+        let Some(key) = self.subscriptions.find(kind, name) else {
+            return;
+        };
         if self.config.loss == Loss::Disconnect {
-            self.events.push_back(Event::Gap { kind, name: name.into() });
+            self.events.push_back(Event::Gap {
+                kind,
+                name: name.into(),
+            });
         }
         self.set_state(key, State::Unrouted);
         self.subscriptions.retry = true;

@@ -89,11 +89,19 @@ impl Relay {
 
     pub(super) fn open_links(&mut self) {
         let (topology, now, guides) = (&self.topology, self.now, self.guides());
-        let home = topology.home.due(now, &topology.masters).map(|to| (Role::Home, to));
+        let home = topology
+            .home
+            .due(now, &topology.masters)
+            .map(|to| (Role::Home, to));
         let guide = topology.guide.due(now, &guides).map(|to| (Role::Guide, to));
-        let shards =
-            topology.shards.iter().filter_map(|(to, dial)| dial.due(now, slice::from_ref(to)));
-        let due = home.into_iter().chain(guide).chain(shards.map(|to| (Role::Shard, to)));
+        let shards = topology
+            .shards
+            .iter()
+            .filter_map(|(to, dial)| dial.due(now, slice::from_ref(to)));
+        let due = home
+            .into_iter()
+            .chain(guide)
+            .chain(shards.map(|to| (Role::Shard, to)));
         let due = due.filter(|_| !topology.is_stopping);
         for link in Vec::from_iter(due.map(|(role, to)| Link::new(role, to.clone()))) {
             self.open(link);
@@ -107,7 +115,11 @@ impl Relay {
             Mode::Sentinel => self.config.seeds.clone(),
             Mode::Cluster(_) => {
                 let seeds = &self.config.seeds;
-                let others = self.topology.masters.iter().filter(|it| !seeds.contains(it));
+                let others = self
+                    .topology
+                    .masters
+                    .iter()
+                    .filter(|it| !seeds.contains(it));
                 seeds.iter().chain(others).cloned().collect()
             }
         }
@@ -122,7 +134,10 @@ impl Relay {
         }
         link.send(&hello, Expect::Greeting);
         if link.role != Role::Guide {
-            link.send(&[b"CONFIG", b"GET", b"proto-max-bulk-len"], Expect::LongestArgument);
+            link.send(
+                &[b"CONFIG", b"GET", b"proto-max-bulk-len"],
+                Expect::LongestArgument,
+            );
         }
         self.topology.last_link = self.topology.last_link.wrapping_add(1);
         let id = self.topology.last_link;
@@ -158,8 +173,13 @@ impl Relay {
         if let Value::Error(error) = reply {
             return Err(self.explain_refusal(id, error));
         }
-        let kind = reply.field("mode").ok_or("it does not answer HELLO as Redis does")?;
-        let (topology, link) = (&mut self.topology, self.links.get_mut(&id).expect("it replied"));
+        let kind = reply
+            .field("mode")
+            .ok_or("it does not answer HELLO as Redis does")?;
+        let (topology, link) = (
+            &mut self.topology,
+            self.links.get_mut(&id).expect("it replied"),
+        );
         match (&topology.mode, link.role, kind) {
             (Mode::Standalone, _, b"cluster") => {
                 (topology.mode, link.role) = (Mode::Cluster(SlotMap::default()), Role::Guide);
@@ -207,7 +227,9 @@ impl Relay {
         };
         if error == REACHES_ITSELF.as_bytes() && !self.topology.home.has_been_up {
             let endpoint = &self.links[&id].endpoint;
-            self.fatal = Some(format!("Can't relay from the upstream {endpoint}: {reason}"));
+            self.fatal = Some(format!(
+                "Can't relay from the upstream {endpoint}: {reason}"
+            ));
         }
         reason.into()
     }
@@ -226,7 +248,9 @@ impl Relay {
             (self.topology.is_starting, self.waiting.has_news) = (false, true);
         }
         for id in Vec::from_iter(self.links.keys().copied()) {
-            let Some(link) = self.links.get_mut(&id) else { continue };
+            let Some(link) = self.links.get_mut(&id) else {
+                continue;
+            };
             link.shrink_if_idle();
             if link.next_expected().is_some() {
                 if now - *link.silent_since.get_or_insert(now) >= timeout {
@@ -244,7 +268,9 @@ impl Relay {
 
     /// Gives a link up, with all that depended on it.
     pub fn fail(&mut self, id: LinkId, reason: &str) {
-        let Some(mut link) = self.links.remove(&id) else { return };
+        let Some(mut link) = self.links.remove(&id) else {
+            return;
+        };
         let choices = match link.role {
             Role::Home => self.topology.masters.len(),
             Role::Guide => self.guides().len(),
@@ -252,7 +278,10 @@ impl Relay {
         };
         // A guide has done its job only if it has led somewhere.
         let was_useful = link.role != Role::Guide || self.topology.home.link.is_some();
-        let uptime = link.up_since.filter(|_| was_useful).map(|since| self.now - since);
+        let uptime = link
+            .up_since
+            .filter(|_| was_useful)
+            .map(|since| self.now - since);
         let dial = self.topology.dial_of(&link);
         dial.lost(self.now, uptime, choices, &mut self.random);
         if link.role == Role::Home && link.is_up() {
@@ -288,7 +317,10 @@ impl Relay {
 
     /// Whether no answer is owed that matters to a client.
     pub fn is_settled(&self) -> bool {
-        let mut links = self.links.values().filter(|link| link.is_up() && link.role != Role::Guide);
+        let mut links = self
+            .links
+            .values()
+            .filter(|link| link.is_up() && link.role != Role::Guide);
         links.all(|link| link.next_expected().is_none()) && self.waiting.len() == 0
     }
 }

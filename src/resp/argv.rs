@@ -21,12 +21,15 @@ impl<'a> Argv<'a> {
     /// The arguments from position `first` on.
     pub fn from(&self, first: usize) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone + use<'a> {
         let bytes = self.bytes;
-        self.ranges[first.min(self.len())..].iter().map(move |range| slice(bytes, range))
+        self.ranges[first.min(self.len())..]
+            .iter()
+            .map(move |range| slice(bytes, range))
     }
 
     /// Whether the argument at `at` is there and is `keyword`, in any letter case.
     pub fn is(&self, at: usize, keyword: &str) -> bool {
-        self.get(at).is_some_and(|word| word.eq_ignore_ascii_case(keyword.as_bytes()))
+        self.get(at)
+            .is_some_and(|word| word.eq_ignore_ascii_case(keyword.as_bytes()))
     }
 }
 
@@ -72,6 +75,9 @@ impl OwnedArgv {
 
     /// The arguments at `positions`, as one request.
     pub fn argv(&self, positions: Range<usize>) -> Argv<'_> {
-        Argv { bytes: &self.bytes, ranges: &self.ranges[positions] }
+        Argv {
+            bytes: &self.bytes,
+            ranges: &self.ranges[positions],
+        }
     }
 }

@@ -18,7 +18,18 @@ mod tests {
         for number in [0, 7, -7, 1000, i64::MAX, i64::MIN] {
             assert_eq!(parse_integer(number.to_string().as_bytes()), Some(number));
         }
-        for text in ["", "-", "-0", "+1", "01", " 1", "1 ", "1.0", "1\0", "9223372036854775808"] {
+        for text in [
+            "",
+            "-",
+            "-0",
+            "+1",
+            "01",
+            " 1",
+            "1 ",
+            "1.0",
+            "1\0",
+            "9223372036854775808",
+        ] {
             assert_eq!(parse_integer(text.as_bytes()), None, "{text:?}");
         }
     }

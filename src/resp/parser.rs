@@ -101,7 +101,10 @@ impl Parser {
     /// The arguments of the whole request at the start of `input`.
     #[inline]
     pub fn argv<'a>(&'a self, input: &'a [u8]) -> Argv<'a> {
-        Argv { bytes: if self.inline { &self.words } else { input }, ranges: &self.ranges }
+        Argv {
+            bytes: if self.inline { &self.words } else { input },
+            ranges: &self.ranges,
+        }
     }
 
     /// How much of the input is parsed.
@@ -146,9 +149,10 @@ impl Parser {
         let (length, end) = match short_header(&input[self.parsed..], b'$') {
             Some((length, line)) => (Some(length), self.parsed + line),
             None => match self.header_line(input, "too big bulk count string")? {
-                Some(([b'$', digits @ ..], end)) => {
-                    (parse_integer(digits).and_then(|length| length.try_into().ok()), end)
-                }
+                Some(([b'$', digits @ ..], end)) => (
+                    parse_integer(digits).and_then(|length| length.try_into().ok()),
+                    end,
+                ),
                 Some(_) => return Err(ProtocolError::ExpectedBulk(input[self.parsed])),
                 None => return Ok(None),
             },
@@ -169,7 +173,9 @@ impl Parser {
         too_big: &'static str,
     ) -> Result<Option<(&'a [u8], usize)>, ProtocolError> {
         let cr = self.find_line_end(input, b'\r', too_big)?;
-        Ok(cr.filter(|cr| cr + 2 <= input.len()).map(|cr| (&input[self.parsed..cr], cr + 2)))
+        Ok(cr
+            .filter(|cr| cr + 2 <= input.len())
+            .map(|cr| (&input[self.parsed..cr], cr + 2)))
     }
 
     fn parse_inline(&mut self, input: &[u8]) -> Result<Parsed, ProtocolError> {
@@ -214,9 +220,15 @@ pub(super) fn short_header(input: &[u8], kind: u8) -> Option<(usize, usize)> {
         [first, ..] if first != kind => None,
         [_, a @ b'0'..=b'9', b'\r', _, ..] => Some((value(a), 4)),
         [_, a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', _, ..] => Some((value(a) * 10 + value(b), 5)),
-        [_, a @ b'1'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', b'\r', _, ..] => {
-            Some((value(a) * 100 + value(b) * 10 + value(c), 6))
-        }
+        [
+            _,
+            a @ b'1'..=b'9',
+            b @ b'0'..=b'9',
+            c @ b'0'..=b'9',
+            b'\r',
+            _,
+            ..,
+        ] => Some((value(a) * 100 + value(b) * 10 + value(c), 6)),
         _ => None,
     }
 }

@@ -3,7 +3,10 @@
 use super::{Limits, Parsed, Parser, ProtocolError, parse_integer};
 use crate::split_args::split_args;
 
-const LIMITS: Limits = Limits { max_bulk_len: 2000, authenticated: true };
+const LIMITS: Limits = Limits {
+    max_bulk_len: 2000,
+    authenticated: true,
+};
 
 type Request = Vec<Vec<u8>>;
 /// The whole requests, and the error that ended them.
@@ -54,7 +57,9 @@ fn model_request(input: &mut &[u8]) -> Result<Request, Option<ProtocolError>> {
 
     if input.first() != Some(&b'*') {
         let line = line(input, b'\n', 0)?;
-        let line = line.strip_suffix(b"\r\n").unwrap_or(&line[..line.len() - 1]);
+        let line = line
+            .strip_suffix(b"\r\n")
+            .unwrap_or(&line[..line.len() - 1]);
         return split_args(line).map_err(|_| invalid("unbalanced quotes in request"));
     }
     let count = number(line(input, b'\r', 1)?).filter(|&count| count <= i32::MAX.into());
@@ -85,7 +90,12 @@ fn any_input_in_any_pieces_parses_as_the_model_says() {
                 let length = random.choice([0, 1, 9, 10, 99, 100, 999, 1000]).unwrap();
                 input.extend(format!("${length}\r\n{}\r\n", "v".repeat(length)).bytes());
             }
-            input.extend(random.choice(["", "PING\n", "a \"b\\n\" 'c'\r\n"]).unwrap().bytes());
+            input.extend(
+                random
+                    .choice(["", "PING\n", "a \"b\\n\" 'c'\r\n"])
+                    .unwrap()
+                    .bytes(),
+            );
         }
         let structure: Vec<_> = (0..input.len()).filter(|&at| input[at] != b'v').collect();
         for _ in 0..random.usize(..3) {
@@ -98,21 +108,43 @@ fn any_input_in_any_pieces_parses_as_the_model_says() {
         errors += usize::from(seen.1.is_some());
         requests += seen.0.len();
     }
-    assert!(errors > 500 && requests > 5000, "{errors} errors, {requests} requests");
+    assert!(
+        errors > 500 && requests > 5000,
+        "{errors} errors, {requests} requests"
+    );
 }
 
 #[test]
 fn limits_refuse_before_the_data_comes() {
-    let stranger = Limits { max_bulk_len: 1 << 20, authenticated: false };
+    let stranger = Limits {
+        max_bulk_len: 1 << 20,
+        authenticated: false,
+    };
     let endless = "1".repeat(65_537);
     let cases = [
         ("*1\r\n$2001\r\n".to_owned(), LIMITS, "invalid bulk length"),
-        ("*2147483648\r\n".to_owned(), LIMITS, "invalid multibulk length"),
-        ("*11\r\n".to_owned(), stranger, "unauthenticated multibulk length"),
-        ("*1\r\n$16385\r\n".to_owned(), stranger, "unauthenticated bulk length"),
+        (
+            "*2147483648\r\n".to_owned(),
+            LIMITS,
+            "invalid multibulk length",
+        ),
+        (
+            "*11\r\n".to_owned(),
+            stranger,
+            "unauthenticated multibulk length",
+        ),
+        (
+            "*1\r\n$16385\r\n".to_owned(),
+            stranger,
+            "unauthenticated bulk length",
+        ),
         (endless.clone(), LIMITS, "too big inline request"),
         (format!("*{endless}"), LIMITS, "too big mbulk count string"),
-        (format!("*1\r\n${endless}"), LIMITS, "too big bulk count string"),
+        (
+            format!("*1\r\n${endless}"),
+            LIMITS,
+            "too big bulk count string",
+        ),
     ];
     for (input, limits, reason) in cases {
         let (_, error) = parse_in_pieces(input.as_bytes(), limits, || 1);
@@ -123,7 +155,13 @@ fn limits_refuse_before_the_data_comes() {
 #[test]
 fn declared_sizes_reserve_nothing() {
     let mut parser = Parser::default();
-    let limits = Limits { max_bulk_len: 1 << 30, ..LIMITS };
-    assert_eq!(parser.parse(b"*2000000000\r\n$500000000\r\n", limits), Ok(Parsed::Incomplete));
+    let limits = Limits {
+        max_bulk_len: 1 << 30,
+        ..LIMITS
+    };
+    assert_eq!(
+        parser.parse(b"*2000000000\r\n$500000000\r\n", limits),
+        Ok(Parsed::Incomplete)
+    );
     assert_eq!(parser.capacity(), 0);
 }

@@ -15,7 +15,10 @@ pub struct Repeat<'a> {
 }
 
 impl<'a> Repeat<'a> {
-    pub const EMPTY: Self = Self { bytes: &[], ranges: [0..0, 0..0, 0..0] };
+    pub const EMPTY: Self = Self {
+        bytes: &[],
+        ranges: [0..0, 0..0, 0..0],
+    };
 
     /// The request at the start of `input`, whatever its command.
     pub fn first(input: &'a [u8]) -> Option<Self> {
@@ -37,7 +40,10 @@ impl<'a> Repeat<'a> {
     fn after_name(input: &'a [u8], name: Range<u32>) -> Option<Self> {
         let channel = bulk(input, name.end as usize + 2)?;
         let payload = bulk(input, channel.end as usize + 2)?;
-        Some(Self { bytes: &input[..payload.end as usize + 2], ranges: [name, channel, payload] })
+        Some(Self {
+            bytes: &input[..payload.end as usize + 2],
+            ranges: [name, channel, payload],
+        })
     }
 
     /// The length of the whole request.
@@ -48,7 +54,10 @@ impl<'a> Repeat<'a> {
 
     #[inline]
     pub fn argv(&self) -> Argv<'_> {
-        Argv { bytes: self.bytes, ranges: &self.ranges }
+        Argv {
+            bytes: self.bytes,
+            ranges: &self.ranges,
+        }
     }
 
     #[inline]
@@ -92,17 +101,24 @@ mod tests {
             let mut input = request.repeat(2);
             input[random.usize(..request.len())] = random.choice(*b"\r\n$*0123-x").unwrap();
             input.truncate(random.usize(..4 * request.len()));
-            let Some(repeat) = first.next(&input) else { continue };
+            let Some(repeat) = first.next(&input) else {
+                continue;
+            };
             taken += 1;
 
             let mut parser = Parser::default();
-            let limits = Limits { max_bulk_len: 1000, authenticated: true };
+            let limits = Limits {
+                max_bulk_len: 1000,
+                authenticated: true,
+            };
             assert_eq!(parser.parse(&input, limits), Ok(Parsed::Request));
             let expected = [b"PUBLISH", repeat.channel(), repeat.payload()];
             assert!(parser.argv(&input).from(0).eq(expected));
             assert_eq!(parser.reset(), repeat.len());
             let mut body = Vec::new();
-            expected[1..].iter().for_each(|argument| push_bulk(&mut body, argument));
+            expected[1..]
+                .iter()
+                .for_each(|argument| push_bulk(&mut body, argument));
             assert_eq!(repeat.body(), body);
         }
         assert!(taken > 1000);

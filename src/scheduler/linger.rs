@@ -52,7 +52,10 @@ pub struct Lingering<T> {
 
 impl<T> Default for Lingering<T> {
     fn default() -> Self {
-        Self { connections: BTreeMap::new(), unlimited: false }
+        Self {
+            connections: BTreeMap::new(),
+            unlimited: false,
+        }
     }
 }
 
@@ -71,7 +74,12 @@ impl<T: Transport> Lingering<T> {
         scrap: &mut [u8],
     ) {
         let grace = if was_slow { SLOW_READER_GRACE } else { 0 };
-        let mut lingerer = Lingerer { transport, since: now, active: now, grace };
+        let mut lingerer = Lingerer {
+            transport,
+            since: now,
+            active: now,
+            grace,
+        };
         let is_done = lingerer.is_done(now, scrap);
         lingerer.transport.finish();
         if !is_done && (self.unlimited || self.connections.len() < MOST_CONNECTIONS) {
@@ -80,7 +88,11 @@ impl<T: Transport> Lingering<T> {
     }
 
     pub fn event(&mut self, id: ClientId, now: Nanos, scrap: &mut [u8]) {
-        if self.connections.get_mut(&id).is_some_and(|lingerer| lingerer.is_done(now, scrap)) {
+        if self
+            .connections
+            .get_mut(&id)
+            .is_some_and(|lingerer| lingerer.is_done(now, scrap))
+        {
             self.connections.remove(&id);
         }
     }

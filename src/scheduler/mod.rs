@@ -101,7 +101,8 @@ impl<T: Transport> Scheduler<T> {
     /// Takes charge of a new client's connection.
     pub fn attach(&mut self, id: ClientId, transport: T) {
         let slot = id.slot as usize;
-        self.connections.resize_with(self.connections.len().max(slot + 1), || None);
+        self.connections
+            .resize_with(self.connections.len().max(slot + 1), || None);
         self.connections[slot] = Some(Connection {
             transport,
             id,
@@ -150,11 +151,15 @@ impl<T: Transport> Scheduler<T> {
         }
 
         self.write_messages(server);
-        self.in_slice(server, server.clients.pending_replies.len(), |this, server| {
-            if let Some(id) = server.clients.pending_replies.pop_front() {
-                this.write(server, id);
-            }
-        });
+        self.in_slice(
+            server,
+            server.clients.pending_replies.len(),
+            |this, server| {
+                if let Some(id) = server.clients.pending_replies.pop_front() {
+                    this.write(server, id);
+                }
+            },
+        );
         server.limit_clients_memory();
         self.in_slice(server, server.clients.to_close.len(), Self::close_next);
     }
@@ -162,7 +167,12 @@ impl<T: Transport> Scheduler<T> {
     /// Whether work is left, so that the loop must not sleep.
     pub fn has_work(&self, server: &Server) -> bool {
         let clients = &server.clients;
-        let queues = [&self.ready, &self.hung_up, &clients.woken, &clients.to_close];
+        let queues = [
+            &self.ready,
+            &self.hung_up,
+            &clients.woken,
+            &clients.to_close,
+        ];
         let writes = [&clients.pending_messages, &clients.pending_replies];
         queues.iter().chain(&writes).any(|queue| !queue.is_empty())
             || server.has_work()
@@ -195,15 +205,27 @@ impl<T: Transport> Scheduler<T> {
         server.cron();
         self.lingering.cron(server.now(), self.input.space());
         let allowed = u64::from(server.config.tls_handshake_timeout) * SECOND;
-        let is_cut_off = server.relay.as_ref().is_some_and(|relay| relay.is_cut_off());
-        for Connection { transport, id, peer_closed, .. } in self.connections.iter().flatten() {
+        let is_cut_off = server
+            .relay
+            .as_ref()
+            .is_some_and(|relay| relay.is_cut_off());
+        for Connection {
+            transport,
+            id,
+            peer_closed,
+            ..
+        } in self.connections.iter().flatten()
+        {
             // Its SUBSCRIBE could wait for as long as the upstream stays away.
             let client = &server.clients[*id];
             if *peer_closed && is_cut_off && client.claiming.is_some() && client.answers.is_none() {
                 server.close_after_reply(*id);
             }
             if transport.is_handshaking() && server.now() - server.clients[*id].created > allowed {
-                debug!("Closing {}: its TLS handshake took too long", server.clients[*id]);
+                debug!(
+                    "Closing {}: its TLS handshake took too long",
+                    server.clients[*id]
+                );
                 server.kill(*id);
             }
         }
@@ -233,8 +255,12 @@ impl<T: Transport> Scheduler<T> {
     }
 
     fn serve_ready(&mut self, server: &mut Server) {
-        let Some(id) = self.ready.pop_front() else { return };
-        let Some(connection) = find(&mut self.connections, id) else { return };
+        let Some(id) = self.ready.pop_front() else {
+            return;
+        };
+        let Some(connection) = find(&mut self.connections, id) else {
+            return;
+        };
         if connection.publishing && self.round_input >= server.clients.limits.input_per_round {
             return self.next_round.push(id);
         }
@@ -244,7 +270,9 @@ impl<T: Transport> Scheduler<T> {
 
     /// One read, and the requests that it completes.
     fn serve(&mut self, server: &mut Server, id: ClientId) {
-        let Some(connection) = find(&mut self.connections, id) else { return };
+        let Some(connection) = find(&mut self.connections, id) else {
+            return;
+        };
         let client = &server.clients[id];
         match (client.life, client.hold) {
             (Life::Closing | Life::Gone, _) => return,
@@ -253,8 +281,11 @@ impl<T: Transport> Scheduler<T> {
             (Life::Open, Some(_)) => return,
             (Life::Open, None) => {}
         }
-        let fresh =
-            if connection.interrupted { 0 } else { connection.read(server, &mut self.input) };
+        let fresh = if connection.interrupted {
+            0
+        } else {
+            connection.read(server, &mut self.input)
+        };
         // What a disconnect vacated is announced before any later publish, however that is timed.
         server.announce_changes();
         if server.clients[id].life == Life::Open && (fresh > 0 || connection.interrupted) {
@@ -305,7 +336,8 @@ impl<T: Transport> Connection<T> {
 
     /// One write of as much of `output` as fits in `N` slices.
     fn write<const N: usize>(&mut self, output: &Output, blocks: &Blocks) -> io::Result<usize> {
-        self.transport.write(output.gather(blocks, &mut [IoSlice::new(&[]); N]))
+        self.transport
+            .write(output.gather(blocks, &mut [IoSlice::new(&[]); N]))
     }
 }
 
@@ -324,13 +356,18 @@ impl<T: Transport> Scheduler<T> {
         });
         if self.round_writes == 0 {
             // They go first, or those who never had to wait would keep going first.
-            self.next_round.drain(..).rev().for_each(|id| self.ready.push_front(id));
+            self.next_round
+                .drain(..)
+                .rev()
+                .for_each(|id| self.ready.push_front(id));
         }
     }
 
     /// Hands a client's output to the kernel (Redis: `writeToClient`).
     fn write(&mut self, server: &mut Server, id: ClientId) {
-        let Some(connection) = find(&mut self.connections, id) else { return };
+        let Some(connection) = find(&mut self.connections, id) else {
+            return;
+        };
         let mut written = 0;
         let flush = loop {
             let (client, blocks) = server.clients.with_blocks(id);
@@ -355,7 +392,10 @@ impl<T: Transport> Scheduler<T> {
         server.clients.account(id);
         let client = &mut server.clients[id];
         client.flush = flush;
-        trace!("{client}: wrote {written} bytes, {} left", client.output.len());
+        trace!(
+            "{client}: wrote {written} bytes, {} left",
+            client.output.len()
+        );
         match flush {
             Flush::Queued => server.clients.pending_messages.push_back(id),
             Flush::Blocked => connection.was_slow = true,
@@ -368,10 +408,17 @@ impl<T: Transport> Scheduler<T> {
 
     fn close_gently(&mut self, server: &mut Server, id: ClientId) {
         server.clients.close_async(id);
-        let Some(connection) = self.connections[id.slot as usize].take() else { return };
-        let Connection { transport, was_slow, .. } = connection;
+        let Some(connection) = self.connections[id.slot as usize].take() else {
+            return;
+        };
+        let Connection {
+            transport,
+            was_slow,
+            ..
+        } = connection;
         self.lingering.unlimited = server.is_shutting_down();
-        self.lingering.close(id, transport, was_slow, server.now(), self.input.space());
+        self.lingering
+            .close(id, transport, was_slow, server.now(), self.input.space());
         server.note_work(4 * SYSCALL_WORK);
     }
 
@@ -385,5 +432,8 @@ impl<T: Transport> Scheduler<T> {
 }
 
 fn find<T>(connections: &mut [Option<Connection<T>>], id: ClientId) -> Option<&mut Connection<T>> {
-    connections.get_mut(id.slot as usize)?.as_mut().filter(|connection| connection.id == id)
+    connections
+        .get_mut(id.slot as usize)?
+        .as_mut()
+        .filter(|connection| connection.id == id)
 }

@@ -12,7 +12,9 @@ const TRIES: usize = 2;
 impl<T: Transport> Scheduler<T> {
     /// Serves the lone sender, if there is nothing else to do. Returns whether it had sent anything.
     pub fn read_ahead(&mut self, server: &mut Server) -> bool {
-        let [Some(id), before] = self.last_senders else { return false };
+        let [Some(id), before] = self.last_senders else {
+            return false;
+        };
         if before != Some(id) || self.has_work(server) {
             return false;
         }

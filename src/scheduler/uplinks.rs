@@ -36,7 +36,10 @@ pub struct Uplinks<T> {
 
 impl<T> Default for Uplinks<T> {
     fn default() -> Self {
-        Self { links: BTreeMap::new(), last: 0 }
+        Self {
+            links: BTreeMap::new(),
+            last: 0,
+        }
     }
 }
 
@@ -45,8 +48,15 @@ impl<T: Transport> Scheduler<T> {
     pub fn attach_uplink(&mut self, id: LinkId, transport: T) {
         let (input, start, peer_closed, interrupted) = (Vec::new(), 0, false, false);
         let (readable, writable) = (true, true);
-        let uplink =
-            Uplink { transport, input, start, readable, writable, peer_closed, interrupted };
+        let uplink = Uplink {
+            transport,
+            input,
+            start,
+            readable,
+            writable,
+            peer_closed,
+            interrupted,
+        };
         self.uplinks.links.insert(id, uplink);
     }
 
@@ -60,7 +70,9 @@ impl<T: Transport> Scheduler<T> {
     }
 
     pub(super) fn uplinks_have_work(&self, server: &Server) -> bool {
-        let Some(relay) = &server.relay else { return false };
+        let Some(relay) = &server.relay else {
+            return false;
+        };
         let has_work = |(&id, uplink): (&LinkId, &Uplink<T>)| {
             uplink.has_input() || (uplink.writable && !relay.output(id).is_empty())
         };
@@ -69,13 +81,23 @@ impl<T: Transport> Scheduler<T> {
 
     /// Input that we have not come to is no silence of the upstream.
     pub(super) fn vouch_for_uplinks(&self, server: &mut Server) {
-        for (&id, _) in self.uplinks.links.iter().filter(|(_, uplink)| uplink.has_input()) {
+        for (&id, _) in self
+            .uplinks
+            .links
+            .iter()
+            .filter(|(_, uplink)| uplink.has_input())
+        {
             server.relay().heard(id);
         }
     }
 
     pub(super) fn read_uplinks(&mut self, server: &mut Server) {
-        let waiting = self.uplinks.links.values().filter(|uplink| uplink.has_input()).count();
+        let waiting = self
+            .uplinks
+            .links
+            .values()
+            .filter(|uplink| uplink.has_input())
+            .count();
         self.in_slice(server, waiting, |this, server| {
             let Uplinks { links, last } = &mut this.uplinks;
             let mut in_turn = links.range(*last..).skip(1).chain(links.iter());
@@ -90,7 +112,9 @@ impl<T: Transport> Scheduler<T> {
 
     /// One read, and the values that it completes.
     fn serve_uplink(&mut self, server: &mut Server, id: LinkId) {
-        let Some(uplink) = self.uplinks.links.get_mut(&id) else { return };
+        let Some(uplink) = self.uplinks.links.get_mut(&id) else {
+            return;
+        };
         if !uplink.interrupted {
             uplink.read(server, id, self.input.space());
         }
@@ -108,7 +132,9 @@ impl<T: Transport> Scheduler<T> {
         }
         if !uplink.interrupted {
             uplink.input.drain(..std::mem::take(&mut uplink.start));
-            uplink.input.shrink_to(KEPT_BYTES.max(2 * uplink.input.len()));
+            uplink
+                .input
+                .shrink_to(KEPT_BYTES.max(2 * uplink.input.len()));
         }
     }
 

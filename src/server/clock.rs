@@ -41,7 +41,8 @@ impl Server {
         let calls = self.take_run();
         if calls > 0 {
             let (command, time) = (self.stopwatch.run_command, self.now() - before);
-            self.stats.record_calls(command, calls, time, self.config.latency_tracking);
+            self.stats
+                .record_calls(command, calls, time, self.config.latency_tracking);
         }
         let precise = !self.monitors.is_empty()
             || (0..PRECISE_SLOWLOG).contains(&self.config.slowlog_log_slower_than);

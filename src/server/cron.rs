@@ -54,7 +54,9 @@ impl Server {
     fn visit_client(&mut self, id: ClientId) {
         let idle_seconds = (self.now() - self.clients[id].last_interaction) / SECOND;
         let client = &mut self.clients[id];
-        let waits_for_us = client.hold.is_some_and(|hold| !matches!(hold, Hold::Backlog(_)))
+        let waits_for_us = client
+            .hold
+            .is_some_and(|hold| !matches!(hold, Hold::Backlog(_)))
             || client.awaits_answers();
         let timeout = u64::from(self.config.timeout);
         if timeout > 0 && idle_seconds > timeout && !client.is_listening() && !waits_for_us {

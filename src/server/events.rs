@@ -24,13 +24,17 @@ impl Server {
         while let Some(Change { channel, occupied }) = next(self) {
             if !channel.as_ref().starts_with(PREFIX) {
                 let event = if occupied { OCCUPIED } else { VACATED };
-                self.pubsub.publish(&mut self.clients, Kind::Channel, event, channel.as_ref());
+                self.pubsub
+                    .publish(&mut self.clients, Kind::Channel, event, channel.as_ref());
             }
         }
     }
 
     pub(super) fn has_changes_to_announce(&self) -> bool {
-        self.pubsub.changes.as_ref().is_some_and(|changes| !changes.is_empty())
+        self.pubsub
+            .changes
+            .as_ref()
+            .is_some_and(|changes| !changes.is_empty())
     }
 
     pub(super) fn apply_event_setting(&mut self) {
@@ -38,7 +42,11 @@ impl Server {
         let is_turned_off = self.pubsub.changes.is_some() && !self.config.notify_pubsub_events;
         if let Some(relay) = self.relay.as_mut().filter(|_| is_turned_off) {
             // These are ordinary channels from now on, whose messages come from the upstream.
-            let names = self.pubsub.topics(Kind::Channel).iter().map(|entry| entry.key());
+            let names = self
+                .pubsub
+                .topics(Kind::Channel)
+                .iter()
+                .map(|entry| entry.key());
             for name in names.filter(|name| name.starts_with(PREFIX)) {
                 relay.want(Kind::Channel, name);
             }

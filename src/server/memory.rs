@@ -21,7 +21,9 @@ impl Server {
         }
         // Others do not pay for a NO-EVICT client's backlog, nor for what is about to be written.
         let holds_on = |client: &Client| client.flush == Flush::Blocked || client.input_bytes() > 0;
-        let mut victims = self.clients.select(|client| !client.no_evict && holds_on(client));
+        let mut victims = self
+            .clients
+            .select(|client| !client.no_evict && holds_on(client));
         victims.sort_by_cached_key(|&id| Reverse(self.clients[id].memory()));
         let mut held: usize = victims.iter().map(|&id| self.clients[id].memory()).sum();
         for id in victims {

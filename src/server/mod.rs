@@ -174,7 +174,9 @@ impl Server {
     /// A client's line in CLIENT LIST.
     pub fn describe_client(&self, id: ClientId) -> String {
         let client = &self.clients[id];
-        let command = client.last_command.map_or("NULL", |command| self.commands[command].name);
+        let command = client
+            .last_command
+            .map_or("NULL", |command| self.commands[command].name);
         client.describe(self.now(), command, self.acl.name(client.user))
     }
 

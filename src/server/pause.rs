@@ -26,12 +26,16 @@ impl Server {
             return false;
         }
         self.end_pause_if_due();
-        self.pause.is_some_and(|pause| pause.everything || publishes(self))
+        self.pause
+            .is_some_and(|pause| pause.everything || publishes(self))
     }
 
     pub fn unpause(&mut self) {
         if self.pause.take().is_some() {
-            for id in self.clients.select(|client| client.hold == Some(Hold::Paused)) {
+            for id in self
+                .clients
+                .select(|client| client.hold == Some(Hold::Paused))
+            {
                 self.clients.wake(id);
             }
         }

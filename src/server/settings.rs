@@ -16,7 +16,9 @@ impl Server {
     pub fn reconfigure(&mut self, mut new: Config, names: &[&[u8]]) -> Result<(), Refusal> {
         // Setting a password or a path to the value that it had still has an effect.
         let given = |prefix: &str| {
-            names.iter().any(|name| name.to_ascii_lowercase().starts_with(prefix.as_bytes()))
+            names
+                .iter()
+                .any(|name| name.to_ascii_lowercase().starts_with(prefix.as_bytes()))
         };
         // The ACL file stays where it is, also for a start from the rewritten configuration.
         if let Some(file) = new.aclfile.as_mut().filter(|_| new.dir != self.config.dir) {
@@ -41,7 +43,8 @@ impl Server {
     pub(super) fn apply_settings(&mut self) {
         self.clients.limits = Limits::new(&self.config);
         self.pubsub.use_index = self.config.pattern_index;
-        self.acl.set_pubsub_default(self.config.acl_pubsub_default_allchannels);
+        self.acl
+            .set_pubsub_default(self.config.acl_pubsub_default_allchannels);
         self.slowlog.entries.truncate(self.config.slowlog_max_len);
         if let Some(relay) = &mut self.relay {
             relay.config = self.config.upstream.clone();
@@ -53,11 +56,16 @@ impl Server {
     pub(super) fn apply_directives(&mut self) -> Result<(), LoadError> {
         self.acl.set_requirepass(&self.config.requirepass);
         for Directive { words, origin } in &self.config.users {
-            self.acl.declare_user(words).map_err(|reason| LoadError::at(origin, reason))?;
+            self.acl
+                .declare_user(words)
+                .map_err(|reason| LoadError::at(origin, reason))?;
         }
         if let Some(path) = self.config.aclfile.clone() {
             if let Some(Directive { origin, .. }) = self.config.users.first() {
-                return Err(LoadError::at(origin, "'user' lines can't be combined with 'aclfile'"));
+                return Err(LoadError::at(
+                    origin,
+                    "'user' lines can't be combined with 'aclfile'",
+                ));
             }
             self.load_users(&path).map_err(LoadError::general)?;
         } else {

@@ -13,7 +13,11 @@ use crate::time::SECOND;
 impl Server {
     /// Starts a shutdown. With `now`, also ends the wait of one that is under way.
     pub fn shut_down(&mut self, now: bool) {
-        let wait = if now { 0 } else { u64::from(self.config.shutdown_timeout) * SECOND };
+        let wait = if now {
+            0
+        } else {
+            u64::from(self.config.shutdown_timeout) * SECOND
+        };
         let deadline = self.now() + wait;
         self.shutdown_deadline = Some(self.shutdown_deadline.unwrap_or(deadline).min(deadline));
         self.unpause();
@@ -38,7 +42,9 @@ impl Server {
     /// Moves a shutdown on, and returns whether it is over. `kernel_done` says that no closed
     /// connection is still handing its last bytes to the peer.
     pub fn advance_shutdown(&mut self, kernel_done: bool) -> bool {
-        let Some(deadline) = self.shutdown_deadline else { return false };
+        let Some(deadline) = self.shutdown_deadline else {
+            return false;
+        };
         if self.relay_is_draining && self.now() < deadline {
             if !self.relay().is_settled() {
                 return false;
@@ -46,7 +52,11 @@ impl Server {
             self.relay_is_draining = false;
             self.close_subscribers();
         }
-        let waiting = self.clients.iter().filter(|(_, client)| !client.output.is_empty()).count();
+        let waiting = self
+            .clients
+            .iter()
+            .filter(|(_, client)| !client.output.is_empty())
+            .count();
         if self.now() >= deadline {
             if waiting > 0 {
                 warn!("Giving up on {waiting} clients that have not read all their output");

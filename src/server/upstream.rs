@@ -34,10 +34,16 @@ impl Server {
         {
             intake.consumed += length;
             // Announcements are about one server's subscribers, so the upstream's are not ours.
-            if let Some(Message { kind, channel, payload }) = message
+            if let Some(Message {
+                kind,
+                channel,
+                payload,
+            }) = message
                 && !(kind == Kind::Channel && self.is_reserved(&channel))
             {
-                let published = self.pubsub.publish(&mut self.clients, kind, &channel, &payload);
+                let published = self
+                    .pubsub
+                    .publish(&mut self.clients, kind, &channel, &payload);
                 self.note_work(published.work);
             }
             intake.exec = self.act_on_relay_events();
@@ -56,7 +62,11 @@ impl Server {
         let mut exec = None;
         while let Some(event) = self.relay().events.pop_front() {
             match event {
-                Event::Accepted { ticket, kind, channel } => {
+                Event::Accepted {
+                    ticket,
+                    kind,
+                    channel,
+                } => {
                     let receivers = self.pubsub.count_receivers(kind, channel.as_ref());
                     exec = self.answer(ticket, Ok(receivers)).or(exec);
                 }
@@ -64,7 +74,9 @@ impl Server {
                 Event::Wake(id) => self.wake_from_upstream(id),
                 Event::Gap { kind, name } => {
                     let topic = self.pubsub.topic(kind, name.as_ref());
-                    let nodes = topic.into_iter().flat_map(|topic| self.pubsub.subscribers(topic));
+                    let nodes = topic
+                        .into_iter()
+                        .flat_map(|topic| self.pubsub.subscribers(topic));
                     let open = nodes.filter(|node| self.clients[node.client].life == Life::Open);
                     for id in Vec::from_iter(open.map(|node| node.client)) {
                         self.close_after_reply(id);
@@ -91,14 +103,19 @@ impl Server {
     pub fn issue_ticket(&mut self, id: ClientId) -> Ticket {
         let client = &mut self.clients[id];
         let wanted = client.reply_mode == ReplyMode::On;
-        Ticket { client: id, number: client.answers.get_or_insert_default().reserve(wanted) }
+        Ticket {
+            client: id,
+            number: client.answers.get_or_insert_default().reserve(wanted),
+        }
     }
 
     /// Fills a place, and sends the replies that waited for it. Returns the client if that
     /// completes what its EXEC waits for.
     pub fn answer(&mut self, ticket: Ticket, answer: Answer) -> Option<ClientId> {
         let id = ticket.client;
-        self.clients.get(id).filter(|client| client.is_connected())?;
+        self.clients
+            .get(id)
+            .filter(|client| client.is_connected())?;
         let mut answers = self.clients[id].answers.take()?;
         answers.fill(ticket.number, answer);
         let (is_complete, is_in_line) = (answers.is_complete(), answers.is_in_line);

@@ -63,8 +63,16 @@ impl Model {
     /// Runs a client's next request, to its end or as far as the server has.
     pub fn run_request(&mut self, who: Who, unfinished: Option<Unfinished>) {
         let client = &self.clients[who];
-        assert!(client.state == State::Open, "a request of client {} ran after its end", who + 1);
-        assert!(!client.held, "client {} was served over client-reply-backlog", who + 1);
+        assert!(
+            client.state == State::Open,
+            "a request of client {} ran after its end",
+            who + 1
+        );
+        assert!(
+            !client.held,
+            "client {} was served over client-reply-backlog",
+            who + 1
+        );
         let Some(words) = client.requests[0].words.clone() else {
             self.reply(who, "-ERR Protocol error: expected '$', got '+'\r\n");
             self.tally.add("protocol errors", 1);
@@ -76,7 +84,14 @@ impl Model {
         }
         self.current = None;
         self.clients[who].resume_at = unfinished.map(|it| it.next_argument);
-        self.tally.add(if unfinished.is_some() { "suspensions" } else { "requests" }, 1);
+        self.tally.add(
+            if unfinished.is_some() {
+                "suspensions"
+            } else {
+                "requests"
+            },
+            1,
+        );
         if unfinished.is_none() {
             self.end_request(who);
         }
@@ -90,14 +105,22 @@ impl Model {
             Some(ReplyMode::SkipNext) => Some(ReplyMode::SkipThis),
             mode => mode.filter(|&mode| mode == ReplyMode::Off),
         };
-        client.backlog.extend(std::mem::take(&mut client.own_messages));
-        client.held = self.scenario.reply_backlog.is_some_and(|at| client.backlog.len() >= at);
+        client
+            .backlog
+            .extend(std::mem::take(&mut client.own_messages));
+        client.held = self
+            .scenario
+            .reply_backlog
+            .is_some_and(|at| client.backlog.len() >= at);
         self.tally.add("holds", u64::from(client.held));
     }
 
     /// Whether CLIENT PAUSE holds a request that passes its checks.
     pub fn is_paused(&self, who: Who, words: &[Bytes]) -> bool {
-        let mut queued = self.clients[who].transaction.iter().flat_map(|open| &open.queued);
+        let mut queued = self.clients[who]
+            .transaction
+            .iter()
+            .flat_map(|open| &open.queued);
         match self.pause {
             None => false,
             Some(Pause::All) => true,
@@ -118,14 +141,25 @@ impl Model {
                     format!("-EXECABORT Transaction discarded because of: {cause}\r\n"),
                 );
             } else {
-                self.clients[who].transaction.iter_mut().for_each(|open| open.spoilt = true);
+                self.clients[who]
+                    .transaction
+                    .iter_mut()
+                    .for_each(|open| open.spoilt = true);
                 self.reply(who, format!("-{error}\r\n"));
             }
             return false;
         }
-        assert!(!self.is_paused(who, words), "{name} of client {} ran in a pause", who + 1);
+        assert!(
+            !self.is_paused(who, words),
+            "{name} of client {} ran in a pause",
+            who + 1
+        );
         let runs_at_once = ["multi", "exec", "discard", "quit", "reset"].contains(&name.as_str());
-        let Some(open) = self.clients[who].transaction.as_mut().filter(|_| !runs_at_once) else {
+        let Some(open) = self.clients[who]
+            .transaction
+            .as_mut()
+            .filter(|_| !runs_at_once)
+        else {
             return true;
         };
         open.queued.push(words.clone());
@@ -162,7 +196,10 @@ impl Model {
             _ if subscribes(name) => &words[1..],
             _ => return None,
         };
-        names.iter().any(|it| !guest.allows(kind_of(name), it)).then_some(Denial::Channel)
+        names
+            .iter()
+            .any(|it| !guest.allows(kind_of(name), it))
+            .then_some(Denial::Channel)
     }
 
     fn call(&mut self, who: Who, words: &[Bytes], unfinished: Option<Unfinished>) {
@@ -217,16 +254,27 @@ impl Model {
             },
             "client|kill" => {
                 let victim = number(&words[3]) - 1;
-                let exists = self.clients.get(victim).is_some_and(|it| it.state != State::Closed);
+                let exists = self
+                    .clients
+                    .get(victim)
+                    .is_some_and(|it| it.state != State::Closed);
                 exists.then(|| self.kill(victim));
                 return count(exists.into());
             }
             "client|pause" if words[3] == b"all" => self.pause = Some(Pause::All),
             "client|pause" => self.pause = self.pause.or(Some(Pause::Write)),
             "client|unpause" => self.pause = None,
-            "config|set" => self.clients.iter_mut().for_each(|client| client.held = false),
+            "config|set" => self
+                .clients
+                .iter_mut()
+                .for_each(|client| client.held = false),
             "pubsub|numpat" => {
-                return count(self.topics.keys().filter(|key| key.0 == Kind::Pattern).count());
+                return count(
+                    self.topics
+                        .keys()
+                        .filter(|key| key.0 == Kind::Pattern)
+                        .count(),
+                );
             }
             "pubsub|numsub" | "pubsub|shardnumsub" => {
                 let subscribers = self.topics.get(&(kind_of(name), words[2].clone()));
@@ -244,8 +292,10 @@ impl Model {
             "acl|setuser" => {
                 let channels = words.iter().filter_map(|rule| rule.strip_prefix(b"&"));
                 let may_publish = !words.iter().any(|rule| rule == b"-publish");
-                self.guest =
-                    Some(Guest { channels: channels.map(Vec::from).collect(), may_publish });
+                self.guest = Some(Guest {
+                    channels: channels.map(Vec::from).collect(),
+                    may_publish,
+                });
                 self.close_revoked(0..self.clients.len());
             }
             "acl|deluser" => {
@@ -259,7 +309,14 @@ impl Model {
     }
 
     fn publish_command(&mut self, kind: Kind, words: &[Bytes]) -> Bytes {
-        self.tally.add(if kind == Kind::Shard { "spublish" } else { "publish" }, 1);
+        self.tally.add(
+            if kind == Kind::Shard {
+                "spublish"
+            } else {
+                "publish"
+            },
+            1,
+        );
         if self.shutting_down {
             "-ERR The server is shutting down and takes no more messages\r\n".into()
         } else if self.scenario.events && kind != Kind::Shard && words[1].starts_with(EVENT_PREFIX)
@@ -285,13 +342,23 @@ impl Model {
             words[client.resume_at.unwrap_or(1)..end].to_vec()
         } else {
             let (all, kept) = (&client.names[kind as usize], unfinished.map(|it| it.counts));
-            all.range(..all.len() - kept.unwrap_or_default()[kind as usize]).cloned().collect()
+            all.range(..all.len() - kept.unwrap_or_default()[kind as usize])
+                .cloned()
+                .collect()
         };
         if names.is_empty() && client.resume_at.is_none() {
-            self.confirm(who, verb, if client.resp3 { "_\r\n" } else { "$-1\r\n" }.into());
+            self.confirm(
+                who,
+                verb,
+                if client.resp3 { "_\r\n" } else { "$-1\r\n" }.into(),
+            );
         }
         for name in names {
-            let change = if subscribes(verb) { Self::subscribe } else { Self::unsubscribe };
+            let change = if subscribes(verb) {
+                Self::subscribe
+            } else {
+                Self::unsubscribe
+            };
             change(self, who, kind, &name);
             self.confirm(who, verb, bulk(&name));
         }
@@ -300,8 +367,16 @@ impl Model {
     fn confirm(&mut self, who: Who, verb: &str, name: Bytes) {
         let client = &mut self.clients[who];
         let [channels, patterns, shards] = client.counts();
-        let count = if kind_of(verb) == Kind::Shard { shards } else { channels + patterns };
-        let frame = [client.push(&[verb.as_bytes()], 2), name, format!(":{count}\r\n").into()];
+        let count = if kind_of(verb) == Kind::Shard {
+            shards
+        } else {
+            channels + patterns
+        };
+        let frame = [
+            client.push(&[verb.as_bytes()], 2),
+            name,
+            format!(":{count}\r\n").into(),
+        ];
         if client.state != State::Closed {
             client.backlog.extend(&frame.concat());
         }
@@ -316,7 +391,11 @@ impl Model {
 
     fn hello(&mut self, who: Who, protocol: usize) -> Bytes {
         self.clients[who].resp3 = protocol == 3;
-        let bulks = |text: &str| text.split(' ').flat_map(|word| bulk(word.as_bytes())).collect();
+        let bulks = |text: &str| {
+            text.split(' ')
+                .flat_map(|word| bulk(word.as_bytes()))
+                .collect()
+        };
         let parts: [Bytes; 7] = [
             if protocol == 3 { "%7\r\n" } else { "*14\r\n" }.into(),
             bulks(&format!("server redis version {REDIS_VERSION} proto")),
@@ -336,12 +415,17 @@ impl Model {
         }
         let client = &mut self.clients[who];
         (client.resp3, client.is_guest, client.transaction) = (false, false, None);
-        client.reply_mode = client.reply_mode.filter(|&mode| mode == ReplyMode::SkipThis);
+        client.reply_mode = client
+            .reply_mode
+            .filter(|&mode| mode == ReplyMode::SkipThis);
         "+RESET\r\n".into()
     }
 
     fn exec(&mut self, who: Who) -> Bytes {
-        let open = self.clients[who].transaction.replace(Transaction::default()).unwrap();
+        let open = self.clients[who]
+            .transaction
+            .replace(Transaction::default())
+            .unwrap();
         if open.spoilt {
             self.clients[who].transaction = None;
             return "-EXECABORT Transaction discarded because of previous errors.\r\n".into();
@@ -352,10 +436,12 @@ impl Model {
             let changed = "-NOPERM ACLs rules changed between the moment the transaction was \
                            accumulated and the EXEC call. This command is no longer allowed for \
                            the following reason: no permission to";
-            let denied = self.denial(who, &name_of(&words), &words).map(|denial| match denial {
-                Denial::Command => "execute the command or subcommand",
-                Denial::Channel => "access one of the channels used as arguments",
-            });
+            let denied = self
+                .denial(who, &name_of(&words), &words)
+                .map(|denial| match denial {
+                    Denial::Command => "execute the command or subcommand",
+                    Denial::Channel => "access one of the channels used as arguments",
+                });
             match denied {
                 Some(what) => self.reply(who, format!("{changed} {what}\r\n")),
                 None => self.call(who, &words, None),
@@ -372,8 +458,11 @@ impl Model {
         for who in clients {
             let client = &self.clients[who];
             let may_stay = |guest: &Guest| {
-                let may_keep =
-                    |kind| client.names[kind as usize].iter().all(|name| guest.allows(kind, name));
+                let may_keep = |kind| {
+                    client.names[kind as usize]
+                        .iter()
+                        .all(|name| guest.allows(kind, name))
+                };
                 let begun = client.resume_at.and_then(|at| {
                     let words = client.requests[0].words.as_ref()?;
                     Some((name_of(words), &words[at..])).filter(|(name, _)| subscribes(name))

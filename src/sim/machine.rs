@@ -24,7 +24,8 @@ pub struct VirtualHost {
 impl Host for VirtualHost {
     fn now(&self) -> Nanos {
         let leaps = self.random.borrow_mut().u32(..self.looks_per_leap) == 0;
-        self.now.update(|now| now + if leaps { MILLISECOND } else { 100 });
+        self.now
+            .update(|now| now + if leaps { MILLISECOND } else { 100 });
         self.now.get()
     }
 
@@ -78,7 +79,13 @@ pub struct Wire {
 
 impl Wire {
     pub fn new(seed: u64, window: usize, buffered: bool) -> Self {
-        Self { random: Rng::with_seed(seed), window, buffered, has_event: true, ..Self::default() }
+        Self {
+            random: Rng::with_seed(seed),
+            window,
+            buffered,
+            has_event: true,
+            ..Self::default()
+        }
     }
 
     pub fn send(&mut self, bytes: &[u8]) {
@@ -115,7 +122,11 @@ impl Wire {
             let readable = !self.arrived.is_empty() || peer_closed || is_spurious;
             let writable = self.in_flight < self.window || self.is_reset() || is_spurious;
             self.blocked &= !writable;
-            Ready { readable, writable, peer_closed }
+            Ready {
+                readable,
+                writable,
+                peer_closed,
+            }
         })
     }
 
@@ -130,7 +141,11 @@ impl Wire {
 
     /// All of `length` or, one time in four, a part of it.
     fn some_of(&mut self, length: usize) -> usize {
-        if self.random.u8(..4) == 0 { self.random.usize(1..=length) } else { length }
+        if self.random.u8(..4) == 0 {
+            self.random.usize(1..=length)
+        } else {
+            length
+        }
     }
 }
 
@@ -156,7 +171,10 @@ impl Transport for Socket {
     fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
         let wire = &mut *self.0.borrow_mut();
         let offered: usize = slices.iter().map(|slice| slice.len()).sum();
-        assert!(offered > 0 && !wire.finished, "a write of nothing, or after the end");
+        assert!(
+            offered > 0 && !wire.finished,
+            "a write of nothing, or after the end"
+        );
         if wire.is_reset() {
             return wire.report_reset();
         }
@@ -167,7 +185,8 @@ impl Transport for Socket {
         let length = wire.some_of(offered.min(wire.window - wire.in_flight));
         let end = wire.written.len() + length;
         for slice in slices {
-            wire.written.extend_from_slice(&slice[..slice.len().min(end - wire.written.len())]);
+            wire.written
+                .extend_from_slice(&slice[..slice.len().min(end - wire.written.len())]);
         }
         wire.in_flight += length;
         Ok(length)

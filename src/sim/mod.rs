@@ -24,7 +24,11 @@ const QUICK_SEEDS: u64 = 60;
 
 fn setting(name: &str) -> Option<u64> {
     let value = env::var(name).ok()?;
-    Some(value.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {value:?}")))
+    Some(
+        value
+            .parse()
+            .unwrap_or_else(|_| panic!("{name} must be a whole number, not {value:?}")),
+    )
 }
 
 fn run(seeds: impl Iterator<Item = u64>, traces: bool) -> Tally {
@@ -33,7 +37,10 @@ fn run(seeds: impl Iterator<Item = u64>, traces: bool) -> Tally {
         let Ok(tally) = panic::catch_unwind(|| World::new(seed, traces).run()) else {
             panic!("to replay this failure: SIM_SEED={seed} cargo test --lib sim::");
         };
-        tally.0.into_iter().for_each(|(what, times)| total.add(what, times));
+        tally
+            .0
+            .into_iter()
+            .for_each(|(what, times)| total.add(what, times));
         total.add("runs", 1);
     }
     total
@@ -62,7 +69,10 @@ fn the_server_does_what_the_model_says() {
         "drained by a shutdown",
     ];
     for aim in aims {
-        assert!(tally.of(aim) > 0, "the runs have stopped reaching this: {aim}");
+        assert!(
+            tally.of(aim) > 0,
+            "the runs have stopped reaching this: {aim}"
+        );
     }
 }
 
@@ -78,6 +88,12 @@ fn soak() {
     let (started, seconds) = (Instant::now(), setting("SIM_SECONDS").unwrap_or(60));
     let first = setting("SIM_SEED").unwrap_or_else(|| fastrand::u64(..1 << 40));
     println!("{seconds} s, from seed {first}");
-    let tally = run((first..).take_while(|_| started.elapsed().as_secs() < seconds), false);
-    tally.0.iter().for_each(|(what, times)| println!("{times:>12}  {what}"));
+    let tally = run(
+        (first..).take_while(|_| started.elapsed().as_secs() < seconds),
+        false,
+    );
+    tally
+        .0
+        .iter()
+        .for_each(|(what, times)| println!("{times:>12}  {what}"));
 }

@@ -71,8 +71,14 @@ impl Client {
 
     /// A push of `strings`, which `more` further items will follow.
     pub fn push(&self, strings: &[&[u8]], more: usize) -> Bytes {
-        let head = format!("{}{}\r\n", if self.resp3 { '>' } else { '*' }, strings.len() + more);
-        strings.iter().fold(head.into(), |frame, string| [frame, bulk(string)].concat())
+        let head = format!(
+            "{}{}\r\n",
+            if self.resp3 { '>' } else { '*' },
+            strings.len() + more
+        );
+        strings
+            .iter()
+            .fold(head.into(), |frame, string| [frame, bulk(string)].concat())
     }
 }
 
@@ -128,7 +134,10 @@ pub struct Model {
 /// Subscriptions and messages.
 impl Model {
     pub fn new(scenario: Scenario) -> Self {
-        Self { scenario, ..Self::default() }
+        Self {
+            scenario,
+            ..Self::default()
+        }
     }
 
     pub fn subscribe(&mut self, who: Who, kind: Kind, name: &[u8]) {
@@ -140,21 +149,29 @@ impl Model {
         if kind == Kind::Channel && subscribers.len() == 1 {
             self.changes.push(("occupied", name.into()));
         }
-        self.patterns.extend((kind == Kind::Pattern).then(|| (who, name.into())));
+        self.patterns
+            .extend((kind == Kind::Pattern).then(|| (who, name.into())));
         self.clients[who].names[kind as usize].push_back(name.into());
     }
 
     pub fn unsubscribe(&mut self, who: Who, kind: Kind, name: &[u8]) {
         let names = &mut self.clients[who].names[kind as usize];
-        let Some(at) = names.iter().position(|known| known == name) else { return };
+        let Some(at) = names.iter().position(|known| known == name) else {
+            return;
+        };
         let key = (kind, names.remove(at).unwrap());
         if kind == Kind::Pattern {
-            self.patterns.retain(|(other, pattern)| *other != who || pattern != name);
+            self.patterns
+                .retain(|(other, pattern)| *other != who || pattern != name);
         }
-        self.topics.get_mut(&key).unwrap().retain(|&other| other != who);
+        self.topics
+            .get_mut(&key)
+            .unwrap()
+            .retain(|&other| other != who);
         if self.topics[&key].is_empty() {
             self.topics.remove(&key);
-            self.changes.extend((kind == Kind::Channel).then_some(("vacated", key.1)));
+            self.changes
+                .extend((kind == Kind::Channel).then_some(("vacated", key.1)));
         }
     }
 
@@ -162,7 +179,11 @@ impl Model {
     pub fn drop_subscriptions(&mut self, who: Who, kept: [usize; 3]) {
         for kind in Kind::ALL {
             while self.clients[who].counts()[kind as usize] > kept[kind as usize] {
-                self.unsubscribe(who, kind, &self.clients[who].names[kind as usize][0].clone());
+                self.unsubscribe(
+                    who,
+                    kind,
+                    &self.clients[who].names[kind as usize][0].clone(),
+                );
             }
         }
     }
@@ -170,8 +191,17 @@ impl Model {
     /// Returns the number of deliveries.
     pub fn publish(&mut self, kind: Kind, channel: &[u8], payload: &[u8]) -> usize {
         let mut deliveries = 0;
-        let verb = if kind == Kind::Shard { "smessage" } else { "message" };
-        for who in self.topics.get(&(kind, channel.into())).cloned().unwrap_or_default() {
+        let verb = if kind == Kind::Shard {
+            "smessage"
+        } else {
+            "message"
+        };
+        for who in self
+            .topics
+            .get(&(kind, channel.into()))
+            .cloned()
+            .unwrap_or_default()
+        {
             deliveries += self.deliver(who, &[verb.as_bytes(), channel, payload]);
         }
         let matches =
@@ -194,7 +224,10 @@ impl Model {
         if self.current == Some(who) {
             client.own_messages.extend(frame);
             self.tally.add("messages to oneself", 1);
-            if limit.hard.is_some_and(|at| client.backlog.len() + client.own_messages.len() >= at) {
+            if limit
+                .hard
+                .is_some_and(|at| client.backlog.len() + client.own_messages.len() >= at)
+            {
                 self.tally.add("hard cuts", 1);
                 self.close(who);
             }
@@ -219,7 +252,11 @@ impl Model {
 /// Limits, time and closing.
 impl Model {
     fn limit_of(&self, who: Who) -> OutputLimit {
-        if self.clients[who].is_subscribed() { self.scenario.pubsub } else { self.scenario.normal }
+        if self.clients[who].is_subscribed() {
+            self.scenario.pubsub
+        } else {
+            self.scenario.normal
+        }
     }
 
     pub fn check_limits(&mut self, who: Who) {
@@ -227,9 +264,18 @@ impl Model {
         let reaches = |limit: Option<usize>| limit.is_some_and(|at| client.backlog.len() >= at);
         let (is_over_hard, is_over_soft) = (reaches(limit.hard), reaches(limit.soft));
         client.over_soft_since = is_over_soft.then(|| client.over_soft_since.unwrap_or(self.era));
-        let is_overdue = client.over_soft_since.is_some_and(|since| self.era - since >= 2);
+        let is_overdue = client
+            .over_soft_since
+            .is_some_and(|since| self.era - since >= 2);
         if is_over_hard || (is_overdue && client.blocked) {
-            self.tally.add(if is_over_hard { "hard cuts" } else { "soft cuts" }, 1);
+            self.tally.add(
+                if is_over_hard {
+                    "hard cuts"
+                } else {
+                    "soft cuts"
+                },
+                1,
+            );
             self.close(who);
         }
     }
@@ -254,7 +300,10 @@ impl Model {
         for client in &mut self.clients {
             if client.state == State::Open && client.is_subscribed() {
                 client.state = State::Draining;
-                self.tally.add("drained by a shutdown", u64::from(!client.backlog.is_empty()));
+                self.tally.add(
+                    "drained by a shutdown",
+                    u64::from(!client.backlog.is_empty()),
+                );
             }
         }
     }

@@ -43,14 +43,24 @@ fn state_of(client: Option<&Client>) -> State {
 
 impl Referee {
     pub fn new(model: Model) -> Self {
-        Self { model, connections: Vec::new() }
+        Self {
+            model,
+            connections: Vec::new(),
+        }
     }
 
     pub fn add(&mut self, id: ClientId, wire: Rc<RefCell<Wire>>) -> Who {
         let who = self.model.clients.len();
         self.model.clients.push(Default::default());
         let (requests_run, was_paused, finished_at) = (0, false, None);
-        self.connections.push(Connection { who, id, wire, requests_run, was_paused, finished_at });
+        self.connections.push(Connection {
+            who,
+            id,
+            wire,
+            requests_run,
+            was_paused,
+            finished_at,
+        });
         who
     }
 
@@ -61,9 +71,15 @@ impl Referee {
     /// Catches up with one step of the server.
     pub fn observe(&mut self, server: &Server) {
         let Self { model, connections } = self;
-        connections.iter_mut().for_each(|it| it.follow_socket(model, server.now()));
-        connections.iter_mut().for_each(|it| it.follow_requests(model, server));
-        connections.iter_mut().for_each(|it| it.follow_refusals(model, server));
+        connections
+            .iter_mut()
+            .for_each(|it| it.follow_socket(model, server.now()));
+        connections
+            .iter_mut()
+            .for_each(|it| it.follow_requests(model, server));
+        connections
+            .iter_mut()
+            .for_each(|it| it.follow_refusals(model, server));
         if !server.has_work() {
             model.announce_changes();
         }
@@ -71,7 +87,11 @@ impl Referee {
             Self::follow_closing(model, connection, server);
             let client = server.clients.get(connection.id);
             let (expected, number) = (&model.clients[connection.who], connection.who + 1);
-            assert_eq!(state_of(client), expected.state, "the state of client {number}");
+            assert_eq!(
+                state_of(client),
+                expected.state,
+                "the state of client {number}"
+            );
             if let Some(client) = client.filter(|client| client.is_connected()) {
                 assert_eq!(
                     client.output.len(),
@@ -104,7 +124,12 @@ impl Referee {
 
     /// A shutdown closes the clients that are not subscribed once nobody is owed anything.
     pub fn observe_shutdown(&mut self, server: &Server) {
-        if self.model.clients.iter().all(|client| client.backlog.is_empty()) {
+        if self
+            .model
+            .clients
+            .iter()
+            .all(|client| client.backlog.is_empty())
+        {
             for Connection { who, id, .. } in &self.connections {
                 if state_of(server.clients.get(*id)) == State::Draining {
                     self.model.clients[*who].state = State::Draining;
@@ -119,14 +144,26 @@ impl Referee {
         for Connection { who, wire, .. } in &self.connections {
             let (client, wire, number) = (&self.model.clients[*who], wire.borrow(), who + 1);
             if client.state == State::Closed {
-                assert!(wire.closed || wire.finished, "the socket of client {number} stays open");
+                assert!(
+                    wire.closed || wire.finished,
+                    "the socket of client {number} stays open"
+                );
                 continue;
             }
             let is_owed = !client.backlog.is_empty();
-            assert!(!is_owed || wire.blocked, "the output of client {number} is stuck");
-            assert!(is_owed || client.state == State::Open, "client {number} drains for ever");
+            assert!(
+                !is_owed || wire.blocked,
+                "the output of client {number} is stuck"
+            );
+            assert!(
+                is_owed || client.state == State::Open,
+                "client {number} drains for ever"
+            );
 
-            let next = client.requests.front().filter(|request| request.end <= wire.bytes_read);
+            let next = client
+                .requests
+                .front()
+                .filter(|request| request.end <= wire.bytes_read);
             let words = next.and_then(|request| request.words.as_ref());
             let may_wait = client.held
                 || (client.resume_at.is_some() && is_owed)
@@ -144,13 +181,25 @@ impl Referee {
     pub fn check_counters(&self, server: &Server) {
         let (tally, totals) = (&self.model.tally, &server.pubsub.totals);
         let expected = ["messages", "deliveries", "unheard"].map(|what| tally.of(what));
-        assert_eq!([totals.published, totals.delivered, totals.unheard], expected, "the totals");
+        assert_eq!(
+            [totals.published, totals.delivered, totals.unheard],
+            expected,
+            "the totals"
+        );
         let cuts =
             [Reason::HardLimit, Reason::SoftLimit].map(|it| server.clients.evictions.count(it));
-        assert_eq!(cuts[0] + cuts[1], tally.of("hard cuts") + tally.of("soft cuts"), "the cuts");
+        assert_eq!(
+            cuts[0] + cuts[1],
+            tally.of("hard cuts") + tally.of("soft cuts"),
+            "the cuts"
+        );
         for command in server.commands.ids() {
             if let name @ ("publish" | "spublish") = server.commands[command].name {
-                assert_eq!(server.stats.commands[command].calls, tally.of(name), "{name} calls");
+                assert_eq!(
+                    server.stats.commands[command].calls,
+                    tally.of(name),
+                    "{name} calls"
+                );
             }
         }
     }
@@ -167,7 +216,10 @@ impl Connection {
         client.blocked = wire.blocked;
         if wire.finished && self.finished_at.is_none() {
             let is_due = client.state == State::Draining && client.backlog.is_empty();
-            assert!(is_due, "client {number} was closed in good order, but too early");
+            assert!(
+                is_due,
+                "client {number} was closed in good order, but too early"
+            );
             self.finished_at = Some(now);
             model.close(who);
         }
@@ -175,20 +227,31 @@ impl Connection {
             (Some(Ending::Reset), None) => model.kill(who),
             (Some(Ending::HalfClose), None) => {
                 let client = &model.clients[who];
-                let is_left = client.requests.front().is_some_and(|it| it.end <= wire.bytes_read);
-                assert!(!is_left || client.state != State::Open, "client {number} lost a request");
+                let is_left = client
+                    .requests
+                    .front()
+                    .is_some_and(|it| it.end <= wire.bytes_read);
+                assert!(
+                    !is_left || client.state != State::Open,
+                    "client {number} lost a request"
+                );
                 model.close_after_reply(who);
             }
             // Any input would now be answered with a reset, which discards what is in flight.
             (_, Some(then)) if wire.closed && wire.in_flight > 0 && wire.ending.is_none() => {
-                assert!(now - then >= LINGER, "client {number} may lose its last bytes");
+                assert!(
+                    now - then >= LINGER,
+                    "client {number} may lose its last bytes"
+                );
             }
             _ => {}
         }
     }
 
     fn follow_requests(&mut self, model: &mut Model, server: &Server) {
-        let Some(client) = server.clients.get(self.id) else { return };
+        let Some(client) = server.clients.get(self.id) else {
+            return;
+        };
         while self.requests_run < client.traffic.commands {
             self.run(model, None);
             self.requests_run += 1;
@@ -197,7 +260,9 @@ impl Connection {
 
     /// Follows a request that did not run to its end: it is suspended, paused or malformed.
     fn follow_refusals(&mut self, model: &mut Model, server: &Server) {
-        let Some(client) = server.clients.get(self.id) else { return };
+        let Some(client) = server.clients.get(self.id) else {
+            return;
+        };
         let is_paused = client.hold == Some(Hold::Paused);
         let was_paused = std::mem::replace(&mut self.was_paused, is_paused);
         let expected = &model.clients[self.who];
@@ -205,11 +270,20 @@ impl Connection {
             return;
         }
         let counts = client.subscriptions.each_ref().map(|list| list.len());
-        let is_malformed = expected.requests.front().is_some_and(|next| next.words.is_none());
+        let is_malformed = expected
+            .requests
+            .front()
+            .is_some_and(|next| next.words.is_none());
         if let Some(next_argument) = client.resume_at {
             let has_moved = client.resume_at != expected.resume_at || counts != expected.counts();
             if has_moved && client.life != Life::Gone {
-                self.run(model, Some(Unfinished { next_argument, counts }));
+                self.run(
+                    model,
+                    Some(Unfinished {
+                        next_argument,
+                        counts,
+                    }),
+                );
             }
         } else if is_paused && !was_paused {
             model.tally.add("pauses", 1);
@@ -223,7 +297,11 @@ impl Connection {
     fn run(&self, model: &mut Model, unfinished: Option<Unfinished>) {
         let next = model.clients[self.who].requests.front();
         let has_come = next.is_some_and(|request| request.end <= self.wire.borrow().bytes_read);
-        assert!(has_come, "client {} had a request run that it has not sent", self.who + 1);
+        assert!(
+            has_come,
+            "client {} had a request run that it has not sent",
+            self.who + 1
+        );
         model.announce_changes();
         model.run_request(self.who, unfinished);
     }
@@ -236,7 +314,11 @@ fn check_bytes(number: usize, written: &[u8], owed: &std::collections::VecDeque<
         return;
     }
     let owed = [front, back].concat();
-    let at = written.iter().zip(&owed).take_while(|(a, b)| a == b).count();
+    let at = written
+        .iter()
+        .zip(&owed)
+        .take_while(|(a, b)| a == b)
+        .count();
     let [written, owed] = [written, &owed]
         .map(|bytes| bytes[at.saturating_sub(60)..bytes.len().min(at + 100)].escape_ascii());
     panic!("client {number} was sent the wrong bytes\n sent: {written}\n owed: {owed}");

@@ -74,15 +74,35 @@ impl World {
         );
         let nodes = [UPSTREAM, &relay, &relay].map(|settings| {
             let looks_per_leap = random.choice([2, 20, 1000]).unwrap();
-            let host =
-                VirtualHost { now: now.clone(), random: random.fork().into(), looks_per_leap };
+            let host = VirtualHost {
+                now: now.clone(),
+                random: random.fork().into(),
+                looks_per_leap,
+            };
             let (config, key) = (from_bytes(settings.as_bytes()).unwrap(), random.u128(..));
-            let server =
-                Server::new(config, FAMILIES, Box::new(host), &key.to_le_bytes(), key.to_string());
-            Node { server: server.unwrap(), scheduler: Scheduler::default(), sockets: Vec::new() }
+            let server = Server::new(
+                config,
+                FAMILIES,
+                Box::new(host),
+                &key.to_le_bytes(),
+                key.to_string(),
+            );
+            Node {
+                server: server.unwrap(),
+                scheduler: Scheduler::default(),
+                sockets: Vec::new(),
+            }
         });
         let (nodes, cables, clients) = (nodes.into(), Vec::new(), Vec::new());
-        let mut world = Self { random, now, nodes, cables, clients, has_faults, keeps };
+        let mut world = Self {
+            random,
+            now,
+            nodes,
+            cables,
+            clients,
+            has_faults,
+            keeps,
+        };
         world.connect(0);
         world.clients[0].listen_to_all();
         world.settle();
@@ -97,8 +117,14 @@ impl World {
     fn accept(&mut self, at: usize) -> Shared {
         let (wire, address) = (self.wire(), Address::Unix("sim".into()));
         let node = &mut self.nodes[at];
-        let id =
-            node.server.accept(Peer { remote: address.clone(), local: address, fd: 0 }).unwrap();
+        let id = node
+            .server
+            .accept(Peer {
+                remote: address.clone(),
+                local: address,
+                fd: 0,
+            })
+            .unwrap();
         node.scheduler.attach(id, Socket(wire.clone()));
         node.sockets.push((id, wire.clone()));
         wire
@@ -136,20 +162,30 @@ impl World {
 
     fn tick(&mut self) {
         self.now.update(|now| now + TICK);
-        self.nodes.iter_mut().for_each(|node| node.scheduler.cron(&mut node.server));
+        self.nodes
+            .iter_mut()
+            .for_each(|node| node.scheduler.cron(&mut node.server));
     }
 
     /// One turn of a node's loop, if it is awake. Returns whether it was.
     fn turn(&mut self, at: usize) -> bool {
-        let Node { server, scheduler, sockets } = &mut self.nodes[at];
+        let Node {
+            server,
+            scheduler,
+            sockets,
+        } = &mut self.nodes[at];
         let mut is_awake = scheduler.has_work(server);
         for (id, wire) in &*sockets {
-            let Some(ready) = wire.borrow_mut().take_event() else { continue };
+            let Some(ready) = wire.borrow_mut().take_event() else {
+                continue;
+            };
             scheduler.event(server, *id, ready);
             is_awake = true;
         }
         for cable in self.cables.iter().filter(|cable| cable.relay == at) {
-            let Some(ready) = cable.ends[0].borrow_mut().take_event() else { continue };
+            let Some(ready) = cable.ends[0].borrow_mut().take_event() else {
+                continue;
+            };
             scheduler.uplink_event(cable.id, ready);
             is_awake = true;
         }
@@ -164,7 +200,10 @@ impl World {
             self.dial(at);
         }
         let published = self.nodes[0].server.pubsub.totals.published as usize;
-        self.clients.iter_mut().filter(|it| it.node == at).for_each(|it| it.read(published));
+        self.clients
+            .iter_mut()
+            .filter(|it| it.node == at)
+            .for_each(|it| it.read(published));
         true
     }
 
@@ -175,22 +214,37 @@ impl World {
                 continue;
             }
             let ends = [self.wire(), self.accept(0)];
-            self.nodes[relay].scheduler.attach_uplink(id, Socket(ends[0].clone()));
-            self.cables.push(Cable { relay, id, ends, is_frozen: false });
+            self.nodes[relay]
+                .scheduler
+                .attach_uplink(id, Socket(ends[0].clone()));
+            self.cables.push(Cable {
+                relay,
+                id,
+                ends,
+                is_frozen: false,
+            });
         }
     }
 
     fn figure(&self, relay: usize, name: &str) -> usize {
         let status = self.nodes[relay].server.relay.as_ref().unwrap().status();
-        status.iter().find(|(field, _)| *field == name).unwrap().1.parse().unwrap()
+        status
+            .iter()
+            .find(|(field, _)| *field == name)
+            .unwrap()
+            .1
+            .parse()
+            .unwrap()
     }
 
     /// Runs until nothing moves, without letting time pass.
     fn settle(&mut self) {
         for _ in 0..100_000 {
             let turns = [0, 1, 2].map(|at| self.turn(at));
-            let carried =
-                self.cables.iter().map(|it| it.carry(0, usize::MAX) | it.carry(1, usize::MAX));
+            let carried = self
+                .cables
+                .iter()
+                .map(|it| it.carry(0, usize::MAX) | it.carry(1, usize::MAX));
             if !carried.fold(turns.contains(&true), |any, one| any | one) {
                 return self
                     .cables
@@ -203,7 +257,9 @@ impl World {
     /// Mends the network, and waits longer than any delay before a new attempt.
     fn heal(&mut self) {
         self.has_faults = false;
-        self.cables.iter_mut().for_each(|cable| cable.is_frozen = false);
+        self.cables
+            .iter_mut()
+            .for_each(|cable| cable.is_frozen = false);
         for _ in 0..40 {
             self.settle();
             self.tick();
@@ -221,14 +277,23 @@ impl World {
         tally.add("losses", losses as u64);
 
         let truth = self.clients[0].payloads();
-        assert_eq!(truth.len() as u64, self.nodes[0].server.pubsub.totals.published);
+        assert_eq!(
+            truth.len() as u64,
+            self.nodes[0].server.pubsub.totals.published
+        );
         for client in &self.clients[1..] {
             client.check(&truth, losses > 0 && client.node > 0, self.keeps, tally);
         }
-        self.clients.iter().for_each(|client| client.wire.borrow_mut().end(Ending::Reset));
+        self.clients
+            .iter()
+            .for_each(|client| client.wire.borrow_mut().end(Ending::Reset));
         self.settle();
         self.check_subscriptions();
-        assert!(Kind::ALL.iter().all(|&kind| self.nodes[0].server.pubsub.topics(kind).len() == 0));
+        assert!(
+            Kind::ALL
+                .iter()
+                .all(|&kind| self.nodes[0].server.pubsub.topics(kind).len() == 0)
+        );
     }
 
     /// Each relay holds upstream just what its clients hold.
@@ -236,7 +301,9 @@ impl World {
         for relay in [1, 2] {
             let (upstream, local) = (&self.nodes[0].server, &self.nodes[relay].server);
             let mut links = upstream.clients.iter().map(|(_, client)| client);
-            let link = links.find(|it| it.name.ends_with(local.run_id.as_bytes())).unwrap();
+            let link = links
+                .find(|it| it.name.ends_with(local.run_id.as_bytes()))
+                .unwrap();
             for kind in Kind::ALL {
                 let wanted =
                     BTreeSet::from_iter(local.pubsub.topics(kind).iter().map(|it| it.key()));
@@ -252,9 +319,15 @@ impl Cable {
     /// Moves up to `most` bytes away from one end, and after the last of them its closing.
     /// Returns whether anything happened.
     fn carry(&self, from: usize, most: usize) -> bool {
-        let (mut source, mut sink) =
-            (self.ends[from].borrow_mut(), self.ends[1 - from].borrow_mut());
-        let length = if self.is_frozen { 0 } else { most.min(source.written.len()) };
+        let (mut source, mut sink) = (
+            self.ends[from].borrow_mut(),
+            self.ends[1 - from].borrow_mut(),
+        );
+        let length = if self.is_frozen {
+            0
+        } else {
+            most.min(source.written.len())
+        };
         source.receive(length);
         let bytes = source.written.drain(..length);
         if sink.ending.is_none() {
@@ -270,7 +343,9 @@ impl Cable {
     }
 
     fn cut(&self) {
-        self.ends.iter().for_each(|end| end.borrow_mut().end(Ending::Reset));
+        self.ends
+            .iter()
+            .for_each(|end| end.borrow_mut().end(Ending::Reset));
     }
 }
 
@@ -287,9 +362,16 @@ fn relays_tell_their_clients_what_the_upstream_did() {
         );
     }
     println!("{:?}", tally.0);
-    for aim in
-        ["losses", "deliveries", "accepted", "refused", "down", "lost", "transactions", "cuts"]
-    {
+    for aim in [
+        "losses",
+        "deliveries",
+        "accepted",
+        "refused",
+        "down",
+        "lost",
+        "transactions",
+        "cuts",
+    ] {
         assert!(
             replay.is_some() || tally.of(aim) > 0,
             "the runs have stopped reaching this: {aim}"

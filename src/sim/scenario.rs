@@ -81,8 +81,14 @@ impl Scenario {
             let spread = one_of(random, &[4 << 10, 40 << 10, 300 << 10]);
             (!giants && random.u8(..odds) == 0).then(|| least + random.usize(..spread))
         };
-        let pubsub = OutputLimit { hard: limit(2, 16 << 10), soft: limit(3, 16 << 10) };
-        let normal = OutputLimit { hard: limit(5, 16 << 10), soft: limit(8, 16 << 10) };
+        let pubsub = OutputLimit {
+            hard: limit(2, 16 << 10),
+            soft: limit(3, 16 << 10),
+        };
+        let normal = OutputLimit {
+            hard: limit(5, 16 << 10),
+            soft: limit(8, 16 << 10),
+        };
         Self {
             pubsub,
             normal,
@@ -94,7 +100,11 @@ impl Scenario {
             pauses: random.u8(..4) == 0,
             channels: one_of(random, &[1, 2, 4, CHANNELS.len(), CHANNELS.len()]),
             patterns: one_of(random, &[0, 0, 1, 3, PATTERNS.len(), PATTERNS.len()]),
-            fillers: if giants { 1200 } else { one_of(random, &[4, 20, 250]) },
+            fillers: if giants {
+                1200
+            } else {
+                one_of(random, &[4, 20, 250])
+            },
             largest_payload: one_of(random, &[40, 200, 200, 2000, 2000, 90_000, 400_000]),
             most_clients: one_of(random, &[3, 5, 8, 20]),
             looks_per_leap: one_of(random, &[1, 3, 20, 1_000_000]),
@@ -111,8 +121,16 @@ impl Scenario {
         }
         text += &format!("client-reply-backlog {}\n", self.reply_backlog.unwrap_or(0));
         text += &format!("maxmemory-clients {}\n", self.clients_memory.unwrap_or(0));
-        text += if self.events { "notify-pubsub-events yes\n" } else { "" };
-        text += if self.times_each_call { "slowlog-log-slower-than 0\n" } else { "" };
+        text += if self.events {
+            "notify-pubsub-events yes\n"
+        } else {
+            ""
+        };
+        text += if self.times_each_call {
+            "slowlog-log-slower-than 0\n"
+        } else {
+            ""
+        };
         config::from_bytes(text.as_bytes()).unwrap()
     }
 }
@@ -184,12 +202,21 @@ impl Author<'_> {
 
     /// Publishes what takes `subscriber`'s backlog to `limit` or one byte short, then a bit more.
     pub fn fill_backlog(&mut self, subscriber: &Client, limit: usize) {
-        let Some(channel) = subscriber.names[Kind::Channel as usize].front() else { return };
+        let Some(channel) = subscriber.names[Kind::Channel as usize].front() else {
+            return;
+        };
         let framing = subscriber.push(&[b"message", channel, b""], 0).len() - 1;
         let size = |length: usize| framing + length.to_string().len() + length;
         let mut gap = limit.saturating_sub(subscriber.backlog.len() + self.random.usize(..2));
         // Only a full socket lets small messages add up.
-        let mut lengths = vec![20; if subscriber.blocked { self.random.usize(..30) } else { 0 }];
+        let mut lengths = vec![
+            20;
+            if subscriber.blocked {
+                self.random.usize(..30)
+            } else {
+                0
+            }
+        ];
         lengths.truncate((gap / size(20)).saturating_sub(1));
         gap -= lengths.len() * size(20);
         let at = self.random.usize(..=lengths.len());
@@ -204,8 +231,10 @@ impl Author<'_> {
     /// Makes a transaction of the requests so far, and of one whose reply may pass `limit`.
     pub fn put_in_transaction(&mut self, limit: usize) {
         self.requests.insert(0, vec!["multi".into()]);
-        let (at, length) =
-            (self.random.usize(1..=self.requests.len()), self.random.usize(..2 * limit));
+        let (at, length) = (
+            self.random.usize(1..=self.requests.len()),
+            self.random.usize(..2 * limit),
+        );
         let echo = vec!["echo".into(), self.payload(length)];
         self.requests.insert(at, echo);
         self.say("exec");
@@ -226,15 +255,31 @@ impl Author<'_> {
     }
 
     fn change_subscriptions(&mut self, verb: &str) {
-        let Scenario { patterns, fillers, giants, .. } = *self.scenario;
-        let prefix = one_of(self.random, &["", "", "", "s", if patterns > 0 { "p" } else { "" }]);
+        let Scenario {
+            patterns,
+            fillers,
+            giants,
+            ..
+        } = *self.scenario;
+        let prefix = one_of(
+            self.random,
+            &["", "", "", "s", if patterns > 0 { "p" } else { "" }],
+        );
         let mut words = vec![format!("{prefix}{verb}").into()];
         if verb == "unsubscribe" && self.one_in(4) {
             return self.requests.push(words);
         }
         if self.one_in(if giants { 4 } else { 8 }) {
-            let most = if prefix == "p" { fillers.min(30) } else { fillers };
-            let first = if self.one_in(2) { 0 } else { self.random.usize(..most) };
+            let most = if prefix == "p" {
+                fillers.min(30)
+            } else {
+                fillers
+            };
+            let first = if self.one_in(2) {
+                0
+            } else {
+                self.random.usize(..most)
+            };
             words.extend((first..most).map(|number| format!("f{number}").into()));
             // The rules may come to forbid just this one, while the list is being worked through.
             words.extend((prefix != "p").then(|| self.channel()));
@@ -271,17 +316,25 @@ impl Author<'_> {
         for _ in 0..self.random.usize(2..=longest) {
             self.one_in(verb_odds).then(|| verb = self.publish_verb());
             self.one_in(channel_odds).then(|| channel = self.channel());
-            self.one_in(length_odds).then(|| length = self.payload_length());
+            self.one_in(length_odds)
+                .then(|| length = self.payload_length());
             if self.one_in(other_odds) {
                 match self.random.u8(..4) {
-                    0 => self.requests.push(vec!["subscribe".into(), channel.clone()]),
-                    1 => self.requests.push(vec!["unsubscribe".into(), channel.clone()]),
+                    0 => self
+                        .requests
+                        .push(vec!["subscribe".into(), channel.clone()]),
+                    1 => self
+                        .requests
+                        .push(vec!["unsubscribe".into(), channel.clone()]),
                     _ => self.say_one_of(&["client reply skip", "ping", "", "PUBLISH news.a"]),
                 }
             }
             let payload = self.payload(length);
-            self.requests.push(vec![verb.clone(), channel.clone(), payload]);
-            let Some(left) = room.checked_sub(length) else { break };
+            self.requests
+                .push(vec![verb.clone(), channel.clone(), payload]);
+            let Some(left) = room.checked_sub(length) else {
+                break;
+            };
             room = left;
         }
     }
@@ -301,8 +354,10 @@ impl Author<'_> {
             }
             _ => {
                 let length = self.random.usize(..=self.scenario.largest_payload);
-                let words =
-                    vec![one_of(self.random, &["echo", "ping"]).into(), self.payload(length)];
+                let words = vec![
+                    one_of(self.random, &["echo", "ping"]).into(),
+                    self.payload(length),
+                ];
                 self.requests.push(words);
             }
         }
@@ -311,7 +366,10 @@ impl Author<'_> {
     fn administer(&mut self) {
         let pause = format!("client pause {}", ERA / 2 / MILLISECOND);
         match self.random.u8(..10) {
-            0 => self.say_one_of(&["config set pattern-index no", "config set pattern-index yes"]),
+            0 => self.say_one_of(&[
+                "config set pattern-index no",
+                "config set pattern-index yes",
+            ]),
             1..4 if self.scenario.pauses => {
                 let (write, all) = (format!("{pause} write"), format!("{pause} all"));
                 self.say_one_of(&[&write, &write, &all, "client unpause", "client unpause"]);
@@ -331,14 +389,22 @@ impl Author<'_> {
     fn set_user(&mut self) {
         let mut line = String::from("acl setuser guest reset on nopass +@all");
         for rule in RULES {
-            line += &if self.one_in(6) { String::new() } else { format!(" {rule}") };
+            line += &if self.one_in(6) {
+                String::new()
+            } else {
+                format!(" {rule}")
+            };
         }
         line += if self.one_in(6) { " -publish" } else { "" };
         self.say(&line);
     }
 
     fn publish_verb(&mut self) -> Bytes {
-        one_of(self.random, &["PUBLISH", "PUBLISH", "PUBLISH", "publish", "SPUBLISH"]).into()
+        one_of(
+            self.random,
+            &["PUBLISH", "PUBLISH", "PUBLISH", "publish", "SPUBLISH"],
+        )
+        .into()
     }
 
     fn channel(&mut self) -> Bytes {
@@ -356,12 +422,16 @@ impl Author<'_> {
 
     /// No two are alike but the shortest, and the longer ones seem to contain requests.
     fn payload(&mut self, length: usize) -> Bytes {
-        let unit = format!("{:08x}\r\n*3\r\n$7\r\nPUBLISH\r\n$1\r\na\r\n", self.random.u32(..));
+        let unit = format!(
+            "{:08x}\r\n*3\r\n$7\r\nPUBLISH\r\n$1\r\na\r\n",
+            self.random.u32(..)
+        );
         unit.repeat(length / unit.len() + 1)[..length].into()
     }
 
     fn say(&mut self, line: &str) {
-        self.requests.push(line.split_whitespace().map(Bytes::from).collect());
+        self.requests
+            .push(line.split_whitespace().map(Bytes::from).collect());
     }
 
     fn say_one_of(&mut self, lines: &[&str]) {

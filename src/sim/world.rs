@@ -67,14 +67,34 @@ impl World {
         let mut random = Rng::with_seed(seed);
         let (scenario, now) = (Scenario::new(&mut random), Rc::new(Cell::new(0)));
         let looks_per_leap = scenario.looks_per_leap;
-        let host = VirtualHost { now: now.clone(), random: random.fork().into(), looks_per_leap };
+        let host = VirtualHost {
+            now: now.clone(),
+            random: random.fork().into(),
+            looks_per_leap,
+        };
         let key = random.u128(..).to_le_bytes();
-        let server = Server::new(scenario.config(), FAMILIES, Box::new(host), &key, "sim".into());
+        let server = Server::new(
+            scenario.config(),
+            FAMILIES,
+            Box::new(host),
+            &key,
+            "sim".into(),
+        );
         let referee = Rc::new(RefCell::new(Referee::new(Model::new(scenario.clone()))));
         let (mut scheduler, observer) = (Scheduler::default(), referee.clone());
         scheduler.observer = Box::new(move |server| observer.borrow_mut().observe(server));
         let (server, remotes, has_exited) = (server.unwrap(), Vec::new(), false);
-        Self { scenario, random, now, server, scheduler, referee, remotes, has_exited, traces }
+        Self {
+            scenario,
+            random,
+            now,
+            server,
+            scheduler,
+            referee,
+            remotes,
+            has_exited,
+            traces,
+        }
     }
 
     pub fn run(mut self) -> Tally {
@@ -82,7 +102,11 @@ impl World {
         for _ in 0..ACTIONS {
             self.act();
         }
-        let is_clean = if self.random.bool() { self.shut_down() } else { self.part() };
+        let is_clean = if self.random.bool() {
+            self.shut_down()
+        } else {
+            self.part()
+        };
         self.check_invariants();
         if is_clean {
             self.check_nothing_leaked();
@@ -100,7 +124,8 @@ impl World {
 /// The peers.
 impl World {
     fn act(&mut self) {
-        self.remotes.retain(|it| !it.wire.borrow().closed || it.wire.borrow().has_event());
+        self.remotes
+            .retain(|it| !it.wire.borrow().closed || it.wire.borrow().has_event());
         let has_room = self.remotes.len() < self.scenario.most_clients;
         if self.remotes.is_empty() || (has_room && self.random.u8(..4) == 0) {
             return self.connect();
@@ -115,7 +140,10 @@ impl World {
             }
             60..80 => remote.send(length),
             80..100 => remote.receive(length),
-            100..115 => self.remotes.iter().for_each(|remote| remote.receive(usize::MAX)),
+            100..115 => self
+                .remotes
+                .iter()
+                .for_each(|remote| remote.receive(usize::MAX)),
             115..118 => remote.stalled = !remote.stalled,
             118..120 => self.end(at),
             120..123 => self.cron(TICK),
@@ -127,17 +155,37 @@ impl World {
     }
 
     fn connect(&mut self) {
-        let window = one_of(&mut self.random, &[150, 4000, 64_000, 64_000, usize::MAX, usize::MAX]);
+        let window = one_of(
+            &mut self.random,
+            &[150, 4000, 64_000, 64_000, usize::MAX, usize::MAX],
+        );
         let wire = Wire::new(self.random.u64(..), window, self.random.u8(..4) == 0);
         let (wire, address) = (Rc::new(RefCell::new(wire)), Address::Unix("sim".into()));
-        let id = self.server.accept(Peer { remote: address.clone(), local: address, fd: 0 });
+        let id = self.server.accept(Peer {
+            remote: address.clone(),
+            local: address,
+            fd: 0,
+        });
         let id = id.unwrap();
         self.scheduler.attach(id, Socket(wire.clone()));
         let who = self.referee.borrow_mut().add(id, wire.clone());
-        let roles = [Role::Subscriber, Role::Subscriber, Role::Publisher, Role::Both];
+        let roles = [
+            Role::Subscriber,
+            Role::Subscriber,
+            Role::Publisher,
+            Role::Both,
+        ];
         let (role, stalled) = (one_of(&mut self.random, &roles), self.random.u8(..6) == 0);
         self.trace(|| format!("client {} connects: {role:?}, window {window}", who + 1));
-        self.remotes.push(Remote { who, id, wire, role, unsent: Vec::new(), authored: 0, stalled });
+        self.remotes.push(Remote {
+            who,
+            id,
+            wire,
+            role,
+            unsent: Vec::new(),
+            authored: 0,
+            stalled,
+        });
         let at = self.remotes.len() - 1;
         self.write_requests(at, |author, role| author.greet(role));
         self.remotes[at].send(usize::MAX);
@@ -148,7 +196,12 @@ impl World {
             return;
         }
         let (scenario, clients) = (&self.scenario, self.referee.borrow().model.clients.len());
-        let mut author = Author { scenario, random: &mut self.random, clients, requests: vec![] };
+        let mut author = Author {
+            scenario,
+            random: &mut self.random,
+            clients,
+            requests: vec![],
+        };
         write(&mut author, self.remotes[at].role);
         for words in author.requests {
             let bytes = encode(&words, &mut self.random);
@@ -159,14 +212,24 @@ impl World {
     /// Takes a subscriber's backlog to a limit or to one byte short of it, as chance seldom does.
     fn aim_at_limit(&mut self, at: usize) {
         let OutputLimit { hard, soft } = self.scenario.pubsub;
-        let Some(limit) = one_of(&mut self.random, &[hard, soft, soft]).or(hard) else { return };
+        let Some(limit) = one_of(&mut self.random, &[hard, soft, soft]).or(hard) else {
+            return;
+        };
         let is_free = |it: &Remote| it.role == Role::Publisher && it.unsent.is_empty();
         self.remotes[at].receive(self.random.usize(..4000));
         let Remote { who, role, .. } = self.remotes[at];
         self.settle();
         let by_itself = role == Role::Both && self.random.bool();
-        let may_publish = |it: &Remote| if by_itself { it.who == who } else { is_free(it) };
-        let Some(publisher) = self.remotes.iter().position(may_publish) else { return };
+        let may_publish = |it: &Remote| {
+            if by_itself {
+                it.who == who
+            } else {
+                is_free(it)
+            }
+        };
+        let Some(publisher) = self.remotes.iter().position(may_publish) else {
+            return;
+        };
         let referee = self.referee.clone();
         self.write_requests(publisher, |author, _| {
             author.fill_backlog(&referee.borrow().model.clients[who], limit);
@@ -183,8 +246,13 @@ impl World {
         let remote = &mut self.remotes[at];
         remote.unsent.extend_from_slice(bytes);
         remote.authored += bytes.len();
-        let request = Request { words: words.map(Rc::from), end: remote.authored };
-        self.referee.borrow_mut().model.clients[remote.who].requests.push_back(request);
+        let request = Request {
+            words: words.map(Rc::from),
+            end: remote.authored,
+        };
+        self.referee.borrow_mut().model.clients[remote.who]
+            .requests
+            .push_back(request);
     }
 
     /// Ends a connection from the peer's side, perhaps in the middle of a request.
@@ -231,7 +299,10 @@ impl World {
             remote.stalled = false;
             remote.send(usize::MAX);
             let ending = remote.wire.borrow().ending;
-            remote.wire.borrow_mut().end(ending.unwrap_or(Ending::HalfClose));
+            remote
+                .wire
+                .borrow_mut()
+                .end(ending.unwrap_or(Ending::HalfClose));
         }
         self.wait_for_sockets();
         true
@@ -244,7 +315,9 @@ impl World {
         self.server.shut_down(false);
         self.referee.borrow_mut().model.shut_down();
         let all_read = self.random.u8(..4) != 0;
-        self.remotes.iter_mut().for_each(|remote| remote.stalled &= !all_read);
+        self.remotes
+            .iter_mut()
+            .for_each(|remote| remote.stalled &= !all_read);
         for _ in 0..5 {
             for at in 0..self.remotes.len() {
                 self.write_requests(at, |author, role| author.go_on(role));
@@ -258,7 +331,10 @@ impl World {
             return true;
         }
         let is_unread = |remote: &Remote| remote.wire.borrow().in_flight > 0;
-        assert!(self.remotes.iter().any(is_unread), "the shutdown waits for nobody");
+        assert!(
+            self.remotes.iter().any(is_unread),
+            "the shutdown waits for nobody"
+        );
         for _ in 0..2 {
             self.cron(ERA);
             self.turn();
@@ -301,7 +377,10 @@ impl World {
     }
 
     fn is_idle(&self) -> bool {
-        let has_event = self.remotes.iter().any(|remote| remote.wire.borrow().has_event());
+        let has_event = self
+            .remotes
+            .iter()
+            .any(|remote| remote.wire.borrow().has_event());
         self.has_exited || !(has_event || self.scheduler.has_work(&self.server))
     }
 
@@ -310,7 +389,10 @@ impl World {
             self.turn();
             self.is_idle()
         };
-        assert!((0..MOST_TURNS).any(is_idle), "the server never runs out of work");
+        assert!(
+            (0..MOST_TURNS).any(is_idle),
+            "the server never runs out of work"
+        );
     }
 
     fn cron(&mut self, after: Nanos) {
@@ -331,13 +413,26 @@ impl World {
     }
 
     fn check_nothing_leaked(&self) {
-        let Server { clients, pubsub, .. } = &self.server;
-        assert!(self.remotes.iter().all(|it| it.wire.borrow().closed), "a socket has leaked");
+        let Server {
+            clients, pubsub, ..
+        } = &self.server;
+        assert!(
+            self.remotes.iter().all(|it| it.wire.borrow().closed),
+            "a socket has leaked"
+        );
         // A shutdown does not wait for a giant's subscriptions to be dropped.
         if !(self.has_exited && self.scenario.giants) {
             assert!(self.referee.borrow().is_empty(), "a client has leaked");
-            assert_eq!(Kind::ALL.map(|kind| pubsub.topics(kind).len()), [0; 3], "topics leaked");
+            assert_eq!(
+                Kind::ALL.map(|kind| pubsub.topics(kind).len()),
+                [0; 3],
+                "topics leaked"
+            );
         }
-        assert_eq!((clients.len(), clients.memory()), (0, 0), "clients or buffers have leaked");
+        assert_eq!(
+            (clients.len(), clients.memory()),
+            (0, 0),
+            "clients or buffers have leaked"
+        );
     }
 }

@@ -44,7 +44,10 @@ pub struct Stats {
 
 impl Stats {
     pub fn new(commands: usize) -> Self {
-        Self { commands: vec![CommandStats::default(); commands], ..Self::default() }
+        Self {
+            commands: vec![CommandStats::default(); commands],
+            ..Self::default()
+        }
     }
 
     /// Counts `calls` of one command that took `time` together.
@@ -56,7 +59,10 @@ impl Stats {
         if track_latency && calls > 0 {
             let new =
                 || Box::new(Histogram::new_with_max(SECOND, 2).expect("the bounds are valid"));
-            stats.histogram.get_or_insert_with(new).saturating_record_n(time / calls, calls);
+            stats
+                .histogram
+                .get_or_insert_with(new)
+                .saturating_record_n(time / calls, calls);
         }
     }
 
@@ -73,7 +79,11 @@ impl Stats {
 
     pub fn sample_rates(&mut self, now: Nanos) {
         self.samples.truncate(RATE_SAMPLES);
-        let totals = [self.commands_processed, self.net_input_bytes, self.net_output_bytes];
+        let totals = [
+            self.commands_processed,
+            self.net_input_bytes,
+            self.net_output_bytes,
+        ];
         self.samples.push_front((now, totals));
     }
 

@@ -39,10 +39,15 @@ mod tests {
         let mut monitor = LatencyMonitor::default();
         monitor.record("command", 0, 900);
         for second in 1..=200 {
-            [5, 7, 6].into_iter().for_each(|spike| monitor.record("command", second, spike));
+            [5, 7, 6]
+                .into_iter()
+                .for_each(|spike| monitor.record("command", second, spike));
         }
         let series = &monitor.events["command"];
-        assert_eq!(series.samples, (41..=200).map(|second| (second, 7)).collect::<Vec<_>>());
+        assert_eq!(
+            series.samples,
+            (41..=200).map(|second| (second, 7)).collect::<Vec<_>>()
+        );
         assert_eq!(series.worst, 900);
     }
 }

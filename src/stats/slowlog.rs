@@ -32,14 +32,25 @@ impl Slowlog {
         microseconds: u64,
     ) {
         let count = arguments.len();
-        let kept = if count > ARGUMENTS_KEPT { ARGUMENTS_KEPT - 1 } else { count };
+        let kept = if count > ARGUMENTS_KEPT {
+            ARGUMENTS_KEPT - 1
+        } else {
+            count
+        };
         let mut arguments: Vec<_> = arguments.take(kept).map(shortened).collect();
         if kept < count {
             arguments.push(format!("... ({} more arguments)", count - kept).into_bytes());
         }
         let (address, name) = (client.peer.remote.to_string(), shortened(&client.name));
         let id = self.next_id;
-        self.entries.push_front(Entry { id, unix_seconds, microseconds, arguments, address, name });
+        self.entries.push_front(Entry {
+            id,
+            unix_seconds,
+            microseconds,
+            arguments,
+            address,
+            name,
+        });
         self.next_id += 1;
     }
 }

@@ -35,7 +35,11 @@ impl<'a> Segment<'a> {
             width += 1;
         }
         let source = &source[..source.len() - tokens.rest().len()];
-        Some(Self { source, width, plain: width == plain_len })
+        Some(Self {
+            source,
+            width,
+            plain: width == plain_len,
+        })
     }
 
     pub fn width(&self) -> usize {
@@ -66,11 +70,18 @@ impl<'a> Segment<'a> {
     #[inline]
     fn compare(&self, window: &[u8]) -> Result<(), usize> {
         if self.plain {
-            let mismatch = self.source.iter().zip(window).position(|(ours, theirs)| ours != theirs);
+            let mismatch = self
+                .source
+                .iter()
+                .zip(window)
+                .position(|(ours, theirs)| ours != theirs);
             return mismatch.map_or(Ok(()), |index| Err(index + 1));
         }
         let mut tokens = Tokens::new(self.source);
-        if window.iter().all(|&byte| tokens.next().is_some_and(|token| token.accepts(byte))) {
+        if window
+            .iter()
+            .all(|&byte| tokens.next().is_some_and(|token| token.accepts(byte)))
+        {
             Ok(())
         } else {
             Err(self.source.len() - tokens.rest().len())
@@ -80,7 +91,13 @@ impl<'a> Segment<'a> {
     #[cold]
     fn find_without_retrying(&self, text: &[u8]) -> Option<usize> {
         let literal: Option<Vec<u8>> = Tokens::new(self.source)
-            .map(|token| if let Token::Byte(byte) = token { Some(byte) } else { None })
+            .map(|token| {
+                if let Token::Byte(byte) = token {
+                    Some(byte)
+                } else {
+                    None
+                }
+            })
             .collect();
         match literal {
             Some(literal) => memmem::find(text, &literal),

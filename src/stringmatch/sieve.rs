@@ -62,7 +62,11 @@ fn split_into_blocks(segment: &[u8]) -> Vec<Block<'_>> {
     while !unread.rest().is_empty() {
         let tokens = unread;
         let width = unread.by_ref().take(BLOCK_WIDTH).count();
-        blocks.push(Block { tokens, offset: blocks.len() * BLOCK_WIDTH, width });
+        blocks.push(Block {
+            tokens,
+            offset: blocks.len() * BLOCK_WIDTH,
+            width,
+        });
     }
     blocks
 }
@@ -94,7 +98,9 @@ impl Block<'_> {
                 Token::Any | Token::Stars => inverted |= bit,
                 Token::Class { negated, ranges } => {
                     for (low, high) in ranges {
-                        listed[low..=high].iter_mut().for_each(|tokens| *tokens |= bit);
+                        listed[low..=high]
+                            .iter_mut()
+                            .for_each(|tokens| *tokens |= bit);
                     }
                     if negated {
                         inverted |= bit;

@@ -5,18 +5,39 @@ use super::{sieve, string_match};
 #[track_caller]
 fn check(pattern: &[u8], text: &[u8], expected: bool, why: &str) {
     let matched = string_match(pattern, text);
-    assert_eq!(matched, expected, "{} on {}: {why}", pattern.escape_ascii(), text.escape_ascii());
+    assert_eq!(
+        matched,
+        expected,
+        "{} on {}: {why}",
+        pattern.escape_ascii(),
+        text.escape_ascii()
+    );
 }
 
 #[test]
 fn globs_keep_the_quirks_of_redis() {
     let cases: &[(&[u8], &[u8], bool, &str)] = &[
-        (b"news.[ie]t", b"news.et", true, "a class matches one of its bytes"),
-        (b"news.*", b"news.uk/tech.ai", true, "a star crosses dots and slashes"),
+        (
+            b"news.[ie]t",
+            b"news.et",
+            true,
+            "a class matches one of its bytes",
+        ),
+        (
+            b"news.*",
+            b"news.uk/tech.ai",
+            true,
+            "a star crosses dots and slashes",
+        ),
         (b"news", b"News", false, "case matters"),
         (b"news", b"news.it", false, "the whole text must match"),
         (b"a?c\0*", b"a\0c\0d", true, "NUL is an ordinary byte"),
-        (b"?", "é".as_bytes(), false, "a question mark is one byte, not one character"),
+        (
+            b"?",
+            "é".as_bytes(),
+            false,
+            "a question mark is one byte, not one character",
+        ),
         (b"ab*ba", b"aba", false, "head and tail cannot overlap"),
         (b"*ab*ba*", b"aba", false, "nor can inner segments"),
         (b"", b"", true, "the empty pattern matches the empty name"),
@@ -34,17 +55,37 @@ fn globs_keep_the_quirks_of_redis() {
         (b"[", b"[", false, "nor does a lone bracket"),
         (b"[^]", b"x", true, "a negated empty class matches any byte"),
         (b"[^", b"x", true, "even unclosed"),
-        (b"[ab", b"b", true, "an unclosed class ends with the pattern"),
-        (br"[\", br"\", true, "a last backslash is plain in a class too"),
+        (
+            b"[ab",
+            b"b",
+            true,
+            "an unclosed class ends with the pattern",
+        ),
+        (
+            br"[\",
+            br"\",
+            true,
+            "a last backslash is plain in a class too",
+        ),
         (br"[\]]", b"]", true, "an escaped bracket does not close"),
         (b"[c-a]", b"b", true, "a backwards range is turned around"),
         (b"[a-", b"-", true, "a range needs a third byte"),
-        (br"[\a-c]", b"b", false, "an escaped byte cannot begin a range"),
+        (
+            br"[\a-c]",
+            b"b",
+            false,
+            "an escaped byte cannot begin a range",
+        ),
         (br"[\a-c]", b"-", true, "so the dash is plain"),
         (b"[a-]", b"^", true, "a bracket can end a range"),
         (b"[a-]x", b"x", true, "and leaves the class open"),
         (br"[Z-\]", b"[", true, "a backslash can end a range"),
-        (b"[a-\xff]", b"\0", true, "ranges are signed: this one is -1 to 97"),
+        (
+            b"[a-\xff]",
+            b"\0",
+            true,
+            "ranges are signed: this one is -1 to 97",
+        ),
         (b"[a-\xff]", b"\xff", true, "its low end"),
         (b"[a-\xff]", b"b", false, "above it"),
         (b"[a-\xff]", b"\xfe", false, "below it"),
@@ -59,9 +100,17 @@ fn a_match_may_use_a_thousand_runs_of_stars() {
     let cases = [
         ("*a".repeat(1000), true, "at the limit"),
         ("**a".repeat(1000), true, "a run counts once"),
-        ("*a".repeat(1000) + "*", true, "a run at the very end is not counted"),
+        (
+            "*a".repeat(1000) + "*",
+            true,
+            "a run at the very end is not counted",
+        ),
         ("*a".repeat(1001), false, "past the limit"),
-        ("*a".repeat(1001) + "*", false, "past the limit, with a last run"),
+        (
+            "*a".repeat(1001) + "*",
+            false,
+            "past the limit, with a last run",
+        ),
     ];
     for (pattern, expected, why) in cases {
         check(pattern.as_bytes(), &[b'a'; 1100], expected, why);
@@ -81,8 +130,14 @@ fn long_near_misses_are_told_from_matches() {
     ];
     for (row, body) in bodies.iter().enumerate() {
         for pattern in [format!("*{body}b"), format!("*{body}b*")] {
-            assert!(!string_match(pattern.as_bytes(), miss.as_bytes()), "row {row}");
-            assert!(string_match(pattern.as_bytes(), hit.as_bytes()), "row {row}");
+            assert!(
+                !string_match(pattern.as_bytes(), miss.as_bytes()),
+                "row {row}"
+            );
+            assert!(
+                string_match(pattern.as_bytes(), hit.as_bytes()),
+                "row {row}"
+            );
         }
     }
 }
@@ -121,7 +176,9 @@ fn model_class(class: &[u8], byte: i8) -> (bool, &[u8]) {
 }
 
 fn random_bytes(rng: &mut Rng, alphabet: &[u8], length: usize) -> Vec<u8> {
-    (0..length).map(|_| alphabet[rng.usize(..alphabet.len())]).collect()
+    (0..length)
+        .map(|_| alphabet[rng.usize(..alphabet.len())])
+        .collect()
 }
 
 #[test]
@@ -133,7 +190,11 @@ fn short_patterns_of_any_syntax_agree_with_the_model() {
         let pattern = random_bytes(&mut rng, b"aab***?[[]]^-\\\xff", pattern_length);
         let text = random_bytes(&mut rng, b"aaaabb*[]^-\\\0\xff", text_length);
         let expected = model(&pattern, &text);
-        assert_eq!(string_match(&pattern, &text), expected, "{pattern:?} on {text:?}");
+        assert_eq!(
+            string_match(&pattern, &text),
+            expected,
+            "{pattern:?} on {text:?}"
+        );
         matches += usize::from(expected);
     }
     assert!(matches > 2_000, "only {matches} cases matched");
@@ -142,7 +203,9 @@ fn short_patterns_of_any_syntax_agree_with_the_model() {
 /// Mostly `a`, so that a segment matches a long way before it fails.
 fn monotonous_text(rng: &mut Rng) -> Vec<u8> {
     let rarity = rng.usize(20..300);
-    (0..rng.usize(400..1600)).map(|_| if rng.usize(..rarity) == 0 { 0xfe } else { b'a' }).collect()
+    (0..rng.usize(400..1600))
+        .map(|_| if rng.usize(..rarity) == 0 { 0xfe } else { b'a' })
+        .collect()
 }
 
 /// A segment that describes `sample`, except for a slip now and then.
@@ -151,7 +214,11 @@ fn segment_like(rng: &mut Rng, sample: &[u8]) -> Vec<u8> {
     let kinds = [1, 2, 6, 6][rng.usize(..4)];
     let mut segment = Vec::new();
     for &byte in sample {
-        let byte = if rng.usize(..2 * sample.len()) == 0 { 0xfe } else { byte };
+        let byte = if rng.usize(..2 * sample.len()) == 0 {
+            0xfe
+        } else {
+            byte
+        };
         match rng.usize(..kinds) {
             0 => segment.push(byte),
             1 => segment.extend([b'\\', byte]),
@@ -181,7 +248,10 @@ fn long_segments_agree_with_the_model() {
         check(&pattern, &text, expected, "the model differs");
         outcomes[usize::from(expected)] += 1;
     }
-    assert!(outcomes.iter().all(|&count| count > 20), "lopsided cases: {outcomes:?}");
+    assert!(
+        outcomes.iter().all(|&count| count > 20),
+        "lopsided cases: {outcomes:?}"
+    );
 }
 
 #[test]
@@ -190,9 +260,20 @@ fn the_sieve_finds_the_leftmost_match() {
     for _ in 0..500 {
         let text = monotonous_text(&mut rng);
         let width = [1, 63, 64, 65, 128, 129, rng.usize(1..400)][rng.usize(..7)];
-        let start = if rng.bool() { text.len() - width } else { rng.usize(..text.len() - width) };
+        let start = if rng.bool() {
+            text.len() - width
+        } else {
+            rng.usize(..text.len() - width)
+        };
         let segment = segment_like(&mut rng, &text[start..start + width]);
-        let expected = text.windows(width).position(|window| model(&segment, window));
-        assert_eq!(sieve::find(&segment, &text), expected, "{}", segment.escape_ascii());
+        let expected = text
+            .windows(width)
+            .position(|window| model(&segment, window));
+        assert_eq!(
+            sieve::find(&segment, &text),
+            expected,
+            "{}",
+            segment.escape_ascii()
+        );
     }
 }

@@ -20,9 +20,10 @@ impl Token<'_> {
         match self {
             Token::Byte(expected) => byte == expected,
             Token::Any | Token::Stars => true,
-            Token::Class { negated, mut ranges } => {
-                negated != ranges.any(|(low, high)| (low..=high).contains(&signed_rank(byte)))
-            }
+            Token::Class {
+                negated,
+                mut ranges,
+            } => negated != ranges.any(|(low, high)| (low..=high).contains(&signed_rank(byte))),
         }
     }
 }
@@ -52,7 +53,12 @@ impl<'a> Tokens<'a> {
     /// Reads at once the next bytes that stand for themselves, up to `limit` of them.
     #[inline]
     pub fn take_plain(&mut self, limit: usize) -> &'a [u8] {
-        let len = self.rest.iter().take(limit).take_while(|&&byte| is_plain(byte)).count();
+        let len = self
+            .rest
+            .iter()
+            .take(limit)
+            .take_while(|&&byte| is_plain(byte))
+            .count();
         let (plain, rest) = self.rest.split_at(len);
         self.rest = rest;
         plain
@@ -62,7 +68,9 @@ impl<'a> Tokens<'a> {
     #[inline]
     pub(super) fn skip_shared<'t>(&mut self, text: &'t [u8]) -> &'t [u8] {
         let pairs = self.rest.iter().zip(text);
-        let len = pairs.take_while(|&(&ours, &theirs)| ours == theirs && is_plain(ours)).count();
+        let len = pairs
+            .take_while(|&(&ours, &theirs)| ours == theirs && is_plain(ours))
+            .count();
         self.rest = &self.rest[len..];
         &text[len..]
     }
@@ -107,7 +115,10 @@ fn read_class(negated: bool, source: &[u8]) -> (Token<'_>, &[u8]) {
     let ranges = Ranges { rest: source };
     let mut end = ranges;
     end.by_ref().for_each(drop);
-    (Token::Class { negated, ranges }, end.rest.strip_prefix(b"]").unwrap_or(end.rest))
+    (
+        Token::Class { negated, ranges },
+        end.rest.strip_prefix(b"]").unwrap_or(end.rest),
+    )
 }
 
 /// The members of a class as inclusive ranges of [`signed_rank`]s, up to its `]` or the end of

@@ -33,19 +33,25 @@ pub enum Value {
 impl Value {
     #[track_caller]
     pub fn text(&self) -> &str {
-        let Self::Text(text) = self else { panic!("{self:?} is no string") };
+        let Self::Text(text) = self else {
+            panic!("{self:?} is no string")
+        };
         text
     }
 
     #[track_caller]
     pub fn integer(&self) -> i64 {
-        let Self::Integer(integer) = self else { panic!("{self:?} is no integer") };
+        let Self::Integer(integer) = self else {
+            panic!("{self:?} is no integer")
+        };
         *integer
     }
 
     #[track_caller]
     pub fn list(&self) -> &[Value] {
-        let Self::List(items) = self else { panic!("{self:?} is no list") };
+        let Self::List(items) = self else {
+            panic!("{self:?} is no list")
+        };
         items
     }
 
@@ -72,7 +78,11 @@ impl fmt::Display for Value {
             Self::Text(text) => write!(out, "{text}"),
             Self::Error(text) => write!(out, "-{text}"),
             Self::List(items) => {
-                write!(out, "[{}]", Vec::from_iter(items.iter().map(Self::to_string)).join(" "))
+                write!(
+                    out,
+                    "[{}]",
+                    Vec::from_iter(items.iter().map(Self::to_string)).join(" ")
+                )
             }
         }
     }
@@ -92,13 +102,17 @@ impl Connection {
 
     /// Ends the connection with a reset, as when the client crashes.
     pub fn reset(mut self) {
-        socket2::SockRef::from(&*self.stream()).set_linger(Some(Default::default())).unwrap();
+        socket2::SockRef::from(&*self.stream())
+            .set_linger(Some(Default::default()))
+            .unwrap();
     }
 }
 
 impl<S: Read + Write> Connection<S> {
     pub fn over(stream: S) -> Self {
-        Self { stream: BufReader::new(stream) }
+        Self {
+            stream: BufReader::new(stream),
+        }
     }
 
     pub fn stream(&mut self) -> &mut S {
@@ -130,7 +144,12 @@ impl<S: Read + Write> Connection<S> {
             self.stream.consume(length);
         }
         let show = |bytes: &[u8]| format!("{:.2000}", bytes.escape_ascii().to_string());
-        assert!(seen == expected, "expected {}\n     got {}", show(expected), show(&seen));
+        assert!(
+            seen == expected,
+            "expected {}\n     got {}",
+            show(expected),
+            show(&seen)
+        );
         self
     }
 
@@ -156,7 +175,10 @@ impl<S: Read + Write> Connection<S> {
     #[track_caller]
     pub fn refused(&mut self, line: &str, part: &str) -> &mut Self {
         let reply = self.call(line);
-        assert!(matches!(&reply, Value::Error(text) if text.contains(part)), "{line}: {reply}");
+        assert!(
+            matches!(&reply, Value::Error(text) if text.contains(part)),
+            "{line}: {reply}"
+        );
         self
     }
 
@@ -177,7 +199,10 @@ impl<S: Read + Write> Connection<S> {
     #[track_caller]
     pub fn expect_quiet(&mut self) -> &mut Self {
         let reply = self.call("PING quiet").to_string();
-        assert!(reply == "quiet" || reply == "[pong quiet]", "it was sent {reply:.2000}");
+        assert!(
+            reply == "quiet" || reply == "[pong quiet]",
+            "it was sent {reply:.2000}"
+        );
         self
     }
 
@@ -189,15 +214,25 @@ impl<S: Read + Write> Connection<S> {
     /// One field of the line that CLIENT LIST has for client `id`.
     #[track_caller]
     pub fn client_field(&mut self, id: i64, name: &str) -> String {
-        let (line, prefix) = (self.call(&format!("CLIENT LIST ID {id}")), format!("{name}="));
-        let value = line.text().split_whitespace().find_map(|field| field.strip_prefix(&prefix));
-        value.unwrap_or_else(|| panic!("{line:?} has no {name}")).to_owned()
+        let (line, prefix) = (
+            self.call(&format!("CLIENT LIST ID {id}")),
+            format!("{name}="),
+        );
+        let value = line
+            .text()
+            .split_whitespace()
+            .find_map(|field| field.strip_prefix(&prefix));
+        value
+            .unwrap_or_else(|| panic!("{line:?} has no {name}"))
+            .to_owned()
     }
 
     /// Waits until a field of INFO has this value.
     #[track_caller]
     pub fn await_info(&mut self, name: &str, value: impl fmt::Display) -> &mut Self {
-        eventually(&format!("{name} is {value}"), || self.info(name) == value.to_string());
+        eventually(&format!("{name} is {value}"), || {
+            self.info(name) == value.to_string()
+        });
         self
     }
 
@@ -211,8 +246,13 @@ impl<S: Read + Write> Connection<S> {
     #[track_caller]
     pub fn info(&mut self, name: &str) -> String {
         let (info, prefix) = (self.call("INFO all"), format!("{name}:"));
-        let value = info.text().lines().find_map(|line| line.strip_prefix(&prefix));
-        value.unwrap_or_else(|| panic!("INFO has no {name}")).to_owned()
+        let value = info
+            .text()
+            .lines()
+            .find_map(|line| line.strip_prefix(&prefix));
+        value
+            .unwrap_or_else(|| panic!("INFO has no {name}"))
+            .to_owned()
     }
 
     #[track_caller]
@@ -245,7 +285,9 @@ impl<S: Read + Write> Connection<S> {
     pub fn read_to_end(&mut self) -> (Vec<u8>, bool) {
         let mut bytes = Vec::new();
         let result = self.stream.read_to_end(&mut bytes);
-        let timed_out = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        let timed_out = result
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         assert!(!timed_out, "the connection stayed open");
         (bytes, result.is_ok())
     }

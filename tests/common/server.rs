@@ -14,7 +14,11 @@ use super::{Connection, PATIENCE, eventually};
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_aecast-server");
 
 pub fn free_port() -> u16 {
-    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port()
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 /// It is killed when dropped.
@@ -44,7 +48,10 @@ impl Server {
                 return server;
             }
             let log = server.log();
-            assert!(log.contains("already in use") && tries < 5, "it did not start: {log}");
+            assert!(
+                log.contains("already in use") && tries < 5,
+                "it did not start: {log}"
+            );
             tries += 1;
         }
     }
@@ -66,7 +73,10 @@ impl Server {
             fs::write(folder.path().join(name), contents).unwrap();
         }
         let log = File::create(folder.path().join("output")).unwrap();
-        let file = arguments.iter().take_while(|argument| !argument.starts_with("--")).count();
+        let file = arguments
+            .iter()
+            .take_while(|argument| !argument.starts_with("--"))
+            .count();
         let process = command
             .args(&arguments[..file])
             .args(["--port", &port.to_string(), "--bind", "127.0.0.1"])
@@ -77,7 +87,11 @@ impl Server {
             .stderr(log)
             .spawn()
             .unwrap();
-        Self { port, process, folder }
+        Self {
+            port,
+            process,
+            folder,
+        }
     }
 
     /// Waits until it says that it is ready, or exits.
@@ -122,7 +136,9 @@ impl Server {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         socket.set_recv_buffer_size(4096).unwrap();
         socket.set_tcp_mss(536).unwrap();
-        socket.connect(&SocketAddr::from((Ipv4Addr::LOCALHOST, self.port)).into()).unwrap();
+        socket
+            .connect(&SocketAddr::from((Ipv4Addr::LOCALHOST, self.port)).into())
+            .unwrap();
         Connection::tcp(socket.into())
     }
 
@@ -134,7 +150,9 @@ impl Server {
     /// How many files it has open.
     #[cfg(target_os = "linux")]
     pub fn descriptors(&self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count()
+        fs::read_dir(format!("/proc/{}/fd", self.process.id()))
+            .unwrap()
+            .count()
     }
 
     /// Its standard output and standard error so far.
@@ -144,17 +162,27 @@ impl Server {
 
     #[track_caller]
     pub fn await_log(&self, part: &str) {
-        eventually(&format!("the log says {part}"), || self.log().contains(part));
+        eventually(&format!("the log says {part}"), || {
+            self.log().contains(part)
+        });
     }
 
     /// `name` is `TERM`, `STOP` or the like.
     pub fn signal(&self, name: &str) {
         let command = format!("kill -{name} {}", self.process.id());
-        assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &command])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     pub fn exit_status(&mut self) -> ExitStatus {
-        eventually("the server exits", || self.process.try_wait().unwrap().is_some());
+        eventually("the server exits", || {
+            self.process.try_wait().unwrap().is_some()
+        });
         self.process.wait().unwrap()
     }
 }
@@ -164,7 +192,11 @@ impl Drop for Server {
         _ = self.process.kill();
         _ = self.process.wait();
         if std::thread::panicking() {
-            eprintln!("The log of the server on port {}:\n{:.4000}", self.port, self.log());
+            eprintln!(
+                "The log of the server on port {}:\n{:.4000}",
+                self.port,
+                self.log()
+            );
         }
     }
 }

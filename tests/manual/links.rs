@@ -6,25 +6,48 @@ use crate::{files, identifier, read};
 fn links(page: &str) -> Vec<(&str, &str)> {
     let lines = page.split("```").step_by(2).flat_map(str::lines);
     let links = lines.flat_map(|line| line.match_indices("](").map(|(at, _)| line.split_at(at)));
-    links.filter_map(|(a, b)| Some((a.rsplit_once('[')?.1, b[2..].split_once(')')?.0))).collect()
+    links
+        .filter_map(|(a, b)| Some((a.rsplit_once('[')?.1, b[2..].split_once(')')?.0)))
+        .collect()
 }
 
 fn defines(source: &str, item: &str) -> bool {
-    let lines = || source.lines().map(str::trim_start).filter(|line| !line.starts_with("//"));
-    let follows = |keyword| {
-        lines().any(|line| line.split(keyword).skip(1).any(|rest| identifier(rest) == item))
+    let lines = || {
+        source
+            .lines()
+            .map(str::trim_start)
+            .filter(|line| !line.starts_with("//"))
     };
-    let is_field =
-        |line: &str| line.split(' ').take(2).any(|word| word.strip_suffix(':') == Some(item));
-    ["fn ", "struct ", "enum ", "trait ", "const ", "impl ", "for "].into_iter().any(follows)
+    let follows = |keyword| {
+        lines().any(|line| {
+            line.split(keyword)
+                .skip(1)
+                .any(|rest| identifier(rest) == item)
+        })
+    };
+    let is_field = |line: &str| {
+        line.split(' ')
+            .take(2)
+            .any(|word| word.strip_suffix(':') == Some(item))
+    };
+    [
+        "fn ", "struct ", "enum ", "trait ", "const ", "impl ", "for ",
+    ]
+    .into_iter()
+    .any(follows)
         || lines().any(is_field)
 }
 
 fn has_heading(page: &str, anchor: &str) -> bool {
-    page.lines().filter(|line| line.starts_with('#')).any(|line| {
-        let title = line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
-        title.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "") == anchor
-    })
+    page.lines()
+        .filter(|line| line.starts_with('#'))
+        .any(|line| {
+            let title = line
+                .trim_start_matches(['#', ' '])
+                .to_lowercase()
+                .replace(' ', "-");
+            title.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "") == anchor
+        })
 }
 
 #[test]
@@ -33,9 +56,15 @@ fn every_file_heading_and_item_that_the_docs_name_exists() {
     for page in [files("README.md"), files("docs/*.md")].concat() {
         for (text, target) in links(&read(&page)) {
             let (path, anchor) = target.split_once('#').unwrap_or((target, ""));
-            let file = if path.is_empty() { page.clone() } else { page.with_file_name(path) };
+            let file = if path.is_empty() {
+                page.clone()
+            } else {
+                page.with_file_name(path)
+            };
             // A link to a module or a file is spelt like part of its path.
-            let item = text.strip_prefix('`').and_then(|text| text.strip_suffix('`'));
+            let item = text
+                .strip_prefix('`')
+                .and_then(|text| text.strip_suffix('`'));
             let item = item.filter(|item| {
                 path.ends_with(".rs")
                     && !path.ends_with(item)

@@ -20,10 +20,15 @@ fn read(path: &Path) -> String {
 
 fn files(pattern: &str) -> Vec<PathBuf> {
     let root = glob::Pattern::escape(env!("CARGO_MANIFEST_DIR"));
-    glob::glob(&format!("{root}/{pattern}")).unwrap().map(Result::unwrap).collect()
+    glob::glob(&format!("{root}/{pattern}"))
+        .unwrap()
+        .map(Result::unwrap)
+        .collect()
 }
 
 /// The identifier at the start of `text`.
 fn identifier(text: &str) -> &str {
-    text.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap()
+    text.split(|c: char| !c.is_alphanumeric() && c != '_')
+        .next()
+        .unwrap()
 }

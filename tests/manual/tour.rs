@@ -15,7 +15,9 @@ fn transcripts(kind: &str) -> Vec<Vec<Step>> {
     let parse = |block: &str| {
         let mut steps: Vec<Step> = Vec::new();
         for line in block.split("```").next().unwrap().lines() {
-            let typed = line.split_once("> ").and_then(|(n, rest)| Some((n.parse().ok()?, rest)));
+            let typed = line
+                .split_once("> ")
+                .and_then(|(n, rest)| Some((n.parse().ok()?, rest)));
             match (typed, steps.last_mut()) {
                 (Some((client, command)), Some(last))
                     if last.client == client && last.shown.is_empty() =>
@@ -34,7 +36,11 @@ fn transcripts(kind: &str) -> Vec<Vec<Step>> {
         }
         steps
     };
-    let found: Vec<_> = tour.split(&format!("```{kind}\n")).skip(1).map(parse).collect();
+    let found: Vec<_> = tour
+        .split(&format!("```{kind}\n"))
+        .skip(1)
+        .map(parse)
+        .collect();
     assert!(!found.is_empty());
     found
 }
@@ -46,8 +52,11 @@ fn play(server: &Server, clients: &mut Vec<Connection>, step: &Step) -> String {
     client.send(step.commands.join("\r\n") + "\r\n");
     let mut printed = String::new();
     for command in &step.commands {
-        let confirmations =
-            if command.contains("SUBSCRIBE ") { command.matches(' ').count() } else { 1 };
+        let confirmations = if command.contains("SUBSCRIBE ") {
+            command.matches(' ').count()
+        } else {
+            1
+        };
         for _ in 0..confirmations {
             printed = loop {
                 match client.read() {
@@ -66,10 +75,17 @@ fn play(server: &Server, clients: &mut Vec<Connection>, step: &Step) -> String {
 /// Bucket numbers depend on the hash key, and a line of `...` stands for any lines.
 fn agrees(shown: &str, printed: &str) -> bool {
     let mask = |text: &str| {
-        (0..4).fold(text.to_owned(), |text, n| text.replace(&format!(" [{n}]"), " []"))
+        (0..4).fold(text.to_owned(), |text, n| {
+            text.replace(&format!(" [{n}]"), " []")
+        })
     };
-    let pieces: Vec<_> = mask(shown).split("...\n").map(glob::Pattern::escape).collect();
-    glob::Pattern::new(&pieces.join("*")).unwrap().matches(&mask(printed))
+    let pieces: Vec<_> = mask(shown)
+        .split("...\n")
+        .map(glob::Pattern::escape)
+        .collect();
+    glob::Pattern::new(&pieces.join("*"))
+        .unwrap()
+        .matches(&mask(printed))
 }
 
 #[test]
@@ -78,7 +94,10 @@ fn the_transcripts_are_what_the_server_prints() {
         let (server, mut clients) = (Server::start(&["--enable-debug-command", "local"]), vec![]);
         for step in steps {
             let printed = play(&server, &mut clients, &step);
-            assert!(step.shown.is_empty() || agrees(&step.shown, &printed), "{printed}");
+            assert!(
+                step.shown.is_empty() || agrees(&step.shown, &printed),
+                "{printed}"
+            );
         }
     }
 }
@@ -87,13 +106,17 @@ fn the_transcripts_are_what_the_server_prints() {
 fn the_narration_is_what_the_server_logs() {
     for steps in transcripts("narration") {
         let (server, mut clients) = (Server::start(&["--loglevel", "debug"]), vec![]);
-        steps.iter().for_each(|step| _ = play(&server, &mut clients, step));
+        steps
+            .iter()
+            .for_each(|step| _ = play(&server, &mut clients, step));
         let story = |line: &str| {
             let (client, event) = line.split_once(" . ")?.1.split_once(": ")?;
             Some(format!("{}: {event}\n", client.split(' ').next()?))
         };
         let told = || server.log().lines().filter_map(story).collect::<String>();
-        eventually("the log tells the story", || told().ends_with(&steps.last().unwrap().shown));
+        eventually("the log tells the story", || {
+            told().ends_with(&steps.last().unwrap().shown)
+        });
     }
 }
 
@@ -109,9 +132,15 @@ fn debug_is_off_unless_enabled() {
 fn the_picture_is_bounded_and_its_names_are_escaped() {
     let server = Server::start(&["--enable-debug-command", "yes"]);
     let (mut subscriber, mut observer) = (server.connect(), server.connect());
-    subscriber.send(request(&[&b"subscribe"[..], b"a\"];\n\\\xff&lt;"])).read();
+    subscriber
+        .send(request(&[&b"subscribe"[..], b"a\"];\n\\\xff&lt;"]))
+        .read();
     let dot = observer.call("DEBUG PUBSUB DOT");
-    assert!(dot.text().contains(r#"[label="\"a\\\"];\\n\\\\\\xff&amp;lt;\""];"#), "{dot:?}");
+    assert!(
+        dot.text()
+            .contains(r#"[label="\"a\\\"];\\n\\\\\\xff&amp;lt;\""];"#),
+        "{dot:?}"
+    );
 
     for number in 0..2000 {
         let name = format!("{number:0500}");

@@ -26,7 +26,14 @@ fn stage(flags: &[&str]) -> Stage {
     let [home, first, second] = [0, 0, 1].map(|at| mocks[at].greet("cluster"));
     wait_for(&relay, "upstream_shards_up", "2");
     let moved = format!("-MOVED 12182 127.0.0.1:{a}");
-    Stage { relay, first, second, moved, slots, _others: (mocks, [guide, home]) }
+    Stage {
+        relay,
+        first,
+        second,
+        moved,
+        slots,
+        _others: (mocks, [guide, home]),
+    }
 }
 
 #[test]
@@ -34,7 +41,9 @@ fn answers_from_two_masters_come_in_the_order_of_the_requests() {
     let mut it = stage(&[]);
     let mut client = it.relay.connect();
     client.say("SPUBLISH foo 1; SPUBLISH x{bar} 2");
-    it.first.gets("SPUBLISH x{bar} 2").reply("-CLUSTERDOWN first");
+    it.first
+        .gets("SPUBLISH x{bar} 2")
+        .reply("-CLUSTERDOWN first");
     wait_for(&it.relay, "upstream_queue_publishes", "1");
     it.second.gets("SPUBLISH foo 1").reply(":9");
     client.hear("0; -CLUSTERDOWN first");
@@ -46,14 +55,22 @@ fn redirected_publishes_keep_their_order() {
     let (mut client, mut committer) = (it.relay.connect(), it.relay.connect());
     client.say("SPUBLISH foo 1; SPUBLISH foo 2");
     it.second.gets("SPUBLISH foo 1; SPUBLISH foo 2");
-    committer.say("MULTI; SPUBLISH foo 3; SPUBLISH {foo}x 4; EXEC").hear("OK; QUEUED; QUEUED");
-    it.second.gets("MULTI; SPUBLISH foo 3; SPUBLISH {foo}x 4; EXEC").reply(&it.moved);
+    committer
+        .say("MULTI; SPUBLISH foo 3; SPUBLISH {foo}x 4; EXEC")
+        .hear("OK; QUEUED; QUEUED");
+    it.second
+        .gets("MULTI; SPUBLISH foo 3; SPUBLISH {foo}x 4; EXEC")
+        .reply(&it.moved);
     it.relay.connect().say("PING").hear("PONG");
     client.say("SPUBLISH foo 5");
     it.relay.connect().say("PING").hear("PONG");
-    it.second.reply(&format!("{0}; +OK; {0}; {0}; -EXECABORT", it.moved));
-    it.first.gets("SPUBLISH foo 1; SPUBLISH foo 2; MULTI; SPUBLISH foo 3; SPUBLISH {foo}x 4; EXEC");
-    it.first.gets("SPUBLISH foo 5").reply(":0; :0; +OK; +QUEUED; +QUEUED; *2; :0; :0; -TRYAGAIN x");
+    it.second
+        .reply(&format!("{0}; +OK; {0}; {0}; -EXECABORT", it.moved));
+    it.first
+        .gets("SPUBLISH foo 1; SPUBLISH foo 2; MULTI; SPUBLISH foo 3; SPUBLISH {foo}x 4; EXEC");
+    it.first
+        .gets("SPUBLISH foo 5")
+        .reply(":0; :0; +OK; +QUEUED; +QUEUED; *2; :0; :0; -TRYAGAIN x");
     it.first.gets("SPUBLISH foo 5").reply(":0");
     client.hear("0; 0; 0");
     committer.hear("0 0");
@@ -65,7 +82,9 @@ fn endless_redirection_ends_in_an_error_of_our_own() {
     let mut client = it.relay.connect();
     client.say("SPUBLISH foo 1");
     for _ in 0..31 {
-        it.second.gets("SPUBLISH foo 1").reply("-ASK 12182 127.0.0.1:1");
+        it.second
+            .gets("SPUBLISH foo 1")
+            .reply("-ASK 12182 127.0.0.1:1");
     }
     client.hear("-ERR The upstream keeps redirecting...");
 }
@@ -76,17 +95,24 @@ fn a_moved_slot_is_a_loss_for_its_subscribers_alone() {
     let [mut cut, mut other] = ["foo", "a"].map(|channel| {
         let mut client = it.relay.connect();
         client.say(&format!("SSUBSCRIBE {channel}"));
-        it.second.gets(&format!("SSUBSCRIBE {channel}")).reply(&format!(">ssubscribe {channel} 1"));
+        it.second
+            .gets(&format!("SSUBSCRIBE {channel}"))
+            .reply(&format!(">ssubscribe {channel} 1"));
         client.hear("ssubscribe ...");
         client
     });
-    it.second.reply(">smessage foo last; >sunsubscribe foo 1; >smessage a still");
+    it.second
+        .reply(">smessage foo last; >sunsubscribe foo 1; >smessage a still");
     cut.hear("smessage foo last").expect_closed();
     other.hear("smessage a still");
 
     let mut again = it.relay.connect();
     again.say("SSUBSCRIBE foo");
-    it.second.gets("CLUSTER SLOTS").reply(&it.slots).gets("SSUBSCRIBE foo").reply(&it.moved);
+    it.second
+        .gets("CLUSTER SLOTS")
+        .reply(&it.slots)
+        .gets("SSUBSCRIBE foo")
+        .reply(&it.moved);
     it.first.gets("SSUBSCRIBE foo").reply(">ssubscribe foo 1");
     again.hear("ssubscribe foo 1");
 }
@@ -96,9 +122,17 @@ fn a_move_that_crosses_an_unsubscribe_confuses_no_later_request() {
     let mut it = stage(&[]);
     let mut client = it.relay.connect();
     client.say("SSUBSCRIBE foo; SUNSUBSCRIBE");
-    it.second.gets("SSUBSCRIBE foo").reply(">ssubscribe foo 1").gets("SUNSUBSCRIBE foo; HELLO");
-    client.hear("ssubscribe foo 1; sunsubscribe foo 0").say("SPUBLISH a 1");
+    it.second
+        .gets("SSUBSCRIBE foo")
+        .reply(">ssubscribe foo 1")
+        .gets("SUNSUBSCRIBE foo; HELLO");
+    client
+        .hear("ssubscribe foo 1; sunsubscribe foo 0")
+        .say("SPUBLISH a 1");
     it.second.gets("SPUBLISH a 1");
-    it.second.reply(&format!(">sunsubscribe foo 0; {}; %0; -NOPERM mine", it.moved));
+    it.second.reply(&format!(
+        ">sunsubscribe foo 0; {}; %0; -NOPERM mine",
+        it.moved
+    ));
     client.hear("-NOPERM mine");
 }

@@ -10,7 +10,8 @@ const LOST: &str = "-ERR The upstream link was lost...";
 fn subscriber(relay: &Server, link: &mut Link, channel: &str) -> Connection {
     let mut client = relay.connect();
     client.say(&format!("SUBSCRIBE {channel}"));
-    link.gets(&format!("SUBSCRIBE {channel}")).reply(&format!(">subscribe {channel} 1"));
+    link.gets(&format!("SUBSCRIBE {channel}"))
+        .reply(&format!(">subscribe {channel} 1"));
     client.hear(&format!("subscribe {channel} 1"));
     client
 }
@@ -22,12 +23,23 @@ fn a_loss_disconnects_subscribers_and_repeats_no_publish() {
     let (mut client, mut committer) = (relay.connect(), relay.connect());
     client.say("PUBLISH a 1; PUBLISH a 2");
     link.gets("PUBLISH a 1; PUBLISH a 2");
-    committer.say("MULTI; PUBLISH a 3; PUBLISH a 4; EXEC").hear("OK; QUEUED; QUEUED");
-    link.gets("MULTI; PUBLISH a 3; PUBLISH a 4; EXEC").reply(":1; >message a 1");
+    committer
+        .say("MULTI; PUBLISH a 3; PUBLISH a 4; EXEC")
+        .hear("OK; QUEUED; QUEUED");
+    link.gets("MULTI; PUBLISH a 3; PUBLISH a 4; EXEC")
+        .reply(":1; >message a 1");
     drop(link);
     listener.hear("message a 1").expect_closed();
-    client.hear("1").hear(LOST).say("PUBLISH a 5; PING").hear(DOWN).hear("PONG");
-    committer.hear(LOST).say("MULTI; PUBLISH a 6; EXEC").hear("OK; QUEUED; -EXECABORT...");
+    client
+        .hear("1")
+        .hear(LOST)
+        .say("PUBLISH a 5; PING")
+        .hear(DOWN)
+        .hear("PONG");
+    committer
+        .hear(LOST)
+        .say("MULTI; PUBLISH a 6; EXEC")
+        .hear("OK; QUEUED; -EXECABORT...");
     assert_eq!(client.info("upstream_state"), "down");
 
     let mut link = mock.greet("standalone");
@@ -45,9 +57,11 @@ fn with_keep_subscribers_stay_unless_the_upstream_now_refuses_them() {
     wait_for(&relay, "upstream_state", "down");
     kept.say("PING").hear("pong ");
     let mut link = mock.greet("standalone");
-    link.gets("SUBSCRIBE a; SUBSCRIBE b").reply("-LOADING wait; -NOPERM no");
+    link.gets("SUBSCRIBE a; SUBSCRIBE b")
+        .reply("-LOADING wait; -NOPERM no");
     refused.expect_closed();
-    link.gets("SUBSCRIBE a").reply(">subscribe a 1; >message a again");
+    link.gets("SUBSCRIBE a")
+        .reply(">subscribe a 1; >message a again");
     kept.hear("message a again");
 }
 
@@ -71,16 +85,30 @@ fn a_subscribe_waits_for_the_link_unless_its_client_leaves() {
 fn a_missed_heartbeat_is_a_loss() {
     let (_mock, relay, mut link) = Mock::linked(&[]);
     let mut listener = subscriber(&relay, &mut link, "a");
-    relay.connect().say("CONFIG SET upstream-timeout 1").hear("OK");
+    relay
+        .connect()
+        .say("CONFIG SET upstream-timeout 1")
+        .hear("OK");
     listener.expect_closed();
     assert_eq!(link.0.read_to_end().0, b"*1\r\n$4\r\nPING\r\n");
-    assert!(relay.connect().info("upstream_last_error").ends_with("no answer in 1 s"));
+    assert!(
+        relay
+            .connect()
+            .info("upstream_last_error")
+            .ends_with("no answer in 1 s")
+    );
 }
 
 #[test]
 fn nonsense_from_the_upstream_is_a_loss_and_no_answer() {
     let (mock, relay, mut link) = Mock::linked(&[]);
-    for nonsense in ["HTTP/1.1 400 Bad Request", "+OK", ">subscribe a 1", ">message a", "$-7"] {
+    for nonsense in [
+        "HTTP/1.1 400 Bad Request",
+        "+OK",
+        ">subscribe a 1",
+        ">message a",
+        "$-7",
+    ] {
         let mut client = relay.connect();
         client.say("PUBLISH a 1");
         link.gets("PUBLISH a 1").reply(nonsense);
@@ -93,7 +121,11 @@ fn nonsense_from_the_upstream_is_a_loss_and_no_answer() {
 #[test]
 fn a_relay_starts_without_its_upstream() {
     let relay = relay_to(free_port(), &[]);
-    relay.connect().say("PUBLISH a 1; PING").hear(DOWN).hear("PONG");
+    relay
+        .connect()
+        .say("PUBLISH a 1; PING")
+        .hear(DOWN)
+        .hear("PONG");
 
     let mock = Mock::new();
     let relay = relay_to(mock.port, &[]);
@@ -112,7 +144,10 @@ fn a_sentinel_is_followed_to_the_new_master() {
     let question = "SENTINEL GET-MASTER-ADDR-BY-NAME main";
     let mut guide = sentinel.greet("sentinel");
     guide.gets("SUBSCRIBE +switch-master").gets(question);
-    guide.reply(&format!(">subscribe +switch-master 1; *2; +127.0.0.1; +{}", old.port));
+    guide.reply(&format!(
+        ">subscribe +switch-master 1; *2; +127.0.0.1; +{}",
+        old.port
+    ));
     let mut link = old.greet("standalone");
     let mut listener = subscriber(&relay, &mut link, "a");
 
@@ -122,9 +157,15 @@ fn a_sentinel_is_followed_to_the_new_master() {
     let mut too_early = new.accept();
     too_early.next();
     too_early.gets("CONFIG GET proto-max-bulk-len");
-    too_early.reply("%2; +mode; +standalone; +role; +replica").0.expect_closed();
+    too_early
+        .reply("%2; +mode; +standalone; +role; +replica")
+        .0
+        .expect_closed();
     let mut link = new.greet("standalone");
     drop(guide);
     subscriber(&relay, &mut link, "b");
-    assert_eq!(relay.connect().info("upstream_address"), format!("127.0.0.1:{}", new.port));
+    assert_eq!(
+        relay.connect().info("upstream_address"),
+        format!("127.0.0.1:{}", new.port)
+    );
 }

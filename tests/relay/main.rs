@@ -29,7 +29,9 @@ fn pair(flags: &[&str]) -> (Server, Server) {
 #[track_caller]
 fn wait_for(server: &Server, field: &str, value: &str) {
     let mut admin = server.connect();
-    eventually(&format!("{field} is {value}"), || admin.info(field) == value);
+    eventually(&format!("{field} is {value}"), || {
+        admin.info(field) == value
+    });
 }
 
 /// A value as its words with spaces between. An error begins with a dash.
@@ -59,8 +61,13 @@ impl Script for Connection {
     fn hear(&mut self, values: &str) -> &mut Self {
         for expected in values.split("; ") {
             let heard = words(&self.read());
-            let begins = expected.strip_suffix("...").is_some_and(|start| heard.starts_with(start));
-            assert!(begins || heard == expected, "expected {expected:.200}, got {heard:.200}");
+            let begins = expected
+                .strip_suffix("...")
+                .is_some_and(|start| heard.starts_with(start));
+            assert!(
+                begins || heard == expected,
+                "expected {expected:.200}, got {heard:.200}"
+            );
         }
         self
     }

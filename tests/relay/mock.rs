@@ -17,7 +17,10 @@ impl Mock {
     pub fn new() -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         listener.set_nonblocking(true).unwrap();
-        Self { port: listener.local_addr().unwrap().port(), listener }
+        Self {
+            port: listener.local_addr().unwrap().port(),
+            listener,
+        }
     }
 
     /// A mock, a relay in front of it, and their link.
@@ -86,7 +89,8 @@ impl Link {
                 format!(">{}\r\n{}", items.len(), items.concat())
             }
         };
-        self.0.send(String::from_iter(lines.split("; ").map(encode)));
+        self.0
+            .send(String::from_iter(lines.split("; ").map(encode)));
         self
     }
 }

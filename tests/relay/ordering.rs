@@ -31,7 +31,12 @@ fn a_pipeline_gets_the_bytes_that_one_server_sends() {
                 Some(rest) => (resp3(server), rest),
                 None => (server.connect(), script),
             };
-            client.say(&format!("{rest}; QUIT")).read_to_end().0.escape_ascii().to_string()
+            client
+                .say(&format!("{rest}; QUIT"))
+                .read_to_end()
+                .0
+                .escape_ascii()
+                .to_string()
         });
         assert_eq!(relayed, direct, "{script}");
     }
@@ -53,7 +58,11 @@ fn a_client_that_stops_sending_still_gets_every_answer() {
         ),
     ] {
         let mut client = relay.connect();
-        client.say(script).stream().shutdown(Shutdown::Write).unwrap();
+        client
+            .say(script)
+            .stream()
+            .shutdown(Shutdown::Write)
+            .unwrap();
         client.expect(replies).expect_closed();
         listener.hear("message a 1; message a 2");
     }
@@ -64,7 +73,9 @@ fn many_names_in_one_command_are_all_held_upstream_when_the_first_is_confirmed()
     let (upstream, relay) = pair(&["--upstream-queue-limit", "4kb"]);
     let names = Vec::from_iter((0..20_000).map(|n| format!("name-{n}")));
     let mut client = relay.connect();
-    client.send(request(&[&["SUBSCRIBE".to_owned()], names.as_slice()].concat()));
+    client.send(request(
+        &[&["SUBSCRIBE".to_owned()], names.as_slice()].concat(),
+    ));
     client.hear("subscribe name-0 1");
     assert_eq!(upstream.connect().info("pubsub_channels"), "20000");
     for (count, name) in (1..).zip(&names).skip(1) {
@@ -80,7 +91,9 @@ fn a_large_message_to_oneself_comes_between_its_reply_and_the_next() {
     let (_upstream, relay) = pair(&[]);
     let (mut client, large) = (resp3(&relay), "x".repeat(3 << 20));
     client.say("SUBSCRIBE a").hear("subscribe a 1");
-    client.send(request(&["PUBLISH", "a", &large])).say("UNSUBSCRIBE a");
+    client
+        .send(request(&["PUBLISH", "a", &large]))
+        .say("UNSUBSCRIBE a");
     client.hear(&format!("1; message a {large}; unsubscribe a 0"));
 }
 
@@ -89,7 +102,9 @@ fn an_unknown_command_does_not_overtake_a_message_to_oneself() {
     let (_upstream, relay) = pair(&[]);
     let mut client = resp3(&relay);
     client.say("SUBSCRIBE a").hear("subscribe a 1");
-    client.say("PUBLISH a x; NOSUCH").hear("1; message a x; -ERR unknown command...");
+    client
+        .say("PUBLISH a x; NOSUCH")
+        .hear("1; message a x; -ERR unknown command...");
 }
 
 #[test]
@@ -118,15 +133,22 @@ fn occupancy_events_stay_where_they_happen() {
         .say("SUBSCRIBE __pubsub__:occupied; PSUBSCRIBE *")
         .hear("subscribe ...; psubscribe ...");
     assert_eq!(words(&direct.call("PUBSUB CHANNELS")), "");
-    direct.say("SUBSCRIBE there; PUBLISH marker 1").hear("subscribe there 1; 1");
+    direct
+        .say("SUBSCRIBE there; PUBLISH marker 1")
+        .hear("subscribe there 1; 1");
     watcher.hear("pmessage * marker 1");
     let mut local = relay.connect();
     local.say("SUBSCRIBE here").hear("subscribe here 1");
-    direct.say("PUBLISH marker 2; CONFIG SET notify-pubsub-events no").hear("1; OK");
+    direct
+        .say("PUBLISH marker 2; CONFIG SET notify-pubsub-events no")
+        .hear("1; OK");
     watcher.hear("message __pubsub__:occupied here; pmessage * __pubsub__:occupied here");
     watcher.hear("pmessage * marker 2");
 
-    relay.connect().say("CONFIG SET notify-pubsub-events no").hear("OK");
+    relay
+        .connect()
+        .say("CONFIG SET notify-pubsub-events no")
+        .hear("OK");
     eventually("it is an ordinary channel", || {
         words(&direct.call("PUBSUB NUMSUB __pubsub__:occupied")).ends_with(" 1")
     });

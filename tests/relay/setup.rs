@@ -18,24 +18,42 @@ fn a_bad_url_stops_the_start_and_is_not_repeated() {
         ("redis://me:12/hunter2@127.0.0.1", "percent-encode"),
         ("redis://me:12#hunter2@127.0.0.1", "percent-encode"),
         ("redis://:hunter2@localhost,localhost", "spaces between"),
-        ("redis://:hunter2@127.0.0.1 rediss://127.0.0.1", "all redis://"),
-        ("redis://:hunter2@127.0.0.1 redis://:other@127.0.0.1", "must not differ"),
+        (
+            "redis://:hunter2@127.0.0.1 rediss://127.0.0.1",
+            "all redis://",
+        ),
+        (
+            "redis://:hunter2@127.0.0.1 redis://:other@127.0.0.1",
+            "must not differ",
+        ),
     ];
     for (url, reason) in cases {
         let file = format!("upstream {url}\n");
         let by_file = refused_start(&[("a.conf", file.as_bytes())], &["a.conf"]);
         for output in [by_file, refused_start(&[], &["--upstream", url])] {
-            assert!(output.contains(reason) && !output.contains("hunter2"), "{url}: {output}");
+            assert!(
+                output.contains(reason) && !output.contains("hunter2"),
+                "{url}: {output}"
+            );
         }
     }
     let url = "redis://:hunter2@127.0.0.1";
-    for line in [format!("relay-from {url}"), url.into(), format!("upstream \"{url}")] {
+    for line in [
+        format!("relay-from {url}"),
+        url.into(),
+        format!("upstream \"{url}"),
+    ] {
         assert!(!refused_start(&[("a.conf", line.as_bytes())], &["a.conf"]).contains("hunter2"));
     }
     for argument in [url, &format!("--upstream={url}")] {
         assert!(!refused_start(&[], &[argument]).contains("hunter2"));
     }
-    let missing = ["--upstream", "rediss://127.0.0.1", "--upstream-tls-ca-cert-file", "none.pem"];
+    let missing = [
+        "--upstream",
+        "rediss://127.0.0.1",
+        "--upstream-tls-ca-cert-file",
+        "none.pem",
+    ];
     assert!(refused_start(&[], &missing).contains("upstream-tls-ca-cert-file"));
 }
 
@@ -43,34 +61,65 @@ fn a_bad_url_stops_the_start_and_is_not_repeated() {
 fn the_password_is_sent_upstream_and_shown_nowhere() {
     let mock = Mock::new();
     let url = format!("redis://me:hunter2%21@localhost:{}/0", mock.port);
-    let flags =
-        ["a.conf", "--upstream", &url, "--loglevel", "debug", "--slowlog-log-slower-than", "0"];
+    let flags = [
+        "a.conf",
+        "--upstream",
+        &url,
+        "--loglevel",
+        "debug",
+        "--slowlog-log-slower-than",
+        "0",
+    ];
     let relay = Server::start_with_files(&[("a.conf", b"")], &flags);
     let mut link = mock.accept();
     let hello = link.next();
-    assert!(hello.starts_with("HELLO 3 AUTH me hunter2! SETNAME "), "{hello}");
+    assert!(
+        hello.starts_with("HELLO 3 AUTH me hunter2! SETNAME "),
+        "{hello}"
+    );
     link.gets("CONFIG GET proto-max-bulk-len");
     link.reply(&format!("-ERR unknown command, with args: {hello}"));
 
     let mut client = relay.connect();
     let change = format!("CONFIG SET upstream {url}");
-    let questions = ["PUBLISH a b", "INFO all", "CONFIG GET *", &change, "SLOWLOG GET"];
-    let answers = questions.map(|question| words(&client.call(question))).concat() + &relay.log();
+    let questions = [
+        "PUBLISH a b",
+        "INFO all",
+        "CONFIG GET *",
+        &change,
+        "SLOWLOG GET",
+    ];
+    let answers = questions
+        .map(|question| words(&client.call(question)))
+        .concat()
+        + &relay.log();
     assert!(answers.contains("refuses HELLO 3") && answers.contains("upstream redis://localhost:"));
     assert!(!answers.contains("hunter2"), "{answers}");
     client.say("CONFIG REWRITE").hear("OK");
-    assert!(fs::read_to_string(relay.path("a.conf")).unwrap().contains(&url));
+    assert!(
+        fs::read_to_string(relay.path("a.conf"))
+            .unwrap()
+            .contains(&url)
+    );
 }
 
 #[test]
 fn a_server_that_reaches_itself_exits() {
     for password in ["", "secret"] {
         let port = free_port();
-        let flags = ["--upstream", &format!("redis://localhost:{port}"), "--requirepass", password];
+        let flags = [
+            "--upstream",
+            &format!("redis://localhost:{port}"),
+            "--requirepass",
+            password,
+        ];
         let mut relay = Server::spawn(&[], &flags, port);
         assert_eq!(relay.exit_status().code(), Some(1));
         let log = relay.log();
-        assert!(log.contains("it is this server itself") || log.contains("Address"), "{log}");
+        assert!(
+            log.contains("it is this server itself") || log.contains("Address"),
+            "{log}"
+        );
     }
 }
 
@@ -79,22 +128,41 @@ fn relays_can_be_chained_but_only_to_one_that_is_linked() {
     let (upstream, middle) = pair(&[]);
     let edge = relay_to(middle.port, &[]);
     let mut listener = edge.connect();
-    listener.say("PSUBSCRIBE a* *").hear("psubscribe a* 1; psubscribe * 2");
+    listener
+        .say("PSUBSCRIBE a* *")
+        .hear("psubscribe a* 1; psubscribe * 2");
     edge.connect().say("PUBLISH a 1").hear("2");
     upstream.connect().say("PUBLISH b 2").hear("1");
     listener.hear("pmessage a* a 1; pmessage * a 1; pmessage * b 2");
 
     drop(upstream);
     listener.expect_closed();
-    let refusal = format!("127.0.0.1:{}: it is a relay whose own upstream is down", middle.port);
+    let refusal = format!(
+        "127.0.0.1:{}: it is a relay whose own upstream is down",
+        middle.port
+    );
     wait_for(&edge, "upstream_last_error", &refusal);
 }
 
 #[test]
 fn only_a_relay_has_an_upstream_section() {
     let (upstream, relay) = pair(&[]);
-    assert!(!upstream.connect().call("INFO all").text().contains("pstream"));
+    assert!(
+        !upstream
+            .connect()
+            .call("INFO all")
+            .text()
+            .contains("pstream")
+    );
     let mut client = relay.connect();
-    assert!(client.call("INFO").text().contains("# Upstream\r\nupstream_state:up\r\n"));
-    assert_eq!(client.info("upstream_address"), format!("127.0.0.1:{}", upstream.port));
+    assert!(
+        client
+            .call("INFO")
+            .text()
+            .contains("# Upstream\r\nupstream_state:up\r\n")
+    );
+    assert_eq!(
+        client.info("upstream_address"),
+        format!("127.0.0.1:{}", upstream.port)
+    );
 }

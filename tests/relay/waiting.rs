@@ -12,10 +12,18 @@ fn assert_unanswered(relay: &Server, command: &str, clients: &mut [&mut Connecti
         admin.call("CLIENT LIST").text().matches(&mark).count() == clients.len()
     });
     // This also wakes every held client, which must only make them look again.
-    admin.say("CONFIG SET timeout 0").hear("OK").say("PING").hear("PONG");
+    admin
+        .say("CONFIG SET timeout 0")
+        .hear("OK")
+        .say("PING")
+        .hear("PONG");
     for client in clients {
         client.stream().set_nonblocking(true).unwrap();
-        assert!(client.stream().peek(&mut [0]).is_err(), "{}", words(&client.read()));
+        assert!(
+            client.stream().peek(&mut [0]).is_err(),
+            "{}",
+            words(&client.read())
+        );
         client.stream().set_nonblocking(false).unwrap();
     }
 }
@@ -33,8 +41,11 @@ fn no_subscriber_is_confirmed_before_the_upstream_has() {
     first.hear("subscribe a 1; subscribe b 2; pong ");
     second.hear("subscribe b 1");
 
-    first.say("UNSUBSCRIBE").hear("unsubscribe a 1; unsubscribe b 0");
-    link.gets("UNSUBSCRIBE a").reply(">unsubscribe a 1; >message b once");
+    first
+        .say("UNSUBSCRIBE")
+        .hear("unsubscribe a 1; unsubscribe b 0");
+    link.gets("UNSUBSCRIBE a")
+        .reply(">unsubscribe a 1; >message b once");
     second.hear("message b once");
 }
 
@@ -48,7 +59,8 @@ fn the_answer_to_an_abandoned_request_confirms_no_later_one() {
     client.say(&format!("CLIENT KILL ID {id}")).hear("1");
     link.gets("UNSUBSCRIBE a");
     client.say("SUBSCRIBE a");
-    link.gets("SUBSCRIBE a").reply(">subscribe a 1; >message a old; >unsubscribe a 0");
+    link.gets("SUBSCRIBE a")
+        .reply(">subscribe a 1; >message a old; >unsubscribe a 0");
     wait_for(&relay, "upstream_messages_received", "1");
     assert_unanswered(&relay, "subscribe", &mut [&mut client]);
     link.reply(">subscribe a 1");
@@ -74,9 +86,15 @@ fn publishes_are_pipelined_and_counted_here() {
 fn what_is_refused_here_is_not_forwarded() {
     let (_mock, relay, mut link) = Mock::linked(&["--user", "few", "on", "nopass", "+@all", "&a"]);
     let (mut admin, mut client) = (relay.connect(), relay.connect());
-    client.say("AUTH few x; PUBLISH b 1; SUBSCRIBE b").hear("OK; -NOPERM...; -NOPERM...");
-    client.say("MULTI; SUBSCRIBE a; PUBLISH a 2").hear("OK; QUEUED; QUEUED");
-    admin.say("ACL SETUSER few resetchannels; CONFIG SET requirepass x").hear("OK; OK");
+    client
+        .say("AUTH few x; PUBLISH b 1; SUBSCRIBE b")
+        .hear("OK; -NOPERM...; -NOPERM...");
+    client
+        .say("MULTI; SUBSCRIBE a; PUBLISH a 2")
+        .hear("OK; QUEUED; QUEUED");
+    admin
+        .say("ACL SETUSER few resetchannels; CONFIG SET requirepass x")
+        .hear("OK; OK");
     client.say("EXEC").hear("-NOPERM ACLs rules changed...");
     relay.connect().say("PUBLISH a 3").hear("-NOAUTH...");
     admin.say("PUBLISH a 4");
@@ -92,7 +110,8 @@ fn a_transaction_subscribes_first_and_publishes_in_one_piece() {
         .hear("OK; QUEUED; QUEUED; QUEUED");
     link.gets("SUBSCRIBE a");
     assert_unanswered(&relay, "exec", &mut [&mut client]);
-    link.reply(">subscribe a 1").gets("MULTI; PUBLISH a 1; PUBLISH b 2; EXEC");
+    link.reply(">subscribe a 1")
+        .gets("MULTI; PUBLISH a 1; PUBLISH b 2; EXEC");
     assert_unanswered(&relay, "exec", &mut [&mut client]);
     link.reply("+OK; +QUEUED; +QUEUED; *2; :1; :0; >message a 1");
     client.hear("subscribe a 1 1 0; message a 1");
@@ -117,7 +136,10 @@ fn a_full_queue_pauses_publishers_and_nobody_else() {
     link.reply(":0; :0");
     let rest = Vec::from_iter((0..29).map(|_| (link.next(), link.reply(":0")).0));
     let turn = rest.iter().position(|request| request == "PUBLISH b small");
-    assert!(turn.is_some_and(|turn| turn < 10), "the flooder must not starve the other: {turn:?}");
+    assert!(
+        turn.is_some_and(|turn| turn < 10),
+        "the flooder must not starve the other: {turn:?}"
+    );
     flooder.hear(&["0"; 30].join("; "));
     other.hear("0");
 }

@@ -15,11 +15,26 @@ fn a_password_keeps_out_all_but_greetings() {
     let server = Server::start(&["--requirepass", "hunter2", "--loglevel", "debug"]);
     let mut client = server.connect();
     client.check("SUBSCRIBE c", "-NOAUTH Authentication required.\r\n");
-    client.refused("HELLO 3", "NOAUTH HELLO must").refused("AUTH hunter22", "WRONGPASS");
-    client.ok("AUTH hunter2").refused("AUTH default wrong", "WRONGPASS").expect_quiet();
-    client.check("RESET", "+RESET\r\n").refused("PING", "NOAUTH");
-    assert_eq!(client.call("HELLO 3 AUTH default hunter2").get("proto").integer(), 3);
-    client.refused("ACL SETUSER u >hunter2 x", "Syntax error").ok("CONFIG SET requirepass hunter2");
+    client
+        .refused("HELLO 3", "NOAUTH HELLO must")
+        .refused("AUTH hunter22", "WRONGPASS");
+    client
+        .ok("AUTH hunter2")
+        .refused("AUTH default wrong", "WRONGPASS")
+        .expect_quiet();
+    client
+        .check("RESET", "+RESET\r\n")
+        .refused("PING", "NOAUTH");
+    assert_eq!(
+        client
+            .call("HELLO 3 AUTH default hunter2")
+            .get("proto")
+            .integer(),
+        3
+    );
+    client
+        .refused("ACL SETUSER u >hunter2 x", "Syntax error")
+        .ok("CONFIG SET requirepass hunter2");
     assert!(!server.log().contains("hunter2"));
 }
 
@@ -27,13 +42,22 @@ fn a_password_keeps_out_all_but_greetings() {
 fn requirepass_is_the_password_of_the_default_user() {
     let server = Server::start(&[]);
     let mut admin = server.connect();
-    admin.refused("AUTH abc", "without any password configured").ok("ACL SETUSER default >old");
+    admin
+        .refused("AUTH abc", "without any password configured")
+        .ok("ACL SETUSER default >old");
     admin.ok("CONFIG SET requirepass abc");
-    assert_eq!(admin.call("ACL GETUSER default").get("passwords").texts(), [SHA256_OF_ABC]);
+    assert_eq!(
+        admin.call("ACL GETUSER default").get("passwords").texts(),
+        [SHA256_OF_ABC]
+    );
     let mut waiting = server.connect();
-    waiting.refused("AUTH old", "WRONGPASS").refused("PING", "NOAUTH");
+    waiting
+        .refused("AUTH old", "WRONGPASS")
+        .refused("PING", "NOAUTH");
 
-    admin.ok("ACL SETUSER default nopass").ok("CONFIG SET requirepass abc");
+    admin
+        .ok("ACL SETUSER default nopass")
+        .ok("CONFIG SET requirepass abc");
     server.connect().refused("PING", "NOAUTH").ok("AUTH abc");
     admin.ok("CONFIG SET requirepass ''");
     waiting.expect_quiet();
@@ -42,15 +66,29 @@ fn requirepass_is_the_password_of_the_default_user() {
 #[test]
 fn repeating_an_empty_requirepass_does_not_open_the_server() {
     let server = Server::start(&[]);
-    server.connect().ok("ACL SETUSER default >abc").ok("CONFIG SET requirepass ''");
+    server
+        .connect()
+        .ok("ACL SETUSER default >abc")
+        .ok("CONFIG SET requirepass ''");
     server.connect().refused("PING", "NOAUTH");
 }
 
 #[test]
 fn a_declaration_of_the_default_user_wins_over_requirepass_with_a_warning() {
-    let server = Server::start(&["--requirepass", "a", "--user", "default", "on", ">b", "+@all"]);
+    let server = Server::start(&[
+        "--requirepass",
+        "a",
+        "--user",
+        "default",
+        "on",
+        ">b",
+        "+@all",
+    ]);
     let mut client = server.connect();
-    client.refused("AUTH a", "WRONGPASS").ok("AUTH b").refused("PUBLISH c x", "NOPERM");
+    client
+        .refused("AUTH a", "WRONGPASS")
+        .ok("AUTH b")
+        .refused("PUBLISH c x", "NOPERM");
     server.await_log("'requirepass' has no effect");
 }
 
@@ -80,7 +118,10 @@ fn rules_decide_commands_and_channels() {
     for (rules, line, allowed) in cases {
         admin.ok(&format!("ACL SETUSER u reset on nopass {rules}"));
         let foretold = admin.call(&format!("ACL DRYRUN u {line}")).text() == "OK";
-        let ran = !log_in(&server, "u").call(line).to_string().starts_with("-NOPERM");
+        let ran = !log_in(&server, "u")
+            .call(line)
+            .to_string()
+            .starts_with("-NOPERM");
         assert_eq!((foretold, ran), (allowed, allowed), "{rules}: {line}");
     }
 }
@@ -90,7 +131,10 @@ fn users_are_set_whole_or_not_at_all_and_show_as_in_redis() {
     let server = Server::start(&[]);
     let mut admin = server.connect();
     admin.ok("ACL SETUSER a on >abc ~* &news.* +@all -@dangerous +get (+publish &x)");
-    admin.check("ACL SETUSER a off x", "-ERR Error in ACL SETUSER modifier 'x': Syntax error\r\n");
+    admin.check(
+        "ACL SETUSER a off x",
+        "-ERR Error in ACL SETUSER modifier 'x': Syntax error\r\n",
+    );
     admin.refused("ACL SETUSER b on +pubilsh", "Unknown command");
     let line = format!(
         "user a on sanitize-payload #{SHA256_OF_ABC} ~* resetchannels &news.* +@all -@dangerous \
@@ -100,8 +144,13 @@ fn users_are_set_whole_or_not_at_all_and_show_as_in_redis() {
     assert_eq!(admin.call("ACL LIST").texts(), [&line, default]);
     assert_eq!(admin.call("ACL USERS").texts(), ["a", "default"]);
     assert_eq!(admin.call("ACL GETUSER b"), Value::Null);
-    assert_eq!(admin.call("ACL CAT transaction").texts(), ["multi", "exec", "discard"]);
-    admin.refused("ACL DELUSER a default", "cannot be removed").ok("AUTH a abc");
+    assert_eq!(
+        admin.call("ACL CAT transaction").texts(),
+        ["multi", "exec", "discard"]
+    );
+    admin
+        .refused("ACL DELUSER a default", "cannot be removed")
+        .ok("AUTH a abc");
     admin.check("ACL WHOAMI", "$1\r\na\r\n");
 }
 
@@ -110,9 +159,14 @@ fn genpass_gives_fresh_hex_digits() {
     let server = Server::start(&[]);
     let mut client = server.connect();
     let [first, second] = [(); 2].map(|()| client.call("ACL GENPASS"));
-    assert!(first != second && hex::decode(first.text()).unwrap().len() == 32, "{first}");
+    assert!(
+        first != second && hex::decode(first.text()).unwrap().len() == 32,
+        "{first}"
+    );
     assert_eq!(client.call("ACL GENPASS 9").text().len(), 3);
-    client.refused("ACL GENPASS 4097", "up to 4096").refused("ACL GENPASS 0", "up to 4096");
+    client
+        .refused("ACL GENPASS 4097", "up to 4096")
+        .refused("ACL GENPASS 0", "up to 4096");
 }
 
 #[test]
@@ -154,7 +208,10 @@ fn a_revocation_holds_for_the_very_next_message() {
     subscriber.join("SUBSCRIBE c");
     admin.check("PUBLISH c before", ":1\r\n");
     subscriber.expect(message("c", "before"));
-    admin.check("ACL SETUSER u resetchannels\r\nPUBLISH c after", "+OK\r\n:0\r\n");
+    admin.check(
+        "ACL SETUSER u resetchannels\r\nPUBLISH c after",
+        "+OK\r\n:0\r\n",
+    );
     subscriber.expect_closed();
 }
 
@@ -162,7 +219,9 @@ fn a_revocation_holds_for_the_very_next_message() {
 fn deleting_a_user_closes_its_connections_and_answers_the_caller_first() {
     let server = Server::start(&["--user", "u", "on", "nopass", "+@all"]);
     let (mut caller, mut other) = (log_in(&server, "u"), log_in(&server, "u"));
-    caller.check("ACL DELUSER u nobody\r\nPING", ":1\r\n").expect_closed();
+    caller
+        .check("ACL DELUSER u nobody\r\nPING", ":1\r\n")
+        .expect_closed();
     other.expect_closed();
     server.connect().refused("AUTH u any", "WRONGPASS");
 }
@@ -171,15 +230,28 @@ fn deleting_a_user_closes_its_connections_and_answers_the_caller_first() {
 fn refusals_are_counted_and_logged_newest_first() {
     let server = Server::start(&["--user", "u", "on", "nopass", "+publish"]);
     let (mut admin, mut client) = (server.connect(), log_in(&server, "u"));
-    client.check("PING", "-NOPERM User u has no permissions to run the 'ping' command\r\n");
-    client.check("PUBLISH c x", "-NOPERM No permissions to access a channel\r\n");
-    client.refused("AUTH v x", "WRONGPASS").refused("PING", "NOPERM");
+    client.check(
+        "PING",
+        "-NOPERM User u has no permissions to run the 'ping' command\r\n",
+    );
+    client.check(
+        "PUBLISH c x",
+        "-NOPERM No permissions to access a channel\r\n",
+    );
+    client
+        .refused("AUTH v x", "WRONGPASS")
+        .refused("PING", "NOPERM");
     admin.call("ACL DRYRUN u time");
     let summary = |entry: &Value| {
-        ["count", "reason", "object", "username"].map(|key| entry.get(key).to_string()).join(" ")
+        ["count", "reason", "object", "username"]
+            .map(|key| entry.get(key).to_string())
+            .join(" ")
     };
     let entries = Vec::from_iter(admin.call("ACL LOG").list().iter().map(summary));
-    assert_eq!(entries, ["2 command ping u", "1 auth AUTH v", "1 channel c u"]);
+    assert_eq!(
+        entries,
+        ["2 command ping u", "1 auth AUTH v", "1 channel c u"]
+    );
     let counters = ["auth", "cmd", "channel", "key"].map(|of| format!("acl_access_denied_{of}"));
     assert_eq!(counters.map(|name| admin.count(&name)), [1, 2, 1, 0]);
     admin.ok("ACL LOG RESET").check("ACL LOG", "*0\r\n");

@@ -31,7 +31,12 @@ fn the_file_loads_however_an_editor_saved_it() {
     ];
     for text in variants {
         fs::write(server.path("users.acl"), &text).unwrap();
-        assert_eq!(admin.ok("ACL LOAD").call("ACL LIST"), expected, "{}", text.escape_ascii());
+        assert_eq!(
+            admin.ok("ACL LOAD").call("ACL LIST"),
+            expected,
+            "{}",
+            text.escape_ascii()
+        );
     }
 }
 
@@ -42,18 +47,30 @@ fn a_bad_load_changes_nothing_and_shows_no_password() {
     subscriber.ok("AUTH app pw").join("SUBSCRIBE a");
     let before = admin.call("ACL LIST");
     for (text, cause) in [
-        ("user app off\nuser new on hunter2\n", "users.acl:2: Syntax error"),
-        ("user app off\r\n\r\nuser app on\r\n", "Duplicate user 'app' found on line 3"),
+        (
+            "user app off\nuser new on hunter2\n",
+            "users.acl:2: Syntax error",
+        ),
+        (
+            "user app off\r\n\r\nuser app on\r\n",
+            "Duplicate user 'app' found on line 3",
+        ),
         ("app on\n", "users.acl:1 should start with user keyword"),
         ("u\0s\0e\0r\0", "UTF-16"),
     ] {
         fs::write(server.path("users.acl"), text).unwrap();
         assert_eq!(admin.refused("ACL LOAD", cause).call("ACL LIST"), before);
-        let log = refused_start(&[("users.acl", text.as_bytes())], &["--aclfile", "users.acl"]);
+        let log = refused_start(
+            &[("users.acl", text.as_bytes())],
+            &["--aclfile", "users.acl"],
+        );
         assert!(log.contains(cause) && !log.contains("hunter2"), "{log}");
     }
     fs::remove_file(server.path("users.acl")).unwrap();
-    assert_eq!(admin.refused("ACL LOAD", "No such file").call("ACL LIST"), before);
+    assert_eq!(
+        admin.refused("ACL LOAD", "No such file").call("ACL LIST"),
+        before
+    );
     subscriber.expect_quiet();
 }
 
@@ -75,7 +92,10 @@ fn a_load_closes_those_who_lose_their_user_or_a_channel() {
 fn a_file_without_the_default_user_leaves_it_requirepass() {
     let server = start(USERS, &["--requirepass", "first"]);
     let mut admin = server.connect();
-    admin.refused("PING", "NOAUTH").ok("AUTH first").ok("CONFIG SET requirepass second");
+    admin
+        .refused("PING", "NOAUTH")
+        .ok("AUTH first")
+        .ok("CONFIG SET requirepass second");
     admin.ok("ACL LOAD");
     server.connect().refused("PING", "NOAUTH").ok("AUTH second");
 }
@@ -94,11 +114,20 @@ fn a_save_replaces_the_file_whole_and_keeps_its_permissions() {
     let (mut admin, path) = (server.connect(), server.path("users.acl"));
     fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();
     let opened_before = fs::File::open(&path).unwrap();
-    let users =
-        admin.ok("ACL SETUSER new on >hunter2 (+publish &x)").ok("ACL SAVE").call("ACL LIST");
+    let users = admin
+        .ok("ACL SETUSER new on >hunter2 (+publish &x)")
+        .ok("ACL SAVE")
+        .call("ACL LIST");
 
-    assert_eq!(read_to_string(opened_before).unwrap(), USERS, "it was not written in place");
-    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o640);
+    assert_eq!(
+        read_to_string(opened_before).unwrap(),
+        USERS,
+        "it was not written in place"
+    );
+    assert_eq!(
+        fs::metadata(&path).unwrap().permissions().mode() & 0o777,
+        0o640
+    );
     let saved = fs::read_to_string(&path).unwrap();
     assert!(!saved.contains("hunter2"));
     assert_eq!(start(&saved, &[]).connect().call("ACL LIST"), users);
@@ -115,9 +144,22 @@ fn a_relative_file_is_found_in_dir_and_stays_there() {
     let dir = folder.path().to_str().unwrap();
     let server = start("", &["--dir", dir, "--enable-protected-configs", "yes"]);
     let mut admin = server.connect();
-    admin.ok(&format!("CONFIG SET dir {:?}", server.path(""))).check("ACL DELUSER gone", ":1\r\n");
-    assert_eq!(admin.ok("ACL SAVE").ok("ACL LOAD").call("ACL USERS").texts(), ["app", "default"]);
-    assert!(!fs::read_to_string(folder.path().join("users.acl")).unwrap().contains("gone"));
+    admin
+        .ok(&format!("CONFIG SET dir {:?}", server.path("")))
+        .check("ACL DELUSER gone", ":1\r\n");
+    assert_eq!(
+        admin
+            .ok("ACL SAVE")
+            .ok("ACL LOAD")
+            .call("ACL USERS")
+            .texts(),
+        ["app", "default"]
+    );
+    assert!(
+        !fs::read_to_string(folder.path().join("users.acl"))
+            .unwrap()
+            .contains("gone")
+    );
     assert_eq!(fs::read_to_string(server.path("users.acl")).unwrap(), "");
 }
 
@@ -126,5 +168,8 @@ fn users_come_from_one_place() {
     let log = refused_start(&[("a", b"")], &["--aclfile", "a", "--user", "u", "on"]);
     assert!(log.contains("can't be combined with 'aclfile'"), "{log}");
     let server = Server::start(&[]);
-    server.connect().refused("ACL LOAD", "not configured").refused("ACL SAVE", "not configured");
+    server
+        .connect()
+        .refused("ACL LOAD", "not configured")
+        .refused("ACL SAVE", "not configured");
 }

@@ -14,7 +14,10 @@ fn the_channel_comes_first_and_then_patterns_in_subscription_order() {
         let server = Server::start(&["--pattern-index", index]);
         let mut subscriber =
             server.subscriber(&format!("PSUBSCRIBE {} other*", patterns.join(" ")));
-        subscriber.join("SUBSCRIBE news.it").join("PUNSUBSCRIBE *t").join("PSUBSCRIBE *t news.*");
+        subscriber
+            .join("SUBSCRIBE news.it")
+            .join("PUNSUBSCRIBE *t")
+            .join("PSUBSCRIBE *t news.*");
         server.connect().check("PUBLISH news.it hello", ":7\r\n");
         subscriber.expect("*3\r\n$7\r\nmessage\r\n$7\r\nnews.it\r\n$5\r\nhello\r\n");
         for pattern in patterns[1..].iter().chain(&["*t"]) {
@@ -30,15 +33,26 @@ fn each_subscriber_gets_a_message_in_its_own_protocol() {
     let mut subscribers = ["2", "3", "2", "3"].map(|protocol| {
         let mut subscriber = server.connect();
         subscriber.call(&format!("HELLO {protocol}"));
-        subscriber.join("SUBSCRIBE c").join("PSUBSCRIBE ?").join("SSUBSCRIBE c");
+        subscriber
+            .join("SUBSCRIBE c")
+            .join("PSUBSCRIBE ?")
+            .join("SSUBSCRIBE c");
         (subscriber, if protocol == "2" { '*' } else { '>' })
     });
-    server.connect().check("PUBLISH c 1", ":8\r\n").check("SPUBLISH c 2", ":4\r\n");
+    server
+        .connect()
+        .check("PUBLISH c 1", ":8\r\n")
+        .check("SPUBLISH c 2", ":4\r\n");
     for (subscriber, kind) in &mut subscribers {
-        subscriber.expect(format!("{kind}3\r\n$7\r\nmessage\r\n$1\r\nc\r\n$1\r\n1\r\n"));
-        subscriber
-            .expect(format!("{kind}4\r\n$8\r\npmessage\r\n$1\r\n?\r\n$1\r\nc\r\n$1\r\n1\r\n"));
-        subscriber.expect(format!("{kind}3\r\n$8\r\nsmessage\r\n$1\r\nc\r\n$1\r\n2\r\n"));
+        subscriber.expect(format!(
+            "{kind}3\r\n$7\r\nmessage\r\n$1\r\nc\r\n$1\r\n1\r\n"
+        ));
+        subscriber.expect(format!(
+            "{kind}4\r\n$8\r\npmessage\r\n$1\r\n?\r\n$1\r\nc\r\n$1\r\n1\r\n"
+        ));
+        subscriber.expect(format!(
+            "{kind}3\r\n$8\r\nsmessage\r\n$1\r\nc\r\n$1\r\n2\r\n"
+        ));
         subscriber.expect_quiet();
     }
 }
@@ -46,7 +60,10 @@ fn each_subscriber_gets_a_message_in_its_own_protocol() {
 #[test]
 fn pubsub_counts_each_namespace_apart() {
     let server = Server::start(&[]);
-    let mut subscribers = [server.subscriber("SUBSCRIBE a b"), server.subscriber("SUBSCRIBE a")];
+    let mut subscribers = [
+        server.subscriber("SUBSCRIBE a b"),
+        server.subscriber("SUBSCRIBE a"),
+    ];
     for subscriber in &mut subscribers {
         subscriber.join("PSUBSCRIBE *").join("SSUBSCRIBE s");
     }
@@ -78,7 +95,11 @@ fn read_in_sequence(subscriber: &mut Connection, next: &mut [Option<usize>], cou
         let mut words = frame.list().last().unwrap().text().split(' ');
         let mut number = || words.next().unwrap().parse::<usize>().unwrap();
         let (publisher, number) = (number(), number());
-        assert_eq!(next[publisher].unwrap_or(number), number, "from publisher {publisher}");
+        assert_eq!(
+            next[publisher].unwrap_or(number),
+            number,
+            "from publisher {publisher}"
+        );
         next[publisher] = Some(number + 1);
     }
 }
@@ -101,9 +122,17 @@ fn publish_until(done: &AtomicBool, mut connection: Connection, publisher: usize
 #[test]
 fn nothing_is_lost_repeated_or_reordered_while_others_come_and_go() {
     let server = Server::start(&["--client-output-buffer-limit", "pubsub 0 0 0"]);
-    let ways = ["SUBSCRIBE c0 c1 c2 c3", "PSUBSCRIBE c*", "PSUBSCRIBE *[01] *[23]"];
+    let ways = [
+        "SUBSCRIBE c0 c1 c2 c3",
+        "PSUBSCRIBE c*",
+        "PSUBSCRIBE *[01] *[23]",
+    ];
     let mut steady = Vec::from_iter((0..12).map(|at| {
-        let mut subscriber = if at < 3 { server.connect_narrow() } else { server.connect() };
+        let mut subscriber = if at < 3 {
+            server.connect_narrow()
+        } else {
+            server.connect()
+        };
         subscriber.call(&format!("HELLO {}", 2 + at % 2));
         subscriber.join(ways[at % 3]);
         subscriber
@@ -120,7 +149,11 @@ fn nothing_is_lost_repeated_or_reordered_while_others_come_and_go() {
                 read_in_sequence(&mut visitor, &mut [None; PUBLISHERS], 60);
                 match round % 3 {
                     0 => visitor.reset(),
-                    1 => _ = visitor.send("UNSUBSCRIBE\r\nPUNSUBSCRIBE\r\nQUIT\r\n").read_to_end(),
+                    1 => {
+                        _ = visitor
+                            .send("UNSUBSCRIBE\r\nPUNSUBSCRIBE\r\nQUIT\r\n")
+                            .read_to_end()
+                    }
                     _ => drop(visitor),
                 }
             }
@@ -169,7 +202,11 @@ fn busy_polling_serves_a_lone_sender_and_those_who_interrupt_it() {
             subscriber.expect_quiet();
         }
     }
-    publisher.send("PUBLISH c last\r\n").stream().shutdown(Shutdown::Write).unwrap();
+    publisher
+        .send("PUBLISH c last\r\n")
+        .stream()
+        .shutdown(Shutdown::Write)
+        .unwrap();
     publisher.expect(":1\r\n").expect_closed();
     subscriber.expect(message("c", "last")).expect_quiet();
 }

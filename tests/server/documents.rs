@@ -10,11 +10,19 @@ const OPERATING: &str = include_str!("../../docs/operating.md");
 const ACL: &str = include_str!("../../docs/acl.md");
 
 /// Values that differ from run to run.
-const VARYING: [&str; 5] =
-    ["addr", "time", "backlog-bytes", "hard-limit-percent", "over-soft-limit-ms"];
+const VARYING: [&str; 5] = [
+    "addr",
+    "time",
+    "backlog-bytes",
+    "hard-limit-percent",
+    "over-soft-limit-ms",
+];
 
 fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
-    page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language))
+    page.split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(move |block| block.strip_prefix(language))
 }
 
 fn is_shown_as(reply: &Value, shown: &Json) -> bool {
@@ -38,21 +46,38 @@ fn is_shown_as(reply: &Value, shown: &Json) -> bool {
 
 /// A line about a backlog is compared without its numbers.
 fn steady(line: &str) -> String {
-    line.replace(|letter: char| letter.is_ascii_digit() && line.contains("backlog"), "")
+    line.replace(
+        |letter: char| letter.is_ascii_digit() && line.contains("backlog"),
+        "",
+    )
 }
 
 fn run_example(server: &Server, command: &str, output: &str) {
     let mut client = server.connect();
     let lines_agree = |lines: Vec<&str>| {
         let shown = Vec::from_iter(output.lines().map(steady));
-        assert_eq!(Vec::from_iter(lines.into_iter().map(steady)), shown, "{command}");
+        assert_eq!(
+            Vec::from_iter(lines.into_iter().map(steady)),
+            shown,
+            "{command}"
+        );
     };
     if let Some(rest) = command.strip_prefix("grep -o '") {
         let (log, (start, _)) = (server.log(), rest.split_once(".*'").unwrap());
-        lines_agree(log.lines().filter_map(|line| Some(&line[line.find(start)?..])).collect());
+        lines_agree(
+            log.lines()
+                .filter_map(|line| Some(&line[line.find(start)?..]))
+                .collect(),
+        );
     } else if let Some((line, part)) = command.split_once(" | grep ") {
         let reply = client.call(line.strip_prefix("redis-cli ").unwrap());
-        lines_agree(reply.text().lines().filter(|line| line.contains(part)).collect());
+        lines_agree(
+            reply
+                .text()
+                .lines()
+                .filter(|line| line.contains(part))
+                .collect(),
+        );
     } else {
         let mut line = command.strip_prefix("redis-cli --json ").unwrap();
         if let ["--user", user, "--pass", password, rest] =
@@ -78,20 +103,28 @@ fn run_examples(server: &Server, page: &str) {
     let examples = blocks(page, "console").flat_map(|block| block.split("\n$ ").skip(1));
     let examples = Vec::from_iter(examples.map(|example| example.split_once('\n').unwrap()));
     assert_eq!(examples.len(), page.matches("\n$ ").count());
-    examples.into_iter().for_each(|(command, output)| run_example(server, command, output));
+    examples
+        .into_iter()
+        .for_each(|(command, output)| run_example(server, command, output));
 }
 
 /// The clients and the traffic that `docs/operating.md` looks at.
 fn stage(server: &Server) -> [Connection; 5] {
     let (mut board, mut audit) = (server.connect(), server.connect());
     board.ok("CLIENT SETNAME board").join("SUBSCRIBE orders");
-    audit.ok("CLIENT SETNAME audit").join("PSUBSCRIBE ord*").join("SSUBSCRIBE carts");
+    audit
+        .ok("CLIENT SETNAME audit")
+        .join("PSUBSCRIBE ord*")
+        .join("SSUBSCRIBE carts");
     let (archiver, _) = server.slow_subscriber("archiver", "metrics");
     let (player, _) = server.slow_subscriber("player", "video");
     let mut publisher = server.connect();
-    for (channel, count, bytes) in
-        [("orders", 100, 5), ("metrics", 16, 1 << 20), ("video", 1, 32 << 20), ("void", 3, 1)]
-    {
+    for (channel, count, bytes) in [
+        ("orders", 100, 5),
+        ("metrics", 16, 1 << 20),
+        ("video", 1, 32 << 20),
+        ("void", 3, 1),
+    ] {
         let publish = request(&["PUBLISH", channel, &"x".repeat(bytes)]);
         (0..count).for_each(|_| _ = publisher.send(&publish).read().integer());
     }
@@ -104,7 +137,9 @@ fn the_operators_questions_get_the_answers_shown() {
     let server = Server::start(&[]);
     let [.., publisher] = &mut stage(&server);
     run_examples(&server, OPERATING);
-    let alerts = OPERATING.lines().filter(|line| line.contains("redis_") && line.ends_with("` |"));
+    let alerts = OPERATING
+        .lines()
+        .filter(|line| line.contains("redis_") && line.ends_with("` |"));
     let fields = Vec::from_iter(alerts.filter_map(|row| row.rsplit('`').nth(1)));
     assert!(!fields.is_empty() && fields.iter().all(|field| !publisher.info(field).is_empty()));
 }

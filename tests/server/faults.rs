@@ -10,14 +10,20 @@ const MANY: usize = 50_000;
 
 fn join_many(subscriber: &mut Connection) {
     let names = (0..MANY).map(|number| number.to_string());
-    subscriber.send(request(&Vec::from_iter(["SUBSCRIBE".into()].into_iter().chain(names))));
+    subscriber.send(request(&Vec::from_iter(
+        ["SUBSCRIBE".into()].into_iter().chain(names),
+    )));
     subscriber.expect(confirmations("subscribe", |number| number + 1));
 }
 
 fn confirmations(verb: &str, count: fn(usize) -> usize) -> String {
     let confirmation = |number: usize| {
         let (name, count) = (number.to_string(), count(number));
-        format!("*3\r\n${}\r\n{verb}\r\n${}\r\n{name}\r\n:{count}\r\n", verb.len(), name.len())
+        format!(
+            "*3\r\n${}\r\n{verb}\r\n${}\r\n{name}\r\n:{count}\r\n",
+            verb.len(),
+            name.len()
+        )
     };
     (0..MANY).map(confirmation).collect()
 }
@@ -29,7 +35,9 @@ fn stalled_subscribers_share_a_backlog_and_each_gets_all_of_it() {
     let mut publisher = server.connect();
     assert_eq!(publish_numbered(&mut publisher, "c", 0..40), 30 * 40);
     assert!(publisher.count("pubsub_backlog_bytes") > 5 * publisher.count("mem_clients_normal"));
-    crowd.iter_mut().for_each(|subscriber| expect_numbered(subscriber, "c", 0..40));
+    crowd
+        .iter_mut()
+        .for_each(|subscriber| expect_numbered(subscriber, "c", 0..40));
     assert_eq!(publisher.count("pubsub_backlog_bytes"), 0);
 }
 
@@ -41,7 +49,9 @@ fn a_giant_subscriber_leaves_in_order_without_being_cut_for_its_confirmations() 
     assert_eq!(admin.count("pubsub_channels"), MANY);
     admin.ok("CONFIG SET client-output-buffer-limit 'pubsub 64kb 0 0'");
     giant.send("UNSUBSCRIBE\r\nPING\r\n");
-    giant.expect(confirmations("unsubscribe", |number| MANY - 1 - number)).expect("+PONG\r\n");
+    giant
+        .expect(confirmations("unsubscribe", |number| MANY - 1 - number))
+        .expect("+PONG\r\n");
     assert_eq!(admin.count("pubsub_channels"), 0);
 }
 
@@ -51,9 +61,14 @@ fn a_giant_subscriber_that_is_closed_counts_for_nothing_at_once() {
     let (mut giant, mut admin) = (server.connect(), server.connect());
     let id = giant.id();
     join_many(&mut giant);
-    admin.check(&format!("CLIENT KILL ID {id}\r\nPUBLISH {} x", MANY - 1), ":1\r\n:0\r\n");
+    admin.check(
+        &format!("CLIENT KILL ID {id}\r\nPUBLISH {} x", MANY - 1),
+        ":1\r\n:0\r\n",
+    );
     let mut heir = server.subscriber(&format!("SUBSCRIBE {}", MANY - 1));
-    admin.await_info("pubsub_channels", 1).check(&format!("PUBLISH {} x", MANY - 1), ":1\r\n");
+    admin
+        .await_info("pubsub_channels", 1)
+        .check(&format!("PUBLISH {} x", MANY - 1), ":1\r\n");
     heir.expect(message((MANY - 1).to_string(), "x"));
 }
 
@@ -64,13 +79,20 @@ fn a_crowd_that_drops_at_once_leaves_nothing() {
     let shared = Vec::from_iter((0..30).map(|number| number.to_string())).join(" ");
     let mut crowd = Vec::from_iter((0..200).map(|own| {
         let mut subscriber = server.subscriber(&format!("SUBSCRIBE {shared} own{own}"));
-        subscriber.join(&format!("PSUBSCRIBE own{own}.*")).join(&format!("SSUBSCRIBE own{own}"));
+        subscriber
+            .join(&format!("PSUBSCRIBE own{own}.*"))
+            .join(&format!("SSUBSCRIBE own{own}"));
         subscriber
     }));
     crowd.drain(..100).for_each(Connection::reset);
     drop(crowd);
-    admin.await_info("connected_clients", 2).await_info("pubsub_channels", 1);
-    assert_eq!(["pubsub_patterns", "pubsubshard_channels"].map(|name| admin.count(name)), [0, 0]);
+    admin
+        .await_info("connected_clients", 2)
+        .await_info("pubsub_channels", 1);
+    assert_eq!(
+        ["pubsub_patterns", "pubsubshard_channels"].map(|name| admin.count(name)),
+        [0, 0]
+    );
     admin.check("PUBLISH 0 m", ":1\r\n");
     bystander.expect(message("0", "m"));
 }
@@ -82,7 +104,10 @@ fn resets_and_random_bytes_touch_nobody_else_and_leak_no_descriptor() {
     admin.expect_quiet();
     #[cfg(target_os = "linux")]
     let descriptors = server.descriptors();
-    let (publish, mut random) = (request(&["PUBLISH", "c", "half"]), fastrand::Rng::with_seed(1));
+    let (publish, mut random) = (
+        request(&["PUBLISH", "c", "half"]),
+        fastrand::Rng::with_seed(1),
+    );
     for length in 0..publish.len() {
         let mut publisher = server.connect();
         publisher.send(&publish[..length]);
@@ -90,7 +115,9 @@ fn resets_and_random_bytes_touch_nobody_else_and_leak_no_descriptor() {
 
         let mut babbler = server.connect();
         let noise = Vec::from_iter((0..4096).map(|_| random.u8(..)));
-        _ = babbler.stream().write_all(&[&publish[..length.min(20)], &noise].concat());
+        _ = babbler
+            .stream()
+            .write_all(&[&publish[..length.min(20)], &noise].concat());
         _ = babbler.stream().shutdown(Shutdown::Write);
         babbler.read_to_end();
     }
@@ -123,8 +150,10 @@ fn a_stopped_server_goes_on_where_it_was() {
 #[test]
 fn a_peer_that_takes_nothing_for_twice_tcp_keepalive_is_dropped() {
     let server = Server::start(&["--tcp-keepalive", "1"]);
-    let (_stalled, mut quiet) =
-        (server.slow_subscriber("s", "c"), server.subscriber("SUBSCRIBE q"));
+    let (_stalled, mut quiet) = (
+        server.slow_subscriber("s", "c"),
+        server.subscriber("SUBSCRIBE q"),
+    );
     let mut publisher = server.connect();
     publish_numbered(&mut publisher, "c", 0..50);
     publisher.await_info("pubsub_clients", 1);
@@ -138,9 +167,17 @@ fn out_of_descriptors_it_warns_once_and_recovers_unprompted() {
     let mut admin = server.connect();
     admin.expect_quiet();
     let limit_to = |soft: usize| {
-        let (pid, hard) =
-            (server.process.id() as i32, rlimit::Resource::NOFILE.get_hard().unwrap());
-        rlimit::prlimit(pid, rlimit::Resource::NOFILE, Some((soft as u64, hard)), None).unwrap();
+        let (pid, hard) = (
+            server.process.id() as i32,
+            rlimit::Resource::NOFILE.get_hard().unwrap(),
+        );
+        rlimit::prlimit(
+            pid,
+            rlimit::Resource::NOFILE,
+            Some((soft as u64, hard)),
+            None,
+        )
+        .unwrap();
     };
     limit_to(server.descriptors() + 2);
     let mut waiting = [(); 10].map(|()| server.connect());
@@ -150,5 +187,7 @@ fn out_of_descriptors_it_warns_once_and_recovers_unprompted() {
     assert!(admin.count("eventloop_cycles") - turns < 200, "it spins");
     assert_eq!(server.log().matches("Can't accept connections").count(), 1);
     limit_to(100);
-    waiting.iter_mut().for_each(|client| _ = client.expect_quiet());
+    waiting
+        .iter_mut()
+        .for_each(|client| _ = client.expect_quiet());
 }

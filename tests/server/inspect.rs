@@ -15,10 +15,21 @@ fn subscribers_are_listed_in_delivery_order() {
     let server = Server::start(&["--user", "u", "on", "nopass", "+@all", "&*"]);
     let [mut a, mut b, mut admin] = [(); 3].map(|()| server.connect());
     a.ok("CLIENT SETNAME a").join("PSUBSCRIBE n* other*");
-    b.ok("CLIENT SETNAME b").ok("AUTH u x").join("PSUBSCRIBE *s").join("SUBSCRIBE news");
-    a.join("SUBSCRIBE news").join("PSUBSCRIBE *s").join("SSUBSCRIBE news");
+    b.ok("CLIENT SETNAME b")
+        .ok("AUTH u x")
+        .join("PSUBSCRIBE *s")
+        .join("SUBSCRIBE news");
+    a.join("SUBSCRIBE news")
+        .join("PSUBSCRIBE *s")
+        .join("SSUBSCRIBE news");
     let mut list = |line| columns(&mut admin, line, &["name", "user", "pattern"]);
-    let all = ["b u nil", "a default nil", "a default n*", "b u *s", "a default *s"];
+    let all = [
+        "b u nil",
+        "a default nil",
+        "a default n*",
+        "b u *s",
+        "a default *s",
+    ];
     assert_eq!(list("PUBSUB SUBSCRIBERS news"), all);
     assert_eq!(list("PUBSUB SUBSCRIBERS news limit 3"), all[..3]);
     assert_eq!(list("PUBSUB SUBSCRIBERS news LIMIT 0"), all[..0]);
@@ -48,10 +59,15 @@ fn a_clients_subscriptions_are_listed_in_the_order_it_made_them() {
     let server = Server::start(&[]);
     let (mut subscriber, mut admin) = (server.connect(), server.connect());
     let id = subscriber.id();
-    subscriber.join("SUBSCRIBE z a m").join("UNSUBSCRIBE z").join("SUBSCRIBE z a");
+    subscriber
+        .join("SUBSCRIBE z a m")
+        .join("UNSUBSCRIBE z")
+        .join("SUBSCRIBE z a");
     subscriber.join("PSUBSCRIBE q* p*");
     assert_eq!(
-        admin.call(&format!("CLIENT SUBSCRIPTIONS {id}")).to_string(),
+        admin
+            .call(&format!("CLIENT SUBSCRIPTIONS {id}"))
+            .to_string(),
         "[channels [a m z] patterns [q* p*] shard-channels []]"
     );
     let _other = server.subscriber("PSUBSCRIBE p*");
@@ -73,24 +89,47 @@ fn a_channels_counters_live_and_die_with_its_direct_subscribers() {
         subscriber.join("SUBSCRIBE c");
         assert_eq!(publish_and_look(), "[subscribers 1 messages 1 bytes 4]");
         assert_eq!(publish_and_look(), "[subscribers 1 messages 2 bytes 8]");
-        subscriber.expect(message("c", "four").repeat(2)).join("UNSUBSCRIBE c");
+        subscriber
+            .expect(message("c", "four").repeat(2))
+            .join("UNSUBSCRIBE c");
     }
 }
 
 #[test]
 fn top_ranks_by_each_measure() {
     let server = Server::start(&[]);
-    let _subscribers = ["SUBSCRIBE chatty bulky popular 1 2 3 4 5 6 7 8 9", "SUBSCRIBE popular"]
-        .map(|line| server.subscriber(line));
+    let _subscribers = [
+        "SUBSCRIBE chatty bulky popular 1 2 3 4 5 6 7 8 9",
+        "SUBSCRIBE popular",
+    ]
+    .map(|line| server.subscriber(line));
     let mut admin = server.connect();
-    for line in ["chatty a", "chatty b", "chatty c", "bulky 12345", "bulky 67890", "unheard 0"] {
+    for line in [
+        "chatty a",
+        "chatty b",
+        "chatty c",
+        "bulky 12345",
+        "bulky 67890",
+        "unheard 0",
+    ] {
         admin.call(&format!("PUBLISH {line}"));
     }
-    let mut top =
-        |line| columns(&mut admin, line, &["channel", "subscribers", "messages", "bytes"]);
-    assert_eq!(top("PUBSUB TOP MESSAGES 2"), ["chatty 1 3 3", "bulky 1 2 10"]);
+    let mut top = |line| {
+        columns(
+            &mut admin,
+            line,
+            &["channel", "subscribers", "messages", "bytes"],
+        )
+    };
+    assert_eq!(
+        top("PUBSUB TOP MESSAGES 2"),
+        ["chatty 1 3 3", "bulky 1 2 10"]
+    );
     assert_eq!(top("PUBSUB TOP bytes 2"), ["bulky 1 2 10", "chatty 1 3 3"]);
-    assert_eq!(top("PUBSUB TOP SUBSCRIBERS 2"), ["popular 2 0 0", "1 1 0 0"]);
+    assert_eq!(
+        top("PUBSUB TOP SUBSCRIBERS 2"),
+        ["popular 2 0 0", "1 1 0 0"]
+    );
     assert_eq!(top("PUBSUB TOP BYTES").len(), 10);
     assert_eq!(top("PUBSUB TOP BYTES 9223372036854775807").len(), 12);
     assert_eq!(top("PUBSUB TOP BYTES 0").len(), 0);
@@ -110,14 +149,25 @@ fn slow_ranks_backlogs_against_the_limit() {
 
     // In a transaction no write comes between them.
     admin.send("MULTI\r\nPUBSUB SLOW\r\nPUBSUB SUBSCRIBERS more\r\nINFO stats\r\n");
-    let replies = admin.expect("+OK\r\n").expect("+QUEUED\r\n".repeat(3)).call("EXEC");
-    let [slow, subscribers, info] = replies.list() else { panic!("{replies}") };
+    let replies = admin
+        .expect("+OK\r\n")
+        .expect("+QUEUED\r\n".repeat(3))
+        .call("EXEC");
+    let [slow, subscribers, info] = replies.list() else {
+        panic!("{replies}")
+    };
     let backlog = |list: &Value, at: usize| list.list()[at].get("backlog-bytes").integer();
     assert!((2 << 20..150 * message("more", numbered(0)).len() as i64).contains(&backlog(slow, 0)));
     assert_eq!(backlog(subscribers, 0), backlog(slow, 0));
-    assert_eq!(slow.list()[0].get("hard-limit-percent").integer(), (backlog(slow, 0) * 100) >> 22);
+    assert_eq!(
+        slow.list()[0].get("hard-limit-percent").integer(),
+        (backlog(slow, 0) * 100) >> 22
+    );
     let total = backlog(slow, 0) + backlog(slow, 1);
-    assert!(info.text().contains(&format!("pubsub_backlog_bytes:{total}\r\n")));
+    assert!(
+        info.text()
+            .contains(&format!("pubsub_backlog_bytes:{total}\r\n"))
+    );
 
     expect_numbered(&mut more, "more", 0..150);
     assert_eq!(columns(&mut admin, "PUBSUB SLOW 1", &["name"]), ["less"]);
@@ -136,9 +186,16 @@ fn evictions_are_the_last_128_newest_first() {
         assert_eq!(publish_numbered(&mut admin, "c", 0..2), 1);
     }
     let keys = ["name", "reason", "backlog-bytes", "limit-bytes"];
-    let expected = (2..130).rev().map(|number| format!("{number} hard-limit {frame} 16384"));
-    assert_eq!(columns(&mut admin, "PUBSUB EVICTIONS", &keys), Vec::from_iter(expected));
-    let time = admin.call("PUBSUB EVICTIONS").list()[0].get("time").integer();
+    let expected = (2..130)
+        .rev()
+        .map(|number| format!("{number} hard-limit {frame} 16384"));
+    assert_eq!(
+        columns(&mut admin, "PUBSUB EVICTIONS", &keys),
+        Vec::from_iter(expected)
+    );
+    let time = admin.call("PUBSUB EVICTIONS").list()[0]
+        .get("time")
+        .integer();
     assert!((started..=now() + 1).contains(&time));
 }
 
@@ -152,7 +209,10 @@ fn mistakes_get_a_clear_error() {
         ("PUBSUB SUBSCRIBERS c LIMIT", "only LIMIT and a count"),
         ("PUBSUB SUBSCRIBERS c COUNT 1", "only LIMIT and a count"),
         ("PUBSUB SHARDSUBSCRIBERS c LIMIT -1", "0 or more"),
-        ("PUBSUB TOP LOUDEST", "choose MESSAGES, BYTES or SUBSCRIBERS"),
+        (
+            "PUBSUB TOP LOUDEST",
+            "choose MESSAGES, BYTES or SUBSCRIBERS",
+        ),
         ("PUBSUB TOP BYTES x", "0 or more"),
         ("PUBSUB TOP BYTES 1 2", "wrong number of arguments"),
         ("PUBSUB SLOW 1 2", "wrong number of arguments"),
@@ -189,7 +249,10 @@ fn only_admin_rules_grant_the_extensions() {
         client.ok("AUTH u x");
         for line in lines {
             let reply = client.call(line).to_string();
-            assert!(reply.starts_with(if granted { "[" } else { "-NOPERM" }), "{rules}: {line}");
+            assert!(
+                reply.starts_with(if granted { "[" } else { "-NOPERM" }),
+                "{rules}: {line}"
+            );
         }
     }
 }

@@ -30,15 +30,23 @@ fn the_hard_limit_cuts_each_slow_reader_at_its_full_backlog_and_others_lose_noth
         publish_numbered(&mut publisher, "c", number..number + 1);
         expect_numbered(&mut healthy, "c", number..number + 1);
     }
-    assert_eq!(publisher.check("PUBLISH c x", ":1\r\n").count(OUTPUT_CUTS), 2);
+    assert_eq!(
+        publisher.check("PUBLISH c x", ":1\r\n").count(OUTPUT_CUTS),
+        2
+    );
 
     let (log, frame) = (server.log(), message("c", numbered(0)).len());
     for (name, (mut subscriber, id)) in slow {
         let address = subscriber.stream().local_addr().unwrap();
         let who = format!("id={id} name={name} addr={address} backlog=");
-        let [_, rest] = log.split(&who).collect::<Vec<_>>()[..] else { panic!("{who} in {log}") };
+        let [_, rest] = log.split(&who).collect::<Vec<_>>()[..] else {
+            panic!("{who} in {log}")
+        };
         let (backlog, rest) = rest.split_once(' ').unwrap();
-        assert!((LIMIT..LIMIT + frame).contains(&backlog.parse().unwrap()), "{backlog}");
+        assert!(
+            (LIMIT..LIMIT + frame).contains(&backlog.parse().unwrap()),
+            "{backlog}"
+        );
         assert!(rest.starts_with("limit=1048576 (hard-limit)\n"), "{rest}");
         let everything = Vec::from_iter((0..200).flat_map(|n| message("c", numbered(n))));
         assert!(everything.starts_with(&subscriber.read_to_end().0));
@@ -52,9 +60,13 @@ fn the_hard_limit_is_exact_and_at_least_16_kib() {
         let (mut subscriber, mut publisher) = (server.subscriber("SUBSCRIBE c"), server.connect());
         let framing = message("c", numbered(0)).len() - PAYLOAD_BYTES;
         let too_long = "x".repeat(limit - framing);
-        publisher.send(request(&["PUBLISH", "c", &too_long[1..]])).expect(":1\r\n");
+        publisher
+            .send(request(&["PUBLISH", "c", &too_long[1..]]))
+            .expect(":1\r\n");
         subscriber.expect(message("c", &too_long[1..]));
-        publisher.send(request(&["PUBLISH", "c", &too_long])).expect(":1\r\n");
+        publisher
+            .send(request(&["PUBLISH", "c", &too_long]))
+            .expect(":1\r\n");
         subscriber.expect_closed();
     }
 }
@@ -75,10 +87,16 @@ fn the_clock_of_the_soft_limit_starts_again_after_draining() {
     let server = with_pubsub_limit("0 64kb 600");
     let ((mut subscriber, _), mut publisher) = (server.slow_subscriber("s", "c"), server.connect());
     let slowest = |admin: &mut Connection, key| {
-        admin.call("PUBSUB SLOW").list().first().map_or(0, |slow| slow.get(key).integer() as u128)
+        admin
+            .call("PUBSUB SLOW")
+            .list()
+            .first()
+            .map_or(0, |slow| slow.get(key).integer() as u128)
     };
     publish_numbered(&mut publisher, "c", 0..50);
-    eventually("it has been over for long", || slowest(&mut publisher, "over-soft-limit-ms") > 300);
+    eventually("it has been over for long", || {
+        slowest(&mut publisher, "over-soft-limit-ms") > 300
+    });
     expect_numbered(&mut subscriber, "c", 0..50);
 
     // The kernel's buffer has grown meanwhile.
@@ -114,7 +132,9 @@ fn maxmemory_clients_cuts_the_largest_and_spares_healthy_and_no_evict_clients() 
         publish_numbered(&mut publisher, "healthy", number..number + 1);
         expect_numbered(&mut healthy, "healthy", number..number + 1);
     }
-    let cuts = publisher.await_info("evicted_clients", 1).call("PUBSUB EVICTIONS");
+    let cuts = publisher
+        .await_info("evicted_clients", 1)
+        .call("PUBSUB EVICTIONS");
     let cut = ["name", "reason"].map(|key| cuts.list()[0].get(key).text());
     assert_eq!(cut, ["large", "maxmemory-clients"]);
     expect_numbered(&mut small, "small", 0..120);
@@ -125,7 +145,9 @@ fn maxmemory_clients_cuts_the_largest_and_spares_healthy_and_no_evict_clients() 
 fn over_maxmemory_subscribing_is_refused_and_publishing_goes_on() {
     let server = Server::start(&[]);
     let (mut subscriber, mut client) = (server.subscriber("SUBSCRIBE c"), server.connect());
-    client.ok("CONFIG SET maxmemory 1").refused("SUBSCRIBE d", "OOM command not allowed");
+    client
+        .ok("CONFIG SET maxmemory 1")
+        .refused("SUBSCRIBE d", "OOM command not allowed");
     client.check("PUBLISH c m", ":1\r\n");
     subscriber.expect(message("c", "m"));
 }
@@ -139,7 +161,9 @@ fn a_client_that_does_not_read_is_not_read_from_until_it_does() {
     let requests = Vec::from_iter((0..COUNT).map(|n| request(&[&b"ECHO"[..], &numbered(n)])));
     let writing = thread::spawn(move || writer.write_all(&requests.concat()).unwrap());
     let mut backlog = || admin.client_field(id, "omem").parse::<usize>().unwrap();
-    eventually("it is at the limit", || backlog() > (1 << 20) - PAYLOAD_BYTES);
+    eventually("it is at the limit", || {
+        backlog() > (1 << 20) - PAYLOAD_BYTES
+    });
     for number in 0..COUNT {
         assert!(backlog() < (1 << 20) + 2 * PAYLOAD_BYTES);
         assert_eq!(client.read().text().as_bytes(), numbered(number));
@@ -172,15 +196,22 @@ fn declared_sizes_reserve_nothing() {
 fn too_much_input_closes_a_client() {
     let server = Server::start(&["--client-query-buffer-limit", "1mb"]);
     let (mut admin, megabyte) = (server.connect(), "x".repeat(1_000_000));
-    expect_cut(&mut server.connect(), request(&["ECHO", &megabyte.repeat(2)]));
+    expect_cut(
+        &mut server.connect(),
+        request(&["ECHO", &megabyte.repeat(2)]),
+    );
     expect_cut(&mut server.connect(), request(&[&megabyte; 40]));
     let (mut queueing, publish) = (server.connect(), request(&["PUBLISH", "c", &megabyte]));
     queueing.ok("MULTI").send(&publish).expect("+QUEUED\r\n");
     expect_cut(&mut queueing, publish);
     assert_eq!(admin.count(QUERY_CUTS), 3);
 
-    admin.ok("CONFIG SET proto-max-bulk-len 1mb").send("*1\r\n$1048577\r\n");
-    admin.expect("-ERR Protocol error: invalid bulk length\r\n").expect_closed();
+    admin
+        .ok("CONFIG SET proto-max-bulk-len 1mb")
+        .send("*1\r\n$1048577\r\n");
+    admin
+        .expect("-ERR Protocol error: invalid bulk length\r\n")
+        .expect_closed();
 }
 
 #[test]
@@ -191,10 +222,18 @@ fn limits_are_tight_until_auth() {
         server.connect().send(start).expect(error).expect_closed();
     }
     let mut client = server.connect();
-    client.send([b"AUTH pw\r\n", &request(&["PUBLISH", "c", &"x".repeat(20_000)])[..]].concat());
+    client.send(
+        [
+            b"AUTH pw\r\n",
+            &request(&["PUBLISH", "c", &"x".repeat(20_000)])[..],
+        ]
+        .concat(),
+    );
     client.expect("+OK\r\n:0\r\n");
     let mut deaf = server.connect_narrow();
-    _ = deaf.stream().write_all("PING\r\n".repeat(20_000).as_bytes());
+    _ = deaf
+        .stream()
+        .write_all("PING\r\n".repeat(20_000).as_bytes());
     client.await_info(OUTPUT_CUTS, 1);
 }
 
@@ -207,7 +246,10 @@ fn a_huge_request_may_come_in_small_pieces() {
         client.send(piece);
     }
     client.expect(format!("$16777216\r\n{payload}\r\n"));
-    client.expect(format!("*400000\r\n{}", "$1\r\nc\r\n:0\r\n".repeat(200_000)));
+    client.expect(format!(
+        "*400000\r\n{}",
+        "$1\r\nc\r\n:0\r\n".repeat(200_000)
+    ));
 }
 
 #[test]
@@ -215,8 +257,19 @@ fn maxclients_refuses_newcomers_and_evicts_nobody() {
     let server = Server::start(&["--maxclients", "2"]);
     let (mut first, mut second) = (server.connect(), server.connect());
     second.expect_quiet();
-    server.connect().expect("-ERR max number of clients reached\r\n").expect_closed();
-    assert_eq!(first.ok("CONFIG SET maxclients 1").count("rejected_connections"), 1);
-    second.ok("CONFIG SET maxclients 2").ok("QUIT").expect_closed();
+    server
+        .connect()
+        .expect("-ERR max number of clients reached\r\n")
+        .expect_closed();
+    assert_eq!(
+        first
+            .ok("CONFIG SET maxclients 1")
+            .count("rejected_connections"),
+        1
+    );
+    second
+        .ok("CONFIG SET maxclients 2")
+        .ok("QUIT")
+        .expect_closed();
     server.connect().expect_quiet();
 }

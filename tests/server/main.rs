@@ -44,7 +44,9 @@ where
     S: Read + Write,
 {
     let publish = |number| request(&[b"PUBLISH", channel.as_bytes(), &numbered(number)]);
-    numbers.map(|number| publisher.send(publish(number)).read().integer()).sum()
+    numbers
+        .map(|number| publisher.send(publish(number)).read().integer())
+        .sum()
 }
 
 #[track_caller]

@@ -9,7 +9,10 @@ use crate::common::{PROGRAM, Server, eventually, free_port, refused_start};
 
 #[test]
 fn help_and_version_start_nothing() {
-    for (flag, part) in [("--help", "--maxclients"), ("--version", env!("CARGO_PKG_VERSION"))] {
+    for (flag, part) in [
+        ("--help", "--maxclients"),
+        ("--version", env!("CARGO_PKG_VERSION")),
+    ] {
         let output = Command::new(PROGRAM).arg(flag).output().unwrap();
         let text = String::from_utf8(output.stdout).unwrap();
         assert!(output.status.success() && text.contains(part), "{text}");
@@ -21,7 +24,10 @@ fn a_failed_start_is_one_line_that_names_the_cause() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port().to_string();
     let cases: [(&[&str], &str); 9] = [
-        (&["--port", &port], &format!("127.0.0.1:{port}: Address already in use")),
+        (
+            &["--port", &port],
+            &format!("127.0.0.1:{port}: Address already in use"),
+        ),
         (&["--port", "65536"], "'--port'"),
         (&["--nope", "1"], "'--nope'"),
         (&["--loglevel", "loud"], "'--loglevel'"),
@@ -33,7 +39,10 @@ fn a_failed_start_is_one_line_that_names_the_cause() {
     ];
     for (arguments, cause) in cases {
         let log = refused_start(&[], arguments);
-        assert!(log.contains(cause) && log.lines().count() == 1, "{arguments:?}: {log}");
+        assert!(
+            log.contains(cause) && log.lines().count() == 1,
+            "{arguments:?}: {log}"
+        );
     }
 }
 
@@ -54,7 +63,9 @@ struct Daemon(String);
 impl Drop for Daemon {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            _ = Command::new("sh").args(["-c", &format!("kill -KILL {}", self.0)]).status();
+            _ = Command::new("sh")
+                .args(["-c", &format!("kill -KILL {}", self.0)])
+                .status();
         }
     }
 }
@@ -64,9 +75,14 @@ impl Drop for Daemon {
 fn a_daemon_has_a_pid_file_and_a_log_that_can_be_rotated() {
     let flags = "--daemonize yes --pidfile pid --logfile log --port 0 --unixsocket socket";
     let mut parent = Server::spawn(&[], &Vec::from_iter(flags.split(' ')), 0);
-    assert_eq!((parent.exit_status().code(), parent.log().as_str()), (Some(0), ""));
+    assert_eq!(
+        (parent.exit_status().code(), parent.log().as_str()),
+        (Some(0), "")
+    );
     let read = |name| fs::read_to_string(parent.path(name)).unwrap_or_default();
-    eventually("it is ready", || read("log").contains("Ready to accept connections unix"));
+    eventually("it is ready", || {
+        read("log").contains("Ready to accept connections unix")
+    });
     let daemon = Daemon(read("pid").trim_end().into());
     let mut client = parent.connect_unix("socket");
     assert_eq!(client.info("process_id"), daemon.0);
@@ -83,7 +99,9 @@ fn a_daemon_that_cannot_listen_says_so_in_its_log() {
     let flags = "--daemonize yes --pidfile pid --logfile log --port 0";
     let parent = Server::spawn(&[], &Vec::from_iter(flags.split(' ')), 0);
     let log = || fs::read_to_string(parent.path("log")).unwrap_or_default();
-    eventually("the log has the cause", || log().contains("not listen anywhere"));
+    eventually("the log has the cause", || {
+        log().contains("not listen anywhere")
+    });
     assert!(!parent.path("pid").exists());
 }
 
@@ -95,12 +113,23 @@ fn a_supervisor_is_told_of_the_start_and_the_stop() {
     let await_notice = |state: &str| {
         let mut bytes = [0; 256];
         eventually("a notice comes", || supervisor.recv(&mut bytes).is_ok());
-        assert!(String::from_utf8_lossy(&bytes).contains(state), "{}", bytes.escape_ascii());
+        assert!(
+            String::from_utf8_lossy(&bytes).contains(state),
+            "{}",
+            bytes.escape_ascii()
+        );
     };
     let server = Server::start_by(|port| {
         let mut command = Command::new(PROGRAM);
         command.env("NOTIFY_SOCKET", folder.path().join("notify"));
-        let flags = ["--supervised", "systemd", "--daemonize", "yes", "--pidfile", "pid"];
+        let flags = [
+            "--supervised",
+            "systemd",
+            "--daemonize",
+            "yes",
+            "--pidfile",
+            "pid",
+        ];
         Server::spawn_through(command, &[], &flags, port)
     });
     await_notice("READY=1");
@@ -116,13 +145,20 @@ fn a_supervisor_is_told_of_the_start_and_the_stop() {
 fn the_limit_on_open_files_is_raised_or_else_maxclients_is_lowered() {
     let spawn = |ulimit: &str, port| {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("ulimit {ulimit} && exec \"$0\" \"$@\""), PROGRAM]);
+        shell.args([
+            "-c",
+            &format!("ulimit {ulimit} && exec \"$0\" \"$@\""),
+            PROGRAM,
+        ]);
         Server::spawn_through(shell, &[], &["--maxclients", "200"], port)
     };
     for (ulimit, maxclients) in [("-S -n 100", 200), ("-n 100", 68)] {
         let server = Server::start_by(|port| spawn(ulimit, port));
         assert_eq!(server.connect().count("maxclients"), maxclients);
-        assert_eq!(server.log().contains("lowered from 200 to 68"), maxclients < 200);
+        assert_eq!(
+            server.log().contains("lowered from 200 to 68"),
+            maxclients < 200
+        );
     }
     let mut hopeless = spawn("-n 20", free_port());
     assert_eq!(hopeless.exit_status().code(), Some(1));

@@ -73,7 +73,11 @@ fn replies_are_those_of_redis() {
             println!("{why}");
             let mut client = server.connect();
             client.call(&format!("HELLO {protocol}"));
-            client.send(sent).expect(expected).ok("QUIT").expect_closed();
+            client
+                .send(sent)
+                .expect(expected)
+                .ok("QUIT")
+                .expect_closed();
         }
     }
 }
@@ -86,11 +90,18 @@ fn a_request_may_be_split_at_any_byte() {
         println!("{why}");
         let mut client = server.connect();
         let id = client.id();
-        let mut received = || observer.client_field(id, "tot-net-in").parse::<usize>().unwrap();
+        let mut received = || {
+            observer
+                .client_field(id, "tot-net-in")
+                .parse::<usize>()
+                .unwrap()
+        };
         let before = received();
         for (byte, count) in sent.iter().zip(1..) {
             client.send([*byte]);
-            eventually("the server has read the byte", || received() == before + count);
+            eventually("the server has read the byte", || {
+                received() == before + count
+            });
         }
         client.expect(expected).ok("QUIT").expect_closed();
     }
@@ -108,7 +119,9 @@ fn hello_answers_in_the_new_protocol() {
     let server = Server::start(&[]);
     let mut client = server.connect();
     client.check("HELLO 3 SETNAME me", format!("%7\r\n{}", pairs(3)));
-    client.check("HELLO 2", format!("*14\r\n{}", pairs(2))).check("CLIENT GETNAME", "$2\r\nme\r\n");
+    client
+        .check("HELLO 2", format!("*14\r\n{}", pairs(2)))
+        .check("CLIENT GETNAME", "$2\r\nme\r\n");
 }
 
 #[test]
@@ -118,14 +131,20 @@ fn a_protocol_error_follows_earlier_replies_and_closes_only_that_connection() {
     for (sent, error) in PROTOCOL_ERRORS {
         let mut client = server.connect();
         client.send([b"PING\r\n", *sent, b"PUBLISH c ignored\r\n"].concat());
-        client.expect(format!("+PONG\r\n-ERR Protocol error: {error}\r\n")).expect_closed();
+        client
+            .expect(format!("+PONG\r\n-ERR Protocol error: {error}\r\n"))
+            .expect_closed();
     }
-    for (start, what) in
-        [("", "inline request"), ("*", "mbulk count string"), ("*1\r\n$", "bulk count string")]
-    {
+    for (start, what) in [
+        ("", "inline request"),
+        ("*", "mbulk count string"),
+        ("*1\r\n$", "bulk count string"),
+    ] {
         let mut client = server.connect();
         client.send(start).send("1".repeat(65_537));
-        client.expect(format!("-ERR Protocol error: too big {what}\r\n")).expect_closed();
+        client
+            .expect(format!("-ERR Protocol error: too big {what}\r\n"))
+            .expect_closed();
     }
     bystander.expect_quiet();
 }
@@ -135,7 +154,10 @@ fn an_http_request_runs_nothing_in_its_body() {
     let server = Server::start(&[]);
     let mut subscriber = server.subscriber("SUBSCRIBE c");
     for head in ["POST / HTTP/1.1", "GET / HTTP/1.1\r\nhost: localhost"] {
-        server.connect().send(format!("{head}\r\n\r\nPUBLISH c body\r\n")).read_to_end();
+        server
+            .connect()
+            .send(format!("{head}\r\n\r\nPUBLISH c body\r\n"))
+            .read_to_end();
     }
     subscriber.expect_quiet();
 }
@@ -145,9 +167,17 @@ fn names_and_payloads_are_any_bytes() {
     let server = Server::start(&[]);
     let (mut subscriber, mut publisher) = (server.connect(), server.connect());
     let every_byte = Vec::from_iter(0..=u8::MAX);
-    for name in [&every_byte[..], b"", b"a\0b", b"a\0c", &every_byte.repeat(5000)] {
+    for name in [
+        &every_byte[..],
+        b"",
+        b"a\0b",
+        b"a\0c",
+        &every_byte.repeat(5000),
+    ] {
         subscriber.send(request(&[b"SUBSCRIBE", name])).read();
-        publisher.send(request(&[b"PUBLISH", name, name])).expect(":1\r\n");
+        publisher
+            .send(request(&[b"PUBLISH", name, name]))
+            .expect(":1\r\n");
         subscriber.expect(message(name, name));
     }
 }
@@ -156,7 +186,11 @@ fn names_and_payloads_are_any_bytes() {
 fn a_half_closed_client_gets_all_its_replies() {
     let server = Server::start(&[]);
     let (mut client, word) = (server.connect_narrow(), "x".repeat(1000));
-    client.send(request(&["ECHO", &word]).repeat(2000)).send("*1\r\n$4\r\nPI");
+    client
+        .send(request(&["ECHO", &word]).repeat(2000))
+        .send("*1\r\n$4\r\nPI");
     client.stream().shutdown(Shutdown::Write).unwrap();
-    client.expect(format!("$1000\r\n{word}\r\n").repeat(2000)).expect_closed();
+    client
+        .expect(format!("$1000\r\n{word}\r\n").repeat(2000))
+        .expect_closed();
 }

@@ -9,8 +9,13 @@ const WRONGPASS: &str = "-WRONGPASS invalid username-password pair or user is di
 fn a_protocol_error_is_reported_even_if_its_request_began_in_an_earlier_read() {
     let server = Server::start(&[]);
     let mut client = server.connect();
-    client.send("PING\r\n*1\r\n").expect("+PONG\r\n").send("$x\r\n");
-    client.expect("-ERR Protocol error: invalid bulk length\r\n").expect_closed();
+    client
+        .send("PING\r\n*1\r\n")
+        .expect("+PONG\r\n")
+        .send("$x\r\n");
+    client
+        .expect("-ERR Protocol error: invalid bulk length\r\n")
+        .expect_closed();
 }
 
 #[test]
@@ -18,7 +23,10 @@ fn a_failed_login_is_answered_behind_unsent_replies() {
     let server = Server::start(&[]);
     let mut client = server.connect();
     for login in ["AUTH x y", "HELLO 3 AUTH x y"] {
-        client.check(&format!("PING\r\n{login}\r\nPING"), format!("+PONG\r\n{WRONGPASS}+PONG\r\n"));
+        client.check(
+            &format!("PING\r\n{login}\r\nPING"),
+            format!("+PONG\r\n{WRONGPASS}+PONG\r\n"),
+        );
         let replies = format!("+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n{WRONGPASS}+PONG\r\n");
         client.check(&format!("MULTI\r\n{login}\r\nPING\r\nEXEC"), replies);
     }
@@ -29,7 +37,9 @@ fn a_nul_hides_no_line_end() {
     let server = Server::start(&[]);
     let mut client = server.connect();
     client.check("ECHO a\0b", "$3\r\na\0b\r\n").send("*1\0\r\n");
-    client.expect("-ERR Protocol error: invalid multibulk length\r\n").expect_closed();
+    client
+        .expect("-ERR Protocol error: invalid multibulk length\r\n")
+        .expect_closed();
 }
 
 #[test]
@@ -37,7 +47,10 @@ fn a_silenced_connection_still_closes() {
     let server = Server::start(&[]);
     for mode in ["OFF", "SKIP"] {
         for last in ["QUIT", "*x"] {
-            server.connect().send(format!("CLIENT REPLY {mode}\r\n{last}\r\n")).expect_closed();
+            server
+                .connect()
+                .send(format!("CLIENT REPLY {mode}\r\n{last}\r\n"))
+                .expect_closed();
         }
     }
 }
@@ -49,7 +62,10 @@ fn client_reply_never_leaves_the_array_of_exec_short() {
     for (mode, reply) in [("OFF", refusal), ("SKIP", refusal), ("ON", "+OK\r\n")] {
         let replies = format!("+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n{reply}+PONG\r\n");
         let mut client = server.connect();
-        client.check(&format!("MULTI\r\nCLIENT REPLY {mode}\r\nPING\r\nEXEC"), replies);
+        client.check(
+            &format!("MULTI\r\nCLIENT REPLY {mode}\r\nPING\r\nEXEC"),
+            replies,
+        );
         client.expect_quiet();
     }
 }
@@ -58,7 +74,11 @@ fn client_reply_never_leaves_the_array_of_exec_short() {
 fn a_name_is_checked_past_a_nul() {
     let server = Server::start(&[]);
     let mut client = server.connect();
-    for start in ["CLIENT SETNAME", "CLIENT SETINFO LIB-NAME", "HELLO 2 SETNAME"] {
+    for start in [
+        "CLIENT SETNAME",
+        "CLIENT SETINFO LIB-NAME",
+        "HELLO 2 SETNAME",
+    ] {
         let words = Vec::from_iter(start.split(' ').chain(["a\0 b\n"]));
         let reply = client.send(request(&words)).read().to_string();
         assert!(
@@ -93,7 +113,9 @@ fn a_client_that_has_quit_is_not_counted_while_its_backlog_drains() {
         (server.slow_subscriber("s", "c"), server.connect());
     assert_eq!(publish_numbered(&mut publisher, "c", 0..100), 100);
     subscriber.send("QUIT\r\n");
-    eventually("it has quit", || publisher.client_field(id, "cmd") == "quit");
+    eventually("it has quit", || {
+        publisher.client_field(id, "cmd") == "quit"
+    });
     publisher.check("PUBLISH c late", ":0\r\n");
     expect_numbered(&mut subscriber, "c", 0..100);
     subscriber.expect("+OK\r\n").expect_closed();
@@ -103,6 +125,16 @@ fn a_client_that_has_quit_is_not_counted_while_its_backlog_drains() {
 fn resetstat_clears_the_count_of_failed_logins() {
     let server = Server::start(&[]);
     let mut client = server.connect();
-    assert_eq!(client.check("AUTH x y", WRONGPASS).count("acl_access_denied_auth"), 1);
-    assert_eq!(client.ok("CONFIG RESETSTAT").count("acl_access_denied_auth"), 0);
+    assert_eq!(
+        client
+            .check("AUTH x y", WRONGPASS)
+            .count("acl_access_denied_auth"),
+        1
+    );
+    assert_eq!(
+        client
+            .ok("CONFIG RESETSTAT")
+            .count("acl_access_denied_auth"),
+        0
+    );
 }

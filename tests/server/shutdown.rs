@@ -67,8 +67,10 @@ fn the_timeout_ends_the_wait() {
 
 #[test]
 fn a_second_signal_or_shutdown_now_ends_the_wait() {
-    let hurries: [fn(&Server, &mut Connection); 2] =
-        [|server, _| server.signal("INT"), |_, admin| _ = admin.send("SHUTDOWN NOW\r\n")];
+    let hurries: [fn(&Server, &mut Connection); 2] = [
+        |server, _| server.signal("INT"),
+        |_, admin| _ = admin.send("SHUTDOWN NOW\r\n"),
+    ];
     for hurry in hurries {
         let (mut server, _reader, mut admin) = with_a_backlog(&[]);
         ask(&server, "SIGTERM");

@@ -27,17 +27,27 @@ impl Identity {
     fn new() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "Test authority");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "Test authority");
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
         let params = CertificateParams::new(["localhost".into()]).unwrap();
         let certificate = params.signed_by(&key, &issuer).unwrap().pem();
-        Self { authority: issuer.pem(), certificate, key: key.serialize_pem() }
+        Self {
+            authority: issuer.pem(),
+            certificate,
+            key: key.serialize_pem(),
+        }
     }
 
     fn files(&self) -> [(&str, &[u8]); 3] {
-        [("ca", &self.authority), ("cert", &self.certificate), ("key", &self.key)]
-            .map(|(name, text)| (name, text.as_bytes()))
+        [
+            ("ca", &self.authority),
+            ("cert", &self.certificate),
+            ("key", &self.key),
+        ]
+        .map(|(name, text)| (name, text.as_bytes()))
     }
 
     /// A server whose `port` is for TLS. It takes plain connections on the Unix socket `socket`.
@@ -68,7 +78,10 @@ impl Identity {
         let der = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(der(&self.authority)).unwrap();
-        #[allow(deprecated, reason = "it is the provider that the server is built with")]
+        #[allow(
+            deprecated,
+            reason = "it is the provider that the server is built with"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder =
             ClientConfig::builder_with_provider(provider).with_protocol_versions(versions);
@@ -77,17 +90,24 @@ impl Identity {
             None => builder.with_no_client_auth(),
             Some(own) => {
                 let key = PrivateKeyDer::from_pem_slice(own.key.as_bytes()).unwrap();
-                builder.with_client_auth_cert(vec![der(&own.certificate)], key).unwrap()
+                builder
+                    .with_client_auth_cert(vec![der(&own.certificate)], key)
+                    .unwrap()
             }
         };
         let session = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap());
-        Connection::over(StreamOwned::new(session.unwrap(), socket.stream().try_clone().unwrap()))
+        Connection::over(StreamOwned::new(
+            session.unwrap(),
+            socket.stream().try_clone().unwrap(),
+        ))
     }
 }
 
 fn is_served(mut client: Tls) -> bool {
     let (stream, mut reply) = (client.stream(), [0; 7]);
-    let result = stream.write_all(b"PING\r\n").and_then(|()| stream.read_exact(&mut reply));
+    let result = stream
+        .write_all(b"PING\r\n")
+        .and_then(|()| stream.read_exact(&mut reply));
     result.is_ok() && &reply == b"+PONG\r\n"
 }
 
@@ -99,18 +119,26 @@ fn large_messages_and_pipelines_pass_both_ways_in_either_version() {
         [&TLS12, &TLS13].map(|only| identity.client_as(Some(&identity), &[only], server.connect()));
     subscriber.join("SUBSCRIBE c");
     let large = Vec::from_iter((0..3_000_000_u32).map(|number| (number % 251) as u8));
-    publisher.send(request(&[b"PUBLISH", &b"c"[..], &large])).expect(":1\r\n");
-    publisher.send("PUBLISH c m\r\n".repeat(10_000)).expect(":1\r\n".repeat(10_000));
-    subscriber.expect(message("c", large)).expect(message("c", "m").repeat(10_000));
+    publisher
+        .send(request(&[b"PUBLISH", &b"c"[..], &large]))
+        .expect(":1\r\n");
+    publisher
+        .send("PUBLISH c m\r\n".repeat(10_000))
+        .expect(":1\r\n".repeat(10_000));
+    subscriber
+        .expect(message("c", large))
+        .expect(message("c", "m").repeat(10_000));
     assert_eq!(subscriber.ok("QUIT").read_to_end(), (Vec::new(), true));
 }
 
 #[test]
 fn tls_auth_clients_decides_who_needs_a_certificate() {
     let (ours, foreign) = (Identity::new(), Identity::new());
-    for (setting, expected) in
-        [("yes", [true, false, false]), ("optional", [true, true, false]), ("no", [true; 3])]
-    {
+    for (setting, expected) in [
+        ("yes", [true, false, false]),
+        ("optional", [true, true, false]),
+        ("no", [true; 3]),
+    ] {
         let server = ours.serve(&["--tls-auth-clients", setting]);
         let served = [Some(&ours), None, Some(&foreign)]
             .map(|shown| is_served(ours.client_as(shown, DEFAULT_VERSIONS, server.connect())));
@@ -137,7 +165,9 @@ fn config_set_reloads_certificates_and_drops_nobody() {
     admin.refused("CONFIG SET tls-cert-file cert", "its key");
     assert!(is_served(old.client(server.connect())));
 
-    new.files().iter().for_each(|(name, text)| std::fs::write(server.path(name), text).unwrap());
+    new.files()
+        .iter()
+        .for_each(|(name, text)| std::fs::write(server.path(name), text).unwrap());
     admin.ok("CONFIG SET tls-cert-file cert");
     assert!(!is_served(old.client(server.connect())));
     new.client(server.connect()).check("PUBLISH c m", ":1\r\n");
@@ -147,9 +177,11 @@ fn config_set_reloads_certificates_and_drops_nobody() {
 #[test]
 fn a_file_that_will_not_do_stops_the_start_and_is_named() {
     let identity = Identity::new();
-    for (setting, file) in
-        [("tls-cert-file", "key"), ("tls-key-file", "cert"), ("tls-ca-cert-file", "absent")]
-    {
+    for (setting, file) in [
+        ("tls-cert-file", "key"),
+        ("tls-key-file", "cert"),
+        ("tls-ca-cert-file", "absent"),
+    ] {
         let mut server = identity.spawn(free_port(), &[&format!("--{setting}"), file]);
         assert_eq!(server.exit_status().code(), Some(1));
         server.await_log(&format!("Can't use {setting} \"{file}\""));
@@ -160,8 +192,10 @@ fn a_file_that_will_not_do_stops_the_start_and_is_named() {
 fn bytes_inside_tls_count_towards_the_output_limit() {
     let identity = Identity::new();
     let server = identity.serve(&["--client-output-buffer-limit", "pubsub 48kb 0 0"]);
-    let (mut stalled, mut admin) =
-        (identity.client(server.connect_narrow()), server.connect_unix("socket"));
+    let (mut stalled, mut admin) = (
+        identity.client(server.connect_narrow()),
+        server.connect_unix("socket"),
+    );
     stalled.join("SUBSCRIBE c");
     let accepted = publish_numbered(&mut admin, "c", 0..100) as usize * crate::PAYLOAD_BYTES;
     assert_eq!(admin.count("client_output_buffer_limit_disconnections"), 1);

@@ -17,7 +17,10 @@ fn ipv6_is_served_where_the_machine_has_it_and_optional_where_not() {
     let mut client =
         Connection::tcp(TcpStream::connect((Ipv6Addr::LOCALHOST, server.port)).unwrap());
     let id = client.id();
-    assert_eq!(client.client_field(id, "laddr"), format!("[::1]:{}", server.port));
+    assert_eq!(
+        client.client_field(id, "laddr"),
+        format!("[::1]:{}", server.port)
+    );
     client.join("SUBSCRIBE c");
     publisher.check("PUBLISH c m", ":1\r\n");
     client.expect(message("c", "m"));
@@ -26,10 +29,20 @@ fn ipv6_is_served_where_the_machine_has_it_and_optional_where_not() {
 #[test]
 fn the_unix_socket_has_its_permissions_and_goes_with_the_server() {
     let mut server = Server::start(&["--unixsocket", "socket", "--unixsocketperm", "660"]);
-    assert_eq!(fs::metadata(server.path("socket")).unwrap().permissions().mode() & 0o777, 0o660);
+    assert_eq!(
+        fs::metadata(server.path("socket"))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o660
+    );
     let mut client = server.connect_unix("socket");
     let id = client.id();
-    assert_eq!(["addr", "flags"].map(|name| client.client_field(id, name)), ["socket:0", "U"]);
+    assert_eq!(
+        ["addr", "flags"].map(|name| client.client_field(id, name)),
+        ["socket:0", "U"]
+    );
     client.join("SUBSCRIBE c");
     server.connect().check("PUBLISH c m", ":1\r\n");
     server.signal("TERM");
@@ -61,8 +74,12 @@ fn config_set_moves_the_port_or_leaves_it() {
     admin.refused(&format!("CONFIG SET port {port}"), "Address already in use");
     server.connect().expect_quiet();
 
-    let mut takes =
-        |port: &u16| matches!(admin.call(&format!("CONFIG SET port {port}")), Value::Text(_));
+    let mut takes = |port: &u16| {
+        matches!(
+            admin.call(&format!("CONFIG SET port {port}")),
+            Value::Text(_)
+        )
+    };
     server.port = (0..5).map(|_| free_port()).find(&mut takes).unwrap();
     assert_eq!(server.connect().count("connected_clients"), 2);
 }

@@ -16,7 +16,10 @@ fn a_file_loads_the_same_however_it_was_saved() {
         CLEAN.replace('\n', " \t\n\n  ").into_bytes(),
         CLEAN.replace(' ', "\t").into_bytes(),
         CLEAN.replace(' ', "   ").into_bytes(),
-        CLEAN.replace("user", "USER").replace("on", "ON").into_bytes(),
+        CLEAN
+            .replace("user", "USER")
+            .replace("on", "ON")
+            .into_bytes(),
         CLEAN.trim_end().into(),
         format!("\u{feff}{CLEAN}").into_bytes(),
         [b"# Ren\xe9's users\n  #user c\n", CLEAN.as_bytes()].concat(),
@@ -30,10 +33,19 @@ fn a_file_loads_the_same_however_it_was_saved() {
 #[test]
 fn a_bad_file_names_line_and_cause_and_changes_nothing() {
     let cases = [
-        ("user c hunter2", "users.acl:3: Syntax error. WARNING: ACL errors"),
-        ("user c <hunter2", "users.acl:3: The password you are trying to remove"),
+        (
+            "user c hunter2",
+            "users.acl:3: Syntax error. WARNING: ACL errors",
+        ),
+        (
+            "user c <hunter2",
+            "users.acl:3: The password you are trying to remove",
+        ),
         ("user c (+nope >hunter2)", "users.acl:3: Unknown command"),
-        ("user c +nope", "users.acl:3: Error in applying operation '+nope': Unknown command"),
+        (
+            "user c +nope",
+            "users.acl:3: Error in applying operation '+nope': Unknown command",
+        ),
         ("user c (>hunter2", "users.acl:3: Unmatched parenthesis"),
         ("user c db=1", "users.acl:3: Syntax error"),
         ("user a", "users.acl: Duplicate user 'a' found on line 3"),
@@ -44,8 +56,13 @@ fn a_bad_file_names_line_and_cause_and_changes_nothing() {
     for (line, expected) in cases {
         let (mut acl, _) = with_user("on >q");
         let before = acl.list();
-        let error = acl.load(format!("{CLEAN}{line}").as_bytes(), "users.acl").unwrap_err();
-        assert!(error.contains(expected) && !error.contains("hunter2"), "{line}: {error}");
+        let error = acl
+            .load(format!("{CLEAN}{line}").as_bytes(), "users.acl")
+            .unwrap_err();
+        assert!(
+            error.contains(expected) && !error.contains("hunter2"),
+            "{line}: {error}"
+        );
         assert_eq!(acl.list(), before, "{line}");
     }
 }
@@ -66,7 +83,10 @@ fn requirepass_holds_unless_the_default_user_is_declared() {
     acl.set_requirepass(b"secret");
     acl.load(CLEAN.as_bytes(), "users.acl").unwrap();
     assert!(!acl.default_is_open());
-    assert_eq!(acl.authenticate(b"default", b"secret"), Some(UserId::DEFAULT));
+    assert_eq!(
+        acl.authenticate(b"default", b"secret"),
+        Some(UserId::DEFAULT)
+    );
 
     acl.declare_user(&words("default on nopass")).unwrap();
     assert!(acl.default_is_open() && !acl.unrestricted(UserId::DEFAULT));
@@ -77,7 +97,12 @@ fn a_user_is_declared_once() {
     let mut acl = new_acl();
     for line in ["default on", "u on"] {
         acl.declare_user(&words(line)).unwrap();
-        assert!(acl.declare_user(&words(line)).unwrap_err().contains("Duplicate user"), "{line}");
+        assert!(
+            acl.declare_user(&words(line))
+                .unwrap_err()
+                .contains("Duplicate user"),
+            "{line}"
+        );
     }
     let error = acl.declare_user(&words("v hunter2")).unwrap_err();
     assert_eq!(error, "Error in user declaration 'v': Syntax error");

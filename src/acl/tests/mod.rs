@@ -22,7 +22,10 @@ const COMMANDS: [(&str, &[&str]); 9] = [
 fn new_acl() -> Acl {
     let facts = |(name, categories): (_, &[&str])| CommandFacts {
         name,
-        categories: categories.iter().filter_map(|it| Categories::named(it.as_bytes())).collect(),
+        categories: categories
+            .iter()
+            .filter_map(|it| Categories::named(it.as_bytes()))
+            .collect(),
     };
     Acl::new(COMMANDS.map(facts).into())
 }
@@ -36,7 +39,10 @@ fn text(bytes: &[u8]) -> String {
 }
 
 fn set_user(acl: &mut Acl, name: &str, rules: &str) -> Result<(), SetUserError> {
-    acl.set_user(name.as_bytes(), &Vec::from_iter(words(rules).iter().map(Vec::as_slice)))
+    acl.set_user(
+        name.as_bytes(),
+        &Vec::from_iter(words(rules).iter().map(Vec::as_slice)),
+    )
 }
 
 /// An `Acl` with one more user, `u`.
@@ -50,7 +56,10 @@ fn with_user(rules: &str) -> (Acl, UserId) {
 /// Checks a request such as `subscribe a b`. Only subscribing and publishing have channels.
 fn check(acl: &Acl, user: UserId, request: &str) -> Result<(), Denial> {
     let request = words(request);
-    let command = COMMANDS.iter().position(|(name, _)| name.as_bytes() == request[0]).unwrap();
+    let command = COMMANDS
+        .iter()
+        .position(|(name, _)| name.as_bytes() == request[0])
+        .unwrap();
     let args = request[1..].iter().map(Vec::as_slice);
     let channels = match COMMANDS[command].0 {
         "publish" | "subscribe" => Channels::Names(args),

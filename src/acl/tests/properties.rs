@@ -11,14 +11,24 @@ fn pick<'a>(rng: &mut Rng, choices: &'a str) -> &'a str {
 
 /// A short run of the bytes that mean something to one of the parsers.
 fn awkward(rng: &mut Rng) -> Vec<u8> {
-    (0..rng.usize(..4)).map(|_| *rng.choice(b"aB*\"'\\()#|~\xff\x07 \n\0").unwrap()).collect()
+    (0..rng.usize(..4))
+        .map(|_| *rng.choice(b"aB*\"'\\()#|~\xff\x07 \n\0").unwrap())
+        .collect()
 }
 
 fn awkward_rule(rng: &mut Rng) -> Vec<u8> {
     match rng.u8(..10) {
-        0..5 => [pick(rng, "& ~ %R~ %RW~ > +select| +json. (&").as_bytes(), &awkward(rng)].concat(),
+        0..5 => [
+            pick(rng, "& ~ %R~ %RW~ > +select| +json. (&").as_bytes(),
+            &awkward(rng),
+        ]
+        .concat(),
         5..7 => [b"(", &quoted_if(true, awkward_rule(rng))[..], b")"].concat(),
-        _ => pick(rng, "on nopass +@all -select +@fast -client|id +client &* ~* resetkeys").into(),
+        _ => pick(
+            rng,
+            "on nopass +@all -select +@fast -client|id +client &* ~* resetkeys",
+        )
+        .into(),
     }
 }
 
@@ -50,7 +60,9 @@ fn whatever_setuser_accepts_loads_back_from_either_file() {
 fn model_allows(rules: &[&str], command: &str, args: [&str; 2]) -> bool {
     let parent = command.split('|').next().unwrap();
     let in_category = |category| {
-        COMMANDS.iter().any(|(name, of)| [command, parent].contains(name) && of.contains(&category))
+        COMMANDS
+            .iter()
+            .any(|(name, of)| [command, parent].contains(name) && of.contains(&category))
     };
     let (mut runs, mut globs) = (false, Vec::new());
     for rule in rules {
@@ -66,9 +78,9 @@ fn model_allows(rules: &[&str], command: &str, args: [&str; 2]) -> bool {
         }
     }
     let has_channel = |arg: &&str| match command {
-        "publish" | "subscribe" => {
-            globs.iter().any(|it| string_match(it.as_bytes(), arg.as_bytes()))
-        }
+        "publish" | "subscribe" => globs
+            .iter()
+            .any(|it| string_match(it.as_bytes(), arg.as_bytes())),
         "psubscribe" => globs.contains(arg),
         _ => true,
     };
@@ -87,16 +99,24 @@ fn checks_agree_with_a_plain_reading_of_the_rules() {
             rules.extend((rng.u8(..4) == 0).then_some("&*"));
             rules
         }));
-        let others = selectors[1..].iter().map(|rules| format!(" ({})", rules.join(" ")));
+        let others = selectors[1..]
+            .iter()
+            .map(|rules| format!(" ({})", rules.join(" ")));
         let line = selectors[0].join(" ") + &String::from_iter(others);
         let (mut acl, user) = with_user(&line);
         // The second pass judges the shortened rules that were saved.
         for _ in 0..2 {
             for (command, _) in COMMANDS {
                 let args = [(); 2].map(|()| pick(&mut rng, "a b ab a* [ab]"));
-                let expected = selectors.iter().any(|rules| model_allows(rules, command, args));
+                let expected = selectors
+                    .iter()
+                    .any(|rules| model_allows(rules, command, args));
                 let request = format!("{command} {}", args.join(" "));
-                assert_eq!(check(&acl, user, &request).is_ok(), expected, "{line} on {request}");
+                assert_eq!(
+                    check(&acl, user, &request).is_ok(),
+                    expected,
+                    "{line} on {request}"
+                );
                 assert!(expected || !acl.unrestricted(user), "{line} on {request}");
             }
             acl.load(&acl.file_text(), "users.acl").unwrap();

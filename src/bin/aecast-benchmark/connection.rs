@@ -23,12 +23,21 @@ pub struct Connection {
 impl Connection {
     pub fn new(stream: std::net::TcpStream, tail: Tail) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
-        Ok(Self { stream: TcpStream::from_std(stream), tail, unsent: Vec::new(), unsent_from: 0 })
+        Ok(Self {
+            stream: TcpStream::from_std(stream),
+            tail,
+            unsent: Vec::new(),
+            unsent_from: 0,
+        })
     }
 
     /// Writes what the socket takes now and keeps the rest for [`Self::flush`].
     pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let written = if self.unsent.is_empty() { write_some(&self.stream, bytes)? } else { 0 };
+        let written = if self.unsent.is_empty() {
+            write_some(&self.stream, bytes)?
+        } else {
+            0
+        };
         self.unsent.extend_from_slice(&bytes[written..]);
         Ok(())
     }
@@ -74,7 +83,10 @@ pub struct Tail {
 impl Tail {
     /// `frame_bytes` is the length of the frames expected.
     pub fn new(frame_bytes: usize) -> Self {
-        Self { bytes: Vec::new(), frame_bytes }
+        Self {
+            bytes: Vec::new(),
+            frame_bytes,
+        }
     }
 
     /// Offers the stream to `take` again and again. It returns the length of the whole frames that it took, or `None`

@@ -11,7 +11,8 @@ use crate::error::{Context, Result};
 pub fn times(pids: &[i32]) -> Result<Vec<Duration>> {
     let time = |&pid: &i32| {
         let time = clock_getcpuclockid(Pid::from_raw(pid)).and_then(|clock| clock.now());
-        time.map(Duration::from).context(format_args!("cannot read the CPU time of process {pid}"))
+        time.map(Duration::from)
+            .context(format_args!("cannot read the CPU time of process {pid}"))
     };
     pids.iter().map(time).collect()
 }

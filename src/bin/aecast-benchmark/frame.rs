@@ -69,15 +69,25 @@ impl Template {
     /// `encode` must end its frame with the payload and CRLF, as RESP and NATS both do.
     pub fn new(workload: &Workload, encode: impl Fn(&Topic, &[u8]) -> Vec<u8>) -> Self {
         let payload: Vec<u8> = (b'a'..=b'z').cycle().take(workload.payload_bytes).collect();
-        let (bytes, next) =
-            (encode(&workload.topic(0), &payload), encode(&workload.topic(1), &payload));
+        let (bytes, next) = (
+            encode(&workload.topic(0), &payload),
+            encode(&workload.topic(1), &payload),
+        );
         let (digits, stamp_at) = (workload.digits(), bytes.len() - payload.len() - 2);
         // The frames of channels 0 and 1 differ in the last digit of each number and nowhere else.
         let numbers_at = (0..stamp_at)
             .filter(|&at| bytes[at] != next[at])
             .map(|last| last + 1 - digits)
             .collect();
-        Self { bytes, channel: 0, layout: Layout { numbers_at, digits, stamp_at } }
+        Self {
+            bytes,
+            channel: 0,
+            layout: Layout {
+                numbers_at,
+                digits,
+                stamp_at,
+            },
+        }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -99,14 +109,20 @@ impl Template {
             self.layout.write_channel(&mut self.bytes, first.channel);
             self.channel = first.channel;
         }
-        let (head, tail) = (&self.bytes[..stamp_at], &self.bytes[stamp_at + Stamp::BYTES..]);
+        let (head, tail) = (
+            &self.bytes[..stamp_at],
+            &self.bytes[stamp_at + Stamp::BYTES..],
+        );
         let is_next = |&(frame, sequence): &(&[u8], u64)| {
             frame[stamp_at..].starts_with(&Stamp { sequence, ..first }.encode())
                 && frame.starts_with(head)
                 && frame.ends_with(tail)
         };
-        let count =
-            input.chunks_exact(self.bytes.len()).zip(first.sequence..).take_while(is_next).count();
+        let count = input
+            .chunks_exact(self.bytes.len())
+            .zip(first.sequence..)
+            .take_while(is_next)
+            .count();
         (count > 0).then_some((first, count as u64))
     }
 }
@@ -117,13 +133,21 @@ mod tests {
     use crate::protocol::Protocol;
     use crate::workload::Preset;
 
-    const STAMP: Stamp =
-        Stamp { sent_ns: (1 << 48) - 2, publisher: 65_534, sequence: (1 << 40) - 2, channel: 427 };
+    const STAMP: Stamp = Stamp {
+        sent_ns: (1 << 48) - 2,
+        publisher: 65_534,
+        sequence: (1 << 40) - 2,
+        channel: 427,
+    };
 
     fn template_and_frame() -> (Template, Vec<u8>) {
-        let workload = Workload { payload_bytes: 20, ..Preset::PatternsInner.workload() };
-        let template =
-            Template::new(&workload, |topic, payload| Protocol::Resp.delivery(topic, payload));
+        let workload = Workload {
+            payload_bytes: 20,
+            ..Preset::PatternsInner.workload()
+        };
+        let template = Template::new(&workload, |topic, payload| {
+            Protocol::Resp.delivery(topic, payload)
+        });
         let mut frame = template.bytes().to_vec();
         template.fill(&mut frame, STAMP);
         (template, frame)
@@ -142,13 +166,25 @@ mod tests {
     fn no_byte_of_a_burst_can_change_unseen() {
         let (mut template, first) = template_and_frame();
         let mut burst = first.repeat(2);
-        template.fill(&mut burst[first.len()..], Stamp { sequence: STAMP.sequence + 1, ..STAMP });
+        template.fill(
+            &mut burst[first.len()..],
+            Stamp {
+                sequence: STAMP.sequence + 1,
+                ..STAMP
+            },
+        );
         assert_eq!(template.recognize(&burst), Some((STAMP, 2)));
         for at in 0..burst.len() {
             let mut changed = burst.clone();
             changed[at] ^= 1;
-            let unchanged = template.recognize(&changed).filter(|&(stamp, _)| stamp == STAMP);
-            assert_eq!(unchanged, (at >= first.len()).then_some((STAMP, 1)), "byte {at}");
+            let unchanged = template
+                .recognize(&changed)
+                .filter(|&(stamp, _)| stamp == STAMP);
+            assert_eq!(
+                unchanged,
+                (at >= first.len()).then_some((STAMP, 1)),
+                "byte {at}"
+            );
         }
     }
 }

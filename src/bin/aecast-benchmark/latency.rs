@@ -17,7 +17,11 @@ impl Latencies {
     pub fn new() -> Self {
         let histogram =
             Histogram::new_with_max(MAX_NS, SIGNIFICANT_DIGITS).expect("the bounds are valid");
-        Self { histogram, run_ns: 0, run_length: 0 }
+        Self {
+            histogram,
+            run_ns: 0,
+            run_length: 0,
+        }
     }
 
     pub fn record(&mut self, latency_ns: u64, deliveries: u64) {
@@ -35,7 +39,8 @@ impl Latencies {
 
     fn end_run(&mut self) {
         if self.run_length > 0 {
-            self.histogram.saturating_record_n(self.run_ns, std::mem::take(&mut self.run_length));
+            self.histogram
+                .saturating_record_n(self.run_ns, std::mem::take(&mut self.run_length));
         }
     }
 }

@@ -53,5 +53,9 @@ fn benchmark(options: &Options) -> Result<ExitCode> {
     if let Some(path) = &options.plot {
         plot::write(path, &report).context(format_args!("cannot write {}", path.display()))?;
     }
-    Ok(if report.faults.is_clean() { ExitCode::SUCCESS } else { EXIT_VERIFICATION_FAILED.into() })
+    Ok(if report.faults.is_clean() {
+        ExitCode::SUCCESS
+    } else {
+        EXIT_VERIFICATION_FAILED.into()
+    })
 }

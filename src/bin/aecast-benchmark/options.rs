@@ -22,8 +22,10 @@ const MAX_PID: i64 = 1 << 22;
 /// Publishes on the channels app.N.event, so keep it away from a server whose clients listen to those.
 #[derive(Parser)]
 #[command(name = "aecast-benchmark", version, disable_help_flag = true)]
-#[command(after_help = "Exit status: 0 verified, 1 the run could not be finished, 2 bad usage, \
-    3 messages were lost, repeated, reordered or damaged.")]
+#[command(
+    after_help = "Exit status: 0 verified, 1 the run could not be finished, 2 bad usage, \
+    3 messages were lost, repeated, reordered or damaged."
+)]
 pub struct Options {
     /// Print this help
     #[arg(long, action = ArgAction::HelpLong)]
@@ -111,12 +113,18 @@ pub struct Options {
 
 impl Options {
     pub fn publisher_address(&self) -> (&str, u16) {
-        (&self.host, self.port.unwrap_or(self.protocol.default_port()))
+        (
+            &self.host,
+            self.port.unwrap_or(self.protocol.default_port()),
+        )
     }
 
     pub fn subscriber_address(&self) -> (&str, u16) {
         let (host, port) = self.publisher_address();
-        (self.subscriber_host.as_deref().unwrap_or(host), self.subscriber_port.unwrap_or(port))
+        (
+            self.subscriber_host.as_deref().unwrap_or(host),
+            self.subscriber_port.unwrap_or(port),
+        )
     }
 
     pub fn workload(&self) -> Result<Workload> {
@@ -139,7 +147,7 @@ impl Options {
         }
         if workload.pipeline * workload.payload_bytes > MAX_BATCH_BYTES {
             return Err(
-                format!("a batch (-P times -d) may not exceed {MAX_BATCH_BYTES} bytes").into()
+                format!("a batch (-P times -d) may not exceed {MAX_BATCH_BYTES} bytes").into(),
             );
         }
         if self.plot.is_some() && workload.subscribers == 0 {

@@ -10,8 +10,10 @@ use crate::report::Report;
 const POINTS_PER_NINE: u32 = 40;
 
 pub fn write(path: &Path, report: &Report) -> Result<()> {
-    let (fastest, slowest) =
-        report.latency_us(0.0).zip(report.latency_us(1.0)).ok_or("nothing was delivered")?;
+    let (fastest, slowest) = report
+        .latency_us(0.0)
+        .zip(report.latency_us(1.0))
+        .ok_or("nothing was delivered")?;
     // With this many nines, the last point is the slowest delivery.
     let nines = report.latency_ns.len().ilog10() + 1;
     let curve = (0..=nines * POINTS_PER_NINE).filter_map(|step| {
@@ -38,7 +40,11 @@ pub fn write(path: &Path, report: &Report) -> Result<()> {
             .max_light_lines(0)
             .x_labels(nines as usize + 1)
             .x_label_formatter(&|&x| {
-                format!("{:.*}%", (x as usize).saturating_sub(2), 100.0 * quantile(x))
+                format!(
+                    "{:.*}%",
+                    (x as usize).saturating_sub(2),
+                    100.0 * quantile(x)
+                )
             })
             .y_label_formatter(&|us| format!("{us:.0}"))
             .x_desc("percentile")

@@ -56,7 +56,10 @@ impl<'a> Publishers<'a> {
         let publishers = connections.len();
         Self {
             connections,
-            ledger: Ledger { counts: vec![0; workload.audiences() * publishers], publishers },
+            ledger: Ledger {
+                counts: vec![0; workload.audiences() * publishers],
+                publishers,
+            },
             workload,
             protocol,
             replies_awaited: vec![0; publishers],
@@ -77,28 +80,46 @@ impl<'a> Publishers<'a> {
 
     /// Has an idle publisher send the next `count` messages of the schedule, at most a pipeline's worth.
     pub fn publish(&mut self, count: usize, schedule: &mut Schedule, now: Duration) -> Result<()> {
-        let publisher = self.idle.pop_front().expect("the caller saw an idle publisher");
+        let publisher = self
+            .idle
+            .pop_front()
+            .expect("the caller saw an idle publisher");
         let frame_bytes = self.template.bytes().len();
         // A short batch takes the last frames, which the trailer follows.
         let batch = &mut self.batch[(self.workload.pipeline - count) * frame_bytes..];
         for frame in batch.chunks_exact_mut(frame_bytes).take(count) {
             let channel = self.random.usize(..self.workload.channels);
-            let sequence =
-                self.ledger.take_sequence(self.workload.audience_of_channel(channel), publisher);
+            let sequence = self
+                .ledger
+                .take_sequence(self.workload.audience_of_channel(channel), publisher);
             let sent_ns = schedule.take(now).as_nanos() as u64;
-            self.template.fill(frame, Stamp { sent_ns, publisher, sequence, channel });
+            self.template.fill(
+                frame,
+                Stamp {
+                    sent_ns,
+                    publisher,
+                    sequence,
+                    channel,
+                },
+            );
         }
         self.replies_awaited[publisher] = self.protocol.replies_to_batch(count);
-        self.connections[publisher].send(batch).context(format_args!("publisher {publisher}"))
+        self.connections[publisher]
+            .send(batch)
+            .context(format_args!("publisher {publisher}"))
     }
 
     /// Takes what a publisher has read, and says whether any of it was waited for.
     pub fn receive(&mut self, publisher: usize, input: &[u8]) -> Result<bool> {
-        let (connection, awaited) =
-            (&mut self.connections[publisher], &mut self.replies_awaited[publisher]);
+        let (connection, awaited) = (
+            &mut self.connections[publisher],
+            &mut self.replies_awaited[publisher],
+        );
         let (awaited_before, mut pinged) = (*awaited, false);
         connection.tail.feed(input, |input| {
-            let Some((reply, length)) = self.protocol.parse(input)? else { return Ok(None) };
+            let Some((reply, length)) = self.protocol.parse(input)? else {
+                return Ok(None);
+            };
             match reply {
                 Reply::Published | Reply::Pong if *awaited > 0 => *awaited -= 1,
                 Reply::Ping => pinged = true,

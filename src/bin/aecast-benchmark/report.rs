@@ -32,8 +32,14 @@ impl Report {
         let mut lines = vec![
             format!("workload    {}", self.workload),
             format!("time        {:.2?}", self.elapsed),
-            format!("publishes   {publishes}, {:.0} a second", self.per_second(publishes)),
-            format!("deliveries  {deliveries}, {:.0} a second", self.per_second(deliveries)),
+            format!(
+                "publishes   {publishes}, {:.0} a second",
+                self.per_second(publishes)
+            ),
+            format!(
+                "deliveries  {deliveries}, {:.0} a second",
+                self.per_second(deliveries)
+            ),
         ];
         if deliveries > 0 {
             let latency =
@@ -43,27 +49,47 @@ impl Report {
             lines.push(format!("latency     {}", latencies.join(", ")));
         }
         for &cpu in &self.cpu {
-            let (each, percent) =
-                (self.us_per_publish(cpu), 100.0 * cpu.div_duration_f64(self.elapsed));
-            lines.push(format!("server CPU  {each:.3}µs per publish, {percent:.0}% of a core"));
+            let (each, percent) = (
+                self.us_per_publish(cpu),
+                100.0 * cpu.div_duration_f64(self.elapsed),
+            );
+            lines.push(format!(
+                "server CPU  {each:.3}µs per publish, {percent:.0}% of a core"
+            ));
         }
         lines.push(format!("verified    {}", self.faults));
         lines.join("\n")
     }
 
     pub fn json(&self) -> String {
-        let mut object: Map<_, _> =
-            self.fields().into_iter().map(|(name, value)| (name.into(), value)).collect();
-        let by_pid = self.cpu.iter().map(|&cpu| self.us_per_publish(cpu)).collect();
+        let mut object: Map<_, _> = self
+            .fields()
+            .into_iter()
+            .map(|(name, value)| (name.into(), value))
+            .collect();
+        let by_pid = self
+            .cpu
+            .iter()
+            .map(|&cpu| self.us_per_publish(cpu))
+            .collect();
         object.insert("cpu_us_per_publish_by_pid".into(), by_pid);
         format!("{:#}", Value::Object(object))
     }
 
     /// A header and one row. A figure that was not measured is left empty.
     pub fn csv(&self) -> String {
-        let cell = |value: Value| if value.is_null() { String::new() } else { value.to_string() };
-        let (names, cells): (Vec<_>, Vec<_>) =
-            self.fields().into_iter().map(|(name, v)| (name, cell(v))).unzip();
+        let cell = |value: Value| {
+            if value.is_null() {
+                String::new()
+            } else {
+                value.to_string()
+            }
+        };
+        let (names, cells): (Vec<_>, Vec<_>) = self
+            .fields()
+            .into_iter()
+            .map(|(name, v)| (name, cell(v)))
+            .unzip();
         format!("{}\n{}", names.join(","), cells.join(","))
     }
 
@@ -74,22 +100,40 @@ impl Report {
     }
 
     fn fields(&self) -> Vec<(&'static str, Value)> {
-        let Self { workload, faults, .. } = self;
-        let cpu =
-            self.cpu.iter().map(|&cpu| self.us_per_publish(cpu)).reduce(|sum, each| sum + each);
+        let Self {
+            workload, faults, ..
+        } = self;
+        let cpu = self
+            .cpu
+            .iter()
+            .map(|&cpu| self.us_per_publish(cpu))
+            .reduce(|sum, each| sum + each);
         let mut fields = vec![
             ("publishers", json!(workload.publishers)),
             ("pipeline", json!(workload.pipeline)),
             ("subscribers", json!(workload.subscribers)),
             ("channels", json!(workload.channels)),
             ("spread", json!(workload.spread)),
-            ("pattern", json!(workload.pattern.map(|kind| format!("{kind:?}").to_lowercase()))),
+            (
+                "pattern",
+                json!(
+                    workload
+                        .pattern
+                        .map(|kind| format!("{kind:?}").to_lowercase())
+                ),
+            ),
             ("payload_bytes", json!(workload.payload_bytes)),
             ("seconds", json!(self.elapsed.as_secs_f64())),
             ("publishes", json!(self.publishes)),
             ("deliveries", json!(self.latency_ns.len())),
-            ("publishes_per_second", json!(self.per_second(self.publishes))),
-            ("deliveries_per_second", json!(self.per_second(self.latency_ns.len()))),
+            (
+                "publishes_per_second",
+                json!(self.per_second(self.publishes)),
+            ),
+            (
+                "deliveries_per_second",
+                json!(self.per_second(self.latency_ns.len())),
+            ),
             ("cpu_us_per_publish", json!(cpu)),
         ];
         fields

@@ -75,13 +75,15 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn new(options: &'a Options, workload: &'a Workload) -> Result<Self> {
-        let delivery =
-            Template::new(workload, |topic, payload| options.protocol.delivery(topic, payload));
+        let delivery = Template::new(workload, |topic, payload| {
+            options.protocol.delivery(topic, payload)
+        });
         let frame_bytes = delivery.bytes().len();
         let (mut publishers, mut subscribers) = setup::connect_all(options, workload, frame_bytes)?;
         let poll = Poll::new()?;
         for (token, connection) in publishers.iter_mut().chain(&mut subscribers).enumerate() {
-            poll.registry().register(&mut connection.stream, Token(token), INTERESTS)?;
+            poll.registry()
+                .register(&mut connection.stream, Token(token), INTERESTS)?;
         }
         Ok(Self {
             options,
@@ -114,7 +116,11 @@ impl<'a> Run<'a> {
                     return Ok(());
                 }
             } else if now - self.last_progress > timeout {
-                return if answered { Ok(()) } else { Err(setup::stalled(timeout).into()) };
+                return if answered {
+                    Ok(())
+                } else {
+                    Err(setup::stalled(timeout).into())
+                };
             }
             if now >= next_drawing {
                 bar.set_message(self.schedule.published().to_string());
@@ -151,11 +157,17 @@ impl<'a> Run<'a> {
         loop {
             let now = self.start.elapsed();
             let count =
-                self.schedule.due(now).min(self.workload.pipeline.min(self.window) as u64) as usize;
+                self.schedule
+                    .due(now)
+                    .min(self.workload.pipeline.min(self.window) as u64) as usize;
             if count == 0 || !self.publishers.any_idle() || !self.take_credit(count) {
                 return Ok(now);
             }
-            if self.schedule.next_moment().is_some_and(|due| now > due + self.options.timeout) {
+            if self
+                .schedule
+                .next_moment()
+                .is_some_and(|due| now > due + self.options.timeout)
+            {
                 let timeout = self.options.timeout;
                 return Err(format!(
                     "the rate is too high: publishing fell {timeout:?} behind its schedule"
@@ -172,7 +184,10 @@ impl<'a> Run<'a> {
             self.credit =
                 self.window - self.subscribers.longest_backlog(&self.publishers.ledger) as usize;
         }
-        self.credit.checked_sub(count).map(|left| self.credit = left).is_some()
+        self.credit
+            .checked_sub(count)
+            .map(|left| self.credit = left)
+            .is_some()
     }
 
     fn time_to_sleep(&self, now: Duration) -> Duration {
@@ -193,9 +208,9 @@ impl<'a> Run<'a> {
         for event in events.iter() {
             let Token(token) = event.token();
             match token.checked_sub(self.workload.publishers) {
-                None => {
-                    self.serve_publisher(token, event).context(format_args!("publisher {token}"))?
-                }
+                None => self
+                    .serve_publisher(token, event)
+                    .context(format_args!("publisher {token}"))?,
                 Some(index) => self
                     .serve_subscriber(index, event)
                     .context(format_args!("subscriber {index}"))?,
@@ -225,7 +240,10 @@ impl<'a> Run<'a> {
             &mut self.buffer,
         )?;
         let now = self.start.elapsed();
-        if self.subscribers.receive(index, input, now, &self.publishers.ledger)? {
+        if self
+            .subscribers
+            .receive(index, input, now, &self.publishers.ledger)?
+        {
             self.last_progress = now;
         }
         Ok(self.subscribers.connections[index].flush()?)
@@ -245,7 +263,8 @@ fn read_once<'b>(
     let input = connection.read(buffer)?;
     // Events come on edges only. Registering again brings a new one for the bytes, or the end, still unread.
     if input.len() == READ_BUFFER_BYTES || event.is_read_closed() {
-        poll.registry().reregister(&mut connection.stream, event.token(), INTERESTS)?;
+        poll.registry()
+            .reregister(&mut connection.stream, event.token(), INTERESTS)?;
     }
     Ok(input)
 }

@@ -17,14 +17,31 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(requests: Option<usize>, duration: Option<Duration>, rate: Option<usize>) -> Self {
-        let default = if duration.is_some() { u64::MAX } else { DEFAULT_PUBLISHES };
-        let (limit, rate) = (requests.map_or(default, |n| n as u64), rate.map(|rate| rate as u128));
+        let default = if duration.is_some() {
+            u64::MAX
+        } else {
+            DEFAULT_PUBLISHES
+        };
+        let (limit, rate) = (
+            requests.map_or(default, |n| n as u64),
+            rate.map(|rate| rate as u128),
+        );
         if let (Some(duration), Some(rate)) = (duration, rate) {
             // All that falls due is sent, however late, or a stall at the very end would go unseen.
             let due = (duration.as_nanos() * rate).div_ceil(NS_PER_SECOND) as u64;
-            return Self { published: 0, limit: limit.min(due), deadline: None, rate: Some(rate) };
+            return Self {
+                published: 0,
+                limit: limit.min(due),
+                deadline: None,
+                rate: Some(rate),
+            };
         }
-        Self { published: 0, limit, deadline: duration, rate }
+        Self {
+            published: 0,
+            limit,
+            deadline: duration,
+            rate,
+        }
     }
 
     pub fn published(&self) -> u64 {
@@ -42,8 +59,9 @@ impl Schedule {
         if self.is_over(now) {
             return 0;
         }
-        let scheduled =
-            self.rate.map_or(u64::MAX, |rate| (now.as_nanos() * rate / NS_PER_SECOND) as u64 + 1);
+        let scheduled = self.rate.map_or(u64::MAX, |rate| {
+            (now.as_nanos() * rate / NS_PER_SECOND) as u64 + 1
+        });
         scheduled.min(self.limit) - self.published
     }
 
@@ -51,7 +69,7 @@ impl Schedule {
     pub fn next_moment(&self) -> Option<Duration> {
         let rate = self.rate.filter(|_| self.published < self.limit)?;
         Some(Duration::from_nanos(
-            (u128::from(self.published) * NS_PER_SECOND).div_ceil(rate) as u64
+            (u128::from(self.published) * NS_PER_SECOND).div_ceil(rate) as u64,
         ))
     }
 
@@ -63,8 +81,12 @@ impl Schedule {
     }
 
     pub fn fraction_done(&self, now: Duration) -> f64 {
-        let of_time = self.deadline.map_or(0.0, |deadline| now.div_duration_f64(deadline));
-        (self.published as f64 / self.limit as f64).max(of_time).min(1.0)
+        let of_time = self
+            .deadline
+            .map_or(0.0, |deadline| now.div_duration_f64(deadline));
+        (self.published as f64 / self.limit as f64)
+            .max(of_time)
+            .min(1.0)
     }
 }
 
@@ -79,8 +101,14 @@ mod tests {
     #[test]
     fn late_messages_are_all_sent_and_keep_their_moments() {
         let mut schedule = Schedule::new(None, Some(ms(40)), Some(100));
-        assert_eq!([0, 9, 10, 900].map(|now| schedule.due(ms(now))), [1, 1, 2, 4]);
-        assert_eq!([(); 4].map(|()| schedule.take(ms(900))), [0, 10, 20, 30].map(ms));
+        assert_eq!(
+            [0, 9, 10, 900].map(|now| schedule.due(ms(now))),
+            [1, 1, 2, 4]
+        );
+        assert_eq!(
+            [(); 4].map(|()| schedule.take(ms(900))),
+            [0, 10, 20, 30].map(ms)
+        );
         assert!(schedule.is_over(ms(900)));
     }
 

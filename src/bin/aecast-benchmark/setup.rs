@@ -23,26 +23,38 @@ pub fn connect_all(
     frame_bytes: usize,
 ) -> Result<(Vec<Connection>, Vec<Connection>)> {
     reserve_descriptors(workload.publishers + workload.subscribers + SPARE_DESCRIPTORS)?;
-    let connect = |(host, port): (&str, u16),
-                   count: usize,
-                   channels: &dyn Fn(usize) -> Range<usize>| {
-        let addresses: Vec<_> =
-            (host, port).to_socket_addrs().context(format_args!("cannot find {host}"))?.collect();
-        let connect_one = |index| -> Result<Connection> {
-            let stream = dial(&addresses, options.timeout).context("cannot connect")?;
-            let mut handshake = Handshake { options, stream, tail: Tail::new(frame_bytes) };
-            handshake.log_in()?;
-            handshake.subscribe(workload, channels(index))?;
-            Ok(Connection::new(handshake.stream, handshake.tail)?)
+    let connect =
+        |(host, port): (&str, u16), count: usize, channels: &dyn Fn(usize) -> Range<usize>| {
+            let addresses: Vec<_> = (host, port)
+                .to_socket_addrs()
+                .context(format_args!("cannot find {host}"))?
+                .collect();
+            let connect_one = |index| -> Result<Connection> {
+                let stream = dial(&addresses, options.timeout).context("cannot connect")?;
+                let mut handshake = Handshake {
+                    options,
+                    stream,
+                    tail: Tail::new(frame_bytes),
+                };
+                handshake.log_in()?;
+                handshake.subscribe(workload, channels(index))?;
+                Ok(Connection::new(handshake.stream, handshake.tail)?)
+            };
+            (0..count)
+                .map(connect_one)
+                .collect::<Result<Vec<_>>>()
+                .context(format_args!("{host}:{port}"))
         };
-        (0..count)
-            .map(connect_one)
-            .collect::<Result<Vec<_>>>()
-            .context(format_args!("{host}:{port}"))
-    };
     let publishers = connect(options.publisher_address(), workload.publishers, &|_| 0..0)?;
     let channels = |subscriber| workload.channels_of_subscriber(subscriber);
-    Ok((publishers, connect(options.subscriber_address(), workload.subscribers, &channels)?))
+    Ok((
+        publishers,
+        connect(
+            options.subscriber_address(),
+            workload.subscribers,
+            &channels,
+        )?,
+    ))
 }
 
 pub fn stalled(timeout: Duration) -> String {
@@ -82,7 +94,12 @@ struct Handshake<'a> {
 impl Handshake<'_> {
     /// The PING brings out a refusal even when there is no password to send.
     fn log_in(&mut self) -> Result<()> {
-        let Options { protocol, user, password, .. } = self.options;
+        let Options {
+            protocol,
+            user,
+            password,
+            ..
+        } = self.options;
         let login = protocol.login(user.as_deref(), password.as_deref());
         self.exchange(&[&login, protocol.ping()].concat(), Reply::Pong, 1)
     }
@@ -91,8 +108,10 @@ impl Handshake<'_> {
         let protocol = self.options.protocol;
         for first in channels.clone().step_by(SUBSCRIPTIONS_PER_WRITE) {
             let batch = first..channels.end.min(first + SUBSCRIPTIONS_PER_WRITE);
-            let request: Vec<u8> =
-                batch.clone().flat_map(|n| protocol.subscribe(&workload.topic(n))).collect();
+            let request: Vec<u8> = batch
+                .clone()
+                .flat_map(|n| protocol.subscribe(&workload.topic(n)))
+                .collect();
             match protocol {
                 Protocol::Resp => self.exchange(&request, Reply::Subscribed, batch.len())?,
                 Protocol::Nats => {
@@ -105,7 +124,9 @@ impl Handshake<'_> {
 
     /// Sends a request and waits for `count` replies of the kind `wanted`.
     fn exchange(&mut self, request: &[u8], wanted: Reply, count: usize) -> Result<()> {
-        let Options { protocol, timeout, .. } = *self.options;
+        let Options {
+            protocol, timeout, ..
+        } = *self.options;
         let explain = |error: io::Error| match error.kind() {
             ErrorKind::WouldBlock | ErrorKind::TimedOut => stalled(timeout),
             _ => format!("{CLOSED}: {error}"),
@@ -122,7 +143,9 @@ impl Handshake<'_> {
                 outcome => outcome.map_err(explain)?,
             };
             self.tail.feed(&buffer[..length], |input| {
-                let Some((reply, length)) = protocol.parse(input)? else { return Ok(None) };
+                let Some((reply, length)) = protocol.parse(input)? else {
+                    return Ok(None);
+                };
                 match reply {
                     Reply::Ping => self.stream.write_all(PONG).map_err(explain)?,
                     Reply::Message => {

@@ -66,8 +66,10 @@ impl Subscribers {
     ) -> Result<bool> {
         let (connection, subscriber) = (&mut self.connections[index], &mut self.members[index]);
         let (now_ns, frame_bytes) = (now.as_nanos() as u64, self.template.bytes().len());
-        let (published, passed_before) =
-            (ledger.by_publisher(subscriber.audience), subscriber.verifier.passed());
+        let (published, passed_before) = (
+            ledger.by_publisher(subscriber.audience),
+            subscriber.verifier.passed(),
+        );
         let (mut pinged, mut ponged) = (false, false);
         connection.tail.feed(input, |input| {
             if let Some((stamp, count)) = self.template.recognize(input)
@@ -85,7 +87,9 @@ impl Subscribers {
                 self.latencies.record(now_ns - stamp.sent_ns, count);
                 return Ok(Some(count as usize * frame_bytes));
             }
-            let Some((reply, length)) = self.protocol.parse(input)? else { return Ok(None) };
+            let Some((reply, length)) = self.protocol.parse(input)? else {
+                return Ok(None);
+            };
             match reply {
                 Reply::Message => self.faults.damaged += 1,
                 Reply::Pong => ponged |= std::mem::take(&mut subscriber.awaits_pong),
@@ -120,10 +124,15 @@ impl Subscribers {
     }
 
     pub fn ping_all(&mut self) -> Result<()> {
-        for (index, (connection, subscriber)) in
-            self.connections.iter_mut().zip(&mut self.members).enumerate()
+        for (index, (connection, subscriber)) in self
+            .connections
+            .iter_mut()
+            .zip(&mut self.members)
+            .enumerate()
         {
-            connection.send(self.protocol.ping()).context(format_args!("subscriber {index}"))?;
+            connection
+                .send(self.protocol.ping())
+                .context(format_args!("subscriber {index}"))?;
             subscriber.awaits_pong = true;
         }
         self.pongs_awaited = self.members.len();
@@ -137,8 +146,13 @@ impl Subscribers {
     /// The faults so far, with whatever has not come counted as lost.
     pub fn faults(&self, ledger: &Ledger) -> Faults {
         let missing = |subscriber: &Subscriber| {
-            subscriber.verifier.missing(ledger.total(subscriber.audience))
+            subscriber
+                .verifier
+                .missing(ledger.total(subscriber.audience))
         };
-        Faults { lost: self.members.iter().map(missing).sum(), ..self.faults }
+        Faults {
+            lost: self.members.iter().map(missing).sum(),
+            ..self.faults
+        }
     }
 }

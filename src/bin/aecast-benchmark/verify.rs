@@ -25,8 +25,16 @@ impl Faults {
 
 impl fmt::Display for Faults {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { lost, repeated, reordered, damaged } = self;
-        write!(f, "{lost} lost, {repeated} repeated, {reordered} reordered, {damaged} damaged")
+        let Self {
+            lost,
+            repeated,
+            reordered,
+            damaged,
+        } = self;
+        write!(
+            f,
+            "{lost} lost, {repeated} repeated, {reordered} reordered, {damaged} damaged"
+        )
     }
 }
 
@@ -40,7 +48,11 @@ pub struct Verifier {
 
 impl Verifier {
     pub fn new(publishers: usize) -> Self {
-        Self { next: vec![0; publishers], gaps: BTreeMap::new(), passed: 0 }
+        Self {
+            next: vec![0; publishers],
+            gaps: BTreeMap::new(),
+            passed: 0,
+        }
     }
 
     pub fn check(&mut self, publisher: usize, sequences: Range<u64>, faults: &mut Faults) {
@@ -59,8 +71,10 @@ impl Verifier {
             self.note_gap(publisher, next..sequence);
             self.next[publisher] = sequence + 1;
             self.passed += sequence + 1 - next;
-        } else if let Some((&(_, first), &end)) =
-            self.gaps.range((publisher, 0)..=(publisher, sequence)).next_back()
+        } else if let Some((&(_, first), &end)) = self
+            .gaps
+            .range((publisher, 0)..=(publisher, sequence))
+            .next_back()
             && sequence < end
         {
             self.gaps.remove(&(publisher, first));
@@ -85,7 +99,11 @@ impl Verifier {
 
     /// How many of the `published` messages have not come.
     pub fn missing(&self, published: u64) -> u64 {
-        let skipped: u64 = self.gaps.iter().map(|(&(_, first), &end)| end - first).sum();
+        let skipped: u64 = self
+            .gaps
+            .iter()
+            .map(|(&(_, first), &end)| end - first)
+            .sum();
         skipped + published - self.passed
     }
 }
@@ -104,7 +122,11 @@ mod tests {
             (&[0, 2, 1, 3, 4], (0, 0, 1), "a swap loses nothing"),
             (&[4, 2, 0, 3, 1], (0, 0, 4), "a gap filled from the middle"),
             (&[4, 2, 2], (3, 1, 1), "a late one counts once"),
-            (&[0, 1, 1, 3, 4], (1, 1, 0), "a repeat does not make up for a loss"),
+            (
+                &[0, 1, 1, 3, 4],
+                (1, 1, 0),
+                "a repeat does not make up for a loss",
+            ),
         ];
         for (arrivals, (lost, repeated, reordered), why) in cases {
             let (mut verifier, mut faults) = (Verifier::new(1), Faults::default());
@@ -112,7 +134,16 @@ mod tests {
                 .iter()
                 .for_each(|&sequence| verifier.check(0, sequence..sequence + 1, &mut faults));
             faults.lost = verifier.missing(5);
-            assert_eq!(faults, Faults { lost, repeated, reordered, damaged: 0 }, "{why}");
+            assert_eq!(
+                faults,
+                Faults {
+                    lost,
+                    repeated,
+                    reordered,
+                    damaged: 0
+                },
+                "{why}"
+            );
         }
     }
 
@@ -122,6 +153,9 @@ mod tests {
         for (publisher, sequences) in [(0, 2..4), (1, 0..2), (1, 1..3)] {
             verifier.check(publisher, sequences, &mut faults);
         }
-        assert_eq!((verifier.missing(7), faults.repeated, faults.reordered), (2, 1, 0));
+        assert_eq!(
+            (verifier.missing(7), faults.repeated, faults.reordered),
+            (2, 1, 0)
+        );
     }
 }

@@ -66,8 +66,14 @@ impl Preset {
             Self::PatternsInner => spread(10, 10_000, Some(PatternKind::Inner)),
             Self::Unpipelined => plain(50, 1, 1),
             Self::Trickle => plain(1, 1, 1000),
-            Self::Large => Workload { payload_bytes: 64 << 10, ..plain(1, 4, 50) },
-            Self::RoundTrip => Workload { window: Some(1), ..plain(1, 1, 1) },
+            Self::Large => Workload {
+                payload_bytes: 64 << 10,
+                ..plain(1, 4, 50)
+            },
+            Self::RoundTrip => Workload {
+                window: Some(1),
+                ..plain(1, 1, 1)
+            },
         }
     }
 }
@@ -117,7 +123,11 @@ impl Workload {
     }
 
     pub fn audience_of_channel(&self, channel: usize) -> usize {
-        if self.spread { channel * self.subscribers / self.channels } else { 0 }
+        if self.spread {
+            channel * self.subscribers / self.channels
+        } else {
+            0
+        }
     }
 
     pub fn channels_of_subscriber(&self, subscriber: usize) -> Range<usize> {
@@ -144,20 +154,36 @@ impl Workload {
             PatternKind::Suffix => format!("*.{number}.event"),
             PatternKind::Inner => format!("*.{number}.*"),
         });
-        Topic { channel: format!("app.{number}.event"), pattern, number }
+        Topic {
+            channel: format!("app.{number}.event"),
+            pattern,
+            number,
+        }
     }
 }
 
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { publishers, pipeline, subscribers, channels, payload_bytes, .. } = self;
-        let names = self
-            .topic(0)
-            .pattern
-            .map_or("channels".into(), |pattern| format!("patterns like {pattern}"));
+        let Self {
+            publishers,
+            pipeline,
+            subscribers,
+            channels,
+            payload_bytes,
+            ..
+        } = self;
+        let names = self.topic(0).pattern.map_or("channels".into(), |pattern| {
+            format!("patterns like {pattern}")
+        });
         let spread = if self.spread { " (spread)" } else { "" };
-        write!(f, "publishers {publishers} x {pipeline}, subscribers {subscribers}, ")?;
-        write!(f, "{names} {channels}{spread}, payload {payload_bytes} bytes")
+        write!(
+            f,
+            "publishers {publishers} x {pipeline}, subscribers {subscribers}, "
+        )?;
+        write!(
+            f,
+            "{names} {channels}{spread}, payload {payload_bytes} bytes"
+        )
     }
 }
 
@@ -181,10 +207,16 @@ mod tests {
     #[test]
     fn a_spread_channel_has_exactly_the_subscriber_that_publishers_expect() {
         for (channels, subscribers) in [(1, 1), (7, 3), (10, 10), (1000, 7)] {
-            let workload = Workload { channels, spread: true, ..Workload::new(1, 1, subscribers) };
+            let workload = Workload {
+                channels,
+                spread: true,
+                ..Workload::new(1, 1, subscribers)
+            };
             for channel in 0..channels {
                 let listens = |&subscriber: &usize| {
-                    workload.channels_of_subscriber(subscriber).contains(&channel)
+                    workload
+                        .channels_of_subscriber(subscriber)
+                        .contains(&channel)
                 };
                 let listeners: Vec<_> = (0..subscribers).filter(listens).collect();
                 assert_eq!(
@@ -198,8 +230,20 @@ mod tests {
 
     #[test]
     fn numbers_are_as_wide_as_the_last_one() {
-        for (channels, first) in [(1, "app.0.event"), (10, "app.0.event"), (11, "app.00.event")] {
-            assert_eq!(Workload { channels, ..Workload::new(1, 1, 1) }.topic(0).channel, first);
+        for (channels, first) in [
+            (1, "app.0.event"),
+            (10, "app.0.event"),
+            (11, "app.00.event"),
+        ] {
+            assert_eq!(
+                Workload {
+                    channels,
+                    ..Workload::new(1, 1, 1)
+                }
+                .topic(0)
+                .channel,
+                first
+            );
         }
     }
 }

@@ -26,7 +26,12 @@ fn every_setting_accepts_its_own_default() {
     let defaults = Config::default();
     for row in setting::all().filter(|row| row.name != "dir") {
         let mut config = defaults.clone();
-        assert_eq!(row.set(&mut config, &row.get(&defaults)), Ok(()), "{}", row.name);
+        assert_eq!(
+            row.set(&mut config, &row.get(&defaults)),
+            Ok(()),
+            "{}",
+            row.name
+        );
         assert_eq!(row.get(&config), row.get(&defaults), "{}", row.name);
     }
 }
@@ -46,26 +51,46 @@ fn the_example_file_shows_every_default_and_changes_only_bind() {
     assert_eq!(differences(&as_shipped, &Config::default()), ["bind"]);
 
     let is_setting = |line: &&str| line.starts_with(char::is_alphabetic);
-    let uncommented = EXAMPLE.lines().map(|line| line.strip_prefix('#').unwrap_or(line));
+    let uncommented = EXAMPLE
+        .lines()
+        .map(|line| line.strip_prefix('#').unwrap_or(line));
     let lines = Vec::from_iter(uncommented.filter(is_setting));
     let names = BTreeSet::from_iter(lines.iter().filter_map(|line| line.split(' ').next()));
     assert_eq!(names, effective().map(|row| row.name).collect());
 
     let uncommented = from_bytes(lines.join("\n").as_bytes()).unwrap();
     assert_eq!(uncommented.dir, as_shipped.dir);
-    assert_eq!(differences(&Config { dir: ".".into(), ..uncommented }, &as_shipped), [""; 0]);
+    assert_eq!(
+        differences(
+            &Config {
+                dir: ".".into(),
+                ..uncommented
+            },
+            &as_shipped
+        ),
+        [""; 0]
+    );
 }
 
 #[test]
 fn the_manual_gives_every_setting_with_its_default_and_whether_it_is_live() {
-    let section = MANUAL.split("\n## ").find(|text| text.starts_with("Settings\n")).unwrap();
+    let section = MANUAL
+        .split("\n## ")
+        .find(|text| text.starts_with("Settings\n"))
+        .unwrap();
     let mut names = BTreeSet::new();
     for line in section.lines().filter(|line| line.starts_with("| `")) {
-        let cells = Vec::from_iter(line.split('|').map(|cell| cell.trim_matches([' ', '`', '†'])));
+        let cells = Vec::from_iter(
+            line.split('|')
+                .map(|cell| cell.trim_matches([' ', '`', '†'])),
+        );
         let (name, default, live) = (cells[1], cells[2], cells[3]);
         let row = setting::find(name.as_bytes()).expect(name);
         let documented = from_bytes(format!("{name} {default}").as_bytes()).expect(name);
-        assert!(name == "dir" || row.get(&documented) == row.get(&Config::default()), "{name}");
+        assert!(
+            name == "dir" || row.get(&documented) == row.get(&Config::default()),
+            "{name}"
+        );
         let expected = match row.change {
             Change::Allowed => "yes",
             Change::Protected => "protected",
@@ -81,6 +106,10 @@ fn the_manual_gives_every_setting_with_its_default_and_whether_it_is_live() {
 fn the_manual_lists_every_refused_setting() {
     let (_, section) = MANUAL.split_once("that are refused").unwrap();
     for row in setting::all().filter(|row| matches!(row.storage, Storage::Unsupported { .. })) {
-        assert!(section.contains(&format!("| `{}`", row.name)), "{}", row.name);
+        assert!(
+            section.contains(&format!("| `{}`", row.name)),
+            "{}",
+            row.name
+        );
     }
 }

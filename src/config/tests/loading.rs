@@ -17,15 +17,24 @@ fn refusal(text: &str) -> String {
 #[test]
 fn a_file_for_a_full_redis_loads() {
     let config = from_bytes(FULL_REDIS.as_bytes()).unwrap();
-    assert_eq!((config.port, config.timeout, config.maxmemory), (6380, 30, 2 << 30));
+    assert_eq!(
+        (config.port, config.timeout, config.maxmemory),
+        (6380, 30, 2 << 30)
+    );
     assert_eq!(config.logfile, Some("/var/log/cache/the server.log".into()));
     assert_eq!(config.requirepass, b"Open Sesame");
     let bind = Vec::from_iter(config.bind.iter().map(|to| (&to.host[..], to.optional)));
     assert_eq!(bind, [("127.0.0.1", false), ("::1", true)]);
     let limits = config.output_limits;
-    assert_eq!((limits.normal.hard, limits.pubsub.soft_seconds), (1 << 20, 90));
+    assert_eq!(
+        (limits.normal.hard, limits.pubsub.soft_seconds),
+        (1 << 20, 90)
+    );
     assert_eq!(config.renames[0].words, [&b"FLUSHALL"[..], b""]);
-    assert_eq!(config.users[0].words.join(&b' '), b"Reader on >Secret &news.* +subscribe");
+    assert_eq!(
+        config.users[0].words.join(&b' '),
+        b"Reader on >Secret &news.* +subscribe"
+    );
     assert_eq!(value(&config, "save"), "900 1 300 10");
     assert_eq!(value(&config, "auto-aof-rewrite-min-size"), "67108864");
     assert_eq!(
@@ -38,17 +47,37 @@ fn a_file_for_a_full_redis_loads() {
 #[test]
 fn a_file_loads_the_same_however_it_was_saved() {
     let each_line = |edit: fn(&str, &str) -> String| {
-        let edit = |line: &str| line.split_once(' ').map_or(line.into(), |(a, b)| edit(a, b));
-        Vec::from_iter(FULL_REDIS.lines().map(edit)).join("\n").into_bytes()
+        let edit = |line: &str| {
+            line.split_once(' ')
+                .map_or(line.into(), |(a, b)| edit(a, b))
+        };
+        Vec::from_iter(FULL_REDIS.lines().map(edit))
+            .join("\n")
+            .into_bytes()
     };
     let variants = [
         ("CRLF", FULL_REDIS.replace('\n', "\r\n").into_bytes()),
         ("CR", FULL_REDIS.replace('\n', "\r").into_bytes()),
-        ("byte-order mark", format!("\u{feff}{FULL_REDIS}").into_bytes()),
-        ("joined files", FULL_REDIS.replace("\nport", "\n\u{feff}port").into_bytes()),
-        ("Latin-1 comment", [b"# caf\xe9\n", FULL_REDIS.as_bytes()].concat()),
-        ("tabs", each_line(|name, rest| format!("\t{name}\t\t{rest} \t"))),
-        ("upper case", each_line(|name, rest| format!("{} {rest}", name.to_uppercase()))),
+        (
+            "byte-order mark",
+            format!("\u{feff}{FULL_REDIS}").into_bytes(),
+        ),
+        (
+            "joined files",
+            FULL_REDIS.replace("\nport", "\n\u{feff}port").into_bytes(),
+        ),
+        (
+            "Latin-1 comment",
+            [b"# caf\xe9\n", FULL_REDIS.as_bytes()].concat(),
+        ),
+        (
+            "tabs",
+            each_line(|name, rest| format!("\t{name}\t\t{rest} \t")),
+        ),
+        (
+            "upper case",
+            each_line(|name, rest| format!("{} {rest}", name.to_uppercase())),
+        ),
     ];
     let clean = from_bytes(FULL_REDIS.as_bytes()).unwrap();
     for (variant, text) in variants {
@@ -60,9 +89,16 @@ fn a_file_loads_the_same_however_it_was_saved() {
 
 #[test]
 fn an_error_gives_the_file_the_line_and_the_reason() {
-    let files = Files::new(&[("main.conf", "include DIR/a.conf"), ("a.conf", "\r\n\r\nport \x1b")]);
+    let files = Files::new(&[
+        ("main.conf", "include DIR/a.conf"),
+        ("a.conf", "\r\n\r\nport \x1b"),
+    ]);
     assert_eq!(
-        files.load().unwrap_err().to_string().replace(&files.dir(), "DIR"),
+        files
+            .load()
+            .unwrap_err()
+            .to_string()
+            .replace(&files.dir(), "DIR"),
         "*** FATAL CONFIG FILE ERROR ***\nReading DIR/a.conf, at line 3\n>>> 'port \\x1b'\n\
          argument couldn't be parsed into an integer"
     );
@@ -99,7 +135,12 @@ fn a_bad_line_is_refused_with_its_cause() {
     for (text, cause) in cases {
         assert!(refusal(text).contains(cause), "{text:?}: {}", refusal(text));
     }
-    assert!(from_bytes(b"replicaof NO ONE\ncluster-enabled No").unwrap().ignored().is_empty());
+    assert!(
+        from_bytes(b"replicaof NO ONE\ncluster-enabled No")
+            .unwrap()
+            .ignored()
+            .is_empty()
+    );
 }
 
 #[test]
@@ -118,7 +159,10 @@ fn secrets_stay_out_of_errors_and_debug_output() {
         assert!(!refusal(line).contains("hunter2"), "{}", refusal(line));
     }
     for flag in ["--requirepass=hunter2", "--requirepass hunter2 extra"] {
-        assert!(!start(&[flag]).unwrap_err().to_string().contains("hunter2"), "{flag}");
+        assert!(
+            !start(&[flag]).unwrap_err().to_string().contains("hunter2"),
+            "{flag}"
+        );
     }
     let config = from_bytes(b"requirepass hunter2\nuser a >hunter2\nport 1").unwrap();
     assert_eq!(format!("{config:?}"), "Config { port: 1, .. }");
@@ -135,28 +179,56 @@ fn flags_take_their_words_as_in_redis() {
         (&["--save", "", "--appendonly", "no"], "save", ""),
         (&["--bind", "127.0.0.1", "-::1"], "bind", "127.0.0.1 -::1"),
         (&["--bind", "127.0.0.1 -::1"], "bind", "127.0.0.1 -::1"),
-        (&["--slowlog-log-slower-than", "-1"], "slowlog-log-slower-than", "-1"),
+        (
+            &["--slowlog-log-slower-than", "-1"],
+            "slowlog-log-slower-than",
+            "-1",
+        ),
     ];
     for (args, name, expected) in cases {
         assert_eq!(value(&start(args).unwrap(), name), expected, "{args:?}");
     }
-    assert!(matches!(from_args(["-h"].map(OsString::from)), Ok(Invocation::Help)));
-    assert!(matches!(from_args(["--version"].map(OsString::from)), Ok(Invocation::Version)));
+    assert!(matches!(
+        from_args(["-h"].map(OsString::from)),
+        Ok(Invocation::Help)
+    ));
+    assert!(matches!(
+        from_args(["--version"].map(OsString::from)),
+        Ok(Invocation::Version)
+    ));
 }
 
 #[test]
 fn a_bad_argument_gets_one_line() {
     let cases: [(&[&str], &str); 6] = [
-        (&["--port", "x"], "Bad argument '--port': argument couldn't be parsed into an integer"),
-        (&["--port"], "Bad argument '--port': wrong number of arguments"),
-        (&["--no\npe", "1"], "Bad argument '--no\\npe': Bad directive"),
+        (
+            &["--port", "x"],
+            "Bad argument '--port': argument couldn't be parsed into an integer",
+        ),
+        (
+            &["--port"],
+            "Bad argument '--port': wrong number of arguments",
+        ),
+        (
+            &["--no\npe", "1"],
+            "Bad argument '--no\\npe': Bad directive",
+        ),
         (&["-p", "1"], "Bad argument '-p': expected --name value"),
-        (&["--dir", "/dev/null"], "Bad argument '--dir': Not a directory"),
-        (&["/no/such\n.conf"], "Can't open config file \"/no/such\\n.conf\": No such file"),
+        (
+            &["--dir", "/dev/null"],
+            "Bad argument '--dir': Not a directory",
+        ),
+        (
+            &["/no/such\n.conf"],
+            "Can't open config file \"/no/such\\n.conf\": No such file",
+        ),
     ];
     for (args, expected) in cases {
         let error = start(args).unwrap_err().to_string();
-        assert!(error.starts_with(expected) && !error.contains('\n'), "{error}");
+        assert!(
+            error.starts_with(expected) && !error.contains('\n'),
+            "{error}"
+        );
     }
 }
 
@@ -169,9 +241,25 @@ fn includes_are_read_in_place_and_flags_come_last() {
         ("odd[1]/b.conf", "timeout 3"),
         ("odd[1]/.#b.conf", "left by an editor"),
     ]);
-    let config = start(&[files.path("main.conf").to_str().unwrap(), "--maxclients", "4"]).unwrap();
-    assert_eq!((config.port, config.timeout, config.databases, config.maxclients), (2, 3, 1, 4));
-    assert_eq!((config.dir, config.file), (files.path("odd[1]"), Some(files.path("main.conf"))));
+    let config = start(&[
+        files.path("main.conf").to_str().unwrap(),
+        "--maxclients",
+        "4",
+    ])
+    .unwrap();
+    assert_eq!(
+        (
+            config.port,
+            config.timeout,
+            config.databases,
+            config.maxclients
+        ),
+        (2, 3, 1, 4)
+    );
+    assert_eq!(
+        (config.dir, config.file),
+        (files.path("odd[1]"), Some(files.path("main.conf")))
+    );
 }
 
 #[test]
@@ -185,7 +273,10 @@ fn includes_that_never_end_or_are_missing_are_refused() {
     ];
     let chain = Vec::from_iter((0..=19).map(|link| {
         let copies = if link < 19 { 2 } else { 0 };
-        (link.to_string(), format!("include DIR/{}\n", link + 1).repeat(copies))
+        (
+            link.to_string(),
+            format!("include DIR/{}\n", link + 1).repeat(copies),
+        )
     }));
     for (main, cause) in cases {
         let mut files = vec![("main.conf", main)];

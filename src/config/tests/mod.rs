@@ -25,13 +25,22 @@ fn value(config: &Config, name: &str) -> String {
 }
 
 fn set(config: &Config, pairs: &[(&str, &str)]) -> Result<Config, String> {
-    let pairs = Vec::from_iter(pairs.iter().map(|(name, text)| (name.as_bytes(), text.as_bytes())));
-    config.with(&pairs, true).map_err(|error| String::from_utf8(error).unwrap())
+    let pairs = Vec::from_iter(
+        pairs
+            .iter()
+            .map(|(name, text)| (name.as_bytes(), text.as_bytes())),
+    );
+    config
+        .with(&pairs, true)
+        .map_err(|error| String::from_utf8(error).unwrap())
 }
 
 /// The settings whose values differ.
 fn differences(a: &Config, b: &Config) -> Vec<&'static str> {
-    setting::all().filter(|row| row.get(a) != row.get(b)).map(|row| row.name).collect()
+    setting::all()
+        .filter(|row| row.get(a) != row.get(b))
+        .map(|row| row.name)
+        .collect()
 }
 
 /// A directory of files, of which `main.conf` is the configuration. In their text, `DIR` stands
@@ -50,7 +59,13 @@ impl Files {
     }
 
     fn dir(&self) -> String {
-        self.0.path().canonicalize().unwrap().to_str().unwrap().into()
+        self.0
+            .path()
+            .canonicalize()
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .into()
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -62,6 +77,8 @@ impl Files {
     }
 
     fn text(&self) -> String {
-        fs::read_to_string(self.path("main.conf")).unwrap().replace(&self.dir(), "DIR")
+        fs::read_to_string(self.path("main.conf"))
+            .unwrap()
+            .replace(&self.dir(), "DIR")
     }
 }

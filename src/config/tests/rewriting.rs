@@ -29,25 +29,58 @@ fn only_what_changed_is_written() {
     let untouched = "# note\n\n MaxMemory\t1gb\nrename-command a ''\n";
     let cases = [
         (untouched, ("maxmemory", "1024mb"), untouched),
-        ("port 1\n# a\nPORT 2\n# b\n", ("port", "3"), "# a\nport 3\n# b\n"),
+        (
+            "port 1\n# a\nPORT 2\n# b\n",
+            ("port", "3"),
+            "# a\nport 3\n# b\n",
+        ),
         ("port 1\n", ("port", "6379"), "port 6379\n"),
-        ("\u{feff}port 1\r\n# a\n", ("port", "2"), "\u{feff}port 2\r\n# a\n"),
-        ("# a\r\nport 1", ("timeout", "2"), "# a\r\nport 1\r\nMARK\r\ntimeout 2\r\n"),
-        ("slave-priority 1\n", ("replica-priority", "2"), "replica-priority 2\n"),
+        (
+            "\u{feff}port 1\r\n# a\n",
+            ("port", "2"),
+            "\u{feff}port 2\r\n# a\n",
+        ),
+        (
+            "# a\r\nport 1",
+            ("timeout", "2"),
+            "# a\r\nport 1\r\nMARK\r\ntimeout 2\r\n",
+        ),
+        (
+            "slave-priority 1\n",
+            ("replica-priority", "2"),
+            "replica-priority 2\n",
+        ),
         ("requirepass a\n", ("requirepass", ""), "requirepass \"\"\n"),
-        ("", ("requirepass", "a\nport 1"), "MARK\nrequirepass \"a\\nport 1\"\n"),
+        (
+            "",
+            ("requirepass", "a\nport 1"),
+            "MARK\nrequirepass \"a\\nport 1\"\n",
+        ),
         ("save 1 2\nsave 3 4\n", ("save", ""), "save \"\"\n"),
     ];
     for (before, change, after) in cases {
-        assert_eq!(rewrite(&Files::new(&[("main.conf", before)]), &[change], &[]), after);
+        assert_eq!(
+            rewrite(&Files::new(&[("main.conf", before)]), &[change], &[]),
+            after
+        );
     }
 }
 
 #[test]
 fn a_change_wins_over_an_included_file() {
     let main = "dir DIR\nport 1\ninclude more\ntimeout 1\n";
-    let files = Files::new(&[("main.conf", main), ("more", "port 2\nhz 2\nsave 1 2"), ("a/b", "")]);
-    let changes = [("port", "3"), ("timeout", "3"), ("hz", "10"), ("save", "3 4"), ("dir", "a")];
+    let files = Files::new(&[
+        ("main.conf", main),
+        ("more", "port 2\nhz 2\nsave 1 2"),
+        ("a/b", ""),
+    ]);
+    let changes = [
+        ("port", "3"),
+        ("timeout", "3"),
+        ("hz", "10"),
+        ("save", "3 4"),
+        ("dir", "a"),
+    ];
     assert_eq!(
         rewrite(&files, &changes, &[]),
         "dir DIR\ninclude more\ntimeout 3\nMARK\nport 3\ndir DIR/a\nsave \"\"\nsave 3 4\nhz 10\n"
@@ -67,14 +100,24 @@ fn user_lines_are_replaced_where_they_stood() {
 fn an_included_user_can_be_changed_but_not_deleted() {
     let main = "user b on\ninclude DIR/users\n";
     let files = Files::new(&[("main.conf", main), ("users", "user a on")]);
-    let error = files.load().unwrap().rewrite(&[b"user b on".into()]).unwrap_err();
-    assert!(error.to_string().contains("user 'a' no longer exists"), "{error}");
+    let error = files
+        .load()
+        .unwrap()
+        .rewrite(&[b"user b on".into()])
+        .unwrap_err();
+    assert!(
+        error.to_string().contains("user 'a' no longer exists"),
+        "{error}"
+    );
     assert_eq!(files.text(), main);
 
     let text = rewrite(&files, &[], &["user a off", "user b on"]);
     assert_eq!(text, "include DIR/users\nMARK\nuser a off\nuser b on\n");
     let users = files.load().unwrap().users;
-    assert_eq!(Vec::from_iter(users.iter().map(|u| u.words.join(&b' '))), [&b"a off"[..], b"b on"]);
+    assert_eq!(
+        Vec::from_iter(users.iter().map(|u| u.words.join(&b' '))),
+        [&b"a off"[..], b"b on"]
+    );
 }
 
 #[test]
@@ -82,7 +125,13 @@ fn a_broken_file_is_left_alone_and_a_missing_one_is_made_again() {
     let files = Files::new(&[("main.conf", "port 1\n")]);
     let (config, path) = (files.load().unwrap(), files.path("main.conf"));
     fs::write(&path, "half an edit").unwrap();
-    assert!(config.rewrite(&[]).unwrap_err().to_string().contains("at line 1"));
+    assert!(
+        config
+            .rewrite(&[])
+            .unwrap_err()
+            .to_string()
+            .contains("at line 1")
+    );
     assert_eq!(files.text(), "half an edit");
     fs::remove_file(&path).unwrap();
     config.rewrite(&[]).unwrap();
@@ -100,7 +149,10 @@ fn replacing_keeps_links_and_permissions_and_leaves_nothing_behind() {
         replace_file(&link, b"text").unwrap();
         assert!(link.is_symlink());
         assert_eq!(fs::read(&target).unwrap(), b"text");
-        assert_eq!(fs::metadata(&target).unwrap().permissions().mode() & 0o777, mode);
+        assert_eq!(
+            fs::metadata(&target).unwrap().permissions().mode() & 0o777,
+            mode
+        );
     }
     assert_eq!(fs::read_dir(files.path("real")).unwrap().count(), 2);
 
@@ -114,7 +166,9 @@ fn replacing_keeps_links_and_permissions_and_leaves_nothing_behind() {
 fn changes() -> impl Strategy<Value = Vec<(&'static str, Vec<u8>)>> {
     const SAMPLES: &str = "|0|-1|7|3mb|5%|yes|no|optional|debug|now save|* -::1|1 2|0.1234567 100|\
                            TLSv1.3|allchannels|pubsub 1 2 3|#|a\\|it's|a \x0bb";
-    let live = setting::all().filter(|row| row.change == Change::Allowed).map(|row| row.name);
+    let live = setting::all()
+        .filter(|row| row.change == Change::Allowed)
+        .map(|row| row.name);
     let live = Vec::from_iter(live);
     let sample = select(Vec::from_iter(SAMPLES.split('|').map(Vec::from)));
     let value = prop_oneof![3 => sample, 1 => prop::collection::vec(any::<u8>(), 0..6)];

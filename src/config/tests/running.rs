@@ -32,7 +32,11 @@ fn values_are_shown_in_their_plain_form() {
         ("maxmemory-clients", "10%", "10%"),
         ("maxmemory-clients", "0%", "0"),
         ("shutdown-on-sigint", "default now NOSAVE", "nosave now"),
-        ("latency-tracking-info-percentiles", "0 99.123456789 1e2", "0 99.123457 100"),
+        (
+            "latency-tracking-info-percentiles",
+            "0 99.123456789 1e2",
+            "0 99.123457 100",
+        ),
         ("bind", "", ""),
         ("save", "1 2", "1 2"),
         ("maxmemory-policy", "allkeys-lru", "allkeys-lru"),
@@ -43,7 +47,10 @@ fn values_are_shown_in_their_plain_form() {
         ),
     ];
     for (name, text, shown) in cases {
-        assert_eq!(value(&set(&Config::default(), &[(name, text)]).unwrap(), name), shown);
+        assert_eq!(
+            value(&set(&Config::default(), &[(name, text)]).unwrap(), name),
+            shown
+        );
     }
 }
 
@@ -56,18 +63,38 @@ fn bad_values_are_refused_with_a_reason() {
         ("timeout", "010", not_integer),
         ("timeout", "+1", not_integer),
         ("timeout", "-0", not_integer),
-        ("timeout", "2147483648", "argument must be between 0 and 2147483647 inclusive"),
+        (
+            "timeout",
+            "2147483648",
+            "argument must be between 0 and 2147483647 inclusive",
+        ),
         ("hz", "x", not_integer),
         ("proto-max-bulk-len", "1m", too_small),
         ("proto-max-bulk-len", "17179869185gb", too_small),
-        ("proto-max-bulk-len", "1.5mb", "argument must be a memory value"),
-        ("maxmemory-clients", "101%", "percentage argument must be less or equal to 100"),
+        (
+            "proto-max-bulk-len",
+            "1.5mb",
+            "argument must be a memory value",
+        ),
+        (
+            "maxmemory-clients",
+            "101%",
+            "percentage argument must be less or equal to 100",
+        ),
         ("protected-mode", "1", "argument must be 'yes' or 'no'"),
-        ("tls-auth-clients", "x", "argument(s) must be one of the following: no, yes, optional"),
+        (
+            "tls-auth-clients",
+            "x",
+            "argument(s) must be one of the following: no, yes, optional",
+        ),
         ("save", "1 2 3", "Invalid save parameters"),
         ("databases", "1", "can't set immutable config"),
         ("cluster-enabled", "yes", "can't set immutable config"),
-        ("notify-keyspace-events", "KEA", "aecast has no keys, so no event would ever come"),
+        (
+            "notify-keyspace-events",
+            "KEA",
+            "aecast has no keys, so no event would ever come",
+        ),
         (
             "client-output-buffer-limit",
             "pubsub 1 2",
@@ -81,7 +108,11 @@ fn bad_values_are_refused_with_a_reason() {
     ];
     for (name, text, why) in cases {
         let expected = format!("CONFIG SET failed (possibly related to argument '{name}') - {why}");
-        assert_eq!(set(&Config::default(), &[(name, text)]).unwrap_err(), expected, "{text:?}");
+        assert_eq!(
+            set(&Config::default(), &[(name, text)]).unwrap_err(),
+            expected,
+            "{text:?}"
+        );
     }
 }
 
@@ -105,33 +136,65 @@ fn dir_is_protected_and_moves_from_where_it_is() {
     let config = files.load().unwrap();
     let refusal = config.with(&[(b"dir", b"../b")], false).unwrap_err();
     assert!(refusal.ends_with(b"can't set protected config"));
-    assert_eq!(set(&config, &[("dir", "../b")]).unwrap().dir, files.path("b"));
-    assert!(set(&config, &[("dir", "file")]).unwrap_err().contains("Not a directory"));
+    assert_eq!(
+        set(&config, &[("dir", "../b")]).unwrap().dir,
+        files.path("b")
+    );
+    assert!(
+        set(&config, &[("dir", "file")])
+            .unwrap_err()
+            .contains("Not a directory")
+    );
 }
 
 #[test]
 fn spellings_reach_the_fields_that_the_server_reads() {
-    let pairs = [("tls-protocols", "tlsv1.1 TLSv1.3"), ("shutdown-on-sigterm", "force now")];
+    let pairs = [
+        ("tls-protocols", "tlsv1.1 TLSv1.3"),
+        ("shutdown-on-sigterm", "force now"),
+    ];
     let config = set(&Config::default(), &pairs).unwrap();
     assert_eq!((config.tls.tls12, config.tls.tls13), (false, true));
-    assert_eq!((config.shutdown_on_sigterm_now, config.shutdown_on_sigint_now), (true, false));
+    assert_eq!(
+        (
+            config.shutdown_on_sigterm_now,
+            config.shutdown_on_sigint_now
+        ),
+        (true, false)
+    );
     let bind = Vec::from_iter(config.bind.iter().map(|to| (&to.host[..], to.optional)));
     assert_eq!(bind, [("0.0.0.0", false), ("::", true)]);
 }
 
 #[test]
 fn the_memory_for_clients_is_a_size_or_a_share() {
-    let cases =
-        [("0", "50%", 0), ("4mb", "50%", 2 << 20), ("0", "1mb", 1 << 20), ("0", "1", 1 << 17)];
+    let cases = [
+        ("0", "50%", 0),
+        ("4mb", "50%", 2 << 20),
+        ("0", "1mb", 1 << 20),
+        ("0", "1", 1 << 17),
+    ];
     for (total, clients, bytes) in cases {
         let pairs = [("maxmemory", total), ("maxmemory-clients", clients)];
-        assert_eq!(set(&Config::default(), &pairs).unwrap().maxmemory_clients_bytes(), bytes);
+        assert_eq!(
+            set(&Config::default(), &pairs)
+                .unwrap()
+                .maxmemory_clients_bytes(),
+            bytes
+        );
     }
 }
 
 #[test]
 fn secrets_are_known_by_any_name() {
-    let names = ["RequirePass", "masterauth", "primaryauth", "tls-key-file-pass", "port", "nope"];
+    let names = [
+        "RequirePass",
+        "masterauth",
+        "primaryauth",
+        "tls-key-file-pass",
+        "port",
+        "nope",
+    ];
     assert_eq!(
         names.map(|name| is_secret(name.as_bytes())),
         [true, true, true, true, false, false]

@@ -43,7 +43,13 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(pattern: &[u8], key_number: u16) -> Self {
-        Self { pattern: pattern.into(), key_number, list_len: 0, prev: None, next: None }
+        Self {
+            pattern: pattern.into(),
+            key_number,
+            list_len: 0,
+            prev: None,
+            next: None,
+        }
     }
 }
 
@@ -81,7 +87,10 @@ impl Entries {
             self.pages.resize_with(page + 1, || None);
         }
         let page = self.pages[page].get_or_insert_with(|| Box::new([const { None }; PAGE_LEN]));
-        assert!(page[slot].replace(entry).is_none(), "pattern id {id} is in use");
+        assert!(
+            page[slot].replace(entry).is_none(),
+            "pattern id {id} is in use"
+        );
     }
 
     /// Unlinks an entry from `bucket`, which holds it, and drops it.
@@ -112,7 +121,9 @@ impl Entries {
 
     pub fn list(&self, bucket: &Bucket) -> impl Iterator<Item = (NonZeroU32, &Entry)> {
         let with_entry = |id| (id, &self[id]);
-        iter::successors(bucket.first.map(with_entry), move |(_, entry)| entry.next.map(with_entry))
+        iter::successors(bucket.first.map(with_entry), move |(_, entry)| {
+            entry.next.map(with_entry)
+        })
     }
 }
 
@@ -127,7 +138,10 @@ impl Index<NonZeroU32> for Entries {
 impl IndexMut<NonZeroU32> for Entries {
     fn index_mut(&mut self, id: NonZeroU32) -> &mut Entry {
         let (page, slot) = locate(id);
-        self.pages[page].as_mut().and_then(|page| page[slot].as_mut()).expect("an id in use")
+        self.pages[page]
+            .as_mut()
+            .and_then(|page| page[slot].as_mut())
+            .expect("an id in use")
     }
 }
 
@@ -147,10 +161,21 @@ impl Entries {
 
     /// Checks that the table holds `listed` entries and little else.
     pub fn check_invariants(&self, listed: usize) {
-        let used = || self.pages.iter().flatten().map(|page| page.iter().flatten().count());
+        let used = || {
+            self.pages
+                .iter()
+                .flatten()
+                .map(|page| page.iter().flatten().count())
+        };
         assert_eq!(used().sum::<usize>(), listed);
         assert!(used().all(|count| count > 0), "an empty page is kept");
-        assert!(self.pages.last().is_none_or(Option::is_some), "the table ends in a gap");
-        assert!(self.pages.capacity() <= 4 * self.pages.len(), "the table has not shrunk");
+        assert!(
+            self.pages.last().is_none_or(Option::is_some),
+            "the table ends in a gap"
+        );
+        assert!(
+            self.pages.capacity() <= 4 * self.pages.len(),
+            "the table has not shrunk"
+        );
     }
 }

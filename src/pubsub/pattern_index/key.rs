@@ -38,7 +38,10 @@ impl Key {
         // A lone `*` is left to the matcher, which knows about the empty channel.
         !self.bytes.is_empty()
             && (self.place == Place::Prefix || matches!(tokens.next(), Some(Token::Stars)))
-            && self.bytes.iter().all(|_| matches!(tokens.next(), Some(Token::Byte(_))))
+            && self
+                .bytes
+                .iter()
+                .all(|_| matches!(tokens.next(), Some(Token::Byte(_))))
             && (self.place == Place::Suffix || matches!(tokens.next(), Some(Token::Stars)))
             && tokens.next().is_none()
     }
@@ -47,7 +50,10 @@ impl Key {
 /// The keys of `pattern`: at least one, and always in the same order.
 pub fn keys(pattern: &[u8]) -> impl Iterator<Item = Key> {
     let mut keys = literals(pattern).flat_map(keys_of_literal).take(MAX_KEYS);
-    let first = keys.next().unwrap_or(Key { place: Place::Prefix, bytes: Vec::new() });
+    let first = keys.next().unwrap_or(Key {
+        place: Place::Prefix,
+        bytes: Vec::new(),
+    });
     iter::once(first).chain(keys)
 }
 
@@ -56,7 +62,11 @@ fn literals(pattern: &[u8]) -> impl Iterator<Item = (Place, Vec<u8>)> {
     let mut tokens = Tokens::new(pattern);
     iter::from_fn(move || {
         let at_start = tokens.rest().len() == pattern.len();
-        let mut place = if at_start { Place::Prefix } else { Place::Anywhere };
+        let mut place = if at_start {
+            Place::Prefix
+        } else {
+            Place::Anywhere
+        };
         let mut literal = Vec::new();
         loop {
             literal.extend_from_slice(tokens.take_plain(usize::MAX));
@@ -77,7 +87,11 @@ fn literals(pattern: &[u8]) -> impl Iterator<Item = (Place, Vec<u8>)> {
 /// A literal is its own key if it is short enough. Otherwise it also offers overlapping
 /// fragments, since the bytes that set it apart from its neighbours may lie anywhere in it.
 fn keys_of_literal((place, literal): (Place, Vec<u8>)) -> impl Iterator<Item = Key> {
-    let max_len = if place == Place::Anywhere { MAX_FRAGMENT_LEN } else { MAX_ANCHORED_LEN };
+    let max_len = if place == Place::Anywhere {
+        MAX_FRAGMENT_LEN
+    } else {
+        MAX_ANCHORED_LEN
+    };
     let bytes = match place {
         Place::Prefix => literal[..literal.len().min(max_len)].to_vec(),
         Place::Suffix => literal.iter().rev().take(max_len).copied().collect(),
@@ -85,10 +99,19 @@ fn keys_of_literal((place, literal): (Place, Vec<u8>)) -> impl Iterator<Item = K
         Place::Anywhere => literal[literal.len().saturating_sub(max_len)..].to_vec(),
     };
 
-    let starts = if literal.len() > max_len { 0..literal.len() - OVERLAP } else { 0..0 };
-    let fragments = starts.step_by(MAX_FRAGMENT_LEN - OVERLAP).map(move |start| {
-        let start = start.min(literal.len() - MAX_FRAGMENT_LEN);
-        Key { place: Place::Anywhere, bytes: literal[start..][..MAX_FRAGMENT_LEN].to_vec() }
-    });
+    let starts = if literal.len() > max_len {
+        0..literal.len() - OVERLAP
+    } else {
+        0..0
+    };
+    let fragments = starts
+        .step_by(MAX_FRAGMENT_LEN - OVERLAP)
+        .map(move |start| {
+            let start = start.min(literal.len() - MAX_FRAGMENT_LEN);
+            Key {
+                place: Place::Anywhere,
+                bytes: literal[start..][..MAX_FRAGMENT_LEN].to_vec(),
+            }
+        });
     iter::once(Key { place, bytes }).chain(fragments)
 }

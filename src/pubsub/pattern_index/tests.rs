@@ -29,7 +29,9 @@ fn search(index: &mut PatternIndex, channel: &[u8]) -> (Vec<NonZeroU32>, usize) 
 
 #[test]
 fn every_kind_of_key_finds_its_pattern_once() {
-    let patterns = ["", "*", "a.b", "a.*", "*.b", "*.x.*", "?[.]?", r"\*\?*", "[a]*c?", "a.**"];
+    let patterns = [
+        "", "*", "a.b", "a.*", "*.b", "*.x.*", "?[.]?", r"\*\?*", "[a]*c?", "a.**",
+    ];
     let cases: &[(&str, &[&str])] = &[
         ("", &[""]),
         ("a.b", &["*", "a.b", "a.*", "*.b", "?[.]?", "a.**"]),
@@ -40,7 +42,10 @@ fn every_kind_of_key_finds_its_pattern_once() {
     let mut index = index_of(patterns);
     for &(channel, expected) in cases {
         let (found, _) = search(&mut index, channel.as_bytes());
-        let found: Vec<_> = found.iter().map(|id| patterns[id.get() as usize - 1]).collect();
+        let found: Vec<_> = found
+            .iter()
+            .map(|id| patterns[id.get() as usize - 1])
+            .collect();
         assert_eq!(found, expected, "on {channel:?}");
     }
 }
@@ -74,19 +79,28 @@ fn work_follows_the_matches_and_not_the_number_of_patterns() {
         format!("*.N.{huge}"),
     ];
     for shape in shapes {
-        let channel = shape.replace('N', "77").replace(['*', '?'], "x").replace("[ab]", "a");
+        let channel = shape
+            .replace('N', "77")
+            .replace(['*', '?'], "x")
+            .replace("[ab]", "a");
         let [few, many] = [100, 1000].map(|count| {
             let mut index = index_of((0..count).map(|n| shape.replace('N', &n.to_string())));
             let (found, work) = search(&mut index, channel.as_bytes());
             assert_eq!(found, [id(77)], "{shape}");
             work
         });
-        assert!(many <= few * 3 / 2, "{shape}: work grew from {few} to {many}");
+        assert!(
+            many <= few * 3 / 2,
+            "{shape}: work grew from {few} to {many}"
+        );
     }
 }
 
 fn random_string(rng: &mut Rng, pieces: &[&[u8]]) -> Vec<u8> {
-    (0..rng.usize(..7)).flat_map(|_| pieces[rng.usize(..pieces.len())]).copied().collect()
+    (0..rng.usize(..7))
+        .flat_map(|_| pieces[rng.usize(..pieces.len())])
+        .copied()
+        .collect()
 }
 
 /// Grows and drains an index twice, comparing it with the plain walk after every change.
@@ -109,9 +123,16 @@ fn churn(seed: u64, capacity: usize, literals: &[&[u8]], syntax: &[&[u8]]) {
             }
 
             let channel = random_string(&mut rng, literals);
-            let plain_walk = model.iter().filter(|(_, pattern)| string_match(pattern, &channel));
+            let plain_walk = model
+                .iter()
+                .filter(|(_, pattern)| string_match(pattern, &channel));
             let expected: Vec<_> = plain_walk.map(|(&id, _)| id).collect();
-            assert_eq!(search(&mut index, &channel).0, expected, "{}", channel.escape_ascii());
+            assert_eq!(
+                search(&mut index, &channel).0,
+                expected,
+                "{}",
+                channel.escape_ascii()
+            );
             assert_eq!(index.len(), model.len());
             matches += expected.len();
             if step % 32 == 0 {
@@ -137,5 +158,10 @@ fn short_patterns_agree_with_the_plain_walk_under_churn() {
 #[test]
 fn literals_longer_than_a_key_agree_with_the_plain_walk_under_churn() {
     let huge = b"0123456789".repeat(103);
-    churn(2, 60, &[b"a", b"b", &huge[..23], &huge[..63], &huge], &[b"*", b"*", b"*", b"?"]);
+    churn(
+        2,
+        60,
+        &[b"a", b"b", &huge[..23], &huge[..63], &huge],
+        &[b"*", b"*", b"*", b"?"],
+    );
 }

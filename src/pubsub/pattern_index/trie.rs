@@ -38,7 +38,9 @@ impl Trie {
             if !node.bucket.is_empty() {
                 visit(&node.bucket);
             }
-            let Some(child) = text.next().and_then(|&byte| node.child(byte)) else { break };
+            let Some(child) = text.next().and_then(|&byte| node.child(byte)) else {
+                break;
+            };
             node = child;
             steps += 1;
         }
@@ -90,7 +92,10 @@ impl Trie {
 
     /// `text` from the first byte that begins a key, if one comes early.
     pub fn skip_to_key<'a>(&self, text: &'a [u8]) -> &'a [u8] {
-        let first = text.iter().take(32).position(|&byte| self.edges.contains(byte));
+        let first = text
+            .iter()
+            .take(32)
+            .position(|&byte| self.edges.contains(byte));
         first.map_or(&[], |at| &text[at..])
     }
 
@@ -106,13 +111,26 @@ impl Trie {
     /// Lets `change` work on the bucket of `key`, which is made if it is missing and dropped if
     /// it is left empty.
     pub fn update(&mut self, key: &[u8], change: impl FnOnce(&mut Bucket)) {
-        let shared = self.label.iter().zip(key).take_while(|(ours, theirs)| ours == theirs).count();
+        let shared = self
+            .label
+            .iter()
+            .zip(key)
+            .take_while(|(ours, theirs)| ours == theirs)
+            .count();
         if shared < self.label.len() {
             self.split_label(shared);
         }
-        let [byte, ref rest @ ..] = key[shared..] else { return change(&mut self.bucket) };
+        let [byte, ref rest @ ..] = key[shared..] else {
+            return change(&mut self.bucket);
+        };
         if !self.edges.contains(byte) {
-            self.add_child(byte, Trie { label: rest.into(), ..Trie::default() });
+            self.add_child(
+                byte,
+                Trie {
+                    label: rest.into(),
+                    ..Trie::default()
+                },
+            );
         }
 
         let child = &mut self.children[self.edges.count_below(byte)];
@@ -126,7 +144,9 @@ impl Trie {
 
     #[inline]
     fn child(&self, byte: u8) -> Option<&Trie> {
-        self.edges.contains(byte).then(|| &self.children[self.edges.count_below(byte)])
+        self.edges
+            .contains(byte)
+            .then(|| &self.children[self.edges.count_below(byte)])
     }
 
     fn add_child(&mut self, byte: u8, child: Trie) {
@@ -159,7 +179,10 @@ impl Trie {
         let byte = self.edges.lowest();
         let lower = self.remove_child(byte);
         let label = [&*self.label, &[byte], &*lower.label].concat();
-        *self = Trie { label: label[..].into(), ..lower };
+        *self = Trie {
+            label: label[..].into(),
+            ..lower
+        };
     }
 
     /// Checks the shape below this node, reached by `path`, and visits each bucket with its key.
@@ -167,10 +190,15 @@ impl Trie {
     pub fn check_invariants(&self, path: &[u8], visit: &mut impl FnMut(&[u8], &Bucket)) {
         let key = [path, &self.label].concat();
         visit(&key, &self.bucket);
-        let edges: Vec<u8> = (0..=u8::MAX).filter(|&byte| self.edges.contains(byte)).collect();
+        let edges: Vec<u8> = (0..=u8::MAX)
+            .filter(|&byte| self.edges.contains(byte))
+            .collect();
         assert_eq!(edges.len(), self.children.len());
         for (byte, child) in edges.into_iter().zip(&self.children) {
-            assert!(!child.bucket.is_empty() || child.children.len() > 1, "a needless node");
+            assert!(
+                !child.bucket.is_empty() || child.children.len() > 1,
+                "a needless node"
+            );
             child.check_invariants(&[&key[..], &[byte]].concat(), visit);
         }
     }
@@ -209,6 +237,8 @@ impl ByteSet {
     }
 
     fn lowest(&self) -> u8 {
-        (0..=u8::MAX).find(|&byte| self.contains(byte)).expect("the set is not empty")
+        (0..=u8::MAX)
+            .find(|&byte| self.contains(byte))
+            .expect("the set is not empty")
     }
 }

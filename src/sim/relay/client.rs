@@ -96,8 +96,10 @@ impl Client {
 
     /// A command, and its payload, which tells all about it: `prefix/channel/client/number/padding`.
     fn publish(&mut self, random: &mut Rng) -> (String, String) {
-        let (prefix, channel) =
-            (random.choice(["", "", "s"]).unwrap(), random.choice(CHANNELS).unwrap());
+        let (prefix, channel) = (
+            random.choice(["", "", "s"]).unwrap(),
+            random.choice(CHANNELS).unwrap(),
+        );
         let padding = "x".repeat(random.choice([0, 0, 300]).unwrap());
         self.sent += 1;
         let payload = format!("{prefix}/{channel}/{}/{}/{padding}", self.number, self.sent);
@@ -106,8 +108,11 @@ impl Client {
 
     pub fn act(&mut self, random: &mut Rng) {
         let prefix = random.choice(["", "p", "s"]).unwrap();
-        let names = [(); 3]
-            .map(|()| random.choice(if prefix == "p" { PATTERNS } else { CHANNELS }).unwrap());
+        let names = [(); 3].map(|()| {
+            random
+                .choice(if prefix == "p" { PATTERNS } else { CHANNELS })
+                .unwrap()
+        });
         match random.u8(..100) {
             0..40 => (0..random.u8(1..8)).for_each(|_| {
                 let (line, payload) = self.publish(random);
@@ -127,10 +132,14 @@ impl Client {
                 let due = Due::Left((prefix.into(), names[0].into()));
                 self.send(format!("{prefix}unsubscribe {}", names[0]), [due]);
             }
-            88..93 => {
-                self.send(format!("ECHO {}", self.sent), [Due::Exactly(self.sent.to_string())])
-            }
-            93..98 => self.send("X".into(), [Due::Exactly("-ERR unknown command 'X'".into())]),
+            88..93 => self.send(
+                format!("ECHO {}", self.sent),
+                [Due::Exactly(self.sent.to_string())],
+            ),
+            93..98 => self.send(
+                "X".into(),
+                [Due::Exactly("-ERR unknown command 'X'".into())],
+            ),
             98 => {
                 self.is_leaving = true;
                 self.send("QUIT".into(), [Due::Exactly("+OK".into())]);
@@ -156,15 +165,22 @@ impl Client {
     }
 
     fn spell(&mut self, topic: &Topic) -> Option<&mut Spell> {
-        self.spells.iter_mut().find(|spell| spell.topic == *topic && !spell.is_over)
+        self.spells
+            .iter_mut()
+            .find(|spell| spell.topic == *topic && !spell.is_over)
     }
 
     fn take(&mut self, words: Vec<&str>, published: usize) {
         if let Some(prefix) = words.get(1).and_then(|verb| verb.strip_suffix("message")) {
             let payload = words[words.len() - 1].to_owned();
             let is_early = |due: &Due| matches!(due, Due::Answer(own, _) if own.contains(&payload));
-            assert!(!self.due.iter().any(is_early), "{payload} overtook its publish's answer");
-            let spell = self.spell(&(prefix.into(), words[2].into())).expect("it is subscribed");
+            assert!(
+                !self.due.iter().any(is_early),
+                "{payload} overtook its publish's answer"
+            );
+            let spell = self
+                .spell(&(prefix.into(), words[2].into()))
+                .expect("it is subscribed");
             spell.heard.push(payload.clone());
             return self.heard.push(payload);
         }
@@ -175,14 +191,24 @@ impl Client {
             Due::Hello => assert_eq!(words[0], "%7"),
             Due::Exactly(line) => assert_eq!(words, [line]),
             Due::Answer(payloads, in_exec) => {
-                let success = if in_exec { format!("*{}", payloads.len()) } else { ":".into() };
-                assert!(words[0].starts_with('-') || words[0].starts_with(&success), "{words:?}");
+                let success = if in_exec {
+                    format!("*{}", payloads.len())
+                } else {
+                    ":".into()
+                };
+                assert!(
+                    words[0].starts_with('-') || words[0].starts_with(&success),
+                    "{words:?}"
+                );
                 self.answers.push((payloads, words[0].into()));
             }
             Due::Joined((_, name), more) if words[0].starts_with("-NOPERM") => {
                 let others = self.due.drain(..more).map(|due| format!("{due:?}"));
                 let names = format!("{name:?}{}", String::from_iter(others));
-                assert!(names.contains("shut") || names.contains("s*"), "another's refusal");
+                assert!(
+                    names.contains("shut") || names.contains("s*"),
+                    "another's refusal"
+                );
             }
             Due::Joined(topic, _) => {
                 confirms(&topic, "subscribe");
@@ -197,7 +223,9 @@ impl Client {
             }
             Due::Left(topic) => {
                 confirms(&topic, "unsubscribe");
-                self.spell(&topic).into_iter().for_each(|spell| spell.is_over = true);
+                self.spell(&topic)
+                    .into_iter()
+                    .for_each(|spell| spell.is_over = true);
             }
         }
     }
@@ -215,11 +243,28 @@ impl Client {
         let may_be_cut =
             (had_loss && !keeps && !self.spells.is_empty()) || (gave_up && self.node > 0);
         let was_cut = self.is_closed() && (!self.is_leaving || !self.due.is_empty());
-        assert!(if was_cut { may_be_cut } else { self.due.is_empty() }, "{:?}", self.due);
+        assert!(
+            if was_cut {
+                may_be_cut
+            } else {
+                self.due.is_empty()
+            },
+            "{:?}",
+            self.due
+        );
         tally.add("cuts", was_cut.into());
-        assert!(self.heard.iter().map(|it| places[it.as_str()]).is_sorted(), "not the one order");
+        assert!(
+            self.heard.iter().map(|it| places[it.as_str()]).is_sorted(),
+            "not the one order"
+        );
 
-        for Spell { topic, since, heard, is_over } in &self.spells {
+        for Spell {
+            topic,
+            since,
+            heard,
+            is_over,
+        } in &self.spells
+        {
             tally.add("deliveries", heard.len() as u64);
             let heard = Vec::from_iter(heard.iter().map(|payload| places[payload.as_str()]));
             let first = heard.first().map_or(*since, |first| *first.min(since));
@@ -229,7 +274,10 @@ impl Client {
                     heard.is_sorted_by(|a, b| a < b) && heard.iter().all(|it| owed.contains(it))
                 );
             } else if *is_over || self.is_closed() {
-                assert!(owed.starts_with(&heard), "{topic:?} has a gap: {heard:?} of {owed:?}");
+                assert!(
+                    owed.starts_with(&heard),
+                    "{topic:?} has a gap: {heard:?} of {owed:?}"
+                );
             } else {
                 assert_eq!(heard, owed, "{topic:?}");
             }
@@ -237,10 +285,15 @@ impl Client {
 
         let mut last = None;
         for (payloads, answer) in &self.answers {
-            let found =
-                Vec::from_iter(payloads.iter().filter_map(|it| places.get(it.as_str()).copied()));
-            let (is_whole, is_shut) =
-                (found.len() == payloads.len(), payloads.concat().contains("shut"));
+            let found = Vec::from_iter(
+                payloads
+                    .iter()
+                    .filter_map(|it| places.get(it.as_str()).copied()),
+            );
+            let (is_whole, is_shut) = (
+                found.len() == payloads.len(),
+                payloads.concat().contains("shut"),
+            );
             let (outcome, holds) = match answer {
                 _ if answer.contains("NOPERM") => ("refused", found.is_empty() && is_shut),
                 _ if answer.contains("link is down") => ("down", found.is_empty()),
@@ -249,10 +302,20 @@ impl Client {
                 }
                 _ => ("accepted", is_whole && !answer.starts_with('-')),
             };
-            assert!(holds, "{answer} for {payloads:?}, of which {} were published", found.len());
-            assert!(found.is_sorted_by(|a, b| a + 1 == *b), "a transaction was split");
+            assert!(
+                holds,
+                "{answer} for {payloads:?}, of which {} were published",
+                found.len()
+            );
+            assert!(
+                found.is_sorted_by(|a, b| a + 1 == *b),
+                "a transaction was split"
+            );
             if outcome == "accepted" {
-                assert!(last.replace(found[0]) < Some(found[0]), "its publishes changed places");
+                assert!(
+                    last.replace(found[0]) < Some(found[0]),
+                    "its publishes changed places"
+                );
             }
             tally.add(outcome, 1);
             tally.add("transactions", (found.len() > 1).into());
@@ -261,7 +324,9 @@ impl Client {
 }
 
 fn matches((prefix, name): &Topic, payload: &str) -> bool {
-    let [verb, channel, ..] = Vec::from_iter(payload.split('/'))[..] else { unreachable!() };
+    let [verb, channel, ..] = Vec::from_iter(payload.split('/'))[..] else {
+        unreachable!()
+    };
     match prefix.as_str() {
         "p" => verb.is_empty() && string_match(name.as_bytes(), channel.as_bytes()),
         _ => verb == prefix && channel == name,

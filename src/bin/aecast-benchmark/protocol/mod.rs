@@ -116,7 +116,9 @@ fn split_counted(input: &[u8], length: usize) -> Option<(&[u8], &[u8])> {
 }
 
 fn parse_length(digits: &[u8]) -> Result<usize> {
-    let length = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
+    let length = str::from_utf8(digits)
+        .ok()
+        .and_then(|digits| digits.parse().ok());
     length.ok_or_else(|| format!("the server sent a bad length: {}", printable(digits)).into())
 }
 
@@ -128,8 +130,13 @@ fn refusal(error: &[u8]) -> Parsed {
 
 /// The beginning of a server's text, made safe for a terminal.
 fn printable(text: &[u8]) -> String {
-    let show =
-        |&byte: &u8| if byte.is_ascii_graphic() || byte == b' ' { char::from(byte) } else { '?' };
+    let show = |&byte: &u8| {
+        if byte.is_ascii_graphic() || byte == b' ' {
+            char::from(byte)
+        } else {
+            '?'
+        }
+    };
     text.iter().take(160).map(show).collect()
 }
 
@@ -145,8 +152,16 @@ mod tests {
             (Resp, "+OK\r\n", Reply::Notice),
             (Resp, "+PONG\r\n", Reply::Pong),
             (Resp, "*2\r\n$4\r\npong\r\n$0\r\n\r\n", Reply::Pong),
-            (Resp, "*3\r\n$10\r\npsubscribe\r\n$1\r\n*\r\n:1\r\n", Reply::Subscribed),
-            (Resp, "*3\r\n$7\r\nmessage\r\n$1\r\na\r\n$4\r\n\r\n-\n\r\n", Reply::Message),
+            (
+                Resp,
+                "*3\r\n$10\r\npsubscribe\r\n$1\r\n*\r\n:1\r\n",
+                Reply::Subscribed,
+            ),
+            (
+                Resp,
+                "*3\r\n$7\r\nmessage\r\n$1\r\na\r\n$4\r\n\r\n-\n\r\n",
+                Reply::Message,
+            ),
             (Nats, "INFO {}\r\n", Reply::Notice),
             (Nats, "PING\r\n", Reply::Ping),
             (Nats, "PONG\r\n", Reply::Pong),
@@ -172,23 +187,38 @@ mod tests {
     #[test]
     fn errors_say_what_the_server_sent() {
         let cases = [
-            (Resp, "-NOAUTH \x1b[2J\r\n", "the server refused: NOAUTH ?[2J"),
+            (
+                Resp,
+                "-NOAUTH \x1b[2J\r\n",
+                "the server refused: NOAUTH ?[2J",
+            ),
             (
                 Resp,
                 "-ERR unknown, with args beginning with: 'secret'\r\n",
                 "the server refused: ERR unknown",
             ),
             (Resp, "*3\r\n$-1\r\n", "the server sent a bad length: -1"),
-            (Resp, "INFO {}\r\n", "the server does not speak RESP (see --protocol): INFO {}"),
+            (
+                Resp,
+                "INFO {}\r\n",
+                "the server does not speak RESP (see --protocol): INFO {}",
+            ),
             (
                 Nats,
                 "-ERR 'Authorization Violation'\r\n",
                 "the server refused: ERR 'Authorization Violation'",
             ),
-            (Nats, ":1\r\n", "the server does not speak NATS (see --protocol): :1"),
+            (
+                Nats,
+                ":1\r\n",
+                "the server does not speak NATS (see --protocol): :1",
+            ),
         ];
         for (protocol, wire, expected) in cases {
-            assert_eq!(protocol.parse(wire.as_bytes()).unwrap_err().to_string(), expected);
+            assert_eq!(
+                protocol.parse(wire.as_bytes()).unwrap_err().to_string(),
+                expected
+            );
         }
     }
 }

@@ -18,12 +18,23 @@ pub fn subscribe(topic: &Topic) -> Vec<u8> {
 }
 
 pub fn publish(topic: &Topic, payload: &[u8]) -> Vec<u8> {
-    [format!("PUB {} {}\r\n", topic.channel, payload.len()).as_bytes(), payload, b"\r\n"].concat()
+    [
+        format!("PUB {} {}\r\n", topic.channel, payload.len()).as_bytes(),
+        payload,
+        b"\r\n",
+    ]
+    .concat()
 }
 
 pub fn delivery(topic: &Topic, payload: &[u8]) -> Vec<u8> {
     [
-        format!("MSG {} {} {}\r\n", topic.channel, topic.number, payload.len()).as_bytes(),
+        format!(
+            "MSG {} {} {}\r\n",
+            topic.channel,
+            topic.number,
+            payload.len()
+        )
+        .as_bytes(),
         payload,
         b"\r\n",
     ]
@@ -31,12 +42,16 @@ pub fn delivery(topic: &Topic, payload: &[u8]) -> Vec<u8> {
 }
 
 pub fn parse(input: &[u8]) -> Parsed {
-    let Some((line, mut rest)) = split_line(input) else { return Ok(None) };
+    let Some((line, mut rest)) = split_line(input) else {
+        return Ok(None);
+    };
     let mut words = line.split(|&byte| byte == b' ');
     let reply = match words.next().unwrap_or_default() {
         b"MSG" => {
             let length = parse_length(words.next_back().unwrap_or_default())?;
-            let Some((_, after)) = split_counted(rest, length) else { return Ok(None) };
+            let Some((_, after)) = split_counted(rest, length) else {
+                return Ok(None);
+            };
             rest = after;
             Reply::Message
         }

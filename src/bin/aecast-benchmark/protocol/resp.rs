@@ -12,7 +12,11 @@ pub fn login(user: Option<&str>, password: Option<&str>) -> Vec<u8> {
 }
 
 pub fn subscribe(topic: &Topic) -> Vec<u8> {
-    let command = if topic.pattern.is_some() { "PSUBSCRIBE" } else { "SUBSCRIBE" };
+    let command = if topic.pattern.is_some() {
+        "PSUBSCRIBE"
+    } else {
+        "SUBSCRIBE"
+    };
     array(&[command.as_bytes(), topic.subscription().as_bytes()])
 }
 
@@ -22,9 +26,12 @@ pub fn publish(topic: &Topic, payload: &[u8]) -> Vec<u8> {
 
 pub fn delivery(topic: &Topic, payload: &[u8]) -> Vec<u8> {
     match &topic.pattern {
-        Some(pattern) => {
-            array(&[b"pmessage", pattern.as_bytes(), topic.channel.as_bytes(), payload])
-        }
+        Some(pattern) => array(&[
+            b"pmessage",
+            pattern.as_bytes(),
+            topic.channel.as_bytes(),
+            payload,
+        ]),
         None => array(&[b"message", topic.channel.as_bytes(), payload]),
     }
 }
@@ -40,7 +47,9 @@ fn array(strings: &[&[u8]]) -> Vec<u8> {
 }
 
 pub fn parse(input: &[u8]) -> Parsed {
-    let Some((line, rest)) = split_line(input) else { return Ok(None) };
+    let Some((line, rest)) = split_line(input) else {
+        return Ok(None);
+    };
     let line_bytes = input.len() - rest.len();
     let reply = match line {
         [b':', ..] => Reply::Published,
@@ -70,7 +79,9 @@ fn parse_push(input: &[u8], items: usize) -> Parsed {
             Some(([b'$', length @ ..], after)) => split_counted(after, parse_length(length)?),
             line => line,
         };
-        let Some((item, after)) = item else { return Ok(None) };
+        let Some((item, after)) = item else {
+            return Ok(None);
+        };
         kind.get_or_insert(item);
         rest = after;
     }
@@ -78,7 +89,9 @@ fn parse_push(input: &[u8], items: usize) -> Parsed {
         b"message" | b"pmessage" => Reply::Message,
         b"subscribe" | b"psubscribe" => Reply::Subscribed,
         b"pong" => Reply::Pong,
-        other => return Err(format!("the server sent an unexpected '{}'", printable(other)).into()),
+        other => {
+            return Err(format!("the server sent an unexpected '{}'", printable(other)).into());
+        }
     };
     Ok(Some((reply, input.len() - rest.len())))
 }
