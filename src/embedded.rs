@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use ae::{EventLoop, Waker};
 
 use crate::config::{self, Config, Invocation};
-use crate::net::{Reactor, Role, StartError};
+use crate::reactor::{Reactor, Role, StartError};
 
 /// Another program may take a free port before the server does.
 const TRIES: usize = 5;

@@ -25,9 +25,7 @@ mod sim;
 mod embedded;
 mod standalone;
 
-mod net;
-
-mod scheduler;
+mod reactor;
 
 mod networking;
 

@@ -8,8 +8,8 @@ use ae::EventLoop;
 use log::{error, info, warn};
 
 use crate::config::{self, Config, Invocation};
-use crate::net::{Reactor, Role};
 use crate::process::{self, PidFile};
+use crate::reactor::{Reactor, Role};
 use crate::server::REDIS_VERSION;
 use crate::sys;
 

@@ -11,7 +11,7 @@ use fastrand::Rng;
 
 use crate::config::Config;
 use crate::host::{Host, Refusal, Usage};
-use crate::scheduler::Transport;
+use crate::reactor::Transport;
 use crate::time::{MILLISECOND, Nanos};
 
 /// A host whose time creeps with each look, and now and then leaps past the end of a slice.

@@ -11,7 +11,7 @@ use super::referee::Referee;
 use super::scenario::{Author, ERA, OutputLimit, Role, Scenario, encode, one_of};
 use crate::client::{Address, ClientId, Kind, Peer};
 use crate::commands::FAMILIES;
-use crate::scheduler::Scheduler;
+use crate::reactor::Scheduler;
 use crate::server::Server;
 use crate::time::{MILLISECOND, Nanos};
 

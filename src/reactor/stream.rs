@@ -8,8 +8,8 @@ use mio::event::Source;
 use mio::net::{TcpStream, UnixStream};
 use socket2::{Socket, TcpKeepalive};
 
+use super::scheduler::Transport;
 use super::tls::TlsStream;
-use crate::scheduler::Transport;
 use crate::sys;
 
 pub enum Stream {

@@ -14,6 +14,7 @@ use signal_hook_mio::v1_0::Signals;
 use super::dialer::Dialer;
 use super::listeners::Listeners;
 use super::machine::{Machine, Role};
+use super::scheduler::{Scheduler, Transport};
 use super::stream::Stream;
 use super::tls_config::client_config;
 use super::token::Source;
@@ -22,7 +23,6 @@ use crate::commands::FAMILIES;
 use crate::config::{Config, LoadError};
 use crate::process::{self, HeapTrimmer};
 use crate::relay::LinkId;
-use crate::scheduler::{Scheduler, Transport};
 use crate::server::Server;
 use crate::time::{MICROSECOND, Nanos, SECOND};
 

@@ -1,0 +1,17 @@
+//! The only code that touches sockets: listeners, streams, TLS, the scheduler, and the handler of
+//! the event loop.
+
+mod dialer;
+mod handler;
+mod listeners;
+mod machine;
+mod scheduler;
+mod stream;
+mod tls;
+mod tls_config;
+mod token;
+
+pub use handler::{Reactor, StartError};
+pub use machine::Role;
+#[cfg(test)]
+pub use scheduler::{Scheduler, Transport};
