@@ -2,7 +2,7 @@
 """Measures aecast beside Redis, Valkey and NATS, and prints the results as Markdown.
 
 Each run gets a fresh server pinned to one core, with the load on another. Servers take turns over several rounds,
-and the figures are medians. The exit status is 1 if a run failed; a missed target is only printed as missed.
+and the figures are medians. The exit status is 1 if a run failed; figures past their thresholds are only listed.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import servers
 from benchmarks import chart, memory, patterns, redis_benchmark, relay, workloads
 from benchmarks.harness import Bench
 
-SERVERS = ("aecast", *servers.PEERS)
+SERVERS = ("aecast", "baseline", *servers.PEERS)
 SECTIONS: dict[str, Callable[[Bench], None]] = {
     "memory": memory.run,
     "pattern-scaling": patterns.run_scaling,
@@ -41,17 +41,35 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--servers", type=some_of(SERVERS), metavar="NAME,...", help="default: aecast and all peers found"
     )
+    parser.add_argument(
+        "--baseline",
+        type=Path,
+        metavar="PATH",
+        help="another aecast-server, or its folder, to compare with; no peers run unless --servers names them",
+    )
     parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
     parser.add_argument("--seconds", type=float, default=1.0, help="length of a run; default: %(default)s")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the workloads' ratios as SVG")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or not arguments.seconds > 0:
         parser.error("--rounds and --seconds must be positive")
+    if arguments.baseline:
+        if arguments.baseline.is_dir():
+            arguments.baseline /= "aecast-server"
+        if not arguments.baseline.is_file():
+            parser.error(f"--baseline: there is no {arguments.baseline}")
+        arguments.baseline = arguments.baseline.absolute()
+    elif "baseline" in (arguments.servers or ()):
+        parser.error("--servers names the baseline, so --baseline must say where it is")
     return arguments
 
 
-def choose_servers(asked_for: list[str] | None) -> list[str]:
-    missing = [name for name in asked_for or SERVERS if not servers.find(name)]
+def choose_servers(asked_for: list[str] | None, has_baseline: bool) -> list[str]:
+    if has_baseline:
+        wanted = [name for name in SERVERS if name in ("aecast", "baseline", *(asked_for or ()))]
+    else:
+        wanted = asked_for or ["aecast", *servers.PEERS]
+    missing = [name for name in wanted if name != "baseline" and not servers.find(name)]
     if "aecast" in missing or not servers.find("aecast", "aecast-benchmark"):
         sys.exit("bench: aecast is not built: run cargo build --release")
     if missing:
@@ -59,7 +77,7 @@ def choose_servers(asked_for: list[str] | None) -> list[str]:
         if asked_for:
             sys.exit(message)
         print(message, file=sys.stderr)
-    return [name for name in asked_for or SERVERS if name not in missing]
+    return [name for name in wanted if name not in missing]
 
 
 def main() -> None:
@@ -68,8 +86,9 @@ def main() -> None:
     if len(cores) < 2:
         sys.exit("bench: needs two cores, one for the server and one for the load")
     servers.raise_descriptor_limit()
+    entrants = choose_servers(arguments.servers, arguments.baseline is not None)
     # The first and the last are seldom two threads of one physical core.
-    bench = Bench(choose_servers(arguments.servers), arguments.rounds, arguments.seconds, cores[-1], cores[0])
+    bench = Bench(entrants, arguments.rounds, arguments.seconds, cores[-1], cores[0], arguments.baseline)
     os.sched_setaffinity(0, {bench.load_cpu})
     print(bench.describe(), flush=True)
 
@@ -81,6 +100,8 @@ def main() -> None:
         sys.exit("bench: nothing to chart: that takes a workload run on aecast and on a peer")
     if arguments.chart:
         arguments.chart.write_text(chart.draw(bars), encoding="utf-8")
+    if bench.misses:
+        print("\nbench: past their thresholds:", *bench.misses, sep="\n", file=sys.stderr)
     if bench.failures:
         sys.exit("\n".join(["bench: some runs failed:", *bench.failures]))
 

@@ -68,13 +68,15 @@ def raise_descriptor_limit() -> None:
 
 
 @contextmanager
-def running(name: str, *flags: str, cpu: int | None = None, port: int | None = None) -> Iterator[Server]:
+def running(
+    name: str, *flags: str, cpu: int | None = None, port: int | None = None, program: Path | None = None
+) -> Iterator[Server]:
     """Runs a server in a temporary folder for the length of a `with` block, which begins once it answers.
 
-    `cpu` pins it to a core, and `port` brings it back where an earlier one was. A first flag without dashes is a
-    config file, as on Redis's own command line.
+    `cpu` pins it to a core, and `port` brings it back where an earlier one was. `program` is the build to run, if
+    not the usual one. A first flag without dashes is a config file, as on Redis's own command line.
     """
-    program = find(name)
+    program = program or find(name)
     if program is None:
         advice = "cargo build --release" if name == "aecast" else "scripts/install-peers.sh"
         raise ServerError(f"{name}-server was not found: run {advice}")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import servers
 
-TITLES = {"aecast": "aecast", "redis": "Redis", "valkey": "Valkey", "nats": "NATS"}
+TITLES = {"aecast": "aecast", "baseline": "baseline", "redis": "Redis", "valkey": "Valkey", "nats": "NATS"}
 # How long a program may take beyond the length of its run.
 GRACE_SECONDS = 120
 
@@ -33,10 +33,13 @@ class Bench:
     seconds: float
     server_cpu: int
     load_cpu: int
+    # Another build of aecast-server, which takes part under the name "baseline".
+    baseline: Path | None = None
     failures: list[str] = field(default_factory=list)
+    misses: list[str] = field(default_factory=list)
 
     def describe(self) -> str:
-        versions = ", ".join(f"{TITLES[name]} {_version(name)}" for name in self.entrants)
+        versions = ", ".join(f"{TITLES[name]} {_version(self.program(name))}" for name in self.entrants)
         model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         return (
             f"{versions}; {model[1] if model else platform.machine()}, Linux {platform.release()}.\n"
@@ -50,8 +53,20 @@ class Bench:
             print(f"bench: skipping {section}, which needs {' and '.join(missing)}", file=sys.stderr)
         return not missing
 
+    def program(self, name: str) -> Path | None:
+        return self.baseline if name == "baseline" else servers.find(name)
+
+    def at_least(self, what: str, figure: float, threshold: float) -> None:
+        """Notes a figure that is under its threshold. The tables hold figures only, so that they can be quoted."""
+        if figure < threshold:
+            self.misses.append(f"{what}: {number(figure)}, and should be at least {threshold:g}")
+
+    def at_most(self, what: str, figure: float, threshold: float) -> None:
+        if figure > threshold:
+            self.misses.append(f"{what}: {number(figure)}, and should be at most {threshold:g}")
+
     def start(self, name: str, *flags: str) -> AbstractContextManager[servers.Server]:
-        return servers.running(name, *flags, cpu=self.server_cpu)
+        return servers.running(name, *flags, cpu=self.server_cpu, program=self.program(name))
 
     def execute(self, program: Path | None, *flags: str) -> str:
         """Runs a load program, which inherits the load's core, and returns what it prints."""
@@ -88,8 +103,8 @@ class Bench:
         return {name: {key: statistics.median(run[key] for run in own) for key in own[0]} for name, own in runs.items()}
 
 
-def _version(name: str) -> str:
-    printed = subprocess.run([str(servers.find(name)), "--version"], capture_output=True, text=True, check=False)
+def _version(program: Path | None) -> str:
+    printed = subprocess.run([str(program), "--version"], capture_output=True, text=True, check=False)
     number = re.search(r"\d+\.\d+\.\d+", printed.stdout)
     return number[0] if number else "(unknown version)"
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from .client import connect, expect
-from .harness import TITLES, Bench, Figures, number, print_table, verdict
+from .harness import TITLES, Bench, Figures, number, print_table
 
 SUBSCRIBERS = 500
 MESSAGES = 2
@@ -17,10 +17,11 @@ def run(bench: Bench) -> None:
     contestants = {name: partial(_measure, bench, name) for name in bench.entrants if name != "nats"}
     rows = []
     for name, figures in bench.medians("memory", contestants).items():
-        target = [f"under {TARGET_MIB} MiB", verdict(figures["VmHWM"] < TARGET_MIB)] if name == "aecast" else ["", ""]
-        rows.append([TITLES[name], f"{number(figures['VmRSS'])} MiB", f"{number(figures['VmHWM'])} MiB", *target])
+        if name == "aecast":
+            bench.at_most("memory, peak MiB", figures["VmHWM"], TARGET_MIB)
+        rows.append([TITLES[name], f"{number(figures['VmRSS'])} MiB", f"{number(figures['VmHWM'])} MiB"])
     title = f"{MESSAGES} messages of {MESSAGE_BYTES >> 20} MiB waiting for {SUBSCRIBERS} stalled subscribers"
-    print_table(title, ["Server", "Resident", "Peak", "Target", "Result"], rows)
+    print_table(title, ["Server", "Resident", "Peak"], rows)
 
 
 def _measure(bench: Bench, name: str) -> Figures:

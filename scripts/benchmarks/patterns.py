@@ -17,7 +17,6 @@ from .harness import (
     number,
     print_header,
     print_row,
-    verdict,
 )
 
 KINDS = {"prefix": "app.{}.*", "suffix": "*.{}.event", "inner": "*.{}.*"}
@@ -46,8 +45,8 @@ def run_scaling(bench: Bench) -> None:
         return
     print_header(
         f"aecast's CPU with {MANY:,} patterns",
-        *("Patterns", "PSUBSCRIBE", "PUNSUBSCRIBE", f"Under {COMMAND_TARGET_US} µs"),
-        *(f"Publish at {FEW:,}", f"Publish at {MANY:,}", "Growth", f"At most {GROWTH_TARGET}×"),
+        *("Patterns", "PSUBSCRIBE", "PUNSUBSCRIBE"),
+        *(f"Publish at {FEW:,}", f"Publish at {MANY:,}", "Growth"),
     )
     for kind, form in KINDS.items():
         contestants = {
@@ -60,9 +59,11 @@ def run_scaling(bench: Bench) -> None:
             print_row(f"`{form.format('N')}`", "failed")
             continue
         commands, few, many = results["commands"].values(), results["few"]["cpu_us"], results["many"]["cpu_us"]
+        bench.at_most(f"pattern-scaling {kind}, µs a command", max(commands), COMMAND_TARGET_US)
+        bench.at_most(f"pattern-scaling {kind}, growth", many / few, GROWTH_TARGET)
         print_row(
-            *(f"`{form.format('N')}`", *map(duration, commands), verdict(max(commands) < COMMAND_TARGET_US)),
-            *(duration(few), duration(many), f"{number(many / few)}×", verdict(many / few <= GROWTH_TARGET)),
+            *(f"`{form.format('N')}`", *map(duration, commands)),
+            *(duration(few), duration(many), f"{number(many / few)}×"),
         )
 
 
@@ -99,10 +100,11 @@ def run_globs(bench: Bench) -> None:
     if not bench.has("globs", "aecast"):
         return
     title = f"One PUBLISH on a channel of {len(CHANNEL):,} bytes, on aecast"
-    print_header(title, "Pattern", "Until the reply", f"Under {GLOB_TARGET_US // 1000} ms")
+    print_header(title, "Pattern", "Until the reply")
     results = bench.medians("globs", {name: partial(_time_glob, bench, glob, hits) for name, glob, hits in GLOBS})
     for name, figures in results.items():
-        print_row(name, duration(figures["us"]), verdict(figures["us"] < GLOB_TARGET_US))
+        bench.at_most(f"globs, µs for {name}", figures["us"], GLOB_TARGET_US)
+        print_row(name, duration(figures["us"]))
 
 
 def _time_glob(bench: Bench, glob: bytes, receivers: int) -> Figures:

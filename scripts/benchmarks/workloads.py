@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import partial
 
+from servers import PEERS
+
 from .chart import Bar
 from .harness import (
     TITLES,
@@ -13,7 +15,6 @@ from .harness import (
     print_header,
     print_row,
     print_table,
-    verdict,
 )
 
 
@@ -52,29 +53,38 @@ def run(bench: Bench, rows: list[Row]) -> list[Bar]:
     if not rows:
         return []
     titles = [TITLES[name] for name in bench.entrants]
-    print_header("Server CPU per publish", "Workload", *titles, "Best peer", "Ratio", "Target", "Result")
+    has_peers = any(name in PEERS for name in bench.entrants)
+    comparisons = ["Best peer", "Ratio"] * has_peers + ["New/old"] * (bench.baseline is not None)
+    print_header("Server CPU per operation", "Workload", *titles, *comparisons)
     bars, rates = [], []
     for row in rows:
         results = bench.medians(row.name, {name: partial(_measure, bench, row, name) for name in bench.entrants})
         costs = {name: figures[row.figure] for name, figures in results.items()}
         cells = [duration(costs[name]) if name in costs else "failed" for name in bench.entrants]
-        peers = [name for name in costs if name != "aecast"]
-        if peers and "aecast" in costs:
-            best = min(peers, key=costs.__getitem__)
-            ratio = costs[best] / costs["aecast"]
-            bars.append(Bar(row.title.replace("`", ""), ratio, TITLES[best]))
-            print_row(
-                row.title, *cells, TITLES[best], f"{number(ratio)}×", f"{row.target:g}×", verdict(ratio >= row.target)
-            )
-        else:
-            print_row(row.title, *cells, "", "", f"{row.target:g}×", "")
+        if bar := _against_best_peer(row, costs):
+            bars.append(bar)
+            bench.at_least(f"{row.name}, the best peer over aecast", bar.ratio, row.target)
+            cells += [bar.peer, f"{number(bar.ratio)}×"]
+        elif has_peers:
+            cells += ["", ""]
+        if "aecast" in costs and "baseline" in costs:
+            cells.append(number(costs["aecast"] / costs["baseline"]))
+        print_row(row.title, *cells)
         rates.append([row.name, *(_rate_and_latency(results.get(name)) for name in bench.entrants)])
     print_table("Deliveries a second, and p99 latency at that load", ["Workload", *titles], rates)
     return bars
 
 
+def _against_best_peer(row: Row, costs: dict[str, float]) -> Bar | None:
+    peers = [name for name in costs if name in PEERS]
+    if not peers or "aecast" not in costs:
+        return None
+    best = min(peers, key=costs.__getitem__)
+    return Bar(row.title.replace("`", ""), costs[best] / costs["aecast"], TITLES[best])
+
+
 def _measure(bench: Bench, row: Row, name: str) -> Figures:
-    with bench.start(name, *(row.aecast_flags if name == "aecast" else ())) as server:
+    with bench.start(name, *(() if name in PEERS else row.aecast_flags)) as server:
         return bench.load(server, "--workload", row.name, *row.load_flags)
 
 
