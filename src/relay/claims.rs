@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use slab::Slab;
 
-use super::subscriptions::Key;
+use super::request::Key;
 use super::{Event, Relay};
 use crate::client::{ClaimId, ClientId, Kind};
 

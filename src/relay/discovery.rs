@@ -1,15 +1,16 @@
 //! Where the masters are, as a Sentinel or the nodes of a Cluster tell it.
 //!
 //! A Cluster does not put plain messages in one order: each node has its own. So every relay makes
-//! its home at the same node, the master of the lowest slot that it can reach.
+//! its main link to the same node, the master of the lowest slot that it can reach.
 
 use super::Relay;
-use super::frame::Value;
-use super::link::{Expect, LinkId};
+use super::link::LinkId;
+use super::request::Expect;
 use super::slots::{SlotMap, endpoint, parse_moved, slot_of};
 use super::topology::Mode;
 use crate::client::Kind;
 use crate::config::Endpoint;
+use crate::resp::reply::Value;
 use crate::time::{MILLISECOND, Nanos};
 
 /// A replaced master passes what it still accepts on to the new one. This is the head start that
@@ -17,8 +18,8 @@ use crate::time::{MILLISECOND, Nanos};
 const AFTER_FAILOVER: Nanos = 200 * MILLISECOND;
 
 impl Relay {
-    pub(super) fn ask_guide(&mut self) {
-        let Some(id) = self.up_link(&self.topology.guide) else {
+    pub(super) fn ask_for_masters(&mut self) {
+        let Some(id) = self.up_link(&self.topology.discovery) else {
             return;
         };
         let link = self.links.get_mut(&id).expect("it is up");
@@ -38,8 +39,8 @@ impl Relay {
     pub(super) fn learn_master(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
         let mut address = reply.items();
         let (host, port) = (
-            address.take_text(),
-            address.take().and_then(Value::small_number),
+            address.next_text(),
+            address.next().and_then(Value::small_number),
         );
         let source = &self.links[&id].endpoint;
         let master = host
@@ -47,11 +48,11 @@ impl Relay {
             .and_then(|(host, port)| endpoint(host, port, source));
         let master = master.ok_or_else(|| complaint(reply, "it knows no master of that name"))?;
         if self.topology.masters.first() != Some(&master) {
-            if let Some(home) = self.topology.home.link {
-                self.fail(home, &format!("the master is now {master}"));
+            if let Some(main) = self.topology.main.link {
+                self.fail(main, &format!("the master is now {master}"));
             }
             self.topology.masters = vec![master];
-            self.topology.home.hurry();
+            self.topology.main.hurry();
             self.open_links();
         }
         Ok(())
@@ -71,7 +72,7 @@ impl Relay {
         let link = self.links.get_mut(&id).expect("it replied");
         self.subscriptions.retry |= std::mem::take(&mut link.is_in_doubt);
         let new = SlotMap::parse(reply, &self.links[&id].endpoint);
-        let new = new.filter(|_| reply.items().count > 0);
+        let new = new.filter(|_| reply.items().len() > 0);
         let new = new.ok_or_else(|| complaint(reply, "its Cluster has no slots"))?;
         if let Mode::Cluster(map) = &mut self.topology.mode
             && *map != new
@@ -119,7 +120,7 @@ impl Relay {
         }
         topology
             .shards
-            .retain(|to, dial| dial.link.is_some() || topology.masters.contains(to));
+            .retain(|to, reconnector| reconnector.link.is_some() || topology.masters.contains(to));
         self.waiting.has_news = true;
         self.subscriptions.retry = true;
         self.open_links();
@@ -147,10 +148,10 @@ impl Relay {
             self.leave_slot(&name);
         }
         let (masters, links) = (&self.topology.masters, &mut self.links);
-        self.topology.shards.retain(|to, dial| {
-            let is_busy = dial.link.is_some_and(|id| links[&id].publishes > 0);
+        self.topology.shards.retain(|to, reconnector| {
+            let is_busy = reconnector.link.is_some_and(|id| links[&id].publishes > 0);
             let stays = is_busy || masters.contains(to);
-            if let (false, Some(id)) = (stays, dial.link) {
+            if let (false, Some(id)) = (stays, reconnector.link) {
                 links.remove(&id);
             }
             stays

@@ -5,15 +5,15 @@
 
 use std::collections::VecDeque;
 
-use super::dial::Dial;
 use super::discovery::is_redirection;
-use super::frame::Value;
-use super::link::{Expect, Link, LinkId, Role, Transaction};
+use super::link::{Link, LinkId, Role};
+use super::reconnect::Reconnector;
+use super::request::{Expect, Forward, Spare, Ticket, Transaction};
 use super::slots::{Slot, slot_of};
 use super::topology::Mode;
 use super::{Event, Relay};
 use crate::client::{ClientId, Kind};
-use crate::name::Name;
+use crate::resp::reply::Value;
 use crate::time::Nanos;
 
 pub const LINK_DOWN: &str = "ERR The upstream link is down, so the message was not published";
@@ -22,13 +22,6 @@ pub const LINK_LOST: &str =
 const UNSETTLED: &str = "ERR The upstream keeps redirecting, so the message was not published";
 /// All but the first wait for a tick, so a Cluster has about three seconds to agree with itself.
 const MOST_REDIRECTIONS: u8 = 30;
-
-/// Whose publish it is, and the how-manieth of theirs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
-    pub client: ClientId,
-    pub number: u64,
-}
 
 #[derive(Clone, Copy)]
 pub struct Publish<'a> {
@@ -44,24 +37,6 @@ pub enum Readiness {
     /// The queue is full, or a link is about to come up.
     Later,
     Down,
-}
-
-/// A publish that has no answer yet.
-pub struct Forward {
-    ticket: Ticket,
-    kind: Kind,
-    channel: Name,
-    payload_bytes: usize,
-    /// Only for a Cluster's shard channel.
-    spare: Option<Box<Spare>>,
-}
-
-/// What it takes to send a publish again.
-struct Spare {
-    payload: Box<[u8]>,
-    in_transaction: bool,
-    redirections: u8,
-    not_before: Nanos,
 }
 
 #[derive(Default)]
@@ -92,27 +67,30 @@ impl Relay {
     }
 
     /// The place of the link that carries a topic. A slot may have none.
-    pub(super) fn dial_for(&self, kind: Kind, name: &[u8]) -> Option<&Dial> {
+    pub(super) fn reconnector_for(&self, kind: Kind, name: &[u8]) -> Option<&Reconnector> {
         match (&self.topology.mode, kind) {
             (Mode::Cluster(map), Kind::Shard) => {
                 self.topology.shards.get(map.owner(slot_of(name))?)
             }
-            _ => Some(&self.topology.home),
+            _ => Some(&self.topology.main),
         }
     }
 
     /// The link for a channel, or else why there is none.
     fn link_for(&self, kind: Kind, channel: &[u8]) -> Result<LinkId, Readiness> {
-        let dial = self.dial_for(kind, channel);
-        dial.and_then(|dial| self.up_link(dial)).ok_or_else(|| {
-            let is_new = self.slot_for(kind, channel).is_some() && dial.is_some_and(Dial::is_new);
-            let is_coming = (self.topology.is_starting || is_new) && !self.topology.is_stopping;
-            if is_coming {
-                Readiness::Later
-            } else {
-                Readiness::Down
-            }
-        })
+        let reconnector = self.reconnector_for(kind, channel);
+        reconnector
+            .and_then(|reconnector| self.up_link(reconnector))
+            .ok_or_else(|| {
+                let is_new = self.slot_for(kind, channel).is_some()
+                    && reconnector.is_some_and(Reconnector::is_new);
+                let is_coming = (self.topology.is_starting || is_new) && !self.topology.is_stopping;
+                if is_coming {
+                    Readiness::Later
+                } else {
+                    Readiness::Down
+                }
+            })
     }
 
     pub fn readiness(&self, kind: Kind, channel: &[u8]) -> Readiness {
@@ -217,7 +195,7 @@ impl Relay {
         if in_transaction {
             link.send(&[b"EXEC"], Expect::Exec);
         }
-        if link.mender.is_some() {
+        if link.repairer.is_some() {
             link.send(&[b"PING"], Expect::Anything);
         }
         link.publishes += group.len();
@@ -268,8 +246,8 @@ impl Relay {
     pub(super) fn published(&mut self, id: LinkId, mut forward: Forward, reply: Value) {
         let link = self.links.get_mut(&id).expect("it replied");
         link.publishes -= 1;
-        if let Some(mender) = &mut link.mender {
-            mender.note_publish(&forward.channel, forward.payload_bytes);
+        if let Some(repairer) = &mut link.repairer {
+            repairer.note_publish(&forward.channel, forward.payload_bytes);
         }
         match (reply, &mut forward.spare) {
             (Value::Error(error), Some(spare)) if is_redirection(error) => {
@@ -320,7 +298,7 @@ impl Relay {
             .transaction
             .as_ref()
             .map_or(0, |transaction| transaction.queued.len());
-        if !matches!(reply, Value::Error(_)) && reply.items().count != due {
+        if !matches!(reply, Value::Error(_)) && reply.items().len() != due {
             return Err("its answer to EXEC does not fit the transaction".into());
         }
         let Transaction { queued, refusal } = link.transaction.take().unwrap_or_default();

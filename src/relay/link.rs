@@ -4,12 +4,9 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::forward::Forward;
-use super::mend::Mender;
-use super::subscriptions::Key;
-use crate::client::Kind;
+use super::repair::Repairer;
+use super::request::{Expect, Key, Transaction};
 use crate::config::Endpoint;
-use crate::name::Name;
 use crate::resp::{push_bulk, push_header};
 use crate::time::Nanos;
 
@@ -22,42 +19,11 @@ pub type LinkId = u32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Carries everything, but for a Cluster's shard channels.
-    Home,
+    Main,
     /// Carries the shard channels of one Cluster master.
     Shard,
     /// Asks a Sentinel or a Cluster node where the masters are. Losing it loses no message.
-    Guide,
-}
-
-/// The request that a reply will answer.
-pub enum Expect {
-    Greeting,
-    /// One whose answer does not matter, such as a heartbeat.
-    Anything,
-    /// The setting `proto-max-bulk-len`.
-    LongestArgument,
-    Slots,
-    Master,
-    Subscribe {
-        kind: Kind,
-        name: Name,
-        serial: u64,
-    },
-    Unsubscribe,
-    /// A HELLO that marks a place in the stream. Errors before it are dropped.
-    Fence,
-    Publish(Forward),
-    Multi,
-    Queued(Forward),
-    Exec,
-}
-
-/// The transaction whose replies are arriving.
-#[derive(Default)]
-pub struct Transaction {
-    pub queued: Vec<Forward>,
-    /// The first error, which says more than the EXECABORT that follows.
-    pub refusal: Option<Box<[u8]>>,
+    Discovery,
 }
 
 pub struct Link {
@@ -71,7 +37,7 @@ pub struct Link {
     /// Subscriptions that wait for room in the queue.
     pub unsent: BTreeSet<Key>,
     pub transaction: Option<Transaction>,
-    pub mender: Option<Mender>,
+    pub repairer: Option<Repairer>,
     /// The publishes that have no answer yet.
     pub publishes: usize,
     /// It has lost a slot, so some of those may come back to be sent elsewhere.
@@ -96,7 +62,7 @@ impl Link {
             next_heartbeat: 0,
             unsent: BTreeSet::new(),
             transaction: None,
-            mender: None,
+            repairer: None,
             publishes: 0,
             redirecting: false,
             is_in_doubt: false,

@@ -5,21 +5,21 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `link`, `frame` | one connection: its requests, and the syntax of its replies |
-//! | `receive`, `mend` | what each reply and message means |
+//! | `link`, `request` | one connection: its bytes, and what each reply will answer |
+//! | `receive`, `repair` | what each reply and message means |
 //! | `forward` | publishes on their way up |
 //! | `subscriptions`, `claims` | what is held upstream, and which commands wait for it |
-//! | `topology`, `dial` | which links there should be, heartbeats and reconnecting |
+//! | `topology`, `reconnect` | which links there should be, heartbeats and reconnecting |
 //! | `discovery`, `slots` | finding the masters of a Sentinel or a Cluster |
 
 mod claims;
-mod dial;
 mod discovery;
 mod forward;
-mod frame;
 mod link;
-mod mend;
 mod receive;
+mod reconnect;
+mod repair;
+mod request;
 mod slots;
 mod status;
 mod subscriptions;
@@ -33,10 +33,11 @@ use crate::dict::Seed;
 use crate::name::Name;
 use crate::time::Nanos;
 pub use claims::Standing;
-pub use forward::{LINK_DOWN, LINK_LOST, Publish, Readiness, Ticket};
+pub use forward::{LINK_DOWN, LINK_LOST, Publish, Readiness};
 use link::Link;
 pub use link::LinkId;
 pub use receive::Message;
+pub use request::Ticket;
 
 /// Redis's default, for an upstream that does not tell its own.
 const DEFAULT_LONGEST_ARGUMENT: usize = 512 << 20;
@@ -79,7 +80,7 @@ pub struct Relay {
     subscriptions: subscriptions::Subscriptions,
     claims: claims::Claims,
     waiting: forward::Waiting,
-    echo: receive::Echo,
+    deduplicator: receive::Deduplicator,
     counters: status::Counters,
 }
 
@@ -103,7 +104,7 @@ impl Relay {
             subscriptions: subscriptions::Subscriptions::new(seed),
             claims: Default::default(),
             waiting: Default::default(),
-            echo: Default::default(),
+            deduplicator: Default::default(),
             counters: Default::default(),
             config,
         }

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use log::debug;
 
-use super::frame::{self, Items, Parsed, Unreadable, Value};
-use super::link::{Expect, LinkId, Role, Transaction};
+use super::link::{LinkId, Role};
+use super::request::{Expect, Transaction};
 use super::{DEFAULT_LONGEST_ARGUMENT, IDLE_ROOM, Relay};
 use crate::client::Kind;
 use crate::resp::parse_integer;
+use crate::resp::reply::{self, Items, Reply, Unreadable, Value};
 
 const OUT_OF_STEP: &str = "it sent a reply that answers no request";
 
@@ -55,14 +56,14 @@ impl From<String> for Trouble {
 /// in this server's order. Until a confirmation changes the subscriptions, the next message on that
 /// channel comes by the same ones. So a copy is new if its channel differs or its pattern repeats.
 #[derive(Default)]
-pub struct Echo {
-    /// Whether the last thing on the home link was a message.
+pub struct Deduplicator {
+    /// Whether the last thing on the main link was a message.
     is_open: bool,
     channel: Vec<u8>,
     number: u64,
 }
 
-impl Echo {
+impl Deduplicator {
     fn start(&mut self, channel: &[u8]) {
         (self.is_open, self.number) = (true, self.number + 1);
         channel.clone_into(&mut self.channel);
@@ -95,19 +96,22 @@ impl Relay {
         bytes: &'a [u8],
     ) -> Result<(usize, Option<Message<'a>>), Trouble> {
         let link = self.links.get_mut(&id).ok_or(Unreadable::Incomplete)?;
+        if let Some(length) = reply::attribute_length(bytes)? {
+            return Ok((length, None));
+        }
         let expects_count = matches!(link.next_expected(), Some(Expect::Publish(_)));
-        let (value, length) = match (&mut link.mender, bytes.first()) {
-            (Some(mender), Some(b'$')) if expects_count => {
-                let (stray, length) = frame::parse(bytes)?;
-                mender.keep_stray(stray.text().unwrap_or_default());
-                return Ok((length, None));
+        let Reply { value, length } = match (&mut link.repairer, bytes.first()) {
+            (Some(repairer), Some(b'$')) if expects_count => {
+                let stray = reply::parse(bytes)?;
+                repairer.keep_stray(stray.value.text().unwrap_or_default());
+                return Ok((stray.length, None));
             }
-            (Some(mender), Some(b'>')) if mender.has_strays() => {
-                let (whole, length) = mender.mend(bytes)?;
-                let message = self.take_push(id, frame::parse(&whole)?.0.items())?;
+            (Some(repairer), Some(b'>')) if repairer.has_strays() => {
+                let (whole, length) = repairer.repair(bytes)?;
+                let message = self.take_push(id, reply::parse(&whole)?.value.items())?;
                 return Ok((length, message.map(Message::into_owned)));
             }
-            (Some(mender), _) if mender.has_strays() => frame::parse(bytes)?,
+            (Some(repairer), _) if repairer.has_strays() => reply::parse(bytes)?,
             _ => next_value(link.next_expected(), bytes)?,
         };
         match value {
@@ -121,16 +125,16 @@ impl Relay {
         id: LinkId,
         mut items: Items<'a>,
     ) -> Result<Option<Message<'a>>, String> {
-        let (whole, verb) = (items, items.take_text().unwrap_or_default());
-        let mut text = || items.take_text().ok_or("it sent a push that lacks a part");
+        let (whole, verb) = (items, items.next_text().unwrap_or_default());
+        let mut text = || items.next_text().ok_or("it sent a push that lacks a part");
         let (role, name) = (self.links[&id].role, text());
         let (kind, channel, is_new) = match verb {
-            b"message" if role == Role::Guide => {
-                self.ask_guide();
+            b"message" if role == Role::Discovery => {
+                self.ask_for_masters();
                 return Ok(None);
             }
             b"message" => {
-                self.echo.start(name?);
+                self.deduplicator.start(name?);
                 (Kind::Channel, name?, true)
             }
             b"pmessage" => {
@@ -170,29 +174,26 @@ impl Relay {
         let Some(pattern) = self.subscriptions.live_on(id, Kind::Pattern, pattern) else {
             return false;
         };
-        let echo = &mut self.echo;
-        let is_first =
-            !echo.is_open || pattern.last_message == echo.number || echo.channel != channel;
+        let deduplicator = &mut self.deduplicator;
+        let is_first = !deduplicator.is_open
+            || pattern.last_message == deduplicator.number
+            || deduplicator.channel != channel;
         if is_first {
-            echo.start(channel);
+            deduplicator.start(channel);
         }
-        pattern.last_message = echo.number;
+        pattern.last_message = deduplicator.number;
         is_first
     }
 
     fn take_reply(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
-        let error = if let Value::Error(error) = reply {
-            Some(error)
-        } else {
-            None
-        };
+        let error = reply.error();
         if let Some(error) = error {
             self.learn_from_error(id, error);
         }
         let link = self.links.get_mut(&id).expect("it replied");
-        self.echo.is_open &= link.role != Role::Home;
+        self.deduplicator.is_open &= link.role != Role::Main;
         match (link.next_expected().ok_or(OUT_OF_STEP)?, reply) {
-            (Expect::Fence, Value::Error(_)) => return Ok(()),
+            (Expect::Barrier, Value::Error(_)) => return Ok(()),
             (expect, _) if error.is_none() && !fits(expect, reply) => {
                 return Err(OUT_OF_STEP.into());
             }
@@ -216,7 +217,7 @@ impl Relay {
             Expect::Subscribe { kind, name, serial } => {
                 self.subscribed(id, (kind, name.as_ref(), serial), error.map_or(Ok(()), Err));
             }
-            Expect::Unsubscribe | Expect::Anything | Expect::Fence => {
+            Expect::Unsubscribe | Expect::Anything | Expect::Barrier => {
                 error.inspect(|error| debug!("The upstream says: {}", error.escape_ascii()));
             }
         }
@@ -230,9 +231,9 @@ fn fits(expect: &Expect, reply: Value) -> bool {
     match (expect, reply) {
         (Expect::Subscribe { name, .. }, Value::Push(mut items)) => {
             let confirms = items
-                .take_text()
+                .next_text()
                 .is_some_and(|verb| !verb.ends_with(b"unsubscribe"));
-            confirms && items.take_text() == Some(name.as_ref())
+            confirms && items.next_text() == Some(name.as_ref())
         }
         (Expect::Unsubscribe | Expect::Anything, Value::Push(_)) => true,
         (Expect::Subscribe { .. } | Expect::Unsubscribe, _) | (_, Value::Push(_)) => false,
@@ -242,19 +243,19 @@ fn fits(expect: &Expect, reply: Value) -> bool {
     }
 }
 
-fn next_value<'a>(expect: Option<&Expect>, bytes: &'a [u8]) -> Parsed<'a> {
+fn next_value<'a>(expect: Option<&Expect>, bytes: &'a [u8]) -> Result<Reply<'a>, Unreadable> {
     match (expect, bytes.first()) {
-        (Some(Expect::Exec), Some(b'*')) => frame::parse_head(bytes),
+        (Some(Expect::Exec), Some(b'*')) => reply::parse_head(bytes),
         // A publish's answer waits for its message, if that is half here. The publisher is then not
         // told of a delivery that has yet to be queued.
         (Some(Expect::Publish(_)), Some(b':')) => {
-            let (count, length) = frame::parse_head(bytes)?;
-            let rest = &bytes[length..];
-            if rest.starts_with(b">") && frame::parse(rest) == Err(Unreadable::Incomplete) {
+            let count = reply::parse_head(bytes)?;
+            let rest = &bytes[count.length..];
+            if rest.starts_with(b">") && reply::parse(rest) == Err(Unreadable::Incomplete) {
                 return Err(Unreadable::Incomplete);
             }
-            Ok((count, length))
+            Ok(count)
         }
-        _ => frame::parse(bytes),
+        _ => reply::parse(bytes),
     }
 }

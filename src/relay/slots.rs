@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use memchr::memchr;
 
-use super::frame::Value;
 use crate::config::Endpoint;
+use crate::resp::reply::Value;
 
 const SLOTS: usize = 16384;
 
@@ -50,16 +50,16 @@ impl Default for SlotMap {
 impl SlotMap {
     /// From the answer of the node `source` to CLUSTER SLOTS.
     pub fn parse(reply: Value, source: &Endpoint) -> Option<Self> {
-        let Value::List(mut ranges) = reply else {
+        let Value::List(ranges) = reply else {
             return None;
         };
         let mut map = Self::default();
-        while let Some(range) = ranges.take() {
+        for range in ranges {
             let mut range = range.items();
-            let (first, last) = (range.take()?.small_number()?, range.take()?.small_number()?);
-            let mut master = range.take()?.items();
-            let host = master.take()?.text().unwrap_or_default();
-            let owner = Rc::new(endpoint(host, master.take()?.small_number()?, source)?);
+            let (first, last) = (range.next()?.small_number()?, range.next()?.small_number()?);
+            let mut master = range.next()?.items();
+            let host = master.next()?.text().unwrap_or_default();
+            let owner = Rc::new(endpoint(host, master.next()?.small_number()?, source)?);
             map.owners
                 .get_mut(first.into()..=last.into())?
                 .fill(Some(owner));

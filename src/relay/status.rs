@@ -26,8 +26,8 @@ impl Relay {
             Mode::Sentinel => "sentinel",
             Mode::Cluster(_) => "cluster",
         };
-        let home = self.topology.home.link.map(|id| &self.links[&id].endpoint);
-        let address = home
+        let main = self.topology.main.link.map(|id| &self.links[&id].endpoint);
+        let address = main
             .or(self.topology.masters.first())
             .unwrap_or(&self.config.seeds[0]);
         let sum = |figure: fn(&Link) -> usize| self.links.values().map(figure).sum::<usize>();

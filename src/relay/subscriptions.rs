@@ -5,9 +5,9 @@
 use std::collections::BTreeSet;
 
 use super::discovery::is_redirection;
-use super::link::{Expect, LinkId, Role};
+use super::link::{LinkId, Role};
+use super::request::{Expect, Key};
 use super::{Event, Relay};
-use crate::arena::Index;
 use crate::client::Kind;
 use crate::config::Loss;
 use crate::dict::{Dict, Seed};
@@ -18,9 +18,6 @@ const SUBSCRIBE: [&[u8]; 3] = [b"SUBSCRIBE", b"PSUBSCRIBE", b"SSUBSCRIBE"];
 const UNSUBSCRIBE: [&[u8]; 3] = [b"UNSUBSCRIBE", b"PUNSUBSCRIBE", b"SUNSUBSCRIBE"];
 /// Errors about the upstream's present state, and not about the subscription.
 const PASSING_ERRORS: [&str; 4] = ["CLUSTERDOWN ", "LOADING ", "BUSY ", "MASTERDOWN "];
-
-/// A topic's entry in the dict of its kind.
-pub type Key = (Kind, Index);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -176,7 +173,7 @@ impl Relay {
 
     fn route(&mut self, key: Key) {
         let link = self
-            .dial_for(key.0, self.subscriptions.name(key))
+            .reconnector_for(key.0, self.subscriptions.name(key))
             .and_then(|it| self.up_link(it));
         let link = link.filter(|id| !self.links[id].is_in_doubt);
         self.set_state(key, link.map_or(State::Unrouted, State::Unsent));
@@ -240,9 +237,9 @@ impl Relay {
         let request = [UNSUBSCRIBE[key.0 as usize], self.subscriptions.name(key)];
         if link.role == Role::Shard {
             // A node that loses the slot sends the very same confirmation unasked, and then
-            // answers with MOVED. Only a fence shows where the answer has ended.
+            // answers with MOVED. Only a barrier shows where the answer has ended.
             link.encode(&request);
-            link.send(&[b"HELLO"], Expect::Fence);
+            link.send(&[b"HELLO"], Expect::Barrier);
         } else {
             link.send(&request, Expect::Unsubscribe);
         }

@@ -6,12 +6,13 @@ use std::slice;
 use log::{debug, info, warn};
 
 use super::Relay;
-use super::dial::Dial;
-use super::frame::Value;
-use super::link::{Expect, Link, LinkId, Role};
-use super::mend::Mender;
+use super::link::{Link, LinkId, Role};
+use super::reconnect::Reconnector;
+use super::repair::Repairer;
+use super::request::Expect;
 use super::slots::SlotMap;
 use crate::config::{Credentials, Endpoint, UpstreamConfig};
+use crate::resp::reply::Value;
 use crate::time::{Nanos, SECOND};
 
 /// How the client name of every relay's links begins.
@@ -31,11 +32,11 @@ pub enum Mode {
 
 pub struct Topology {
     pub mode: Mode,
-    /// Where the home link may lead, best first.
+    /// Where the main link may lead, best first.
     pub masters: Vec<Endpoint>,
-    pub home: Dial,
-    pub guide: Dial,
-    pub shards: BTreeMap<Endpoint, Dial>,
+    pub main: Reconnector,
+    pub discovery: Reconnector,
+    pub shards: BTreeMap<Endpoint, Reconnector>,
     /// When to look for shard subscriptions that a change of the slot map has left behind.
     pub audit_at: Option<Nanos>,
     /// The first attempt is under way. Publishes wait for it instead of failing.
@@ -53,8 +54,8 @@ impl Topology {
         Self {
             mode,
             masters,
-            home: Dial::default(),
-            guide: Dial::default(),
+            main: Reconnector::default(),
+            discovery: Reconnector::default(),
             shards: BTreeMap::new(),
             audit_at: None,
             is_starting: true,
@@ -63,10 +64,10 @@ impl Topology {
         }
     }
 
-    fn dial_of(&mut self, link: &Link) -> &mut Dial {
+    fn reconnector_of(&mut self, link: &Link) -> &mut Reconnector {
         match link.role {
-            Role::Home => &mut self.home,
-            Role::Guide => &mut self.guide,
+            Role::Main => &mut self.main,
+            Role::Discovery => &mut self.discovery,
             Role::Shard => self.shards.entry(link.endpoint.clone()).or_default(),
         }
     }
@@ -75,7 +76,7 @@ impl Topology {
 /// Opening.
 impl Relay {
     pub fn is_up(&self) -> bool {
-        self.up_link(&self.topology.home).is_some()
+        self.up_link(&self.topology.main).is_some()
     }
 
     /// Whether there are subscriptions that no link can take for now.
@@ -83,24 +84,28 @@ impl Relay {
         self.subscriptions.has_unrouted()
     }
 
-    pub(super) fn up_link(&self, dial: &Dial) -> Option<LinkId> {
-        dial.link.filter(|id| self.links[id].is_up())
+    pub(super) fn up_link(&self, reconnector: &Reconnector) -> Option<LinkId> {
+        reconnector.link.filter(|id| self.links[id].is_up())
     }
 
     pub(super) fn open_links(&mut self) {
-        let (topology, now, guides) = (&self.topology, self.now, self.guides());
-        let home = topology
-            .home
+        let (topology, now, discovery_endpoints) =
+            (&self.topology, self.now, self.discovery_endpoints());
+        let main = topology
+            .main
             .due(now, &topology.masters)
-            .map(|to| (Role::Home, to));
-        let guide = topology.guide.due(now, &guides).map(|to| (Role::Guide, to));
+            .map(|to| (Role::Main, to));
+        let discovery = topology
+            .discovery
+            .due(now, &discovery_endpoints)
+            .map(|to| (Role::Discovery, to));
         let shards = topology
             .shards
             .iter()
-            .filter_map(|(to, dial)| dial.due(now, slice::from_ref(to)));
-        let due = home
+            .filter_map(|(to, reconnector)| reconnector.due(now, slice::from_ref(to)));
+        let due = main
             .into_iter()
-            .chain(guide)
+            .chain(discovery)
             .chain(shards.map(|to| (Role::Shard, to)));
         let due = due.filter(|_| !topology.is_stopping);
         for link in Vec::from_iter(due.map(|(role, to)| Link::new(role, to.clone()))) {
@@ -109,7 +114,7 @@ impl Relay {
     }
 
     /// Who may know where the masters are.
-    fn guides(&self) -> Vec<Endpoint> {
+    fn discovery_endpoints(&self) -> Vec<Endpoint> {
         match self.topology.mode {
             Mode::Standalone => Vec::new(),
             Mode::Sentinel => self.config.seeds.clone(),
@@ -133,7 +138,7 @@ impl Relay {
             hello.splice(2..2, [b"AUTH", user, password]);
         }
         link.send(&hello, Expect::Greeting);
-        if link.role != Role::Guide {
+        if link.role != Role::Discovery {
             link.send(
                 &[b"CONFIG", b"GET", b"proto-max-bulk-len"],
                 Expect::LongestArgument,
@@ -141,7 +146,7 @@ impl Relay {
         }
         self.topology.last_link = self.topology.last_link.wrapping_add(1);
         let id = self.topology.last_link;
-        self.topology.dial_of(&link).link = Some(id);
+        self.topology.reconnector_of(&link).link = Some(id);
         self.to_connect.push_back((id, link.endpoint.clone()));
         self.links.insert(id, link);
     }
@@ -151,10 +156,10 @@ impl Relay {
     fn login_for(&self, role: Role) -> (&[u8], &[u8]) {
         let (main, own) = (&self.config.credentials, &self.config.sentinel_credentials);
         match (role, &self.topology.mode) {
-            (Role::Guide, Mode::Sentinel) if *own == Credentials::default() => {
+            (Role::Discovery, Mode::Sentinel) if *own == Credentials::default() => {
                 (b"", &main.password)
             }
-            (Role::Guide, Mode::Sentinel) => (&own.user, &own.password),
+            (Role::Discovery, Mode::Sentinel) => (&own.user, &own.password),
             _ => (&main.user, &main.password),
         }
     }
@@ -182,17 +187,17 @@ impl Relay {
         );
         match (&topology.mode, link.role, kind) {
             (Mode::Standalone, _, b"cluster") => {
-                (topology.mode, link.role) = (Mode::Cluster(SlotMap::default()), Role::Guide);
-                topology.guide.link = std::mem::take(&mut topology.home).link;
+                (topology.mode, link.role) = (Mode::Cluster(SlotMap::default()), Role::Discovery);
+                topology.discovery.link = std::mem::take(&mut topology.main).link;
                 topology.masters.clear();
             }
             (Mode::Standalone, _, b"sentinel") => {
                 return Err("it is a Sentinel: set upstream-sentinel-master".into());
             }
-            (Mode::Sentinel, Role::Guide, b"sentinel") => {
+            (Mode::Sentinel, Role::Discovery, b"sentinel") => {
                 link.send(&[b"SUBSCRIBE", b"+switch-master"], Expect::Anything);
             }
-            (Mode::Sentinel, Role::Guide, _) => return Err("it is no Sentinel".into()),
+            (Mode::Sentinel, Role::Discovery, _) => return Err("it is no Sentinel".into()),
             (Mode::Sentinel, ..) if reply.field("role") != Some(b"master") => {
                 return Err("it is not a master".into());
             }
@@ -200,15 +205,15 @@ impl Relay {
             (Mode::Cluster(_), ..) => return Err("it is no longer part of a Cluster".into()),
         }
         (link.up_since, link.next_heartbeat) = (Some(self.now), self.now + HEARTBEAT);
-        link.mender = Mender::for_server(reply);
-        let is_again = std::mem::replace(&mut topology.dial_of(link).has_been_up, true);
-        if link.role == Role::Guide {
-            self.ask_guide();
+        link.repairer = Repairer::for_server(reply);
+        let is_again = std::mem::replace(&mut topology.reconnector_of(link).has_been_up, true);
+        if link.role == Role::Discovery {
+            self.ask_for_masters();
             return Ok(());
         }
         info!("Linked to the upstream {}", link.endpoint);
         self.counters.reconnects += u64::from(is_again);
-        topology.is_starting &= link.role != Role::Home;
+        topology.is_starting &= link.role != Role::Main;
         self.waiting.has_news = true;
         self.route_subscriptions();
         Ok(())
@@ -225,7 +230,7 @@ impl Relay {
             b"DENIED" => "it runs in protected mode (DENIED)",
             _ => "it refuses HELLO 3, which needs Redis 6 or later",
         };
-        if error == REACHES_ITSELF.as_bytes() && !self.topology.home.has_been_up {
+        if error == REACHES_ITSELF.as_bytes() && !self.topology.main.has_been_up {
             let endpoint = &self.links[&id].endpoint;
             self.fatal = Some(format!(
                 "Can't relay from the upstream {endpoint}: {reason}"
@@ -259,8 +264,8 @@ impl Relay {
             } else if now >= link.next_heartbeat && !self.topology.is_stopping {
                 link.next_heartbeat = now + HEARTBEAT;
                 match link.role {
-                    Role::Guide => self.ask_guide(),
-                    Role::Home | Role::Shard => link.send(&[b"PING"], Expect::Anything),
+                    Role::Discovery => self.ask_for_masters(),
+                    Role::Main | Role::Shard => link.send(&[b"PING"], Expect::Anything),
                 }
             }
         }
@@ -272,26 +277,26 @@ impl Relay {
             return;
         };
         let choices = match link.role {
-            Role::Home => self.topology.masters.len(),
-            Role::Guide => self.guides().len(),
+            Role::Main => self.topology.masters.len(),
+            Role::Discovery => self.discovery_endpoints().len(),
             Role::Shard => 1,
         };
-        // A guide has done its job only if it has led somewhere.
-        let was_useful = link.role != Role::Guide || self.topology.home.link.is_some();
+        // A discovery link has done its job only if it has led somewhere.
+        let was_useful = link.role != Role::Discovery || self.topology.main.link.is_some();
         let uptime = link
             .up_since
             .filter(|_| was_useful)
             .map(|since| self.now - since);
-        let dial = self.topology.dial_of(&link);
-        dial.lost(self.now, uptime, choices, &mut self.random);
-        if link.role == Role::Home && link.is_up() {
-            dial.start_over();
+        let reconnector = self.topology.reconnector_of(&link);
+        reconnector.lost(self.now, uptime, choices, &mut self.random);
+        if link.role == Role::Main && link.is_up() {
+            reconnector.start_over();
         }
-        let failures = dial.failures;
+        let failures = reconnector.failures;
         self.topology.is_starting &= link.role == Role::Shard || failures < choices;
 
         let error = format!("{}: {reason}", link.endpoint);
-        let is_loss = link.is_up() && link.role != Role::Guide;
+        let is_loss = link.is_up() && link.role != Role::Discovery;
         if is_loss {
             warn!("Lost the upstream {error}");
         } else if failures <= choices || failures.is_multiple_of(FAILURES_PER_WARNING) {
@@ -320,7 +325,7 @@ impl Relay {
         let mut links = self
             .links
             .values()
-            .filter(|link| link.is_up() && link.role != Role::Guide);
+            .filter(|link| link.is_up() && link.role != Role::Discovery);
         links.all(|link| link.next_expected().is_none()) && self.waiting.len() == 0
     }
 }

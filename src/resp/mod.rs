@@ -1,10 +1,13 @@
-//! RESP, Redis's wire protocol: requests in, values out.
+//! RESP, Redis's wire protocol: requests in, values out, and another server's replies in.
 
 mod argv;
 mod encode;
 mod integer;
 mod parser;
 mod repeat;
+pub mod reply;
+#[cfg(test)]
+mod reply_tests;
 
 pub use argv::{Argv, OwnedArgv};
 pub use encode::{Protocol, push_bulk, push_header};

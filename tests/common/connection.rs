@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
 
+use super::reply::{self, ReplyEnd};
 use super::{PATIENCE, eventually};
 
 /// A multibulk request.
@@ -66,6 +67,19 @@ impl Value {
     pub fn get(&self, key: &str) -> &Value {
         let pair = self.list().chunks(2).find(|pair| pair[0].text() == key);
         &pair.unwrap_or_else(|| panic!("{self:?} has no {key}"))[1]
+    }
+}
+
+impl From<reply::Value<'_>> for Value {
+    fn from(value: reply::Value) -> Self {
+        let string = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        match value {
+            reply::Value::Null => Self::Null,
+            reply::Value::Integer(integer) => Self::Integer(integer),
+            reply::Value::Text(text) => Self::Text(string(text)),
+            reply::Value::Error(text) => Self::Error(string(text)),
+            aggregate => Self::List(aggregate.items().map(Self::from).collect()),
+        }
     }
 }
 
@@ -257,27 +271,20 @@ impl<S: Read + Write> Connection<S> {
 
     #[track_caller]
     pub fn read(&mut self) -> Value {
-        let mut line = Vec::new();
-        self.stream.read_until(b'\n', &mut line).unwrap();
-        assert!(
-            line.ends_with(b"\r\n"),
-            "the connection ended after {:?}",
-            line.escape_ascii().to_string()
-        );
-        let rest = String::from_utf8_lossy(&line[1..line.len() - 2]).into_owned();
-        match (line[0], rest.parse::<usize>()) {
-            (b'+' | b',', _) => Value::Text(rest),
-            (b'-', _) => Value::Error(rest),
-            (b':', _) => Value::Integer(rest.parse().unwrap()),
-            (_, Err(_)) => Value::Null,
-            (b'$' | b'=', Ok(length)) => {
-                let mut bytes = vec![0; length + 2];
-                self.stream.read_exact(&mut bytes).unwrap();
-                Value::Text(String::from_utf8_lossy(&bytes[..length]).into_owned())
-            }
-            (b'%', Ok(pairs)) => Value::List((0..2 * pairs).map(|_| self.read()).collect()),
-            (_, Ok(items)) => Value::List((0..items).map(|_| self.read()).collect()),
+        let mut bytes = Vec::new();
+        let mut end = ReplyEnd::default();
+        let mut scanned = 0;
+        // A value ends with a line feed, so this never takes a part of the next.
+        while !end.is_reached() {
+            let length = self.stream.read_until(b'\n', &mut bytes).unwrap();
+            assert!(
+                length > 0,
+                "the connection ended after {:.200}",
+                bytes.escape_ascii().to_string()
+            );
+            scanned += end.scan(&bytes[scanned..]).unwrap();
         }
+        reply::parse(&bytes).unwrap().value.into()
     }
 
     /// Everything up to the end of the stream, and whether that was orderly and not a reset.

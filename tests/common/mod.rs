@@ -3,6 +3,8 @@
 #![allow(dead_code, reason = "each test file uses its own part of this")]
 
 mod connection;
+#[path = "../../src/resp/reply.rs"]
+mod reply;
 mod server;
 
 use std::time::{Duration, Instant};

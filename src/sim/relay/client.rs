@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use fastrand::Rng;
 
 use super::Shared;
+use crate::resp::reply::{self, Value};
 use crate::sim::machine::Ending;
 use crate::sim::model::Tally;
 use crate::stringmatch::string_match;
@@ -119,12 +120,12 @@ impl Client {
                 self.send(line, [Due::Answer(vec![payload], false)]);
             }),
             40..50 => {
-                self.send("MULTI".into(), [Due::Exactly("+OK".into())]);
+                self.send("MULTI".into(), [Due::Exactly("OK".into())]);
                 let (lines, payloads): (Vec<_>, _) =
                     (0..random.u8(1..4)).map(|_| self.publish(random)).unzip();
                 lines
                     .into_iter()
-                    .for_each(|line| self.send(line, [Due::Exactly("+QUEUED".into())]));
+                    .for_each(|line| self.send(line, [Due::Exactly("QUEUED".into())]));
                 self.send("EXEC".into(), [Due::Answer(payloads, true)]);
             }
             50..75 => self.subscribe(prefix, &names[..random.usize(1..=3)]),
@@ -142,7 +143,7 @@ impl Client {
             ),
             98 => {
                 self.is_leaving = true;
-                self.send("QUIT".into(), [Due::Exactly("+OK".into())]);
+                self.send("QUIT".into(), [Due::Exactly("OK".into())]);
             }
             _ => {
                 self.is_leaving = true;
@@ -155,13 +156,11 @@ impl Client {
     pub fn read(&mut self, published: usize) {
         self.input.append(&mut self.wire.borrow_mut().written);
         self.wire.borrow_mut().receive(usize::MAX);
-        let input = String::from_utf8(std::mem::take(&mut self.input)).unwrap();
-        let mut rest = input.as_str();
-        while let Some((words, after)) = flatten(rest) {
-            self.take(words, published);
-            rest = after;
+        while let Ok(reply) = reply::parse(&self.input) {
+            let words = flatten(reply.value);
+            self.input.drain(..reply.length);
+            self.take(words.iter().map(String::as_str).collect(), published);
         }
-        self.input = rest.into();
     }
 
     fn spell(&mut self, topic: &Topic) -> Option<&mut Spell> {
@@ -333,19 +332,17 @@ fn matches((prefix, name): &Topic, payload: &str) -> bool {
     }
 }
 
-/// The first value as its lines, less the lengths of strings, and what follows it.
-fn flatten(mut text: &str) -> Option<(Vec<&str>, &str)> {
-    let (mut words, mut missing) = (Vec::new(), 1);
-    while missing > 0 {
-        let (mut line, mut rest) = text.split_once("\r\n")?;
-        match line.split_at(1) {
-            ("$", _) => (line, rest) = rest.split_once("\r\n")?,
-            ("*" | ">", count) => missing += count.parse::<usize>().unwrap(),
-            ("%", pairs) => missing += 2 * pairs.parse::<usize>().unwrap(),
-            _ => {}
-        }
-        words.push(line);
-        (text, missing) = (rest, missing - 1);
-    }
-    Some((words, text))
+/// A value as words. An aggregate begins with its header, such as `*2`.
+fn flatten(value: Value) -> Vec<String> {
+    let first = match value {
+        Value::Text(text) => text.escape_ascii().to_string(),
+        Value::Error(error) => format!("-{}", String::from_utf8_lossy(error)),
+        Value::Integer(integer) => format!(":{integer}"),
+        Value::Null => "_".into(),
+        Value::List(items) => format!("*{}", items.len()),
+        Value::Map(items) => format!("%{}", items.len() / 2),
+        Value::Push(items) => format!(">{}", items.len()),
+    };
+    let items = value.items().flat_map(flatten);
+    std::iter::once(first).chain(items).collect()
 }

@@ -11,7 +11,7 @@ const STABLE: Nanos = 2 * SECOND;
 
 /// A place for one link, which is filled again whenever it is lost.
 #[derive(Default)]
-pub struct Dial {
+pub struct Reconnector {
     pub link: Option<LinkId>,
     pub has_been_up: bool,
     /// The attempts that failed since it was last up.
@@ -23,7 +23,7 @@ pub struct Dial {
     retry_at: Nanos,
 }
 
-impl Dial {
+impl Reconnector {
     /// The one of `choices` to connect to, if it is time to.
     pub fn due<'a, T>(&self, now: Nanos, choices: &'a [T]) -> Option<&'a T> {
         let is_due = self.link.is_none() && now >= self.retry_at;
@@ -79,10 +79,10 @@ mod tests {
 
     #[test]
     fn the_delay_doubles_up_to_a_limit_and_varies() {
-        let (mut dial, mut random) = (Dial::default(), fastrand::Rng::with_seed(1));
+        let (mut reconnector, mut random) = (Reconnector::default(), fastrand::Rng::with_seed(1));
         let mut delay = |uptime| {
-            dial.lost(0, uptime, 1, &mut random);
-            dial.retry_at / MILLISECOND
+            reconnector.lost(0, uptime, 1, &mut random);
+            reconnector.retry_at / MILLISECOND
         };
         for most in [200, 400, 800, 1600, 3000, 3000] {
             assert!((most / 2..=most).contains(&delay(None)), "{most}");

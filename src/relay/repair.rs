@@ -1,4 +1,4 @@
-//! Mends the messages that Valkey 9 tears apart.
+//! Repairs the messages that Valkey 9 tears apart.
 //!
 //! A message to the publishing connection has to wait for the publish's reply. Valkey 9 forgets that
 //! for strings that it sends without copying: by default those of 16 KiB or more. They come ahead
@@ -12,7 +12,7 @@
 
 use std::collections::VecDeque;
 
-use super::frame::{self, Unreadable, Value};
+use crate::resp::reply::{self, Unreadable, Value};
 use crate::resp::{parse_integer, push_bulk, push_header};
 use crate::stringmatch::string_match;
 
@@ -24,14 +24,14 @@ struct Torn {
 }
 
 #[derive(Default)]
-pub struct Mender {
+pub struct Repairer {
     /// Those since the last reply. They belong to the publish whose reply comes next.
     strays: VecDeque<Box<[u8]>>,
     /// Several only in a transaction, whose messages follow all of its replies.
     torn: VecDeque<Torn>,
 }
 
-impl Mender {
+impl Repairer {
     /// One for a server that needs it, by its answer to HELLO.
     pub fn for_server(hello: Value) -> Option<Self> {
         let major = parse_integer(hello.field("version")?.split(|&byte| byte == b'.').next()?)?;
@@ -60,16 +60,17 @@ impl Mender {
     }
 
     /// The message at the start of `bytes` as it should have been, and the length that it has.
-    pub fn mend(&mut self, bytes: &[u8]) -> Result<(Vec<u8>, usize), Unreadable> {
-        let (header, mut length) = frame::parse_head(bytes)?;
-        let (count, mut present) = (header.items().count, Vec::new());
+    pub fn repair(&mut self, bytes: &[u8]) -> Result<(Vec<u8>, usize), Unreadable> {
+        let header = reply::parse_head(bytes)?;
+        let mut length = header.length;
+        let (count, mut present) = (header.value.items().len(), Vec::new());
         let (3 | 4, Some(torn)) = (count, self.torn.front_mut()) else {
             return Err(Unreadable::Malformed);
         };
         while present.len() < count && *bytes.get(length).ok_or(Unreadable::Incomplete)? == b'$' {
-            let (item, item_length) = frame::parse_head(&bytes[length..])?;
-            present.push(item.text().ok_or(Unreadable::Malformed)?);
-            length += item_length;
+            let item = reply::parse_head(&bytes[length..])?;
+            present.push(item.value.text().ok_or(Unreadable::Malformed)?);
+            length += item.length;
         }
         let missing = count - present.len();
         // A bit for each place after the verb says whether a stray goes there.
@@ -140,22 +141,22 @@ mod tests {
             ("LONG", "b", "message a x", "message a x"),
         ];
         for (strays, channel, torn, whole) in cases {
-            let (mut mender, count) = (Mender::default(), whole.split(' ').count());
+            let (mut repairer, count) = (Repairer::default(), whole.split(' ').count());
             strays
                 .split(' ')
-                .for_each(|stray| mender.keep_stray(stray.as_bytes()));
-            mender.note_publish(channel.as_bytes(), whole.rsplit(' ').next().unwrap().len());
+                .for_each(|stray| repairer.keep_stray(stray.as_bytes()));
+            repairer.note_publish(channel.as_bytes(), whole.rsplit(' ').next().unwrap().len());
             let bytes = [push(count, torn).as_slice(), b"+PONG\r\n"].concat();
             assert_eq!(
-                mender.mend(&bytes[..bytes.len() - 8]),
+                repairer.repair(&bytes[..bytes.len() - 8]),
                 Err(Unreadable::Incomplete)
             );
             assert_eq!(
-                mender.mend(&bytes),
+                repairer.repair(&bytes),
                 Ok((push(count, whole), bytes.len() - 7)),
                 "{whole}"
             );
-            assert_eq!(mender.has_strays(), torn == whole);
+            assert_eq!(repairer.has_strays(), torn == whole);
         }
     }
 }
