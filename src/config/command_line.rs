@@ -7,10 +7,11 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::{env, io, path};
 
-use super::error::may_be_url;
+use super::error::LoadError;
+use super::fields::Config;
 use super::load::{Loader, cannot_read, read_bounded, read_file};
+use super::redact::{flag_origin, may_be_url};
 use super::table::SECTIONS;
-use super::{Config, LoadError, Origin};
 use crate::split_args::split_args;
 
 /// What the command line asks for.
@@ -41,7 +42,7 @@ pub fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Invocation,
             b"-v" | b"--version" => return Ok(Invocation::Version),
             _ => {}
         }
-        let origin = Origin::flag(&flag);
+        let origin = flag_origin(&flag);
         // The name and its values may come as one argument: `"--timeout 5"`.
         let words = flag
             .strip_prefix(b"--")

@@ -6,43 +6,7 @@
 
 use std::sync::LazyLock;
 
-use super::setting::{Setting, Storage};
-use super::syntax::{Integer, Parsed, Size, Syntax, YesNo, words};
-
-/// What an inert setting's value must look like.
-#[derive(Clone, Copy)]
-pub enum Shape {
-    Switch,
-    Number,
-    /// Pairs of seconds and changes.
-    SavePoints,
-    Text,
-}
-
-impl Shape {
-    /// `text` as CONFIG GET would show it.
-    pub fn normalize(self, text: &[u8]) -> Parsed<Vec<u8>> {
-        const SIZE: Size = Size(0, usize::MAX);
-        let integer = |min, text| -> Parsed<i64> { Integer(min, i64::MAX).parse(text) };
-        match self {
-            Self::Switch => Ok(YesNo.show(&YesNo.parse(text)?)),
-            Self::Number => match SIZE.parse(text) {
-                Ok(bytes) => Ok(SIZE.show(&bytes)),
-                Err(_) => integer(i64::MIN, text).map(|_| text.into()),
-            },
-            Self::SavePoints => {
-                let in_pairs = words(text).count().is_multiple_of(2);
-                let valid = in_pairs && words(text).all(|word| integer(0, word).is_ok());
-                if valid {
-                    Ok(text.into())
-                } else {
-                    Err("Invalid save parameters".into())
-                }
-            }
-            Self::Text => Ok(text.into()),
-        }
-    }
-}
+use super::setting::{Setting, Shape, Storage};
 
 /// Every inert or unsupported setting.
 pub fn settings() -> impl Iterator<Item = &'static Setting> {

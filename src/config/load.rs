@@ -10,10 +10,14 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::catalog;
+use super::error::{LoadError, Origin};
+use super::fields::{Config, Directive};
 use super::lines::{REWRITE_MARK, lines};
-use super::setting::{self, Setting};
+use super::redact::line_origin;
+use super::setting::Setting;
 use super::syntax::Parsed;
-use super::{Config, Directive, LoadError, MIB, Origin};
+use super::values::MIB;
 
 const MAX_FILE_BYTES: usize = 64 * MIB;
 const MAX_INCLUDE_DEPTH: usize = 16;
@@ -72,10 +76,10 @@ impl Loader {
         for (number, line) in (1..).zip(lines(text)) {
             if line.text.contains(&0) {
                 let reason = "NUL byte: the file is UTF-16 or binary; save it as UTF-8";
-                return Err(LoadError::at(&Origin::line(source, number, b"..."), reason));
+                return Err(LoadError::at(&line_origin(source, number, b"..."), reason));
             }
             self.in_rewritten_tail |= self.including.is_empty() && line.content() == REWRITE_MARK;
-            let origin = || Origin::line(source, number, line.content());
+            let origin = || line_origin(source, number, line.content());
             let unbalanced =
                 |_| LoadError::at(&origin(), "Unbalanced quotes in configuration line");
             if let [name, arguments @ ..] = &line.words().map_err(unbalanced)?[..] {
@@ -106,7 +110,7 @@ impl Loader {
             (b"include" | b"user" | b"rename-command", _) => Err(WRONG_COUNT.into()),
             (b"loadmodule", _) => Err("aecast cannot load modules".into()),
             (b"sentinel", _) => Err("aecast cannot run as a Sentinel".into()),
-            _ => match setting::find(name) {
+            _ => match catalog::find(name) {
                 Some(setting) => self.setting(setting, arguments, &origin),
                 None => Err("Bad directive: no setting has this name".into()),
             },

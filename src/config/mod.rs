@@ -8,11 +8,14 @@
 //! (`foreign.rs`) are either remembered without effect or refused with a reason.
 
 mod atomic_file;
+mod catalog;
 mod command_line;
 mod error;
+mod fields;
 mod foreign;
 mod lines;
 mod load;
+mod redact;
 mod rewrite;
 mod runtime;
 mod setting;
@@ -23,192 +26,12 @@ mod tests;
 mod upstream;
 mod values;
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::path::PathBuf;
-
-use log::LevelFilter;
-
 pub use atomic_file::replace_file;
+pub use catalog::is_secret;
 pub use command_line::{Invocation, from_args, help};
-pub use error::{LoadError, Origin};
+pub use error::LoadError;
+pub use fields::{Config, Directive};
 #[cfg(any(test, fuzzing))]
 pub use load::from_bytes;
-pub use setting::is_secret;
 pub use upstream::{Credentials, Endpoint, Loss, UpstreamConfig};
-pub use values::{
-    Access, BindAddress, ClientMemory, OutputLimit, OutputLimits, Supervised, TlsAuthClients,
-    TlsConfig,
-};
-
-const KIB: usize = 1024;
-const MIB: usize = 1024 * KIB;
-
-/// Every setting. A field has the name of its directive, which `table.rs` explains.
-#[derive(Clone)]
-pub struct Config {
-    pub port: u16,
-    pub bind: Vec<BindAddress>,
-    /// `bind` as it was spelled, for CONFIG GET.
-    pub bind_text: String,
-    pub unixsocket: Option<PathBuf>,
-    pub unixsocketperm: u32,
-    pub tcp_backlog: u32,
-    pub tcp_keepalive: u32,
-    pub timeout: u32,
-    pub protected_mode: bool,
-    pub maxclients: usize,
-    pub databases: u32,
-
-    pub tls: TlsConfig,
-    pub tls_handshake_timeout: u32,
-
-    pub requirepass: Vec<u8>,
-    pub aclfile: Option<PathBuf>,
-    pub acl_pubsub_default_allchannels: bool,
-    pub acllog_max_len: usize,
-    /// The `user` lines: a name, then rules. No name comes twice.
-    pub users: Vec<Directive>,
-    /// The `rename-command` lines: the old name, then the new one.
-    pub renames: Vec<Directive>,
-    pub enable_debug_command: Access,
-    pub enable_protected_configs: Access,
-
-    pub output_limits: OutputLimits,
-    pub client_query_buffer_limit: usize,
-    pub client_reply_backlog: usize,
-    pub proto_max_bulk_len: usize,
-    pub maxmemory: usize,
-    pub maxmemory_clients: ClientMemory,
-
-    pub pattern_index: bool,
-    pub busy_poll_us: u32,
-    pub notify_pubsub_events: bool,
-    pub upstream: UpstreamConfig,
-
-    pub slowlog_log_slower_than: i64,
-    pub slowlog_max_len: usize,
-    pub latency_tracking: bool,
-    pub latency_tracking_info_percentiles: Vec<f64>,
-    pub latency_monitor_threshold: u64,
-
-    pub shutdown_timeout: u32,
-    /// All the options of `shutdown-on-sigterm`, for CONFIG GET. Only `now` has an effect.
-    pub shutdown_on_sigterm: String,
-    pub shutdown_on_sigterm_now: bool,
-    pub shutdown_on_sigint: String,
-    pub shutdown_on_sigint_now: bool,
-
-    pub loglevel: LevelFilter,
-    pub logfile: Option<PathBuf>,
-    pub pidfile: Option<PathBuf>,
-    pub daemonize: bool,
-    pub supervised: Supervised,
-    pub dir: PathBuf,
-
-    /// The absolute path of the configuration file.
-    pub file: Option<PathBuf>,
-    /// Where the server was started, which is where the file's relative paths begin.
-    pub start_dir: PathBuf,
-    /// The values given to settings that have no effect.
-    pub inert: BTreeMap<&'static str, Vec<u8>>,
-}
-
-/// A line whose words another module gives a meaning to.
-#[derive(Clone)]
-pub struct Directive {
-    /// The words after the directive's name.
-    pub words: Vec<Vec<u8>>,
-    pub origin: Origin,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            port: 6379,
-            bind: vec![BindAddress::parse("*"), BindAddress::parse("-::*")],
-            bind_text: "* -::*".into(),
-            unixsocket: None,
-            unixsocketperm: 0,
-            tcp_backlog: 511,
-            tcp_keepalive: 300,
-            timeout: 0,
-            protected_mode: true,
-            maxclients: 10_000,
-            databases: 16,
-            tls: TlsConfig::default(),
-            tls_handshake_timeout: 10,
-            requirepass: Vec::new(),
-            aclfile: None,
-            acl_pubsub_default_allchannels: false,
-            acllog_max_len: 128,
-            users: Vec::new(),
-            renames: Vec::new(),
-            enable_debug_command: Access::No,
-            enable_protected_configs: Access::No,
-            output_limits: OutputLimits::default(),
-            client_query_buffer_limit: 1024 * MIB,
-            client_reply_backlog: 128 * MIB,
-            proto_max_bulk_len: 512 * MIB,
-            maxmemory: 0,
-            maxmemory_clients: ClientMemory::Bytes(0),
-            pattern_index: true,
-            busy_poll_us: 0,
-            notify_pubsub_events: false,
-            upstream: UpstreamConfig::default(),
-            slowlog_log_slower_than: 10_000,
-            slowlog_max_len: 128,
-            latency_tracking: true,
-            latency_tracking_info_percentiles: vec![50.0, 99.0, 99.9],
-            latency_monitor_threshold: 0,
-            shutdown_timeout: 10,
-            shutdown_on_sigterm: "default".into(),
-            shutdown_on_sigterm_now: false,
-            shutdown_on_sigint: "default".into(),
-            shutdown_on_sigint_now: false,
-            loglevel: LevelFilter::Info,
-            logfile: None,
-            pidfile: None,
-            daemonize: false,
-            supervised: Supervised::No,
-            dir: ".".into(),
-            file: None,
-            start_dir: ".".into(),
-            inert: BTreeMap::new(),
-        }
-    }
-}
-
-impl Config {
-    /// The memory that all clients together may hold; 0 means no limit.
-    pub fn maxmemory_clients_bytes(&self) -> usize {
-        let bytes = match self.maxmemory_clients {
-            ClientMemory::Bytes(bytes) => bytes,
-            ClientMemory::Percent(percent) => {
-                (self.maxmemory as u128 * u128::from(percent) / 100) as usize
-            }
-        };
-        // A tiny limit would evict even the operator who comes to correct it.
-        if bytes == 0 { 0 } else { bytes.max(128 * KIB) }
-    }
-
-    /// The names that were given but have no effect, in alphabetical order.
-    pub fn ignored(&self) -> Vec<&str> {
-        self.inert.keys().copied().collect()
-    }
-}
-
-impl fmt::Debug for Config {
-    /// Shows the settings that differ from their defaults, except secrets.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let defaults = Self::default();
-        let mut fields = f.debug_struct("Config");
-        for setting in setting::all().filter(|setting| !setting.secret) {
-            let value = setting.get(self);
-            if value != setting.get(&defaults) {
-                fields.field(setting.name, &format_args!("{}", value.escape_ascii()));
-            }
-        }
-        fields.finish_non_exhaustive()
-    }
-}
+pub use values::{Access, OutputLimit, Supervised, TlsAuthClients, TlsConfig};

@@ -6,10 +6,12 @@
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 
+use super::atomic_file::replace_file;
+use super::fields::Config;
 use super::lines::{BYTE_ORDER_MARK, Line, REWRITE_MARK, lines};
 use super::load::{Loader, read_file};
-use super::setting::{self, Setting};
-use super::{Config, replace_file, syntax};
+use super::setting::Setting;
+use super::{catalog, syntax};
 use crate::split_args::{push_quoted, split_args};
 
 impl Config {
@@ -52,7 +54,7 @@ impl Config {
         user_lines: &[Vec<u8>],
     ) -> Vec<u8> {
         let mut document = Document::parse(old);
-        for setting in setting::all() {
+        for setting in catalog::all() {
             let value = setting.get(self);
             if value != setting.get(on_disk) {
                 document.replace(setting.name, &directives(setting, &value));
@@ -219,6 +221,6 @@ fn directive_of(line: &Line) -> &'static str {
         b"" => "",
         b"user" => "user",
         b"include" => "include",
-        name => setting::find(name).map_or("", |setting| setting.name),
+        name => catalog::find(name).map_or("", |setting| setting.name),
     }
 }

@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::Config;
-use super::setting::{self, Change};
+use super::catalog;
+use super::fields::Config;
+use super::setting::Change;
 use crate::stringmatch::string_match;
 
 impl Config {
@@ -11,7 +12,7 @@ impl Config {
     ///
     /// A pattern without `*`, `?` or `[` is an exact name, and is echoed as it was typed.
     pub fn get(&self, patterns: &[&[u8]]) -> Vec<(Vec<u8>, Vec<u8>)> {
-        let names = setting::all().flat_map(|setting| setting.names().map(move |n| (n, setting)));
+        let names = catalog::all().flat_map(|setting| setting.names().map(move |n| (n, setting)));
         let mut unmatched = Vec::from_iter(names);
         let mut found = Vec::new();
         for &typed in patterns {
@@ -42,7 +43,7 @@ impl Config {
         let mut seen = HashSet::new();
         let mut changes = Vec::new();
         for &(name, value) in pairs {
-            let setting = setting::find(name).ok_or_else(|| unknown(name))?;
+            let setting = catalog::find(name).ok_or_else(|| unknown(name))?;
             match setting.change {
                 Change::Never => return Err(failed(name, "can't set immutable config")),
                 Change::Protected if !protected_allowed => {

@@ -1,9 +1,7 @@
-//! What a row of the settings table is (Redis: `standardConfig`), and how one is found.
+//! What a row of the settings table is (Redis: `standardConfig`).
 
-use super::Config;
-use super::foreign::{self, Shape};
-use super::syntax::{Parsed, words};
-use super::table::SECTIONS;
+use super::fields::Config;
+use super::syntax::{Integer, Parsed, Size, Syntax, YesNo, words};
 
 /// One setting: its names, where its value lives, and who may change it.
 pub struct Setting {
@@ -37,6 +35,41 @@ pub enum Storage {
         off: &'static str,
         reason: &'static str,
     },
+}
+
+/// What an inert setting's value must look like.
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Switch,
+    Number,
+    /// Pairs of seconds and changes.
+    SavePoints,
+    Text,
+}
+
+impl Shape {
+    /// `text` as CONFIG GET would show it.
+    pub fn normalize(self, text: &[u8]) -> Parsed<Vec<u8>> {
+        const SIZE: Size = Size(0, usize::MAX);
+        let integer = |min, text| -> Parsed<i64> { Integer(min, i64::MAX).parse(text) };
+        match self {
+            Self::Switch => Ok(YesNo.show(&YesNo.parse(text)?)),
+            Self::Number => match SIZE.parse(text) {
+                Ok(bytes) => Ok(SIZE.show(&bytes)),
+                Err(_) => integer(i64::MIN, text).map(|_| text.into()),
+            },
+            Self::SavePoints => {
+                let in_pairs = words(text).count().is_multiple_of(2);
+                let valid = in_pairs && words(text).all(|word| integer(0, word).is_ok());
+                if valid {
+                    Ok(text.into())
+                } else {
+                    Err("Invalid save parameters".into())
+                }
+            }
+            Self::Text => Ok(text.into()),
+        }
+    }
 }
 
 /// Whether CONFIG SET may change a setting.
@@ -154,26 +187,4 @@ impl Setting {
             }
         }
     }
-}
-
-/// Every setting: those with an effect, then the others.
-pub fn all() -> impl Iterator<Item = &'static Setting> {
-    SECTIONS
-        .iter()
-        .flat_map(|(_, settings)| *settings)
-        .chain(foreign::settings())
-}
-
-/// The setting that has this name or alias, in any letter case.
-pub fn find(name: &[u8]) -> Option<&'static Setting> {
-    all().find(|setting| {
-        setting
-            .names()
-            .any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
-    })
-}
-
-/// Whether the value of the setting `name` must be kept out of logs.
-pub fn is_secret(name: &[u8]) -> bool {
-    find(name).is_some_and(|setting| setting.secret)
 }

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::{BindAddress, ClientMemory, OutputLimit, OutputLimits, TlsConfig};
+use super::values::{BindAddress, ClientMemory, OutputLimit, OutputLimits, TlsConfig};
 
 /// A value, or the reason why the text is not one.
 pub type Parsed<T> = Result<T, String>;

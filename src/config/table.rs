@@ -1,7 +1,7 @@
 //! The settings that have an effect (Redis: `static_configs`).
 //!
-//! To add one: give [`Config`](super::Config) a field and a default, and add a row here. A test
-//! then asks for its entries in `aecast.conf` and `docs/configuration.md`.
+//! To add one: give `Config` a field and a default in `fields.rs`, and add a row here.
+//! A test then asks for its entries in `aecast.conf` and `docs/configuration.md`.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -12,7 +12,8 @@ use super::setting::{Setting, Storage};
 use super::syntax::{
     self, Integer, Mode, OneOf, Percentiles, Size, SizeOrPercent, Syntax, Text, YesNo,
 };
-use super::{Access, KIB, Loss, MIB, Supervised, TlsAuthClients};
+use super::upstream::Loss;
+use super::values::{Access, KIB, MIB, Supervised, TlsAuthClients};
 
 /// The storage of a setting that is one field of the configuration, spelled in one [`Syntax`].
 macro_rules! field {

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use super::MIB;
 use super::syntax::{Parsed, words};
+use super::values::MIB;
 
 const DEFAULT_PORT: u16 = 6379;
 

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::MIB;
+pub const KIB: usize = 1024;
+pub const MIB: usize = 1024 * KIB;
 
 /// One word of `bind`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,20 +3,20 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::differences;
-use crate::config::setting::{self, Change, Setting, Storage};
-use crate::config::{Config, from_bytes, help};
+use crate::config::setting::{Change, Setting, Storage};
+use crate::config::{Config, catalog, from_bytes, help};
 
 const EXAMPLE: &str = include_str!("../../../aecast.conf");
 const MANUAL: &str = include_str!("../../../docs/configuration.md");
 
 fn effective() -> impl Iterator<Item = &'static Setting> {
-    setting::all().filter(|row| matches!(row.storage, Storage::Field { .. }))
+    catalog::all().filter(|row| matches!(row.storage, Storage::Field { .. }))
 }
 
 #[test]
 fn no_name_comes_twice() {
     let mut seen = HashSet::new();
-    for name in setting::all().flat_map(Setting::names) {
+    for name in catalog::all().flat_map(Setting::names) {
         assert!(seen.insert(name), "{name}");
     }
 }
@@ -24,7 +24,7 @@ fn no_name_comes_twice() {
 #[test]
 fn every_setting_accepts_its_own_default() {
     let defaults = Config::default();
-    for row in setting::all().filter(|row| row.name != "dir") {
+    for row in catalog::all().filter(|row| row.name != "dir") {
         let mut config = defaults.clone();
         assert_eq!(
             row.set(&mut config, &row.get(&defaults)),
@@ -85,7 +85,7 @@ fn the_manual_gives_every_setting_with_its_default_and_whether_it_is_live() {
                 .map(|cell| cell.trim_matches([' ', '`', '†'])),
         );
         let (name, default, live) = (cells[1], cells[2], cells[3]);
-        let row = setting::find(name.as_bytes()).expect(name);
+        let row = catalog::find(name.as_bytes()).expect(name);
         let documented = from_bytes(format!("{name} {default}").as_bytes()).expect(name);
         assert!(
             name == "dir" || row.get(&documented) == row.get(&Config::default()),
@@ -105,7 +105,7 @@ fn the_manual_gives_every_setting_with_its_default_and_whether_it_is_live() {
 #[test]
 fn the_manual_lists_every_refused_setting() {
     let (_, section) = MANUAL.split_once("that are refused").unwrap();
-    for row in setting::all().filter(|row| matches!(row.storage, Storage::Unsupported { .. })) {
+    for row in catalog::all().filter(|row| matches!(row.storage, Storage::Unsupported { .. })) {
         assert!(
             section.contains(&format!("| `{}`", row.name)),
             "{}",

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use super::{Config, Invocation, LoadError, from_args, setting};
+use super::{Config, Invocation, LoadError, catalog, from_args};
 
 fn start(args: &[&str]) -> Result<Config, LoadError> {
     match from_args(args.iter().map(OsString::from))? {
@@ -37,7 +37,7 @@ fn set(config: &Config, pairs: &[(&str, &str)]) -> Result<Config, String> {
 
 /// The settings whose values differ.
 fn differences(a: &Config, b: &Config) -> Vec<&'static str> {
-    setting::all()
+    catalog::all()
         .filter(|row| row.get(a) != row.get(b))
         .map(|row| row.name)
         .collect()

@@ -8,8 +8,8 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::{Files, differences, set};
-use crate::config::setting::{self, Change};
-use crate::config::{Config, replace_file};
+use crate::config::setting::Change;
+use crate::config::{Config, catalog, replace_file};
 
 /// Rewrites `main.conf` after some changes, and returns its text, with `MARK` for the comment
 /// above new lines. The file must load to the same settings, and stay the same a second time.
@@ -166,7 +166,7 @@ fn replacing_keeps_links_and_permissions_and_leaves_nothing_behind() {
 fn changes() -> impl Strategy<Value = Vec<(&'static str, Vec<u8>)>> {
     const SAMPLES: &str = "|0|-1|7|3mb|5%|yes|no|optional|debug|now save|* -::1|1 2|0.1234567 100|\
                            TLSv1.3|allchannels|pubsub 1 2 3|#|a\\|it's|a \x0bb";
-    let live = setting::all()
+    let live = catalog::all()
         .filter(|row| row.change == Change::Allowed)
         .map(|row| row.name);
     let live = Vec::from_iter(live);
