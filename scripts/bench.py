@@ -12,11 +12,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import servers
-from benchmarks import chart, memory, patterns, redis_benchmark, relay, workloads
+from benchmarks import chart, memory, patterns, redis_benchmark, relay, workloads, write_interval
 from benchmarks.harness import Bench
 
-SERVERS = ("aecast", "baseline", *servers.PEERS)
+SERVERS = ("aecast", "baseline", *servers.PEERS, "floor")
+ROUNDS, SECONDS = 5, 0.4
+QUICK_ROUNDS, QUICK_SECONDS = 3, 0.25
 SECTIONS: dict[str, Callable[[Bench], None]] = {
+    "write-interval": write_interval.run,
     "memory": memory.run,
     "pattern-scaling": patterns.run_scaling,
     "globs": patterns.run_globs,
@@ -35,11 +38,15 @@ def some_of(known: Sequence[str]) -> Callable[[str], list[str]]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [*(row.name for row in workloads.ROWS), *SECTIONS]
+    rows = [row.name for row in workloads.ROWS]
+    names = [*rows, *SECTIONS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", type=some_of(names), default=names, metavar="NAME,...", help=", ".join(names))
+    parser.add_argument("--only", type=some_of(names), metavar="NAME,...", help=", ".join(names))
     parser.add_argument(
-        "--servers", type=some_of(SERVERS), metavar="NAME,...", help="default: aecast and all peers found"
+        "--servers",
+        type=some_of(SERVERS),
+        metavar="NAME,...",
+        help=f"{', '.join(SERVERS)}; the floor is the bare system calls; default: all that are found",
     )
     parser.add_argument(
         "--baseline",
@@ -47,10 +54,18 @@ def parse_arguments() -> argparse.Namespace:
         metavar="PATH",
         help="another aecast-server, or its folder, to compare with; no peers run unless --servers names them",
     )
-    parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
-    parser.add_argument("--seconds", type=float, default=1.0, help="length of a run; default: %(default)s")
+    parser.add_argument("--rounds", type=int, help=f"default: {ROUNDS}")
+    parser.add_argument("--seconds", type=float, help=f"length of a run; default: {SECONDS}")
+    parser.add_argument(
+        "--quick", action="store_true", help=f"only the main table, in {QUICK_ROUNDS} rounds of {QUICK_SECONDS} s"
+    )
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the workloads' ratios as SVG")
     arguments = parser.parse_args()
+    arguments.only = arguments.only or (rows if arguments.quick else names)
+    if arguments.rounds is None:
+        arguments.rounds = QUICK_ROUNDS if arguments.quick else ROUNDS
+    if arguments.seconds is None:
+        arguments.seconds = QUICK_SECONDS if arguments.quick else SECONDS
     if arguments.rounds < 1 or not arguments.seconds > 0:
         parser.error("--rounds and --seconds must be positive")
     if arguments.baseline:
@@ -68,8 +83,8 @@ def choose_servers(asked_for: list[str] | None, has_baseline: bool) -> list[str]
     if has_baseline:
         wanted = [name for name in SERVERS if name in ("aecast", "baseline", *(asked_for or ()))]
     else:
-        wanted = asked_for or ["aecast", *servers.PEERS]
-    missing = [name for name in wanted if name != "baseline" and not servers.find(name)]
+        wanted = asked_for or ["aecast", *servers.PEERS, "floor"]
+    missing = [name for name in wanted if name not in ("baseline", "floor") and not servers.find(name)]
     if "aecast" in missing or not servers.find("aecast", "aecast-benchmark"):
         sys.exit("bench: aecast is not built: run cargo build --release")
     if missing:
@@ -86,9 +101,11 @@ def main() -> None:
     if len(cores) < 2:
         sys.exit("bench: needs two cores, one for the server and one for the load")
     servers.raise_descriptor_limit()
-    entrants = choose_servers(arguments.servers, arguments.baseline is not None)
+    chosen = choose_servers(arguments.servers, arguments.baseline is not None)
+    entrants = [name for name in chosen if name != "floor"]
     # The first and the last are seldom two threads of one physical core.
     bench = Bench(entrants, arguments.rounds, arguments.seconds, cores[-1], cores[0], arguments.baseline)
+    bench.with_floor = "floor" in chosen
     os.sched_setaffinity(0, {bench.load_cpu})
     print(bench.describe(), flush=True)
 

@@ -227,6 +227,7 @@ fn a_sound_server_passes_under_every_shape_of_load() {
         ("-w patterns-inner --channels 101", 100),
         ("-c 1 -P 50 -d 300000", 100),
         ("-w round-trip", 100),
+        ("-c 2 -s 9 --channels 4 --room-size 2", 200),
     ];
     for (flags, deliveries) in cases {
         let report = report(start(Fault::None), &format!("-n 100 {flags}"), 0);
@@ -254,6 +255,9 @@ fn aecast_passes_and_counts_what_the_benchmark_counts() {
         ),
         ("-n 20 -c 2 -P 2 -s 3 -d 1000000", 20, 3),
         ("-n 200 -w round-trip", 200, 1),
+        ("-n 1000 -w multi", 1000, 1),
+        ("-n 300 -w medium", 300, 4),
+        ("-n 2000 -w rooms --channels 300 -s 20", 2000, 5),
     ];
     for (flags, publishes, audience) in cases {
         let server = Server::start(&["--user", "bench", "on", ">pw", "+@all", "&*"]);

@@ -8,12 +8,12 @@ from .harness import number
 
 INK = "#737d88"
 FILL = "#2f81f7"
-WIDTH = 820
-BARS_LEFT = 260
+WIDTH = 850
+BARS_LEFT = 290
 BARS_WIDTH = 420
 TOP = 40
 ROW_HEIGHT = 28
-TITLE = "Best peer's server CPU per publish (or latency) over aecast's: longer is better"
+TITLE = "Best peer's server CPU per operation over aecast's: longer is better"
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Bar:
     label: str
     ratio: float
     peer: str
+    # Follows the ratio, to say how this row differs from the others.
+    note: str = ""
 
 
 def draw(bars: Sequence[Bar]) -> str:
@@ -29,10 +31,11 @@ def draw(bars: Sequence[Bar]) -> str:
     shapes = [_text(WIDTH / 2, 20, "middle", TITLE)]
     for index, bar in enumerate(bars):
         top, length = TOP + ROW_HEIGHT * index, bar.ratio * unit
+        caption = f"{number(bar.ratio)}× {bar.peer}" + (f" ({bar.note})" if bar.note else "")
         shapes += [
             _text(BARS_LEFT - 10, top + 18, "end", bar.label),
             f'<rect x="{BARS_LEFT}" y="{top + 4}" width="{length:.1f}" height="19" rx="2" fill="{FILL}"/>',
-            _text(BARS_LEFT + max(length, unit) + 8, top + 18, "start", f"{number(bar.ratio)}× {bar.peer}"),
+            _text(BARS_LEFT + max(length, unit) + 8, top + 18, "start", caption),
         ]
     shapes += [
         f'<path d="M{BARS_LEFT + unit:.1f} {TOP}V{bottom + 4}" stroke="{INK}" stroke-width="1.5" stroke-dasharray="4 3"/>',

@@ -29,7 +29,7 @@ class Client:
         count = 0
         for first in range(0, len(commands), COMMANDS_PER_WRITE):
             batch = commands[first : first + COMMANDS_PER_WRITE]
-            self._connection.sendall(b"".join(map(_encode, batch)))
+            self._connection.sendall(b"".join(map(encode, batch)))
             for _ in batch:
                 count = self._read_count()
         return count
@@ -43,7 +43,7 @@ class Client:
         return int(line[1:])
 
 
-def _encode(command: Command) -> bytes:
+def encode(command: Command) -> bytes:
     return b"*%d\r\n" % len(command) + b"".join(b"$%d\r\n%b\r\n" % (len(word), word) for word in command)
 
 

@@ -1,11 +1,13 @@
 """Runs contestants in turns, takes medians and prints tables."""
 
+import ctypes
 import json
 import platform
 import re
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -35,6 +37,8 @@ class Bench:
     load_cpu: int
     # Another build of aecast-server, which takes part under the name "baseline".
     baseline: Path | None = None
+    # Whether the rows that have a floor are also run on it.
+    with_floor: bool = False
     failures: list[str] = field(default_factory=list)
     misses: list[str] = field(default_factory=list)
 
@@ -101,6 +105,14 @@ class Bench:
                     del runs[name]
         _show_status("")
         return {name: {key: statistics.median(run[key] for run in own) for key in own[0]} for name, own in runs.items()}
+
+
+def cpu_us(server: servers.Server) -> float:
+    """The user and system time of all of a server's threads since it started."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(server.process.pid, ctypes.byref(clock)) != 0:
+        raise RunFailed("cannot read the server's CPU time")
+    return time.clock_gettime_ns(clock.value) / 1000
 
 
 def _version(program: Path | None) -> str:

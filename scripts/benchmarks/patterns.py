@@ -1,6 +1,5 @@
 """How aecast's pattern index scales, and how long its worst globs take."""
 
-import ctypes
 import random
 import time
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from .client import Client, Command, connect, expect
 from .harness import (
     Bench,
     Figures,
-    RunFailed,
+    cpu_us,
     duration,
     number,
     print_header,
@@ -88,12 +87,9 @@ def _time_commands(bench: Bench, form: str) -> Figures:
 
 
 def _cpu_us_per_command(server: Server, client: Client, commands: Sequence[Command], patterns_after: int) -> float:
-    clock = ctypes.c_int()
-    if ctypes.CDLL(None).clock_getcpuclockid(server.process.pid, ctypes.byref(clock)) != 0:
-        raise RunFailed("cannot read the server's CPU time")
-    before = time.clock_gettime_ns(clock.value)
+    before = cpu_us(server)
     expect(client.pipeline(commands), patterns_after, "patterns")
-    return (time.clock_gettime_ns(clock.value) - before) / 1000 / len(commands)
+    return (cpu_us(server) - before) / len(commands)
 
 
 def run_globs(bench: Bench) -> None:

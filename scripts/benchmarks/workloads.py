@@ -1,49 +1,76 @@
-"""The main table: aecast-benchmark's named workloads on every server."""
+"""The main table: one workload a row, on every server that can serve it."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
-from servers import PEERS
+from servers import PEERS, Server
 
+from . import churn, floor
 from .chart import Bar
-from .harness import (
-    TITLES,
-    Bench,
-    Figures,
-    duration,
-    number,
-    print_header,
-    print_row,
-    print_table,
-)
+from .harness import TITLES, Bench, Figures, duration, number, print_header, print_row, print_table
+
+Load = Callable[[Bench, Server], Figures]
+
+
+@dataclass(frozen=True)
+class Floor:
+    """A row is also run on floor.c, and aecast should take at most `target` times its CPU."""
+
+    payload_bytes: int
+    target: float
 
 
 @dataclass(frozen=True)
 class Row:
-    """`target` is the least ratio of the best peer's `figure` to aecast's."""
+    """`target` is the least ratio of the best peer's `figure` to aecast's.
+
+    Without a `load`, the row is aecast-benchmark's workload of the same name.
+    """
 
     name: str
     title: str
     target: float
+    load: Load | None = None
     figure: str = "cpu_us"
+    peers: tuple[str, ...] = PEERS
+    floor: Floor | None = None
     aecast_flags: tuple[str, ...] = ()
-    load_flags: tuple[str, ...] = ()
+    # Printed beside the row's bar in the chart, when aecast does not run with its defaults.
+    chart_note: str = ""
+
+
+def workload(name: str, *flags: str) -> Load:
+    return lambda bench, server: bench.load(server, "--workload", name, *flags)
 
 
 ROWS = (
     Row("pipelined", "pipelined", 4.5),
+    Row("multi", "MULTI, 128 publishes, EXEC", 5, peers=("redis", "valkey")),
+    Row("medium", "2 KiB payloads", 2.3, floor=Floor(2048, 1.15)),
+    Row("large", "64 KiB payloads", 1),
     Row("fanout-100", "fan-out 100", 5),
     Row("fanout-1000", "fan-out 1000", 3.5),
-    Row("channels", "100,000 channels", 3),
+    Row("rooms", "20,000 rooms of 5", 2.5),
+    Row("channels", "100,000 channels", 4),
     Row("patterns-prefix", "10,000 patterns `app.N.*`", 6),
     Row("patterns-suffix", "10,000 patterns `*.N.event`", 6),
     Row("patterns-inner", "10,000 patterns `*.N.*`", 4),
-    Row("unpipelined", "unpipelined", 1.12),
+    Row("subscribe", "SUBSCRIBE and UNSUBSCRIBE", 4, churn.channels),
+    Row("psubscribe", "PSUBSCRIBE and PUNSUBSCRIBE", 2, churn.patterns),
+    Row("connect", "connect, subscribe, close", 1, churn.connections),
+    Row("unpipelined", "unpipelined", 1, floor=Floor(64, 1.1)),
     Row("trickle", "trickle", 1.07),
-    Row("large", "64 KiB payloads", 1),
-    # A load that slept would add its own waking up, which varies more than the servers differ.
     Row(
-        "round-trip", "round trip p50, `busy-poll-us 200`", 2, "latency_p50_us", ("--busy-poll-us", "200"), ("--spin",)
+        "round-trip",
+        "round trip p50, `busy-poll-us 200`",
+        2,
+        # A load that slept would add its own waking up, which varies more than the servers differ.
+        workload("round-trip", "--spin"),
+        figure="latency_p50_us",
+        aecast_flags=("--busy-poll-us", "200"),
+        chart_note="latency; busy polling is off by default",
     ),
 )
 
@@ -56,11 +83,12 @@ def run(bench: Bench, rows: list[Row]) -> list[Bar]:
     has_peers = any(name in PEERS for name in bench.entrants)
     comparisons = ["Best peer", "Ratio"] * has_peers + ["New/old"] * (bench.baseline is not None)
     print_header("Server CPU per operation", "Workload", *titles, *comparisons)
-    bars, rates = [], []
+    bars, floors, rates = [], [], []
     for row in rows:
-        results = bench.medians(row.name, {name: partial(_measure, bench, row, name) for name in bench.entrants})
+        names = _contestants(bench, row)
+        results = bench.medians(row.name, {name: partial(_measure, bench, row, name) for name in names})
         costs = {name: figures[row.figure] for name, figures in results.items()}
-        cells = [duration(costs[name]) if name in costs else "failed" for name in bench.entrants]
+        cells = [duration(costs[name]) if name in costs else "failed" * (name in names) for name in bench.entrants]
         if bar := _against_best_peer(row, costs):
             bars.append(bar)
             bench.at_least(f"{row.name}, the best peer over aecast", bar.ratio, row.target)
@@ -70,9 +98,22 @@ def run(bench: Bench, rows: list[Row]) -> list[Bar]:
         if "aecast" in costs and "baseline" in costs:
             cells.append(number(costs["aecast"] / costs["baseline"]))
         print_row(row.title, *cells)
-        rates.append([row.name, *(_rate_and_latency(results.get(name)) for name in bench.entrants)])
-    print_table("Deliveries a second, and p99 latency at that load", ["Workload", *titles], rates)
+        if row.floor and "floor" in costs and "aecast" in costs:
+            over = costs["aecast"] / costs["floor"]
+            bench.at_most(f"{row.name}, aecast over the bare system calls", over, row.floor.target)
+            floors.append([row.title, duration(costs["aecast"]), duration(costs["floor"]), f"{number(over)}×"])
+        if any("deliveries_per_second" in figures for figures in results.values()):
+            rates.append([row.name, *(_rate_and_latency(results.get(name)) for name in bench.entrants)])
+    if floors:
+        print_table("Beside the bare system calls", ["Workload", "aecast", "System calls alone", "Ratio"], floors)
+    if rates:
+        print_table("Deliveries a second, and p99 latency at that load", ["Workload", *titles], rates)
     return bars
+
+
+def _contestants(bench: Bench, row: Row) -> list[str]:
+    names = [name for name in bench.entrants if name not in PEERS or name in row.peers]
+    return [*names, "floor"] if row.floor and bench.with_floor else names
 
 
 def _against_best_peer(row: Row, costs: dict[str, float]) -> Bar | None:
@@ -80,15 +121,18 @@ def _against_best_peer(row: Row, costs: dict[str, float]) -> Bar | None:
     if not peers or "aecast" not in costs:
         return None
     best = min(peers, key=costs.__getitem__)
-    return Bar(row.title.replace("`", ""), costs[best] / costs["aecast"], TITLES[best])
+    return Bar(row.title.replace("`", ""), costs[best] / costs["aecast"], TITLES[best], row.chart_note)
 
 
 def _measure(bench: Bench, row: Row, name: str) -> Figures:
-    with bench.start(name, *(() if name in PEERS else row.aecast_flags)) as server:
-        return bench.load(server, "--workload", row.name, *row.load_flags)
+    running: AbstractContextManager[Server]
+    if name == "floor" and row.floor:
+        running = floor.running(bench, row.floor.payload_bytes)
+    else:
+        running = bench.start(name, *(() if name in PEERS else row.aecast_flags))
+    with running as server:
+        return (row.load or workload(row.name))(bench, server)
 
 
 def _rate_and_latency(figures: Figures | None) -> str:
-    return (
-        f"{number(figures['deliveries_per_second'])} ({duration(figures['latency_p99_us'])})" if figures else "failed"
-    )
+    return f"{number(figures['deliveries_per_second'])} ({duration(figures['latency_p99_us'])})" if figures else ""

@@ -4,6 +4,7 @@
 //! and subscribes, `run` is the measured loop, and `report` prints the outcome. No code is shared with the server,
 //! so a mistake in one cannot hide the same mistake in the other.
 
+mod audience;
 mod connection;
 mod cpu;
 mod error;

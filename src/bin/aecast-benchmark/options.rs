@@ -9,10 +9,12 @@ use clap::{ArgAction, Parser, value_parser};
 use crate::error::Result;
 use crate::frame::Stamp;
 use crate::protocol::Protocol;
-use crate::workload::{PatternKind, Preset, Workload};
+use crate::workload::{PatternKind, Preset, Sharing, Workload};
 
 /// The longest argument that Redis accepts.
 const MAX_BATCH_BYTES: usize = 512 << 20;
+/// Verifying rooms takes a counter for each publisher at each member of each room.
+const MAX_ROOM_COUNTERS: usize = 1 << 27;
 const MAX_SECONDS: f64 = 86_400.0;
 /// Linux has no larger ones, and a much larger number would wrap round to the CPU clock of another process.
 const MAX_PID: i64 = 1 << 22;
@@ -65,6 +67,9 @@ pub struct Options {
     /// Publishes that a publisher sends before it waits for their replies [default: 1]
     #[arg(short = 'P', long, value_name = "N", value_parser = count(1, 1 << 20), help_heading = "Load")]
     pipeline: Option<usize>,
+    /// Send each batch between MULTI and EXEC
+    #[arg(long, help_heading = "Load")]
+    multi: bool,
     /// Payload size; the first 16 bytes identify the message [default: 64]
     #[arg(short = 'd', long, value_name = "BYTES", help_heading = "Load")]
     #[arg(value_parser = count(Stamp::BYTES, MAX_BATCH_BYTES))]
@@ -81,6 +86,9 @@ pub struct Options {
     /// Give each channel one subscriber, instead of all of them
     #[arg(long, help_heading = "Load")]
     spread: bool,
+    /// Give each channel this many of the subscribers, picked at random
+    #[arg(long, value_name = "N", value_parser = count(1, 1 << 24), conflicts_with = "spread", help_heading = "Load")]
+    room_size: Option<usize>,
     /// Pause publishing while a subscriber is this many messages behind [default: 4 MiB each, 256 MiB in all]
     #[arg(long, value_name = "N", value_parser = count(1, 1 << 32), help_heading = "Load")]
     window: Option<usize>,
@@ -134,16 +142,35 @@ impl Options {
             pipeline: self.pipeline.unwrap_or(preset.pipeline),
             subscribers: self.subscribers.unwrap_or(preset.subscribers),
             channels: self.channels.unwrap_or(preset.channels),
-            spread: self.spread || preset.spread,
+            sharing: match self.room_size {
+                Some(size) => Sharing::Rooms { size },
+                None if self.spread => Sharing::Spread,
+                None => preset.sharing,
+            },
+            multi: self.multi || preset.multi,
             pattern: self.pattern.or(preset.pattern),
             payload_bytes: self.payload.unwrap_or(preset.payload_bytes),
             window: self.window.or(preset.window),
         };
-        if workload.spread && !(1..=workload.channels).contains(&workload.subscribers) {
+        if workload.sharing == Sharing::Spread
+            && !(1..=workload.channels).contains(&workload.subscribers)
+        {
             return Err(
                 "spreading needs at least one subscriber, and no more subscribers than channels"
                     .into(),
             );
+        }
+        if let Sharing::Rooms { size } = workload.sharing {
+            if size > workload.subscribers {
+                return Err(format!("rooms of {size} need at least as many subscribers").into());
+            }
+            if (workload.channels * size).saturating_mul(workload.publishers) > MAX_ROOM_COUNTERS {
+                let product = "--channels times --room-size times -c";
+                return Err(format!("{product} may not exceed {MAX_ROOM_COUNTERS}").into());
+            }
+        }
+        if workload.multi && self.protocol == Protocol::Nats {
+            return Err("NATS has no transactions".into());
         }
         if workload.pipeline * workload.payload_bytes > MAX_BATCH_BYTES {
             return Err(

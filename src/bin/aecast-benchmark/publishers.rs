@@ -3,68 +3,53 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use crate::audience::{Audiences, Ledger};
 use crate::connection::Connection;
 use crate::error::{Context, Result};
 use crate::frame::{Stamp, Template};
-use crate::protocol::{PONG, Protocol, Reply};
+use crate::protocol::{Envelope, PONG, Protocol, Reply};
 use crate::schedule::Schedule;
 use crate::workload::Workload;
 
 /// Fixed, so that every server is given the same series of channels.
 const CHANNEL_SEED: u64 = 1;
 
-/// How many messages each publisher has sent to each audience, which is also the next sequence number.
-pub struct Ledger {
-    counts: Vec<u64>,
-    publishers: usize,
-}
-
-impl Ledger {
-    pub fn by_publisher(&self, audience: usize) -> &[u64] {
-        &self.counts[audience * self.publishers..][..self.publishers]
-    }
-
-    pub fn total(&self, audience: usize) -> u64 {
-        self.by_publisher(audience).iter().sum()
-    }
-
-    fn take_sequence(&mut self, audience: usize, publisher: usize) -> u64 {
-        let count = &mut self.counts[audience * self.publishers + publisher];
-        std::mem::replace(count, *count + 1)
-    }
-}
-
 pub struct Publishers<'a> {
     pub connections: Vec<Connection>,
-    pub ledger: Ledger,
+    pub ledger: Ledger<'a>,
     workload: &'a Workload,
     protocol: Protocol,
     replies_awaited: Vec<usize>,
     /// Those whose last batch has been answered in full, longest idle first.
     idle: VecDeque<usize>,
     template: Template,
-    /// A full batch with its trailer, patched anew for each send.
+    envelope: Envelope,
+    /// A full batch in its envelope, patched anew for each send.
     batch: Vec<u8>,
     random: fastrand::Rng,
 }
 
 impl<'a> Publishers<'a> {
-    pub fn new(connections: Vec<Connection>, workload: &'a Workload, protocol: Protocol) -> Self {
+    pub fn new(
+        connections: Vec<Connection>,
+        workload: &'a Workload,
+        audiences: &'a Audiences,
+        protocol: Protocol,
+    ) -> Self {
         let template = Template::new(workload, |topic, payload| protocol.publish(topic, payload));
-        let mut batch = template.bytes().repeat(workload.pipeline);
-        batch.extend_from_slice(protocol.batch_trailer());
+        let envelope = protocol.envelope(workload.multi);
+        let frames = template.bytes().repeat(workload.pipeline);
+        let batch = [envelope.header, &frames, envelope.trailer].concat();
         let publishers = connections.len();
         Self {
             connections,
-            ledger: Ledger {
-                counts: vec![0; workload.audiences() * publishers],
-                publishers,
-            },
+            ledger: Ledger::new(audiences, publishers),
             workload,
             protocol,
             replies_awaited: vec![0; publishers],
             idle: (0..publishers).collect(),
             template,
+            envelope,
             batch,
             random: fastrand::Rng::with_seed(CHANNEL_SEED),
         }
@@ -85,13 +70,11 @@ impl<'a> Publishers<'a> {
             .pop_front()
             .expect("the caller saw an idle publisher");
         let frame_bytes = self.template.bytes().len();
-        // A short batch takes the last frames, which the trailer follows.
-        let batch = &mut self.batch[(self.workload.pipeline - count) * frame_bytes..];
-        for frame in batch.chunks_exact_mut(frame_bytes).take(count) {
+        let first = self.envelope.header.len();
+        let end = first + count * frame_bytes;
+        for frame in self.batch[first..end].chunks_exact_mut(frame_bytes) {
             let channel = self.random.usize(..self.workload.channels);
-            let sequence = self
-                .ledger
-                .take_sequence(self.workload.audience_of_channel(channel), publisher);
+            let sequence = self.ledger.record(channel, publisher);
             let sent_ns = schedule.take(now).as_nanos() as u64;
             self.template.fill(
                 frame,
@@ -104,9 +87,13 @@ impl<'a> Publishers<'a> {
             );
         }
         self.replies_awaited[publisher] = self.protocol.replies_to_batch(count);
-        self.connections[publisher]
-            .send(batch)
-            .context(format_args!("publisher {publisher}"))
+        let connection = &mut self.connections[publisher];
+        let sent = if count == self.workload.pipeline {
+            connection.send(&self.batch)
+        } else {
+            connection.send(&[&self.batch[..end], self.envelope.trailer].concat())
+        };
+        sent.context(format_args!("publisher {publisher}"))
     }
 
     /// Takes what a publisher has read, and says whether any of it was waited for.

@@ -6,7 +6,7 @@ use hdrhistogram::Histogram;
 use serde_json::{Map, Value, json};
 
 use crate::verify::Faults;
-use crate::workload::Workload;
+use crate::workload::{Sharing, Workload};
 
 const QUANTILES: [(&str, &str, f64); 4] = [
     ("p50", "latency_p50_us", 0.5),
@@ -113,7 +113,7 @@ impl Report {
             ("pipeline", json!(workload.pipeline)),
             ("subscribers", json!(workload.subscribers)),
             ("channels", json!(workload.channels)),
-            ("spread", json!(workload.spread)),
+            ("spread", json!(workload.sharing == Sharing::Spread)),
             (
                 "pattern",
                 json!(

@@ -10,6 +10,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use mio::event::Event;
 use mio::{Events, Interest, Poll, Token};
 
+use crate::audience::Audiences;
 use crate::connection::Connection;
 use crate::error::{Context, Result};
 use crate::frame::Template;
@@ -33,7 +34,8 @@ const PROGRESS_STEPS: u64 = 1000;
 pub fn measure(options: &Options) -> Result<Report> {
     let workload = options.workload()?;
     let mut events = Events::with_capacity(EVENTS_PER_TURN);
-    let mut run = Run::new(options, &workload)?;
+    let audiences = Audiences::new(&workload);
+    let mut run = Run::new(options, &workload, &audiences)?;
 
     let cpu_before = cpu::times(&options.pid)?;
     run.start = Instant::now();
@@ -74,12 +76,13 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    fn new(options: &'a Options, workload: &'a Workload) -> Result<Self> {
+    fn new(options: &'a Options, workload: &'a Workload, audiences: &'a Audiences) -> Result<Self> {
         let delivery = Template::new(workload, |topic, payload| {
             options.protocol.delivery(topic, payload)
         });
         let frame_bytes = delivery.bytes().len();
-        let (mut publishers, mut subscribers) = setup::connect_all(options, workload, frame_bytes)?;
+        let (mut publishers, mut subscribers) =
+            setup::connect_all(options, workload, audiences, frame_bytes)?;
         let poll = Poll::new()?;
         for (token, connection) in publishers.iter_mut().chain(&mut subscribers).enumerate() {
             poll.registry()
@@ -90,8 +93,14 @@ impl<'a> Run<'a> {
             workload,
             poll,
             buffer: vec![0; READ_BUFFER_BYTES],
-            publishers: Publishers::new(publishers, workload, options.protocol),
-            subscribers: Subscribers::new(subscribers, workload, options.protocol, delivery),
+            publishers: Publishers::new(publishers, workload, audiences, options.protocol),
+            subscribers: Subscribers::new(
+                subscribers,
+                workload,
+                audiences,
+                options.protocol,
+                delivery,
+            ),
             schedule: Schedule::new(options.requests, options.duration, options.rate),
             window: workload.window_messages(frame_bytes),
             credit: 0,

@@ -2,9 +2,9 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use crate::audience::Audiences;
 use crate::connection::{CLOSED, Connection, Tail};
 use crate::error::{Context, Result};
 use crate::options::Options;
@@ -20,11 +20,12 @@ const SPARE_DESCRIPTORS: usize = 16;
 pub fn connect_all(
     options: &Options,
     workload: &Workload,
+    audiences: &Audiences,
     frame_bytes: usize,
 ) -> Result<(Vec<Connection>, Vec<Connection>)> {
     reserve_descriptors(workload.publishers + workload.subscribers + SPARE_DESCRIPTORS)?;
     let connect =
-        |(host, port): (&str, u16), count: usize, channels: &dyn Fn(usize) -> Range<usize>| {
+        |(host, port): (&str, u16), count: usize, channels: &dyn Fn(usize) -> Vec<usize>| {
             let addresses: Vec<_> = (host, port)
                 .to_socket_addrs()
                 .context(format_args!("cannot find {host}"))?
@@ -37,7 +38,7 @@ pub fn connect_all(
                     tail: Tail::new(frame_bytes),
                 };
                 handshake.log_in()?;
-                handshake.subscribe(workload, channels(index))?;
+                handshake.subscribe(workload, &channels(index))?;
                 Ok(Connection::new(handshake.stream, handshake.tail)?)
             };
             (0..count)
@@ -45,8 +46,10 @@ pub fn connect_all(
                 .collect::<Result<Vec<_>>>()
                 .context(format_args!("{host}:{port}"))
         };
-    let publishers = connect(options.publisher_address(), workload.publishers, &|_| 0..0)?;
-    let channels = |subscriber| workload.channels_of_subscriber(subscriber);
+    let publishers = connect(options.publisher_address(), workload.publishers, &|_| {
+        Vec::new()
+    })?;
+    let channels = |subscriber| audiences.channels_of(subscriber);
     Ok((
         publishers,
         connect(
@@ -104,13 +107,12 @@ impl Handshake<'_> {
         self.exchange(&[&login, protocol.ping()].concat(), Reply::Pong, 1)
     }
 
-    fn subscribe(&mut self, workload: &Workload, channels: Range<usize>) -> Result<()> {
+    fn subscribe(&mut self, workload: &Workload, channels: &[usize]) -> Result<()> {
         let protocol = self.options.protocol;
-        for first in channels.clone().step_by(SUBSCRIPTIONS_PER_WRITE) {
-            let batch = first..channels.end.min(first + SUBSCRIPTIONS_PER_WRITE);
+        for batch in channels.chunks(SUBSCRIPTIONS_PER_WRITE) {
             let request: Vec<u8> = batch
-                .clone()
-                .flat_map(|n| protocol.subscribe(&workload.topic(n)))
+                .iter()
+                .flat_map(|&n| protocol.subscribe(&workload.topic(n)))
                 .collect();
             match protocol {
                 Protocol::Resp => self.exchange(&request, Reply::Subscribed, batch.len())?,

@@ -1,20 +1,17 @@
 //! The subscribing side: verifies and times each delivery.
 
-use std::ops::Range;
 use std::time::Duration;
 
+use crate::audience::{Audiences, Ledger};
 use crate::connection::Connection;
 use crate::error::{Context, Result};
 use crate::frame::Template;
 use crate::latency::Latencies;
 use crate::protocol::{PONG, Protocol, Reply};
-use crate::publishers::Ledger;
 use crate::verify::{Faults, Verifier};
 use crate::workload::Workload;
 
 struct Subscriber {
-    audience: usize,
-    channels: Range<usize>,
     verifier: Verifier,
     awaits_pong: bool,
 }
@@ -23,6 +20,7 @@ pub struct Subscribers {
     pub connections: Vec<Connection>,
     pub latencies: Latencies,
     members: Vec<Subscriber>,
+    publishers: usize,
     protocol: Protocol,
     template: Template,
     faults: Faults,
@@ -35,19 +33,19 @@ impl Subscribers {
     pub fn new(
         connections: Vec<Connection>,
         workload: &Workload,
+        audiences: &Audiences,
         protocol: Protocol,
         template: Template,
     ) -> Self {
         let subscriber = |index| Subscriber {
-            audience: workload.audience_of_subscriber(index),
-            channels: workload.channels_of_subscriber(index),
-            verifier: Verifier::new(workload.publishers),
+            verifier: Verifier::new(audiences.seats_of(index) * workload.publishers),
             awaits_pong: false,
         };
         Self {
             members: (0..connections.len()).map(subscriber).collect(),
             connections,
             latencies: Latencies::new(),
+            publishers: workload.publishers,
             protocol,
             template,
             faults: Faults::default(),
@@ -66,21 +64,16 @@ impl Subscribers {
     ) -> Result<bool> {
         let (connection, subscriber) = (&mut self.connections[index], &mut self.members[index]);
         let (now_ns, frame_bytes) = (now.as_nanos() as u64, self.template.bytes().len());
-        let (published, passed_before) = (
-            ledger.by_publisher(subscriber.audience),
-            subscriber.verifier.passed(),
-        );
+        let passed_before = subscriber.verifier.passed();
         let (mut pinged, mut ponged) = (false, false);
         connection.tail.feed(input, |input| {
             if let Some((stamp, count)) = self.template.recognize(input)
-                && published
-                    .get(stamp.publisher)
-                    .is_some_and(|&sent| stamp.sequence + count <= sent)
-                && subscriber.channels.contains(&stamp.channel)
+                && let Some(seat) = ledger.audiences.seat(index, stamp.channel)
+                && stamp.sequence + count <= ledger.sent(stamp.channel, stamp.publisher)
                 && stamp.sent_ns <= now_ns
             {
                 subscriber.verifier.check(
-                    stamp.publisher,
+                    seat * self.publishers + stamp.publisher,
                     stamp.sequence..stamp.sequence + count,
                     &mut self.faults,
                 );
@@ -117,10 +110,15 @@ impl Subscribers {
 
     /// How many messages the slowest subscriber is behind.
     pub fn longest_backlog(&self, ledger: &Ledger) -> u64 {
-        let backlog = |subscriber: &Subscriber| {
-            ledger.total(subscriber.audience) - subscriber.verifier.passed()
+        let backlog = |(index, subscriber): (usize, &Subscriber)| {
+            ledger.owed_to(index) - subscriber.verifier.passed()
         };
-        self.members.iter().map(backlog).max().unwrap_or(0)
+        self.members
+            .iter()
+            .enumerate()
+            .map(backlog)
+            .max()
+            .unwrap_or(0)
     }
 
     pub fn ping_all(&mut self) -> Result<()> {
@@ -145,13 +143,11 @@ impl Subscribers {
 
     /// The faults so far, with whatever has not come counted as lost.
     pub fn faults(&self, ledger: &Ledger) -> Faults {
-        let missing = |subscriber: &Subscriber| {
-            subscriber
-                .verifier
-                .missing(ledger.total(subscriber.audience))
+        let missing = |(index, subscriber): (usize, &Subscriber)| {
+            subscriber.verifier.missing(ledger.owed_to(index))
         };
         Faults {
-            lost: self.members.iter().map(missing).sum(),
+            lost: self.members.iter().enumerate().map(missing).sum(),
             ..self.faults
         }
     }

@@ -38,57 +38,58 @@ impl fmt::Display for Faults {
     }
 }
 
+/// A *series* is what one publisher sends to one of the subscriber's audiences.
 pub struct Verifier {
-    /// For each publisher, one past the highest number seen.
+    /// For each series, one past the highest number seen.
     next: Vec<u64>,
-    /// Runs of skipped numbers: from (publisher, first) to one past the last.
+    /// Runs of skipped numbers: from (series, first) to one past the last.
     gaps: BTreeMap<(usize, u64), u64>,
     passed: u64,
 }
 
 impl Verifier {
-    pub fn new(publishers: usize) -> Self {
+    pub fn new(series: usize) -> Self {
         Self {
-            next: vec![0; publishers],
+            next: vec![0; series],
             gaps: BTreeMap::new(),
             passed: 0,
         }
     }
 
-    pub fn check(&mut self, publisher: usize, sequences: Range<u64>, faults: &mut Faults) {
-        if sequences.start == self.next[publisher] {
-            self.next[publisher] = sequences.end;
+    pub fn check(&mut self, series: usize, sequences: Range<u64>, faults: &mut Faults) {
+        if sequences.start == self.next[series] {
+            self.next[series] = sequences.end;
             self.passed += sequences.end - sequences.start;
         } else {
-            sequences.for_each(|sequence| self.check_one(publisher, sequence, faults));
+            sequences.for_each(|sequence| self.check_one(series, sequence, faults));
         }
     }
 
     #[cold]
-    fn check_one(&mut self, publisher: usize, sequence: u64, faults: &mut Faults) {
-        let next = self.next[publisher];
+    fn check_one(&mut self, series: usize, sequence: u64, faults: &mut Faults) {
+        let next = self.next[series];
         if sequence >= next {
-            self.note_gap(publisher, next..sequence);
-            self.next[publisher] = sequence + 1;
+            self.note_gap(series, next..sequence);
+            self.next[series] = sequence + 1;
             self.passed += sequence + 1 - next;
         } else if let Some((&(_, first), &end)) = self
             .gaps
-            .range((publisher, 0)..=(publisher, sequence))
+            .range((series, 0)..=(series, sequence))
             .next_back()
             && sequence < end
         {
-            self.gaps.remove(&(publisher, first));
-            self.note_gap(publisher, first..sequence);
-            self.note_gap(publisher, sequence + 1..end);
+            self.gaps.remove(&(series, first));
+            self.note_gap(series, first..sequence);
+            self.note_gap(series, sequence + 1..end);
             faults.reordered += 1;
         } else {
             faults.repeated += 1;
         }
     }
 
-    fn note_gap(&mut self, publisher: usize, gap: Range<u64>) {
+    fn note_gap(&mut self, series: usize, gap: Range<u64>) {
         if !gap.is_empty() {
-            self.gaps.insert((publisher, gap.start), gap.end);
+            self.gaps.insert((series, gap.start), gap.end);
         }
     }
 

@@ -1,10 +1,8 @@
 //! The shape of a load: who publishes what, and who listens to it.
 //!
-//! Channels are called `app.N.event`, with N padded to one width so that all frames of a run have one length. An
-//! *audience* is the subscribers that share a range of channels: all of them, or with `spread` each on its own.
+//! Channels are called `app.N.event`, with N padded to one width so that all frames of a run have one length.
 
 use std::fmt;
-use std::ops::Range;
 
 use clap::ValueEnum;
 
@@ -19,10 +17,28 @@ pub enum PatternKind {
     Inner,
 }
 
+/// Which subscribers listen to a channel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sharing {
+    Everyone,
+    /// One each, with the channels dealt out evenly.
+    Spread,
+    /// This many, picked at random for each channel.
+    Rooms {
+        size: usize,
+    },
+}
+
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Preset {
     /// 8 publishers x 128, 1 subscriber
     Pipelined,
+    /// The same, with each batch between MULTI and EXEC
+    Multi,
+    /// 8 publishers x 32, 4 subscribers, 2 KiB payloads
+    Medium,
+    /// 8 publishers x 128, 20,000 channels with 5 of 200 subscribers each, 256-byte payloads
+    Rooms,
     /// 4 publishers x 128, 100 subscribers
     #[value(name = "fanout-100")]
     Fanout100,
@@ -53,11 +69,25 @@ impl Preset {
         let spread = |subscribers, channels, pattern| Workload {
             channels,
             pattern,
-            spread: true,
+            sharing: Sharing::Spread,
             ..plain(8, 128, subscribers)
         };
         match self {
             Self::Pipelined => plain(8, 128, 1),
+            Self::Multi => Workload {
+                multi: true,
+                ..plain(8, 128, 1)
+            },
+            Self::Medium => Workload {
+                payload_bytes: 2 << 10,
+                ..plain(8, 32, 4)
+            },
+            Self::Rooms => Workload {
+                channels: 20_000,
+                sharing: Sharing::Rooms { size: 5 },
+                payload_bytes: 256,
+                ..plain(8, 128, 200)
+            },
             Self::Fanout100 => plain(4, 128, 100),
             Self::Fanout1000 => plain(2, 128, 1000),
             Self::Channels => spread(20, 100_000, None),
@@ -88,9 +118,11 @@ const WINDOW_BYTES_TOTAL: usize = 256 << 20;
 pub struct Workload {
     pub publishers: usize,
     pub pipeline: usize,
+    /// Each batch is a transaction.
+    pub multi: bool,
     pub subscribers: usize,
     pub channels: usize,
-    pub spread: bool,
+    pub sharing: Sharing,
     pub pattern: Option<PatternKind>,
     pub payload_bytes: usize,
     pub window: Option<usize>,
@@ -101,39 +133,22 @@ impl Workload {
         Self {
             publishers,
             pipeline,
+            multi: false,
             subscribers,
             channels: 1,
-            spread: false,
+            sharing: Sharing::Everyone,
             pattern: None,
             payload_bytes: 64,
             window: None,
         }
     }
 
-    pub fn audiences(&self) -> usize {
-        if self.spread { self.subscribers } else { 1 }
-    }
-
     pub fn deliveries_per_publish(&self) -> usize {
-        self.subscribers / self.audiences()
-    }
-
-    pub fn audience_of_subscriber(&self, subscriber: usize) -> usize {
-        subscriber % self.audiences()
-    }
-
-    pub fn audience_of_channel(&self, channel: usize) -> usize {
-        if self.spread {
-            channel * self.subscribers / self.channels
-        } else {
-            0
+        match self.sharing {
+            Sharing::Everyone => self.subscribers,
+            Sharing::Spread => 1,
+            Sharing::Rooms { size } => size,
         }
-    }
-
-    pub fn channels_of_subscriber(&self, subscriber: usize) -> Range<usize> {
-        let first_channel = |audience: usize| (audience * self.channels).div_ceil(self.audiences());
-        let audience = self.audience_of_subscriber(subscriber);
-        first_channel(audience)..first_channel(audience + 1)
     }
 
     /// How many messages may be published that a subscriber has yet to receive.
@@ -175,14 +190,19 @@ impl fmt::Display for Workload {
         let names = self.topic(0).pattern.map_or("channels".into(), |pattern| {
             format!("patterns like {pattern}")
         });
-        let spread = if self.spread { " (spread)" } else { "" };
+        let multi = if self.multi { " in MULTI" } else { "" };
+        let sharing = match self.sharing {
+            Sharing::Everyone => String::new(),
+            Sharing::Spread => " (spread)".into(),
+            Sharing::Rooms { size } => format!(" (rooms of {size})"),
+        };
         write!(
             f,
-            "publishers {publishers} x {pipeline}, subscribers {subscribers}, "
+            "publishers {publishers} x {pipeline}{multi}, subscribers {subscribers}, "
         )?;
         write!(
             f,
-            "{names} {channels}{spread}, payload {payload_bytes} bytes"
+            "{names} {channels}{sharing}, payload {payload_bytes} bytes"
         )
     }
 }
@@ -203,30 +223,6 @@ impl Topic {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_spread_channel_has_exactly_the_subscriber_that_publishers_expect() {
-        for (channels, subscribers) in [(1, 1), (7, 3), (10, 10), (1000, 7)] {
-            let workload = Workload {
-                channels,
-                spread: true,
-                ..Workload::new(1, 1, subscribers)
-            };
-            for channel in 0..channels {
-                let listens = |&subscriber: &usize| {
-                    workload
-                        .channels_of_subscriber(subscriber)
-                        .contains(&channel)
-                };
-                let listeners: Vec<_> = (0..subscribers).filter(listens).collect();
-                assert_eq!(
-                    listeners,
-                    [workload.audience_of_channel(channel)],
-                    "{channel} of {channels}"
-                );
-            }
-        }
-    }
 
     #[test]
     fn numbers_are_as_wide_as_the_last_one() {

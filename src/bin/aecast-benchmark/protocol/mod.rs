@@ -26,8 +26,13 @@ pub enum Reply {
     Pong,
     /// NATS checks that its clients are alive, and wants [`PONG`].
     Ping,
-    /// `+OK`, or NATS's `INFO`.
+    /// `+OK`, `+QUEUED`, the head of the answer to `EXEC`, or NATS's `INFO`.
     Notice,
+}
+
+pub struct Envelope {
+    pub header: &'static [u8],
+    pub trailer: &'static [u8],
 }
 
 pub const PONG: &[u8] = b"PONG\r\n";
@@ -79,11 +84,18 @@ impl Protocol {
         }
     }
 
-    /// What follows a batch of publishes.
-    pub fn batch_trailer(self) -> &'static [u8] {
+    /// What goes before and after a batch of publishes. With `multi` it is a transaction.
+    pub fn envelope(self, multi: bool) -> Envelope {
         match self {
-            Self::Resp => b"",
-            Self::Nats => self.ping(),
+            Self::Nats => Envelope {
+                header: b"",
+                trailer: self.ping(),
+            },
+            Self::Resp if multi => resp::TRANSACTION,
+            Self::Resp => Envelope {
+                header: b"",
+                trailer: b"",
+            },
         }
     }
 

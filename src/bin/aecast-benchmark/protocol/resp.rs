@@ -1,7 +1,12 @@
 //! RESP2, from the client's side.
 
-use super::{Parsed, Reply, parse_length, printable, refusal, split_counted, split_line};
+use super::{Envelope, Parsed, Reply, parse_length, printable, refusal, split_counted, split_line};
 use crate::workload::Topic;
+
+pub const TRANSACTION: Envelope = Envelope {
+    header: b"*1\r\n$5\r\nMULTI\r\n",
+    trailer: b"*1\r\n$4\r\nEXEC\r\n",
+};
 
 pub fn login(user: Option<&str>, password: Option<&str>) -> Vec<u8> {
     match (user, password) {
@@ -56,6 +61,8 @@ pub fn parse(input: &[u8]) -> Parsed {
         b"+PONG" => Reply::Pong,
         [b'+', ..] => Reply::Notice,
         [b'-', error @ ..] => return refusal(error),
+        // The items of the answer to EXEC are read one by one, as if there were no transaction.
+        [b'*', ..] if matches!(rest, [b':' | b'-', ..]) => Reply::Notice,
         [b'*', count @ ..] => {
             let push = parse_push(rest, parse_length(count)?)?;
             return Ok(push.map(|(reply, bytes)| (reply, line_bytes + bytes)));
