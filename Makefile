@@ -11,7 +11,7 @@ DOCDIR ?= $(PREFIX)/share/doc/aecast
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PROGRAMS := $(TARGET)/release/aecast-server $(TARGET)/release/aecast-benchmark
-SOURCES := Cargo.toml Cargo.lock ae/Cargo.toml $(shell find src ae/src -type f)
+SOURCES := Cargo.toml Cargo.lock ae/Cargo.toml $(shell find src ae/src scripts/packaging/find-openssl -type f)
 export AECAST_SERVER ?= $(abspath $(TARGET))/release/aecast-server
 
 .PHONY: build run test lint lint-rust lint-scripts bench stress compat soak fuzz install uninstall deb check-install

@@ -1,5 +1,5 @@
 //! Everything that only Linux or its C library has, each with a stand-in for other Unixes.
-//! All the crate's `unsafe` is here.
+//! All the crate's `unsafe` is here, but for a few calls into OpenSSL.
 
 pub use platform::*;
 

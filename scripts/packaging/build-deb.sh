@@ -18,6 +18,11 @@ version=$("$stage/usr/bin/aecast-server" --version | sed 's/.* v=\([^ ]*\).*/\1/
 echo "Source: aecast" >"$work/debian/control"
 mkdir "$stage/DEBIAN"
 libraries=$(cd "$work" && dpkg-shlibdeps -O "$stage"/usr/bin/*)
+if [[ $libraries != *libssl* ]]; then
+    echo "build-deb: the server holds its own copy of OpenSSL, which security updates would not reach." >&2
+    echo "Install libssl-dev and pkg-config, run 'cargo clean', and try again." >&2
+    exit 1
+fi
 
 install -m 755 "$here/postinst" "$here/prerm" "$stage/DEBIAN"
 echo /etc/aecast/aecast.conf >"$stage/DEBIAN/conffiles"

@@ -80,12 +80,6 @@ const UNSUPPORTED: &[Setting] = &[
         "0",
         "aecast does not watch certificates; reload them with CONFIG SET tls-cert-file",
     ),
-    unsupported(
-        "tls-key-file-pass",
-        "",
-        "aecast cannot read an encrypted key; decrypt it first",
-    )
-    .secret(),
     Setting {
         hidden: true,
         ..unsupported("gopher-enabled", "no", "aecast cannot serve Gopher")
@@ -131,8 +125,7 @@ const SWITCHES: &str = "
     replica-ignore-maxmemory|slave-ignore-maxmemory=yes replica-lazy-flush|slave-lazy-flush=no
     replica-read-only|slave-read-only=yes replica-serve-stale-data|slave-serve-stale-data=yes
     set-proc-title=yes stop-writes-on-bgsave-error=yes syslog-enabled=no tls-cluster=no
-    tls-prefer-server-ciphers=no tls-replication=no tls-session-caching=yes
-    vset-force-single-threaded-execution=no";
+    tls-replication=no vset-force-single-threaded-execution=no";
 
 /// Those that are integers or sizes.
 const NUMBERS: &str = "
@@ -163,8 +156,7 @@ const NUMBERS: &str = "
     replica-priority|slave-priority=100 set-max-intset-entries=512 set-max-listpack-entries=128
     set-max-listpack-value=64 slot-migration-max-failover-repl-bytes=0 slowlog-entry-max-argc=32
     slowlog-entry-max-string-len=128 stream-idmp-duration=100 stream-idmp-maxsize=100
-    stream-node-max-bytes=4096 stream-node-max-entries=100 tls-session-cache-size=20480
-    tls-session-cache-timeout=300 tracking-table-max-keys=1000000
+    stream-node-max-bytes=4096 stream-node-max-entries=100 tracking-table-max-keys=1000000
     zset-max-listpack-entries|zset-max-ziplist-entries=128
     zset-max-listpack-value|zset-max-ziplist-value=64";
 
@@ -180,7 +172,7 @@ const TEXTS: &str = "
     maxmemory-policy=noeviction oom-score-adj=no propagation-error-behavior=ignore
     rdb-version-check=strict repl-diskless-load=disabled replica-announce-ip|slave-announce-ip=
     sanitize-dump-payload=no server-cpulist|server_cpulist= syslog-facility=local0
-    syslog-ident=redis tls-client-cert-file= tls-client-key-file= tls-dh-params-file=";
+    syslog-ident=redis tls-client-cert-file= tls-client-key-file=";
 
 /// Those that Redis or Valkey accepts but does not list: internal or retired ones.
 const HIDDEN: &str = "

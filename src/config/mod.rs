@@ -34,4 +34,4 @@ pub use fields::{Config, Directive};
 #[cfg(any(test, fuzzing))]
 pub use load::from_bytes;
 pub use upstream::{Credentials, Endpoint, Loss, UpstreamConfig};
-pub use values::{Access, OutputLimit, Supervised, TlsAuthClients, TlsConfig};
+pub use values::{Access, OutputLimit, Supervised, TlsAuthClients, TlsConfig, TlsVersion};

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::values::{BindAddress, ClientMemory, OutputLimit, OutputLimits, TlsConfig};
+use super::values::{BindAddress, ClientMemory, OutputLimit, OutputLimits, TlsConfig, TlsVersion};
 
 /// A value, or the reason why the text is not one.
 pub type Parsed<T> = Result<T, String>;
@@ -281,22 +281,20 @@ pub fn shutdown_options(text: &[u8]) -> Parsed<(bool, String)> {
 }
 
 impl TlsConfig {
-    /// Versions before 1.2 may be named, but are never offered.
     pub(super) fn set_protocols(&mut self, text: &[u8]) -> Parsed<()> {
-        const VERSIONS: OneOf<u8> = OneOf(&[
-            ("TLSv1", 10),
-            ("TLSv1.1", 11),
-            ("TLSv1.2", 12),
-            ("TLSv1.3", 13),
+        const VERSIONS: OneOf<TlsVersion> = OneOf(&[
+            ("TLSv1", TlsVersion::V1_0),
+            ("TLSv1.1", TlsVersion::V1_1),
+            ("TLSv1.2", TlsVersion::V1_2),
+            ("TLSv1.3", TlsVersion::V1_3),
         ]);
-        let versions = words(text)
+        self.versions = words(text)
             .map(|word| VERSIONS.parse(word))
-            .collect::<Parsed<Vec<_>>>()?;
-        let allows = |version| versions.is_empty() || versions.contains(&version);
-        if !allows(12) && !allows(13) {
-            return Err("aecast speaks only TLSv1.2 and TLSv1.3".into());
+            .collect::<Parsed<_>>()?;
+        if self.versions.is_empty() {
+            self.versions = TlsVersion::DEFAULTS.into();
         }
-        (self.tls12, self.tls13, self.protocols) = (allows(12), allows(13), utf8(text)?.into());
+        self.protocols = utf8(text)?.into();
         Ok(())
     }
 }

@@ -130,6 +130,12 @@ const TLS: &[Setting] = &[
         "The server's private key",
     ),
     Setting::new(
+        "tls-key-file-pass",
+        field!(tls.key_file_pass, Text),
+        "The key's passphrase, if it is encrypted",
+    )
+    .secret(),
+    Setting::new(
         "tls-ca-cert-file",
         field!(tls.ca_cert_file, Text),
         "Authorities that sign clients' certificates",
@@ -137,7 +143,7 @@ const TLS: &[Setting] = &[
     Setting::new(
         "tls-ca-cert-dir",
         field!(tls.ca_cert_dir, Text),
-        "A directory of such authorities",
+        "A directory of such authorities, under hashed names",
     ),
     Setting::new(
         "tls-auth-clients",
@@ -150,17 +156,42 @@ const TLS: &[Setting] = &[
             get: |config| Text.show(&config.tls.protocols),
             set: |config, text| config.tls.set_protocols(text),
         },
-        "TLSv1.2, TLSv1.3, or both if empty",
+        "The versions to speak; TLSv1.2 and TLSv1.3 if empty",
     ),
     Setting::new(
         "tls-ciphers",
         field!(tls.ciphers, Text),
-        "Narrows the TLS 1.2 cipher suites",
+        "An OpenSSL cipher list, for TLS 1.2 and older",
     ),
     Setting::new(
         "tls-ciphersuites",
         field!(tls.ciphersuites, Text),
-        "Narrows the TLS 1.3 cipher suites",
+        "The cipher suites of TLS 1.3",
+    ),
+    Setting::new(
+        "tls-prefer-server-ciphers",
+        field!(tls.prefer_server_ciphers, YesNo),
+        "Choose a cipher suite by the server's order, not the client's",
+    ),
+    Setting::new(
+        "tls-dh-params-file",
+        field!(tls.dh_params_file, Text),
+        "Parameters for the DHE cipher suites; OpenSSL's own if empty",
+    ),
+    Setting::new(
+        "tls-session-caching",
+        field!(tls.session_caching, YesNo),
+        "Let clients resume their sessions",
+    ),
+    Setting::new(
+        "tls-session-cache-size",
+        field!(tls.session_cache_size, COUNT),
+        "Sessions kept for clients that take no tickets; 0 is no limit",
+    ),
+    Setting::new(
+        "tls-session-cache-timeout",
+        field!(tls.session_cache_timeout, COUNT),
+        "Seconds for which a session can be resumed",
     ),
     Setting::new(
         "tls-handshake-timeout",
@@ -337,6 +368,19 @@ const UPSTREAM: &[Setting] = &[
         "upstream-tls-key-file",
         field!(upstream.key_file, Text),
         "Its private key",
+    )
+    .immutable(),
+    Setting::new(
+        "upstream-tls-key-file-pass",
+        field!(upstream.key_file_pass, Text),
+        "That key's passphrase, if it is encrypted",
+    )
+    .immutable()
+    .secret(),
+    Setting::new(
+        "upstream-tls-server-name",
+        field!(upstream.server_name, Text),
+        "The only name to accept in the upstream's certificates",
     )
     .immutable(),
 ];

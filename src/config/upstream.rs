@@ -61,6 +61,8 @@ pub struct UpstreamConfig {
     pub ca_cert_file: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
+    pub key_file_pass: Vec<u8>,
+    pub server_name: String,
 }
 
 impl Default for UpstreamConfig {
@@ -78,6 +80,8 @@ impl Default for UpstreamConfig {
             ca_cert_file: None,
             cert_file: None,
             key_file: None,
+            key_file_pass: Vec::new(),
+            server_name: String::new(),
         }
     }
 }

@@ -28,21 +28,28 @@ impl BindAddress {
     }
 }
 
-/// The `tls-*` settings from which a listener is built.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The `tls-*` settings from which a listener is built. It has no `Debug`, as it holds a secret.
+#[derive(Clone, PartialEq, Eq)]
 pub struct TlsConfig {
     pub port: u16,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
+    pub key_file_pass: Vec<u8>,
     pub ca_cert_file: Option<PathBuf>,
     pub ca_cert_dir: Option<PathBuf>,
     pub auth_clients: TlsAuthClients,
-    /// `tls-protocols` as it was spelled, for CONFIG GET. It allows `tls12`, `tls13` or both.
+    /// Whether a client is logged in as the user whom its certificate's common name names.
+    pub auth_clients_user: bool,
+    /// `tls-protocols` as it was spelled, for CONFIG GET. It gives `versions`.
     pub protocols: String,
-    pub tls12: bool,
-    pub tls13: bool,
+    pub versions: Vec<TlsVersion>,
     pub ciphers: String,
     pub ciphersuites: String,
+    pub prefer_server_ciphers: bool,
+    pub dh_params_file: Option<PathBuf>,
+    pub session_caching: bool,
+    pub session_cache_size: u32,
+    pub session_cache_timeout: u32,
 }
 
 impl Default for TlsConfig {
@@ -51,16 +58,35 @@ impl Default for TlsConfig {
             port: 0,
             cert_file: None,
             key_file: None,
+            key_file_pass: Vec::new(),
             ca_cert_file: None,
             ca_cert_dir: None,
             auth_clients: TlsAuthClients::Yes,
+            auth_clients_user: false,
             protocols: String::new(),
-            tls12: true,
-            tls13: true,
+            versions: TlsVersion::DEFAULTS.into(),
             ciphers: String::new(),
             ciphersuites: String::new(),
+            prefer_server_ciphers: false,
+            dh_params_file: None,
+            session_caching: true,
+            session_cache_size: 20 * 1024,
+            session_cache_timeout: 300,
         }
     }
+}
+
+/// One word of `tls-protocols`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TlsVersion {
+    V1_0,
+    V1_1,
+    V1_2,
+    V1_3,
+}
+
+impl TlsVersion {
+    pub const DEFAULTS: [Self; 2] = [Self::V1_2, Self::V1_3];
 }
 
 /// Whether a TLS client must show a certificate.

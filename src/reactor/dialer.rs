@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::thread;
 
 use ae::{FileEvents, Interest};
 use mio::net::{TcpStream, UnixStream};
-use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ClientConnection};
 
 use super::stream::Stream;
-use super::tls::TlsStream;
+use super::tls::Connector;
 use super::token::Source;
 use crate::config::Endpoint;
 use crate::relay::{LinkId, Relay};
@@ -33,13 +31,13 @@ enum Step {
 
 pub struct Dialer {
     file_events: FileEvents,
-    tls: Option<Arc<ClientConfig>>,
+    tls: Option<Connector>,
     /// Each with its host's name.
     attempts: BTreeMap<LinkId, (String, Step)>,
 }
 
 impl Dialer {
-    pub fn new(file_events: FileEvents, tls: Option<Arc<ClientConfig>>) -> Self {
+    pub fn new(file_events: FileEvents, tls: Option<Connector>) -> Self {
         Self {
             file_events,
             tls,
@@ -141,11 +139,9 @@ impl Dialer {
 
     fn secure(&self, socket: TcpStream, host: String) -> io::Result<Stream> {
         socket.set_nodelay(true)?;
-        let Some(config) = &self.tls else {
+        let Some(connector) = &self.tls else {
             return Ok(Stream::Tcp(socket));
         };
-        let name = ServerName::try_from(host).map_err(io::Error::other)?;
-        let session = ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
-        Ok(Stream::Tls(Box::new(TlsStream::new(socket, session))))
+        Ok(Stream::Tls(Box::new(connector.connect(socket, &host)?)))
     }
 }

@@ -16,7 +16,7 @@ use super::listeners::Listeners;
 use super::machine::{Machine, Role};
 use super::scheduler::{Scheduler, Transport};
 use super::stream::Stream;
-use super::tls_config::client_config;
+use super::tls::Connector;
 use super::token::Source;
 use crate::client::Peer;
 use crate::commands::FAMILIES;
@@ -89,7 +89,7 @@ impl Reactor {
             .and(getrandom::fill(&mut run_id))
             .map_err(io::Error::other)?;
 
-        let upstream_tls = client_config(&config.upstream).map_err(LoadError::general)?;
+        let upstream_tls = Connector::new(&config.upstream).map_err(LoadError::general)?;
         let listeners = Rc::new(RefCell::new(Listeners::new(
             event_loop.file_events().clone(),
         )));

@@ -9,18 +9,15 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
 
 use ae::{FileEvents, Interest};
 use log::{debug, warn};
 use mio::net::{TcpStream, UnixStream};
 use mio::unix::SourceFd;
-use rustls::{ServerConfig, ServerConnection};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::stream::{self, Stream};
-use super::tls::TlsStream;
-use super::tls_config::server_config;
+use super::tls::Acceptor;
 use super::token::Source;
 use crate::client::{Address, Peer};
 use crate::config::Config;
@@ -50,7 +47,7 @@ pub struct Listeners {
     file_events: FileEvents,
     listeners: Vec<Listener>,
     /// For new connections. Those that are open keep the one that they began with.
-    tls: Option<Arc<ServerConfig>>,
+    tls: Option<Acceptor>,
 }
 
 impl Listeners {
@@ -65,7 +62,7 @@ impl Listeners {
     /// An error is one line that names the address or the file, and the cause.
     pub fn open(&mut self, config: &Config) -> Result<(), String> {
         self.tls = (config.tls.port > 0)
-            .then(|| server_config(&config.tls))
+            .then(|| Acceptor::new(&config.tls))
             .transpose()?;
         self.open_ports(config)?;
         if let Some(path) = &config.unixsocket {
@@ -104,7 +101,7 @@ impl Listeners {
     ) -> Result<(), Refusal> {
         let mut tls = self.tls.clone();
         if reload_tls && new.tls.port > 0 {
-            tls = Some(server_config(&new.tls).map_err(|reason| ("tls-cert-file", reason))?);
+            tls = Some(Acceptor::new(&new.tls).map_err(|reason| ("tls-cert-file", reason))?);
         }
         let changes = [
             ("bind", old.bind != new.bind),
@@ -204,9 +201,8 @@ impl Listeners {
         let Kind::Tls = kind else {
             return Ok((Stream::Tcp(socket), peer));
         };
-        let config = self.tls.clone().ok_or(ErrorKind::ConnectionAborted)?;
-        let session = ServerConnection::new(config).map_err(io::Error::other)?;
-        Ok((Stream::Tls(Box::new(TlsStream::new(socket, session))), peer))
+        let acceptor = self.tls.as_ref().ok_or(ErrorKind::ConnectionAborted)?;
+        Ok((Stream::Tls(Box::new(acceptor.accept(socket)?)), peer))
     }
 }
 

@@ -8,7 +8,6 @@ mod machine;
 mod scheduler;
 mod stream;
 mod tls;
-mod tls_config;
 mod token;
 
 pub use handler::{Reactor, StartError};

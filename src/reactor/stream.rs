@@ -23,7 +23,7 @@ impl Stream {
         match self {
             Self::Tcp(socket) => socket,
             Self::Unix(socket) => socket,
-            Self::Tls(stream) => &mut stream.socket,
+            Self::Tls(stream) => stream.socket_mut(),
         }
     }
 
@@ -31,7 +31,7 @@ impl Stream {
     pub fn discard_input(&mut self) {
         let scrap = &mut [0; 4096];
         _ = match self {
-            Self::Tls(stream) => stream.socket.read(scrap),
+            Self::Tls(stream) => stream.socket_mut().read(scrap),
             plain => plain.read(scrap),
         };
     }
@@ -40,7 +40,7 @@ impl Stream {
         match self {
             Self::Tcp(socket) => Some(socket),
             Self::Unix(_) => None,
-            Self::Tls(stream) => Some(&stream.socket),
+            Self::Tls(stream) => Some(stream.socket()),
         }
     }
 }
@@ -65,7 +65,7 @@ impl Transport for Stream {
     }
 
     fn is_buffered(&self) -> bool {
-        matches!(self, Self::Tls(_))
+        matches!(self, Self::Tls(stream) if stream.is_buffered())
     }
 
     fn is_handshaking(&self) -> bool {
@@ -73,13 +73,11 @@ impl Transport for Stream {
     }
 
     fn finish(&mut self) {
-        if let Self::Tls(stream) = self {
-            stream.send_close_notify();
+        match self {
+            Self::Tcp(socket) => _ = socket.shutdown(Shutdown::Write),
+            Self::Unix(socket) => _ = socket.shutdown(Shutdown::Write),
+            Self::Tls(stream) => stream.finish(),
         }
-        _ = match self {
-            Self::Unix(socket) => Some(socket.shutdown(Shutdown::Write)),
-            _ => self.tcp().map(|socket| socket.shutdown(Shutdown::Write)),
-        };
     }
 
     fn has_unacknowledged(&self) -> bool {

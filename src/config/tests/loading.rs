@@ -118,7 +118,7 @@ fn a_bad_line_is_refused_with_its_cause() {
         ("logfile \"open", "Unbalanced quotes"),
         ("#\0 \0a\0", "UTF-16"),
         ("unixsocketperm 999", "octal"),
-        ("tls-protocols TLSv1.1", "only TLSv1.2 and TLSv1.3"),
+        ("tls-protocols SSLv3", "TLSv1.2, TLSv1.3"),
         ("user a on\nuser a off", "Duplicate user 'a'"),
         ("rename-command a", "wrong number of arguments"),
         ("appendonly maybe", "'yes' or 'no'"),
@@ -151,7 +151,7 @@ fn secrets_stay_out_of_errors_and_debug_output() {
         "requirepass=hunter2",
         "requirpass hunter2",
         "\"masterauth\" hunter2 extra",
-        "tls-key-file-pass hunter2",
+        "tls-key-file-pass hunter2 extra",
         "user a on\nuser a >hunter2",
         "rename-command CONFIG hunter2 extra",
     ];

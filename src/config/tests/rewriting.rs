@@ -198,7 +198,8 @@ proptest! {
             config.rewrite(&[]).unwrap();
             let (text, loaded) = (files.text(), files.load().unwrap());
             prop_assert_eq!(differences(&loaded, &config), [""; 0]);
-            prop_assert_eq!((&loaded.tls, &loaded.bind), (&config.tls, &config.bind));
+            prop_assert!(loaded.tls == config.tls);
+            prop_assert_eq!(&loaded.bind, &config.bind);
             loaded.rewrite(&[]).unwrap();
             prop_assert_eq!(files.text(), text);
         }

@@ -1,7 +1,7 @@
 //! CONFIG GET and CONFIG SET. The expected texts are those of Redis 8.8.
 
 use super::{Files, set, value};
-use crate::config::{Config, is_secret};
+use crate::config::{Config, TlsVersion, is_secret};
 
 #[test]
 fn get_ignores_case_echoes_exact_names_and_never_repeats() {
@@ -154,7 +154,7 @@ fn spellings_reach_the_fields_that_the_server_reads() {
         ("shutdown-on-sigterm", "force now"),
     ];
     let config = set(&Config::default(), &pairs).unwrap();
-    assert_eq!((config.tls.tls12, config.tls.tls13), (false, true));
+    assert_eq!(config.tls.versions, [TlsVersion::V1_1, TlsVersion::V1_3]);
     assert_eq!(
         (
             config.shutdown_on_sigterm_now,

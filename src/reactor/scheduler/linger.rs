@@ -33,6 +33,7 @@ impl<T: Transport> Lingerer<T> {
             match self.transport.read(scrap) {
                 Ok(1..) => busy = true,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) if error.kind() == ErrorKind::Interrupted => busy = true,
                 // No more input can come, so nothing can cause a reset.
                 Ok(0) | Err(_) => return true,
             }

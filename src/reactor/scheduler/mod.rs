@@ -323,6 +323,7 @@ impl<T: Transport> Connection<T> {
             // The peer may have closed only its sending half, and still wants its replies.
             Ok(0) => server.close_after_reply(self.id),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) if error.kind() == ErrorKind::Interrupted => return 0,
             Err(error) => self.fail(server, &error),
         }
         self.readable = false;

@@ -5,13 +5,14 @@ use std::io::{self, IoSlice};
 
 /// A non-blocking stream. After `WouldBlock`, an event says when to try again.
 pub trait Transport {
-    /// Zero bytes is the end of the input.
+    /// Zero bytes is the end of the input. A client's connection may say `Interrupted`: it has done
+    /// a share of work, such as one step of a handshake, and wants another turn without an event.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize>;
 
     /// Returns how many bytes the kernel has taken. The rest must be offered again.
     fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize>;
 
-    /// Whether it has buffers of its own. If so, a short read does not show that it is empty,
+    /// Whether buffers of its own may hold something. If so, a short read does not show that it is empty,
     /// and any event may let a read go on.
     fn is_buffered(&self) -> bool;
 

@@ -1,0 +1,84 @@
+//! The calls into OpenSSL for which the `openssl` crate has no safe wrapper.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_long};
+use std::net::IpAddr;
+use std::ptr;
+
+use foreign_types::ForeignTypeRef;
+use openssl::error::ErrorStack;
+use openssl::ssl::SslContextBuilder;
+use openssl::x509::{X509Ref, X509VerifyResult};
+use openssl_sys as ffi;
+
+// From `openssl/ssl.h`.
+const SSL_CTRL_BUILD_CERT_CHAIN: c_int = 105;
+const SSL_CTRL_GET_CHAIN_CERTS: c_int = 115;
+unsafe extern "C" {
+    fn SSL_CTX_set_timeout(context: *mut ffi::SSL_CTX, seconds: c_long) -> c_long;
+}
+
+/// Lets OpenSSL pick Diffie-Hellman parameters as strong as the certificate's key.
+pub fn use_built_in_dh_params(context: &mut SslContextBuilder) {
+    // SAFETY: the context is alive and not shared while it is borrowed.
+    unsafe { ffi::SSL_CTX_set_dh_auto(context.as_ptr(), 1) };
+}
+
+pub fn set_session_timeout(context: &mut SslContextBuilder, seconds: u32) {
+    // SAFETY: the context is alive and not shared while it is borrowed.
+    unsafe { SSL_CTX_set_timeout(context.as_ptr(), seconds.cast_signed().into()) };
+}
+
+/// If the certificate's file had no chain, builds one from the trusted authorities.
+///
+/// Otherwise OpenSSL builds it in each handshake. It still does if this attempt fails.
+pub fn complete_chain(context: &mut SslContextBuilder) {
+    let context = context.as_ptr();
+    let mut chain: *mut ffi::stack_st_X509 = ptr::null_mut();
+    // SAFETY: the context is alive and not shared while it is borrowed. The first request writes
+    // one pointer through its argument, which points at one, and the second ignores its argument.
+    unsafe {
+        let answer = (&raw mut chain).cast();
+        ffi::SSL_CTX_ctrl(context, SSL_CTRL_GET_CHAIN_CERTS, 0, answer);
+        if chain.is_null() {
+            ffi::SSL_CTX_ctrl(context, SSL_CTRL_BUILD_CERT_CHAIN, 0, ptr::null_mut());
+        }
+    }
+    // An error left in the thread's queue would be blamed on the next connection.
+    drop(ErrorStack::get());
+}
+
+/// Whether `certificate` is for a host name or an IP address. Its common name counts only if it
+/// has no alternative names of that kind.
+pub fn is_issued_to(certificate: &X509Ref, name: &str) -> bool {
+    match name.parse() {
+        Err(_) => has_host(certificate, name, ffi::X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS),
+        Ok(_) if certificate.subject_alt_names().is_none() => {
+            has_host(certificate, name, ffi::X509_CHECK_FLAG_NO_WILDCARDS)
+        }
+        Ok(IpAddr::V4(address)) => has_address(certificate, &address.octets()),
+        Ok(IpAddr::V6(address)) => has_address(certificate, &address.octets()),
+    }
+}
+
+fn has_host(certificate: &X509Ref, host: &str, flags: u32) -> bool {
+    // OpenSSL would take a length of zero to mean a C string.
+    if host.is_empty() {
+        return false;
+    }
+    let (certificate, text) = (certificate.as_ptr(), host.as_ptr().cast());
+    // SAFETY: the certificate is alive while it is borrowed, and `text` has the length given,
+    // which is not zero. The last argument may be null.
+    unsafe { ffi::X509_check_host(certificate, text, host.len(), flags, ptr::null_mut()) == 1 }
+}
+
+fn has_address(certificate: &X509Ref, octets: &[u8]) -> bool {
+    // SAFETY: the certificate is alive while it is borrowed, and `octets` has the length given.
+    unsafe { ffi::X509_check_ip(certificate.as_ptr(), octets.as_ptr(), octets.len(), 0) == 1 }
+}
+
+pub fn hostname_mismatch() -> X509VerifyResult {
+    // SAFETY: the number is one of OpenSSL's verification errors.
+    unsafe { X509VerifyResult::from_raw(ffi::X509_V_ERR_HOSTNAME_MISMATCH) }
+}
