@@ -29,6 +29,7 @@ pub fn main(heap_bytes: fn() -> usize) -> ExitCode {
 fn run(heap_bytes: fn() -> usize) -> Result<(), Box<dyn Error>> {
     let text = match config::from_args(std::env::args_os().skip(1))? {
         Invocation::Help => config::help(),
+        Invocation::ManPage => config::man_page(),
         Invocation::Version => format!("aecast-server v={VERSION} redis_version={REDIS_VERSION}\n"),
         Invocation::Serve(config) => {
             sys::tune_allocator();
@@ -70,6 +71,11 @@ fn serve(mut config: Config, role: Role) -> Result<(), Box<dyn Error>> {
         info!(
             "These settings have no effect in aecast: {}",
             config.ignored().join(", ")
+        );
+    }
+    if config.leaves_backlogs_unbounded() {
+        warn!(
+            "maxmemory does not bound subscribers' backlogs: set maxmemory-clients too, such as to 50%"
         );
     }
     let _pid_file = PidFile::create(config);

@@ -6,10 +6,12 @@ pub use platform::*;
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 mod platform {
+    use std::ffi::CStr;
     use std::io;
     use std::os::fd::AsRawFd;
     use std::time::Duration;
 
+    use nix::syslog::{Facility, LogFlags, openlog};
     use nix::unistd::{SysconfVar, sysconf};
     use socket2::Socket;
 
@@ -25,6 +27,11 @@ mod platform {
         // `c_int` through its argument, which points at one. A failure writes nothing.
         unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
         bytes as usize
+    }
+
+    /// The name, followed by the process id, under which lines go to the system's logger.
+    pub fn set_syslog_ident(ident: &'static CStr) {
+        _ = openlog(Some(ident), LogFlags::LOG_PID, Facility::LOG_USER);
     }
 
     pub fn resident_bytes() -> usize {
@@ -83,6 +90,8 @@ mod platform {
     pub fn unacknowledged_bytes(_: &impl std::os::fd::AsRawFd) -> usize {
         0
     }
+
+    pub fn set_syslog_ident(_: &'static std::ffi::CStr) {}
 
     pub fn resident_bytes() -> usize {
         0

@@ -1,5 +1,10 @@
 //! Why a rule or a user was refused, in Redis's words.
 
+use super::secrets::may_show;
+
+const BAD_NAME: &str = "Usernames can't contain spaces or null characters";
+const TOO_MANY_USERS: &str = "Too many users";
+
 /// What is wrong with one rule.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RuleError {
@@ -50,7 +55,8 @@ impl SetUserError {
             [before.as_bytes(), up_to_nul, after.as_bytes()].concat()
         };
         match self {
-            Self::BadName | Self::TooManyUsers => self.without_secrets().into_bytes(),
+            Self::BadName => BAD_NAME.into(),
+            Self::TooManyUsers => TOO_MANY_USERS.into(),
             Self::OpenSelector(start) => quoting(
                 "Unmatched parenthesis in acl selector starting at '",
                 start,
@@ -64,23 +70,31 @@ impl SetUserError {
         }
     }
 
-    /// The cause, fit for a log. Only a rule that names a command is quoted: any other word
-    /// might be a mistyped password.
-    pub fn without_secrets(&self) -> String {
-        match self {
-            Self::BadName => "Usernames can't contain spaces or null characters".into(),
-            Self::TooManyUsers => "Too many users".into(),
-            Self::OpenSelector(_) => "Unmatched parenthesis in selector definition".into(),
-            Self::Rule {
-                rule,
-                cause: cause @ RuleError::UnknownName,
-            } if memchr::memchr2(b'>', b'<', rule).is_none() => {
-                format!(
-                    "Error in applying operation '{}': {cause}",
-                    rule.escape_ascii()
-                )
+    /// The cause, fit for a log. `words` are all the rules that were given. The one at fault is
+    /// quoted or, if it may be a password, named by its place among them.
+    pub fn without_secrets(&self, words: &[impl AsRef<[u8]>]) -> String {
+        let (rule, cause) = match self {
+            Self::BadName => return BAD_NAME.into(),
+            Self::TooManyUsers => return TOO_MANY_USERS.into(),
+            Self::OpenSelector(start) => {
+                (start, "Unmatched parenthesis in selector definition".into())
             }
-            Self::Rule { cause, .. } => cause.to_string(),
+            Self::Rule { rule, cause } => (rule, cause.to_string()),
+        };
+        // A selector is several words, joined by spaces.
+        let first_word = rule.split(|&byte| byte == b' ').next().unwrap_or_default();
+        let is_start = |word: &[u8]| word == rule || word == first_word;
+        let place = words
+            .iter()
+            .position(|word| is_start(word.as_ref()))
+            .unwrap_or(0);
+        let previous = words[..place].last().map(AsRef::as_ref);
+        if may_show(rule, previous) {
+            let rule = rule.escape_ascii();
+            format!("Error in applying operation '{rule}': {cause}")
+        } else {
+            let number = place + 1;
+            format!("{cause} (rule {number}, not shown as it may be a password)")
         }
     }
 }

@@ -36,7 +36,7 @@ impl Acl {
         }
         let user = self
             .build_user(name, rules, 0)
-            .map_err(|it| refuse(&it.without_secrets()))?;
+            .map_err(|it| refuse(&it.without_secrets(rules)))?;
         self.default_declared |= name == DEFAULT_NAME;
         self.users.put(name, user);
         Ok(())
@@ -121,7 +121,7 @@ impl Acl {
             [keyword, name, ref rules @ ..] if keyword.eq_ignore_ascii_case(b"user") => {
                 let user = self.build_user(name, rules, waiting);
                 user.map(|user| Some((name, user)))
-                    .map_err(|it| format!(": {}", it.without_secrets()))
+                    .map_err(|it| format!(": {}", it.without_secrets(rules)))
             }
             _ => Err(" should start with user keyword followed by the username".into()),
         }

@@ -14,6 +14,7 @@ mod error;
 mod files;
 mod log;
 mod rule_list;
+mod secrets;
 mod selector;
 #[cfg(test)]
 mod tests;

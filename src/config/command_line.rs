@@ -11,7 +11,6 @@ use super::error::LoadError;
 use super::fields::Config;
 use super::load::{Loader, cannot_read, read_bounded, read_file};
 use super::redact::{flag_origin, may_be_url};
-use super::table::SECTIONS;
 use crate::split_args::split_args;
 
 /// What the command line asks for.
@@ -19,6 +18,7 @@ use crate::split_args::split_args;
 pub enum Invocation {
     Serve(Box<Config>),
     Help,
+    ManPage,
     Version,
 }
 
@@ -39,6 +39,7 @@ pub fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Invocation,
     while let Some(flag) = args.next() {
         match &flag[..] {
             b"-h" | b"--help" => return Ok(Invocation::Help),
+            b"--man-page" => return Ok(Invocation::ManPage),
             b"-v" | b"--version" => return Ok(Invocation::Version),
             _ => {}
         }
@@ -92,39 +93,4 @@ fn read_files(file: Option<&OsStr>, stdin: bool) -> Result<Loader, LoadError> {
         loader.text("standard input", &text)?;
     }
     Ok(loader)
-}
-
-const USAGE: &str = "\
-Usage: aecast-server [FILE] [--NAME VALUE ...] [-]
-       aecast-server --help | --version
-
-Redis's pub/sub as a server of its own. FILE is in the format of redis.conf, and - reads more of
-the same from standard input. Any directive is also a flag, and flags win.
-
-Examples:
-  aecast-server --port 7777 --loglevel verbose
-  aecast-server /etc/redis/redis.conf --daemonize no
-
-Directives that may be repeated:
-  --include PATH
-      Read another file, or all that match a glob
-  --user NAME RULE ...
-      Declare a user, as ACL SETUSER would
-  --rename-command OLD NEW
-      Rename a command, or remove it if NEW is empty
-";
-
-/// The text of `--help`.
-pub fn help() -> String {
-    let defaults = Config::default();
-    let mut text = String::from(USAGE);
-    for (heading, settings) in SECTIONS {
-        text += &format!("\n{heading}, with defaults:\n");
-        for setting in *settings {
-            let default = setting.get(&defaults).escape_ascii().to_string();
-            let default = if default.is_empty() { "\"\"" } else { &default };
-            text += &format!("  --{} {default}\n      {}\n", setting.name, setting.help);
-        }
-    }
-    text + "\nRedis's settings for stored data, such as --save, are accepted and have no effect.\n"
 }

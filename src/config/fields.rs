@@ -8,7 +8,7 @@ use log::LevelFilter;
 use super::error::Origin;
 use super::upstream::UpstreamConfig;
 use super::values::{
-    Access, BindAddress, ClientMemory, KIB, MIB, OutputLimits, Supervised, TlsConfig,
+    Access, BindAddress, ClientMemory, KIB, MIB, OutputLimits, Supervised, SyslogConfig, TlsConfig,
 };
 
 /// Every setting. A field has the name of its directive, which `table.rs` explains.
@@ -68,6 +68,7 @@ pub struct Config {
 
     pub loglevel: LevelFilter,
     pub logfile: Option<PathBuf>,
+    pub syslog: SyslogConfig,
     pub pidfile: Option<PathBuf>,
     pub daemonize: bool,
     pub supervised: Supervised,
@@ -135,6 +136,7 @@ impl Default for Config {
             shutdown_on_sigint_now: false,
             loglevel: LevelFilter::Info,
             logfile: None,
+            syslog: SyslogConfig::default(),
             pidfile: None,
             daemonize: false,
             supervised: Supervised::No,
@@ -157,6 +159,11 @@ impl Config {
         };
         // A tiny limit would evict even the operator who comes to correct it.
         if bytes == 0 { 0 } else { bytes.max(128 * KIB) }
+    }
+
+    /// Whether `maxmemory` is set, yet nothing bounds the clients' backlogs together.
+    pub fn leaves_backlogs_unbounded(&self) -> bool {
+        self.maxmemory > 0 && self.maxmemory_clients_bytes() == 0
     }
 
     /// The names that were given but have no effect, in alphabetical order.

@@ -124,7 +124,7 @@ const SWITCHES: &str = "
     repl-diskless-sync=yes repl-mptcp=no replica-announced=yes replica-ignore-disk-write-errors=no
     replica-ignore-maxmemory|slave-ignore-maxmemory=yes replica-lazy-flush|slave-lazy-flush=no
     replica-read-only|slave-read-only=yes replica-serve-stale-data|slave-serve-stale-data=yes
-    set-proc-title=yes stop-writes-on-bgsave-error=yes syslog-enabled=no tls-cluster=no
+    set-proc-title=yes stop-writes-on-bgsave-error=yes tls-cluster=no
     tls-replication=no vset-force-single-threaded-execution=no";
 
 /// Those that are integers or sizes.
@@ -171,8 +171,8 @@ const TEXTS: &str = "
     ignore-warnings= locale-collate= log-format=legacy log-timestamp-format=legacy
     maxmemory-policy=noeviction oom-score-adj=no propagation-error-behavior=ignore
     rdb-version-check=strict repl-diskless-load=disabled replica-announce-ip|slave-announce-ip=
-    sanitize-dump-payload=no server-cpulist|server_cpulist= syslog-facility=local0
-    syslog-ident=redis tls-client-cert-file= tls-client-key-file=";
+    sanitize-dump-payload=no server-cpulist|server_cpulist=
+    tls-client-cert-file= tls-client-key-file=";
 
 /// Those that Redis or Valkey accepts but does not list: internal or retired ones.
 const HIDDEN: &str = "

@@ -13,8 +13,10 @@ mod command_line;
 mod error;
 mod fields;
 mod foreign;
+mod help;
 mod lines;
 mod load;
+mod man_page;
 mod redact;
 mod rewrite;
 mod runtime;
@@ -28,10 +30,14 @@ mod values;
 
 pub use atomic_file::replace_file;
 pub use catalog::is_secret;
-pub use command_line::{Invocation, from_args, help};
+pub use command_line::{Invocation, from_args};
 pub use error::LoadError;
 pub use fields::{Config, Directive};
+pub use help::help;
 #[cfg(any(test, fuzzing))]
 pub use load::from_bytes;
+pub use man_page::man_page;
 pub use upstream::{Credentials, Endpoint, Loss, UpstreamConfig};
-pub use values::{Access, OutputLimit, Supervised, TlsAuthClients, TlsConfig, TlsVersion};
+pub use values::{
+    Access, OutputLimit, Supervised, SyslogConfig, TlsAuthClients, TlsConfig, TlsVersion,
+};

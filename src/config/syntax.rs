@@ -1,7 +1,7 @@
 //! How values are spelled. The reasons for a refusal are Redis's, to the byte, because CONFIG SET
 //! sends them to clients.
 
-use std::ffi::OsStr;
+use std::ffi::{CString, OsStr};
 use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -207,6 +207,23 @@ impl Syntax<Option<PathBuf>> for Text {
         value
             .as_ref()
             .map_or_else(Vec::new, |path| path.as_os_str().as_bytes().into())
+    }
+}
+
+/// A short name for the C library.
+pub struct Ident;
+
+impl Syntax<CString> for Ident {
+    fn parse(&self, text: &[u8]) -> Parsed<CString> {
+        const MAX_BYTES: usize = 255;
+        if text.len() > MAX_BYTES {
+            return Err(format!("argument must be at most {MAX_BYTES} bytes"));
+        }
+        CString::new(text).map_err(|_| "argument must not hold a NUL byte".into())
+    }
+
+    fn show(&self, value: &CString) -> Vec<u8> {
+        value.as_bytes().into()
     }
 }
 

@@ -7,10 +7,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use log::LevelFilter;
+use nix::syslog::Facility;
 
 use super::setting::{Setting, Storage};
 use super::syntax::{
-    self, Integer, Mode, OneOf, Percentiles, Size, SizeOrPercent, Syntax, Text, YesNo,
+    self, Ident, Integer, Mode, OneOf, Percentiles, Size, SizeOrPercent, Syntax, Text, YesNo,
 };
 use super::upstream::Loss;
 use super::values::{Access, KIB, MIB, Supervised, TlsAuthClients};
@@ -424,6 +425,19 @@ const LOG_LEVEL: OneOf<LevelFilter> = OneOf(&[
     ("nothing", LevelFilter::Off),
 ]);
 
+const FACILITY: OneOf<Facility> = OneOf(&[
+    ("user", Facility::LOG_USER),
+    ("local0", Facility::LOG_LOCAL0),
+    ("local1", Facility::LOG_LOCAL1),
+    ("local2", Facility::LOG_LOCAL2),
+    ("local3", Facility::LOG_LOCAL3),
+    ("local4", Facility::LOG_LOCAL4),
+    ("local5", Facility::LOG_LOCAL5),
+    ("local6", Facility::LOG_LOCAL6),
+    ("local7", Facility::LOG_LOCAL7),
+    ("daemon", Facility::LOG_DAEMON),
+]);
+
 const SUPERVISED: OneOf<Supervised> = OneOf(&[
     ("systemd", Supervised::Systemd),
     ("auto", Supervised::Auto),
@@ -454,6 +468,21 @@ const PROCESS: &[Setting] = &[
         "File to log to; standard output if empty",
     )
     .immutable(),
+    Setting::new(
+        "syslog-enabled",
+        field!(syslog.enabled, YesNo),
+        "Send the log to the system's logger as well",
+    ),
+    Setting::new(
+        "syslog-ident",
+        field!(syslog.ident, Ident),
+        "The name that its lines bear there",
+    ),
+    Setting::new(
+        "syslog-facility",
+        field!(syslog.facility, FACILITY),
+        "Their facility: user, daemon, or local0 to local7",
+    ),
     Setting::new(
         "pidfile",
         field!(pidfile, Text),

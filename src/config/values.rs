@@ -1,6 +1,9 @@
 //! The types of the settings that are more than a number, a flag or a path.
 
+use std::ffi::CString;
 use std::path::PathBuf;
+
+use nix::syslog::Facility;
 
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
@@ -112,6 +115,25 @@ pub enum Supervised {
     No,
     Systemd,
     Auto,
+}
+
+/// The `syslog-*` settings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SyslogConfig {
+    pub enabled: bool,
+    pub ident: CString,
+    pub facility: Facility,
+}
+
+impl Default for SyslogConfig {
+    /// Redis's defaults, so that a logger's rules for Redis go on working.
+    fn default() -> Self {
+        Self {
+            enabled: false,
+            ident: c"redis".into(),
+            facility: Facility::LOG_LOCAL0,
+        }
+    }
 }
 
 /// `maxmemory-clients`.

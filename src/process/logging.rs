@@ -11,7 +11,8 @@ use std::time::SystemTime;
 use env_logger::Target;
 use log::{Level, LevelFilter};
 
-use super::ProcessError;
+use super::error::ProcessError;
+use super::syslog;
 use crate::config::Config;
 
 pub fn start(config: &Config) -> Result<(), ProcessError> {
@@ -24,18 +25,25 @@ pub fn start(config: &Config) -> Result<(), ProcessError> {
             Target::Pipe(Box::new(file))
         }
     };
+    install(target);
+    log::set_max_level(config.loglevel);
+    syslog::configure(&config.syslog);
+    Ok(())
+}
+
+fn install(target: Target) {
     // The logger lets everything through; `log`'s own level, which can change later, decides.
     env_logger::Builder::new()
         .filter_level(LevelFilter::Trace)
         .filter_module("mio", LevelFilter::Off)
         .target(target)
         .format(|line, record| {
-            let (time, mark) = (timestamp(SystemTime::now()), mark(record.level()));
+            syslog::copy(record);
+            let time = timestamp(SystemTime::now());
+            let mark = mark(record.level());
             writeln!(line, "{}:M {time} {mark} {}", process::id(), record.args())
         })
         .init();
-    log::set_max_level(config.loglevel);
-    Ok(())
 }
 
 fn mark(level: Level) -> char {

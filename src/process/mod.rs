@@ -2,17 +2,19 @@
 //!
 //! This module knows the configuration and nothing else of the server.
 
+mod error;
 mod heap;
 mod logging;
 mod pid_file;
 mod supervisor;
+mod syslog;
 
-use std::path::PathBuf;
 use std::{env, io};
 
 use log::warn;
 
 use crate::config::Config;
+use error::ProcessError;
 
 pub use heap::HeapTrimmer;
 pub use pid_file::PidFile;
@@ -23,17 +25,6 @@ const RESERVED_DESCRIPTORS: u64 = 32;
 /// Room, where it can be had, to accept connections over `maxclients` and tell them so.
 const SPARE_DESCRIPTORS: u64 = 1024;
 
-/// Why the process cannot be set up.
-#[derive(Debug, thiserror::Error)]
-pub enum ProcessError {
-    #[error("Can't change directory to {0:?}: {1}")]
-    Directory(PathBuf, io::Error),
-    #[error("Can't open the log file {0:?}: {1}")]
-    LogFile(PathBuf, io::Error),
-    #[error("Can't daemonize: {0}")]
-    Daemonize(io::Error),
-}
-
 /// Changes to `dir`, starts logging and, if asked, moves to the background.
 ///
 /// Call it once, before any thread or event loop exists. A daemon has no standard error, so
@@ -43,15 +34,10 @@ pub fn enter(config: &Config) -> Result<(), ProcessError> {
         .map_err(|error| ProcessError::Directory(config.dir.clone(), error))?;
     logging::start(config)?;
     supervisor::warn_if_absent(config);
-    if runs_in_background(config) {
+    if supervisor::runs_in_background(config) {
         daemonize().map_err(ProcessError::Daemonize)?;
     }
     Ok(())
-}
-
-/// A supervisor would take the exit of the process that it started for a failure.
-fn runs_in_background(config: &Config) -> bool {
-    config.daemonize && !supervisor::is_supervised(config)
 }
 
 #[cfg(not(target_vendor = "apple"))]
@@ -73,6 +59,7 @@ pub fn apply(old: &Config, new: &Config) -> Result<(), (&'static str, String)> {
         env::set_current_dir(&new.dir).map_err(|error| ("dir", error.to_string()))?;
     }
     log::set_max_level(new.loglevel);
+    syslog::configure(&new.syslog);
     Ok(())
 }
 

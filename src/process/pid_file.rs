@@ -5,20 +5,26 @@ use std::{fs, process};
 
 use log::warn;
 
+use super::supervisor::runs_in_background;
 use crate::config::Config;
 
 /// Where a daemon writes if `pidfile` is not set. Scripts written for Redis look here.
 const DAEMON_DEFAULT: &str = "/var/run/redis.pid";
 
-/// A pid file, which is removed when this is dropped.
+/// A pid file, which is removed when this is dropped, unless another server has taken it over.
 pub struct PidFile(PathBuf);
 
 impl PidFile {
+    /// Where the file goes, if one is wanted.
+    pub fn path(config: &Config) -> Option<PathBuf> {
+        let default = runs_in_background(config).then_some(Path::new(DAEMON_DEFAULT));
+        Some(config.dir.join(config.pidfile.as_deref().or(default)?))
+    }
+
     /// Writes the file, if one is wanted. A failure is only logged, as in Redis.
     pub fn create(config: &Config) -> Option<Self> {
-        let default = super::runs_in_background(config).then_some(Path::new(DAEMON_DEFAULT));
-        let path = config.dir.join(config.pidfile.as_deref().or(default)?);
-        match fs::write(&path, format!("{}\n", process::id())) {
+        let path = Self::path(config)?;
+        match fs::write(&path, contents()) {
             Ok(()) => Some(Self(path)),
             Err(error) => {
                 warn!("Failed to write PID file {path:?}: {error}");
@@ -26,12 +32,21 @@ impl PidFile {
             }
         }
     }
+
+    /// A server gives up its ports before it has drained, so its successor may be running already.
+    fn is_ours(&self) -> bool {
+        // `pidfile /dev/null` is a way to ask for none.
+        self.0.is_file() && fs::read_to_string(&self.0).is_ok_and(|text| text == contents())
+    }
+}
+
+fn contents() -> String {
+    format!("{}\n", process::id())
 }
 
 impl Drop for PidFile {
     fn drop(&mut self) {
-        // `pidfile /dev/null` is a way to ask for none.
-        if self.0.is_file()
+        if self.is_ours()
             && let Err(error) = fs::remove_file(&self.0)
         {
             warn!("Failed to remove PID file {:?}: {error}", self.0);

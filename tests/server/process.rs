@@ -11,6 +11,7 @@ use crate::common::{PROGRAM, Server, eventually, free_port, refused_start};
 fn help_and_version_start_nothing() {
     for (flag, part) in [
         ("--help", "--maxclients"),
+        ("--man-page", r"\fB\-\-maxclients\fR \fI10000\fR"),
         ("--version", env!("CARGO_PKG_VERSION")),
     ] {
         let output = Command::new(PROGRAM).arg(flag).output().unwrap();
@@ -106,9 +107,57 @@ fn a_daemon_that_cannot_listen_says_so_in_its_log() {
 }
 
 #[test]
+fn a_draining_server_leaves_the_pid_file_of_its_successor() {
+    let folder = tempfile::tempdir().unwrap();
+    let pid_file = folder.path().join("pid");
+    let flags = ["--pidfile", pid_file.to_str().unwrap()];
+    let mut old = Server::start(&flags);
+    let mut successor = Server::start(&flags);
+    old.signal("TERM");
+    assert!(old.exit_status().success());
+    let expected = format!("{}\n", successor.process.id());
+    assert_eq!(fs::read_to_string(&pid_file).unwrap(), expected);
+
+    successor.signal("TERM");
+    assert!(successor.exit_status().success());
+    assert!(!pid_file.exists());
+}
+
+#[test]
+fn the_start_warns_of_maxmemory_without_maxmemory_clients() {
+    let cases: [(&[&str], bool); 4] = [
+        (&[], false),
+        (&["--maxmemory", "1gb"], true),
+        (&["--maxmemory", "1gb", "--maxmemory-clients", "50%"], false),
+        (&["--maxmemory", "1gb", "--maxmemory-clients", "1mb"], false),
+    ];
+    for (flags, warns) in cases {
+        let log = Server::start(flags).log();
+        assert_eq!(log.contains("# maxmemory does not"), warns, "{flags:?}");
+    }
+}
+
+#[test]
 fn a_supervisor_is_told_of_the_start_and_the_stop() {
     let folder = tempfile::tempdir().unwrap();
-    let supervisor = UnixDatagram::bind(folder.path().join("notify")).unwrap();
+    let path = folder.path().join("notify");
+    check_supervision(UnixDatagram::bind(&path).unwrap(), path.to_str().unwrap());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_supervisor_may_listen_on_an_abstract_socket() {
+    use std::os::linux::net::SocketAddrExt;
+
+    let name = format!("aecast-test-{}", std::process::id());
+    let address = std::os::unix::net::SocketAddr::from_abstract_name(&name).unwrap();
+    check_supervision(
+        UnixDatagram::bind_addr(&address).unwrap(),
+        &format!("@{name}"),
+    );
+}
+
+fn check_supervision(supervisor: UnixDatagram, name: &str) {
     supervisor.set_nonblocking(true).unwrap();
     let await_notice = |state: &str| {
         let mut bytes = [0; 256];
@@ -121,7 +170,7 @@ fn a_supervisor_is_told_of_the_start_and_the_stop() {
     };
     let server = Server::start_by(|port| {
         let mut command = Command::new(PROGRAM);
-        command.env("NOTIFY_SOCKET", folder.path().join("notify"));
+        command.env("NOTIFY_SOCKET", name);
         let flags = [
             "--supervised",
             "systemd",

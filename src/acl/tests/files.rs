@@ -35,7 +35,7 @@ fn a_bad_file_names_line_and_cause_and_changes_nothing() {
     let cases = [
         (
             "user c hunter2",
-            "users.acl:3: Syntax error. WARNING: ACL errors",
+            "users.acl:3: Syntax error (rule 1, not shown as it may be a password). WARNING: ACL",
         ),
         (
             "user c <hunter2",
@@ -47,7 +47,10 @@ fn a_bad_file_names_line_and_cause_and_changes_nothing() {
             "users.acl:3: Error in applying operation '+nope': Unknown command",
         ),
         ("user c (>hunter2", "users.acl:3: Unmatched parenthesis"),
-        ("user c db=1", "users.acl:3: Syntax error"),
+        (
+            "user c db=1",
+            "users.acl:3: Error in applying operation 'db=1': Syntax error",
+        ),
         ("user a", "users.acl: Duplicate user 'a' found on line 3"),
         ("user", "users.acl:3 should start with user keyword"),
         ("u\0s\0e\0r\0", "users.acl:3: NUL byte"),
@@ -105,5 +108,39 @@ fn a_user_is_declared_once() {
         );
     }
     let error = acl.declare_user(&words("v hunter2")).unwrap_err();
-    assert_eq!(error, "Error in user declaration 'v': Syntax error");
+    assert_eq!(
+        error,
+        "Error in user declaration 'v': Syntax error (rule 1, not shown as it may be a password)"
+    );
+}
+
+#[test]
+fn the_rule_at_fault_is_quoted_unless_it_may_be_a_password() {
+    let cases = [
+        ("on nopass everything", "'everything'"),
+        ("on >sesame allchanels", "'allchanels'"),
+        ("on >sesame Onn", "'Onn'"),
+        ("on >sesame +@pubsb", "'+@pubsb'"),
+        ("on >sesame @all", "'@all'"),
+        ("allchannels &news.*", "'&news.*'"),
+        ("%X~key", "'%X~key'"),
+        ("+config|get|x", "'+config|get|x'"),
+        ("on (+publish &a oops)", "'(+publish &a oops)'"),
+        ("on (+publish &a", "'(+publish'"),
+        ("&* &\u{1b}[2J", "'&\\x1b[2J'"),
+        ("on <sesame", "(rule 2,"),
+        ("on #sesame", "(rule 2,"),
+        ("on !sesame", "(rule 2,"),
+        ("on >open sesame", "(rule 3,"),
+        ("on \">open sesame\"", "(rule 2,"),
+        ("on sesame7", "(rule 2,"),
+        ("on +@all>sesame", "(rule 2,"),
+        ("on &a (+ping #sesame)", "(rule 3,"),
+    ];
+    for (rules, expected) in cases {
+        let error = loaded(format!("user c {rules}")).unwrap_err();
+        assert!(error.starts_with("users.acl:1: "), "{rules}: {error}");
+        assert!(error.contains(expected), "{rules}: {error}");
+        assert!(!error.contains("sesame"), "{rules}: {error}");
+    }
 }
