@@ -19,6 +19,7 @@ mod multi;
 mod process;
 mod protocol;
 mod redis_bugs;
+mod released;
 mod shutdown;
 mod statistics;
 mod tls;
