@@ -6,6 +6,7 @@ mod connection;
 #[path = "../../src/resp/reply.rs"]
 mod reply;
 mod server;
+pub mod tls;
 
 use std::time::{Duration, Instant};
 

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+import certificates
 import pytest
 import servers
 from support import SERVER, connect
@@ -38,3 +39,10 @@ def protocol(request):
 def client(server, protocol):
     with connect(server.port, protocol=protocol) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def certificate_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("certificates")
+    certificates.make_all(folder)
+    return folder

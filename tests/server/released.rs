@@ -5,6 +5,7 @@
 
 use std::net::TcpListener;
 
+use crate::common::tls::Identity;
 use crate::common::{Connection, Server, free_port, request};
 
 const CONFIG: &str = include_str!("../fixtures/released/aecast.conf");
@@ -31,14 +32,12 @@ fn check_users(server: &Server) -> Connection {
 
 #[test]
 fn a_rewritten_config_loads_whole() {
-    let identity = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
-    let certificate = identity.cert.pem();
-    let key = identity.signing_key.serialize_pem();
+    let [(_, authority), (_, certificate), (_, key)] = Identity::generate().files();
     let files = [
         ("aecast.conf", CONFIG.as_bytes()),
-        ("ca.pem", certificate.as_bytes()),
-        ("cert.pem", certificate.as_bytes()),
-        ("key.pem", key.as_bytes()),
+        ("ca.pem", &authority),
+        ("cert.pem", &certificate),
+        ("key.pem", &key),
     ];
     // The file's ports are read, and then replaced by free ones.
     let silent_upstream = TcpListener::bind("127.0.0.1:0").unwrap();

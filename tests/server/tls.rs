@@ -1,109 +1,19 @@
 //! TLS, with certificates that each test makes for itself.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::sync::Arc;
+use std::net::Shutdown;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
-use rustls::{DEFAULT_VERSIONS, SupportedProtocolVersion};
+use foreign_types::ForeignTypeRef;
+use openssl::ssl::SslVersion;
 
-use crate::common::{Connection, Server, free_port, message, request};
+use crate::common::tls::{Identity, TlsClient};
+use crate::common::{Connection, free_port, message, request};
 use crate::{expect_numbered, publish_numbered};
 
-type Tls = Connection<StreamOwned<ClientConnection, TcpStream>>;
+const TLS12: SslVersion = SslVersion::TLS1_2;
+const TLS13: SslVersion = SslVersion::TLS1_3;
 
-/// An authority, and a certificate for `localhost` that it has signed, all as PEM.
-struct Identity {
-    authority: String,
-    certificate: String,
-    key: String,
-}
-
-impl Identity {
-    fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params
-            .distinguished_name
-            .push(DnType::CommonName, "Test authority");
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new(["localhost".into()]).unwrap();
-        let certificate = params.signed_by(&key, &issuer).unwrap().pem();
-        Self {
-            authority: issuer.pem(),
-            certificate,
-            key: key.serialize_pem(),
-        }
-    }
-
-    fn files(&self) -> [(&str, &[u8]); 3] {
-        [
-            ("ca", &self.authority),
-            ("cert", &self.certificate),
-            ("key", &self.key),
-        ]
-        .map(|(name, text)| (name, text.as_bytes()))
-    }
-
-    /// A server whose `port` is for TLS. It takes plain connections on the Unix socket `socket`.
-    fn serve(&self, flags: &[&str]) -> Server {
-        Server::start_by(|port| self.spawn(port, flags))
-    }
-
-    fn spawn(&self, port: u16, flags: &[&str]) -> Server {
-        let tls = format!(
-            "--port 0 --tls-port {port} --unixsocket socket \
-             --tls-cert-file cert --tls-key-file key --tls-ca-cert-file ca"
-        );
-        let arguments = Vec::from_iter(tls.split(' ').chain(flags.iter().copied()));
-        Server::spawn(&self.files(), &arguments, port)
-    }
-
-    /// Trusts this authority, and shows this certificate.
-    fn client(&self, socket: Connection) -> Tls {
-        self.client_as(Some(self), DEFAULT_VERSIONS, socket)
-    }
-
-    fn client_as(
-        &self,
-        shown: Option<&Self>,
-        versions: &[&'static SupportedProtocolVersion],
-        mut socket: Connection,
-    ) -> Tls {
-        let der = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
-        let mut roots = RootCertStore::empty();
-        roots.add(der(&self.authority)).unwrap();
-        #[allow(
-            deprecated,
-            reason = "it is the provider that the server is built with"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder =
-            ClientConfig::builder_with_provider(provider).with_protocol_versions(versions);
-        let builder = builder.unwrap().with_root_certificates(roots);
-        let config = match shown {
-            None => builder.with_no_client_auth(),
-            Some(own) => {
-                let key = PrivateKeyDer::from_pem_slice(own.key.as_bytes()).unwrap();
-                builder
-                    .with_client_auth_cert(vec![der(&own.certificate)], key)
-                    .unwrap()
-            }
-        };
-        let session = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap());
-        Connection::over(StreamOwned::new(
-            session.unwrap(),
-            socket.stream().try_clone().unwrap(),
-        ))
-    }
-}
-
-fn is_served(mut client: Tls) -> bool {
+fn is_served(mut client: Connection<TlsClient>) -> bool {
     let (stream, mut reply) = (client.stream(), [0; 7]);
     let result = stream
         .write_all(b"PING\r\n")
@@ -113,10 +23,10 @@ fn is_served(mut client: Tls) -> bool {
 
 #[test]
 fn large_messages_and_pipelines_pass_both_ways_in_either_version() {
-    let identity = Identity::new();
+    let identity = Identity::generate();
     let server = identity.serve(&[]);
-    let [mut subscriber, mut publisher] =
-        [&TLS12, &TLS13].map(|only| identity.client_as(Some(&identity), &[only], server.connect()));
+    let [mut subscriber, mut publisher] = [TLS12, TLS13]
+        .map(|only| identity.client_as(Some(&identity.holder), only, server.connect()));
     subscriber.join("SUBSCRIBE c");
     let large = Vec::from_iter((0..3_000_000_u32).map(|number| (number % 251) as u8));
     publisher
@@ -133,35 +43,36 @@ fn large_messages_and_pipelines_pass_both_ways_in_either_version() {
 
 #[test]
 fn tls_auth_clients_decides_who_needs_a_certificate() {
-    let (ours, foreign) = (Identity::new(), Identity::new());
+    let (ours, foreign) = (Identity::generate(), Identity::generate());
     for (setting, expected) in [
         ("yes", [true, false, false]),
         ("optional", [true, true, false]),
         ("no", [true; 3]),
     ] {
         let server = ours.serve(&["--tls-auth-clients", setting]);
-        let served = [Some(&ours), None, Some(&foreign)]
-            .map(|shown| is_served(ours.client_as(shown, DEFAULT_VERSIONS, server.connect())));
+        let served = [Some(&ours.holder), None, Some(&foreign.holder)]
+            .map(|shown| is_served(ours.client_as(shown, TLS13, server.connect())));
         assert_eq!(served, expected, "{setting}");
     }
 }
 
 #[test]
 fn tls_protocols_rules_a_version_out() {
-    let identity = Identity::new();
+    let identity = Identity::generate();
     let server = identity.serve(&["--tls-protocols", "TLSv1.3"]);
-    let served = [&TLS12, &TLS13]
-        .map(|only| is_served(identity.client_as(Some(&identity), &[only], server.connect())));
+    let served = [TLS12, TLS13]
+        .map(|only| is_served(identity.client_as(Some(&identity.holder), only, server.connect())));
     assert_eq!(served, [false, true]);
 }
 
 #[test]
 fn config_set_reloads_certificates_and_drops_nobody() {
-    let (old, new) = (Identity::new(), Identity::new());
+    let (old, new) = (Identity::generate(), Identity::generate());
     let server = old.serve(&[]);
     let (mut subscriber, mut admin) = (old.client(server.connect()), server.connect_unix("socket"));
     subscriber.join("SUBSCRIBE c");
-    std::fs::write(server.path("cert"), &new.certificate).unwrap();
+    let [_, (name, certificate), _] = new.files();
+    std::fs::write(server.path(name), certificate).unwrap();
     admin.refused("CONFIG SET tls-cert-file cert", "its key");
     assert!(is_served(old.client(server.connect())));
 
@@ -176,7 +87,7 @@ fn config_set_reloads_certificates_and_drops_nobody() {
 
 #[test]
 fn a_file_that_will_not_do_stops_the_start_and_is_named() {
-    let identity = Identity::new();
+    let identity = Identity::generate();
     for (setting, file) in [
         ("tls-cert-file", "key"),
         ("tls-key-file", "cert"),
@@ -190,7 +101,7 @@ fn a_file_that_will_not_do_stops_the_start_and_is_named() {
 
 #[test]
 fn bytes_inside_tls_count_towards_the_output_limit() {
-    let identity = Identity::new();
+    let identity = Identity::generate();
     let server = identity.serve(&["--client-output-buffer-limit", "pubsub 48kb 0 0"]);
     let (mut stalled, mut admin) = (
         identity.client(server.connect_narrow()),
@@ -206,7 +117,7 @@ fn bytes_inside_tls_count_towards_the_output_limit() {
 
 #[test]
 fn a_shutdown_delivers_a_backlog_and_says_goodbye() {
-    let identity = Identity::new();
+    let identity = Identity::generate();
     let server = identity.serve(&[]);
     let mut reader = identity.client(server.connect_narrow());
     reader.join("SUBSCRIBE c");
@@ -219,7 +130,7 @@ fn a_shutdown_delivers_a_backlog_and_says_goodbye() {
 
 #[test]
 fn a_handshake_that_fails_or_never_ends_is_closed() {
-    let identity = Identity::new();
+    let identity = Identity::generate();
     let server = identity.serve(&[]);
     let mut bystander = identity.client(server.connect());
     bystander.ok("CONFIG SET tls-handshake-timeout 1");
@@ -232,4 +143,90 @@ fn a_handshake_that_fails_or_never_ends_is_closed() {
         assert!(!stranger.read_to_end().0.starts_with(b"+PONG"));
     }
     bystander.await_info("connected_clients", 1);
+}
+
+#[test]
+fn a_killed_client_is_told_so() {
+    let identity = Identity::generate();
+    let server = identity.serve(&[]);
+    for version in [TLS12, TLS13] {
+        let mut victim = identity.client_as(Some(&identity.holder), version, server.connect());
+        let kill = format!("CLIENT KILL ID {}", victim.id());
+        server.connect_unix("socket").check(&kill, ":1\r\n");
+        assert_eq!(victim.read_to_end(), (Vec::new(), true), "{version:?}");
+    }
+}
+
+/// Changes the client's keys, and perhaps asks the server to change its own.
+#[allow(unsafe_code, reason = "the crate has no wrapper for this")]
+fn update_keys(client: &mut TlsClient, asks_the_server: bool) {
+    unsafe extern "C" {
+        fn SSL_key_update(ssl: *mut openssl_sys::SSL, kind: i32) -> i32;
+    }
+    // SAFETY: the session is alive and not shared while it is borrowed.
+    let outcome = unsafe { SSL_key_update(client.0.ssl().as_ptr(), asks_the_server.into()) };
+    assert_eq!(outcome, 1);
+    client.0.do_handshake().unwrap();
+}
+
+#[test]
+fn a_subscriber_that_only_listens_may_update_its_keys_without_end() {
+    let identity = Identity::generate();
+    let server = identity.serve(&[]);
+    let mut subscriber = identity.client(server.connect());
+    let mut publisher = server.connect_unix("socket");
+    subscriber.join("SUBSCRIBE c");
+    for asks_the_server in [false, true] {
+        // Together these are more than the server reads in one step.
+        server.signal("STOP");
+        for _ in 0..3000 {
+            update_keys(subscriber.stream(), asks_the_server);
+        }
+        subscriber.send("PING\r\n");
+        server.signal("CONT");
+        assert_eq!(subscriber.read().to_string(), "[pong ]");
+        publisher.check("PUBLISH c m", ":1\r\n");
+        subscriber.expect(message("c", "m"));
+    }
+}
+
+#[test]
+fn a_client_that_stops_sending_still_gets_its_replies() {
+    let identity = Identity::generate();
+    let server = identity.serve(&[]);
+    for says_goodbye in [true, false] {
+        let mut client = identity.client(server.connect());
+        client.send("PING\r\n".repeat(1000));
+        let session = &mut client.stream().0;
+        if says_goodbye {
+            session.shutdown().unwrap();
+        } else {
+            session.get_ref().shutdown(Shutdown::Write).unwrap();
+        }
+        client.expect("+PONG\r\n".repeat(1000));
+        assert_eq!(client.read_to_end(), (Vec::new(), true));
+    }
+}
+
+#[test]
+fn text_that_openssl_cannot_take_is_refused() {
+    let identity = Identity::generate();
+    let server = identity.serve(&[]);
+    let mut admin = server.connect_unix("socket");
+    let files = [
+        "cert-file",
+        "key-file",
+        "ca-cert-file",
+        "ca-cert-dir",
+        "dh-params-file",
+    ];
+    for setting in files.iter().chain(&["ciphers", "ciphersuites"]) {
+        for text in [r#""a\x00b""#, r#""\xff""#] {
+            admin.refused(
+                &format!("CONFIG SET tls-{setting} {text}"),
+                "CONFIG SET failed",
+            );
+        }
+    }
+    assert!(is_served(identity.client(server.connect())));
 }

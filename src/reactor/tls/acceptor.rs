@@ -134,14 +134,19 @@ fn choose_dh_params(context: &mut SslContextBuilder, tls: &TlsConfig) -> Result<
 
 /// A client that comes back may resume its session, and so skip the costly part of the handshake.
 fn cache_sessions(context: &mut SslContextBuilder, tls: &TlsConfig) -> Result<(), ErrorStack> {
-    if !tls.session_caching {
+    unwrapped::set_session_timeout(context, tls.session_cache_timeout);
+    if tls.session_caching {
+        context.set_session_cache_mode(SslSessionCacheMode::SERVER);
+        context.set_session_cache_size(tls.session_cache_size.cast_signed());
+    } else {
         context.set_session_cache_mode(SslSessionCacheMode::OFF);
+    }
+    // A ticket is a session that the client keeps, so it needs no cache. As in Redis, though, it
+    // stands in for a client's certificate only while caching is on.
+    if !tls.session_caching && tls.auth_clients != TlsAuthClients::No {
         context.set_options(SslOptions::NO_TICKET);
         return context.set_num_tickets(0);
     }
-    context.set_session_cache_mode(SslSessionCacheMode::SERVER);
-    context.set_session_cache_size(tls.session_cache_size.cast_signed());
-    unwrapped::set_session_timeout(context, tls.session_cache_timeout);
     // OpenSSL sends two by default, for browsers that open connections side by side.
     context.set_num_tickets(1)?;
     // Without a name for its sessions, OpenSSL resumes none that had a client certificate.

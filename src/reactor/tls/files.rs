@@ -16,8 +16,6 @@ use super::reason;
 pub fn new_context(method: SslMethod) -> Result<SslContextBuilder, String> {
     let mut context = SslContextBuilder::new(method)
         .map_err(|errors| format!("Can't set up OpenSSL: {}", reason::of(&errors)))?;
-    // Many peers close without a word. A cut-off request is never run anyway.
-    context.set_options(SslOptions::IGNORE_UNEXPECTED_EOF);
     context.set_options(SslOptions::NO_COMPRESSION | SslOptions::NO_RENEGOTIATION);
     // Otherwise each idle connection keeps two buffers of 16 KiB.
     context.set_mode(SslMode::RELEASE_BUFFERS);

@@ -115,6 +115,8 @@ impl TlsStream {
             };
             let error = match error.code() {
                 ErrorCode::ZERO_RETURN => break,
+                // Many peers close without a word. A cut-off request is never run anyway.
+                ErrorCode::SYSCALL if error.io_error().is_none() => break,
                 ErrorCode::WANT_READ => self.starved(),
                 _ => {
                     self.state = State::Ended;
