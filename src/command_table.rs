@@ -50,6 +50,8 @@ pub mod flag {
     pub const WHILE_SUBSCRIBED: u32 = 1 << 20;
     /// Runs at once after MULTI.
     pub const NOT_QUEUED: u32 = 1 << 21;
+    /// It runs the commands that were queued: EXEC.
+    pub const RUNS_QUEUE: u32 = 1 << 22;
 }
 
 /// One row. `H` is the type of its handler.
@@ -177,13 +179,30 @@ pub enum Unknown {
     Subcommand,
 }
 
+/// When a command may start, for a client that is still owed the replies to earlier ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    AfterOwedReplies,
+    /// At once. Its handler puts its reply behind the others.
+    KeptByHandler,
+}
+
+struct Row<H: 'static> {
+    command: &'static Command<H>,
+    group: &'static str,
+    /// The handler that an extension has put in the place of the command's own.
+    replacement: Option<H>,
+    order: Order,
+}
+
 pub struct CommandTable<H: 'static> {
-    /// Each command, followed by its subcommands, with its group.
-    rows: Vec<(&'static Command<H>, &'static str)>,
+    /// Each command, followed by its subcommands.
+    rows: Vec<Row<H>>,
     /// The top-level commands, by the lower-case name that clients call them.
     names: Dict<Vec<u8>, CommandId>,
-    /// The last name found, as it was spelt, and its command. A pipeline mostly repeats it.
-    last: (Vec<u8>, Option<CommandId>),
+    /// The last name looked up, as it was spelt, and its command. A pipeline mostly repeats it.
+    last_name: Vec<u8>,
+    last_found: Option<CommandId>,
     longest_name: usize,
     lower_case: Vec<u8>,
 }
@@ -193,17 +212,21 @@ impl<H: Copy> CommandTable<H> {
         let mut table = Self {
             rows: Vec::new(),
             names: Dict::new(seed),
-            last: Default::default(),
+            last_name: Vec::new(),
+            last_found: None,
             longest_name: 0,
             lower_case: Vec::new(),
         };
         for &(group, commands) in families {
             for command in commands {
                 table.add_name(command.name.as_bytes(), table.rows.len());
-                table.rows.push((command, group));
-                table
-                    .rows
-                    .extend(command.subcommands.iter().map(|child| (child, group)));
+                let with_children = std::iter::once(command).chain(command.subcommands);
+                table.rows.extend(with_children.map(|command| Row {
+                    command,
+                    group,
+                    replacement: None,
+                    order: Order::AfterOwedReplies,
+                }));
             }
         }
         table
@@ -212,10 +235,10 @@ impl<H: Copy> CommandTable<H> {
     /// The command that a request calls.
     #[inline]
     pub fn lookup(&mut self, argv: &Argv) -> Result<CommandId, Unknown> {
-        if self.last.0 != argv[0] {
+        if self.last_name != argv[0] {
             self.remember(&argv[0]);
         }
-        let id = self.last.1.ok_or(Unknown::Command)?;
+        let id = self.last_found.ok_or(Unknown::Command)?;
         if self[id].subcommands.is_empty() || argv.len() == 1 {
             return Ok(id);
         }
@@ -225,13 +248,37 @@ impl<H: Copy> CommandTable<H> {
     fn remember(&mut self, name: &[u8]) {
         // One byte more than the longest name is enough to match none.
         let name = &name[..name.len().min(self.longest_name + 1)];
-        name.clone_into(&mut self.last.0);
+        name.clone_into(&mut self.last_name);
         name.clone_into(&mut self.lower_case);
         self.lower_case.make_ascii_lowercase();
-        self.last.1 = self
+        self.last_found = self
             .names
             .find(&self.lower_case)
             .map(|entry| self.names[entry].value);
+    }
+
+    /// The code to run for a command that has passed its checks.
+    #[inline]
+    pub fn handler(&self, id: CommandId) -> H {
+        let row = &self.rows[id];
+        let handler = row.replacement.or(row.command.handler);
+        handler.expect("a bare container fails the arity check")
+    }
+
+    pub fn order(&self, id: CommandId) -> Order {
+        self.rows[id].order
+    }
+
+    pub fn is_replaced(&self, id: CommandId) -> bool {
+        self.rows[id].replacement.is_some()
+    }
+
+    /// Routes the command whose row is called `name` to `handler`, under any name that it is given.
+    pub fn replace_handler(&mut self, name: &str, handler: H, order: Order) {
+        let row = self.rows.iter_mut().find(|row| row.command.name == name);
+        let row = row.expect("only a command of the table is replaced");
+        row.replacement = Some(handler);
+        row.order = order;
     }
 
     /// The command that clients call `name` or `parent|child`, in any letter case.
@@ -264,7 +311,7 @@ impl<H: Copy> CommandTable<H> {
     }
 
     pub fn group(&self, id: CommandId) -> &'static str {
-        self.rows[id].1
+        self.rows[id].group
     }
 
     /// What ACL rules need to know, by [`CommandId`].
@@ -301,6 +348,6 @@ impl<H> Index<CommandId> for CommandTable<H> {
 
     #[inline]
     fn index(&self, id: CommandId) -> &Self::Output {
-        &self.rows[id].0
+        &self.rows[id].command
     }
 }

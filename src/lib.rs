@@ -27,6 +27,8 @@ mod standalone;
 
 mod reactor;
 
+mod relay;
+
 mod networking;
 
 mod commands;
@@ -34,7 +36,6 @@ mod commands;
 mod server;
 
 mod pubsub;
-mod relay;
 mod stats;
 
 mod client;
@@ -58,6 +59,7 @@ mod split_args;
 mod stringmatch;
 mod sys;
 mod time;
+mod work;
 
 pub use embedded::Embedded;
 #[doc(hidden)]

@@ -1,6 +1,7 @@
 //! A client as a line of CLIENT LIST (Redis: `catClientInfoString`).
 
-use super::state::{Address, Client, Flush, Hold, Life};
+use super::phase::Wait;
+use super::state::{Address, Client, Flush, Life};
 use crate::time::{Nanos, SECOND};
 
 impl Client {
@@ -33,10 +34,7 @@ impl Client {
             ("ssub", &shards),
             (
                 "multi",
-                &self
-                    .transaction
-                    .as_ref()
-                    .map_or(-1, |queued| queued.len() as i64),
+                &self.phase.transaction_len().map_or(-1, |len| len as i64),
             ),
             ("watch", &0),
             (
@@ -91,8 +89,8 @@ impl Client {
         let flags = [
             ('O', self.monitor),
             ('P', self.is_subscribed()),
-            ('x', self.transaction.is_some()),
-            ('b', self.hold == Some(Hold::Paused)),
+            ('x', self.phase.is_in_transaction()),
+            ('b', self.phase.waits_for() == Some(Wait::Unpause)),
             ('c', self.life == Life::Draining),
             ('U', matches!(self.peer.remote, Address::Unix(_))),
             ('e', self.no_evict),

@@ -64,14 +64,13 @@ impl Evictions {
         );
         self.counts[reason as usize] += 1;
         if client.is_subscribed() {
-            let (number, address) = (client.number, client.peer.remote.clone());
             let name = client.name[..client.name.len().min(NAME_BYTES_KEPT)].into();
             self.latest.truncate(KEPT - 1);
             self.latest.push_front(Eviction {
                 at,
                 reason,
-                number,
-                address,
+                number: client.number,
+                address: client.peer.remote.clone(),
                 name,
                 backlog,
                 limit,

@@ -1,9 +1,9 @@
 //! Clients (Redis: `client`, and the output half of `networking.c`). No sockets here.
 
-mod awaited;
 mod describe;
 mod eviction;
 mod limits;
+mod phase;
 mod query;
 mod reply;
 mod sending;
@@ -11,11 +11,11 @@ mod state;
 mod table;
 mod transaction;
 
-pub use awaited::{Answer, ClaimId, Claiming};
 pub use eviction::Reason;
 pub use limits::Limits;
+pub use phase::{Unfinished, Wait};
 pub use query::Query;
 pub use reply::Reply;
-pub use state::{Address, Client, ClientId, Flush, Hold, Kind, Life, OfClient, Peer, ReplyMode};
+pub use state::{Address, Client, ClientId, Flush, Kind, Life, OfClient, Peer, ReplyMode};
 pub use table::Clients;
 pub use transaction::Transaction;

@@ -1,8 +1,9 @@
 //! Queuing replies and messages on clients, within their output limits (Redis: `addReply`).
 
 use super::eviction::Reason;
+use super::phase::Wait;
 use super::reply::Reply;
-use super::state::{ClientId, Flush, Hold, Life, ReplyMode};
+use super::state::{ClientId, Flush, Life, ReplyMode};
 use super::table::Clients;
 use crate::output::Span;
 use crate::resp::Protocol;
@@ -22,7 +23,8 @@ impl Clients {
     #[inline]
     fn writer(&mut self, id: ClientId, wanted: bool) -> Reply<'_> {
         let (client, blocks) = self.with_blocks(id);
-        let (protocol, wanted) = (client.protocol, wanted && client.is_connected());
+        let protocol = client.protocol;
+        let wanted = wanted && client.is_connected();
         Reply {
             output: wanted.then_some(&mut client.output),
             blocks,
@@ -33,9 +35,8 @@ impl Clients {
     /// The protocol to encode a message in, if the client still takes messages.
     #[inline]
     pub fn receiving(&self, id: ClientId) -> Option<Protocol> {
-        Some(&self[id])
-            .filter(|client| client.life == Life::Open)
-            .map(|client| client.protocol)
+        let client = &self[id];
+        (client.life == Life::Open).then_some(client.protocol)
     }
 
     /// Whether a subscriber can be sent this much and still be under every limit.
@@ -127,8 +128,27 @@ impl Clients {
         if client.over_soft_since.is_some() && client.output.len() < self.limits.of(client).soft {
             client.over_soft_since = None;
         }
-        if matches!(client.hold, Some(Hold::Backlog(limit)) if client.output.len() < limit) {
+        if let Some(Wait::Backlog(limit)) = client.phase.waits_for()
+            && client.output.len() < limit
+        {
             self.wake(id);
+        }
+    }
+
+    /// Takes note of how a visit to a client's socket ended. What is `Queued` gets another.
+    pub fn visited(&mut self, id: ClientId, flush: Flush) {
+        self[id].flush = flush;
+        if flush == Flush::Queued {
+            self.pending_messages.push_back(id);
+        }
+        self.account(id);
+    }
+
+    /// Takes note that a client's socket has room.
+    pub fn writable(&mut self, id: ClientId) {
+        if self[id].flush == Flush::Blocked {
+            self[id].flush = Flush::Queued;
+            self.pending_messages.push_back(id);
         }
     }
 }
@@ -172,10 +192,8 @@ mod tests {
 
     #[test]
     fn a_client_cut_by_its_own_command_is_sent_nothing_more() {
-        let (mut clients, address) = (
-            Clients::new(Limits::new(&Config::default())),
-            Address::Unix("".into()),
-        );
+        let mut clients = Clients::new(Limits::new(&Config::default()));
+        let address = Address::Unix("".into());
         let id = clients.create(
             Peer {
                 remote: address.clone(),

@@ -4,9 +4,9 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use super::awaited::{Answers, Claiming};
+use super::phase::Phase;
 use super::query::Query;
-use super::transaction::Transaction;
+
 use crate::acl::UserId;
 use crate::adlist::List;
 use crate::command_table::CommandId;
@@ -58,17 +58,6 @@ pub enum Flush {
     Blocked,
 }
 
-/// Why a client's next command has to wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
-    /// For the end of CLIENT PAUSE.
-    Paused,
-    /// For its own backlog to fall below this many bytes.
-    Backlog(usize),
-    /// For an answer from a relay's upstream, or for room in the queue towards it.
-    Upstream,
-}
-
 /// The state behind CLIENT REPLY.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReplyMode {
@@ -76,6 +65,18 @@ pub enum ReplyMode {
     Off,
     SkipNext,
     SkipThis,
+}
+
+impl ReplyMode {
+    /// SKIP silences the request after it, and no more.
+    #[inline]
+    pub fn for_next_request(self) -> Self {
+        match self {
+            Self::SkipNext => Self::SkipThis,
+            Self::SkipThis => Self::On,
+            lasting => lasting,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -110,14 +111,20 @@ pub struct Peer {
     pub fd: i32,
 }
 
+/// The private fields must agree with the queues and the accounts of [`Clients`](super::Clients),
+/// so they change only through its methods.
+///
 /// `repr(C)` keeps the fields in this order: the first four are all that a delivery touches.
 #[repr(C)]
 pub struct Client {
-    pub life: Life,
-    pub flush: Flush,
+    pub(super) life: Life,
+    pub(super) flush: Flush,
     pub protocol: Protocol,
-    pub output: Output,
+    pub(super) output: Output,
 
+    pub phase: Phase,
+    /// The server's extension has taken requests whose replies it has yet to send.
+    pub is_owed_replies: bool,
     /// By [`Kind`], each in subscription order.
     pub subscriptions: [List<OfClient>; 3],
     pub user: UserId,
@@ -131,15 +138,8 @@ pub struct Client {
 
     /// Input that is unfinished or has not run yet.
     pub query: Option<Box<Query>>,
-    pub transaction: Option<Box<Transaction>>,
-    pub hold: Option<Hold>,
-    /// Where a long command goes on next turn: the position of an argument.
-    pub resume_at: Option<usize>,
-    /// In a relay: the replies that it is owed, and the subscriptions that it is about to make.
-    pub answers: Option<Box<Answers>>,
-    pub claiming: Option<Box<Claiming>>,
     /// Since when its backlog has been over the soft limit.
-    pub over_soft_since: Option<Nanos>,
+    pub(super) over_soft_since: Option<Nanos>,
     /// Its share of [`Clients::memory`](super::Clients::memory).
     pub(super) accounted: usize,
 
@@ -179,11 +179,8 @@ impl Client {
             db: 0,
             last_command: None,
             query: None,
-            transaction: None,
-            hold: None,
-            resume_at: None,
-            answers: None,
-            claiming: None,
+            phase: Phase::Idle,
+            is_owed_replies: false,
             over_soft_since: None,
             accounted: 0,
             number,
@@ -195,6 +192,34 @@ impl Client {
             last_interaction: now,
             traffic: Traffic::default(),
         }
+    }
+
+    pub fn life(&self) -> Life {
+        self.life
+    }
+
+    /// Whether it still runs requests and takes messages.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.life == Life::Open
+    }
+
+    pub fn flush(&self) -> Flush {
+        self.flush
+    }
+
+    pub fn output(&self) -> &Output {
+        &self.output
+    }
+
+    /// The bytes that it has yet to be sent.
+    #[inline]
+    pub fn backlog(&self) -> usize {
+        self.output.len()
+    }
+
+    pub fn over_soft_since(&self) -> Option<Nanos> {
+        self.over_soft_since
     }
 
     #[inline]
@@ -219,13 +244,6 @@ impl Client {
         self.is_subscribed() || self.monitor
     }
 
-    /// Whether a relay's upstream has yet to answer one of its publishes.
-    pub fn awaits_answers(&self) -> bool {
-        self.answers
-            .as_ref()
-            .is_some_and(|answers| !answers.is_complete())
-    }
-
     /// The count in a confirmation: shard channels alone, or channels and patterns together.
     pub fn subscription_count(&self, kind: Kind) -> usize {
         let count = |kind: Kind| self.subscriptions[kind as usize].len();
@@ -241,9 +259,8 @@ impl Client {
     }
 
     pub fn transaction_bytes(&self) -> usize {
-        self.transaction
-            .as_ref()
-            .map_or(0, |transaction| transaction.size())
+        let transaction = self.phase.transaction();
+        transaction.map_or(0, |transaction| transaction.size())
     }
 
     /// The memory that it is charged with: its input, and its whole backlog.

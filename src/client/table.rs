@@ -37,7 +37,7 @@ pub struct Clients {
     pub pending_messages: VecDeque<ClientId>,
     /// Clients with only replies to write. They need not wait for a large fan-out.
     pub pending_replies: VecDeque<ClientId>,
-    /// Clients whose hold has ended (Redis: `unblocked_clients`).
+    /// Parked clients whose wait has ended (Redis: `unblocked_clients`).
     pub woken: VecDeque<ClientId>,
     /// Clients whose connection is to be closed (Redis: `clients_to_close`).
     pub to_close: VecDeque<ClientId>,
@@ -113,15 +113,15 @@ impl Clients {
             .collect()
     }
 
-    /// Ends a client's hold.
+    /// Ends a parked client's wait.
     pub fn wake(&mut self, id: ClientId) {
-        self[id].hold = None;
+        self[id].phase.wake();
         self.woken.push_back(id);
     }
 
     /// A client together with the blocks that its output points into.
     #[inline]
-    pub fn with_blocks(&mut self, id: ClientId) -> (&mut Client, &mut Blocks) {
+    pub(super) fn with_blocks(&mut self, id: ClientId) -> (&mut Client, &mut Blocks) {
         (&mut self.slots[id.slot as usize], &mut self.blocks)
     }
 }
@@ -142,6 +142,11 @@ impl Clients {
         client.accounted = bytes;
     }
 
+    /// Gives up the spare room in the output of a client that has gone quiet.
+    pub fn shrink(&mut self, id: ClientId) {
+        self[id].output.shrink();
+    }
+
     /// Frees the blocks that only a few bytes keep alive, once they add up to much.
     pub fn repack_if_wasteful(&mut self) {
         if self.blocks.is_wasteful() {
@@ -156,15 +161,19 @@ impl Clients {
 impl Clients {
     /// Stops serving a client, and closes it once its output is sent.
     pub fn close_after_reply(&mut self, id: ClientId) {
-        let client = &mut self[id];
-        if client.life == Life::Open {
-            client.life = Life::Draining;
-            if client.flush == Flush::Idle {
-                client.flush = Flush::Queued;
-                self.pending_messages.push_back(id);
-            }
+        if self[id].life == Life::Open {
+            self[id].life = Life::Draining;
+            self.schedule_visit(id);
             // Its input is now read and dropped, so that it cannot be stuck writing.
             self.wake(id);
+        }
+    }
+
+    /// Has the scheduler come by even with nothing to write, as that is when it closes a client.
+    pub fn schedule_visit(&mut self, id: ClientId) {
+        if self[id].flush == Flush::Idle {
+            self[id].flush = Flush::Queued;
+            self.pending_messages.push_back(id);
         }
     }
 
@@ -180,11 +189,17 @@ impl Clients {
     }
 
     /// Drops a client's input and output.
-    pub fn drop_buffers(&mut self, id: ClientId) {
+    fn drop_buffers(&mut self, id: ClientId) {
         let (client, blocks) = self.with_blocks(id);
         client.output.clear(blocks);
-        (client.query, client.transaction) = (None, None);
+        client.query = None;
+        client.phase.discard_transaction();
         self.account(id);
+    }
+
+    /// Notes that a client's connection has been closed.
+    pub fn disconnected(&mut self, id: ClientId) {
+        self[id].life = Life::Gone;
     }
 
     /// Frees the slot of a client that is gone and has no subscription left.

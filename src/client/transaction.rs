@@ -7,32 +7,22 @@ use crate::resp::{Argv, OwnedArgv};
 
 #[derive(Default)]
 pub struct Transaction {
-    /// Each command, and its positions among `arguments`.
-    commands: Vec<(CommandId, Range<usize>)>,
+    commands: Vec<Queued>,
+    /// The arguments of all the commands, one after another.
     arguments: OwnedArgv,
-    /// The flags of all queued commands together.
-    pub flags: u32,
-    /// A command was refused, so EXEC will run none (Redis: `CLIENT_DIRTY_EXEC`).
-    pub spoilt: bool,
-    /// EXEC is running it, and has taken out this many commands.
-    executing: Option<usize>,
+    flags: u32,
+    is_spoilt: bool,
+}
+
+struct Queued {
+    command: CommandId,
+    /// Its positions among the transaction's arguments.
+    positions: Range<usize>,
 }
 
 impl Transaction {
     pub fn len(&self) -> usize {
-        self.executing.unwrap_or(self.commands.len())
-    }
-
-    /// Hands the commands to EXEC.
-    pub fn start_executing(&mut self) -> Self {
-        let executing = Some(self.len());
-        std::mem::replace(
-            self,
-            Self {
-                executing,
-                ..Self::default()
-            },
-        )
+        self.commands.len()
     }
 
     /// The bytes held.
@@ -40,16 +30,34 @@ impl Transaction {
         self.arguments.size() + size_of_val(self.commands.as_slice())
     }
 
+    /// Whether a queued command has any of `flags`.
+    pub fn has(&self, flags: u32) -> bool {
+        self.flags & flags != 0
+    }
+
+    /// Notes that a command was refused, so that EXEC will run none (Redis: `CLIENT_DIRTY_EXEC`).
+    pub fn spoil(&mut self) {
+        self.is_spoilt = true;
+    }
+
+    pub fn is_spoilt(&self) -> bool {
+        self.is_spoilt
+    }
+
+    /// Redis: `queueMultiCommand`.
     pub fn push(&mut self, command: CommandId, flags: u32, argv: &Argv) {
         let first = self.arguments.len();
         self.arguments.extend(argv);
-        self.commands.push((command, first..self.arguments.len()));
+        let positions = first..self.arguments.len();
+        self.commands.push(Queued { command, positions });
         self.flags |= flags;
     }
 
+    /// Each command with its arguments, in order.
     pub fn commands(&self) -> impl Iterator<Item = (CommandId, Argv<'_>)> {
-        self.commands
-            .iter()
-            .map(|(command, at)| (*command, self.arguments.argv(at.clone())))
+        self.commands.iter().map(|queued| {
+            let argv = self.arguments.argv(queued.positions.clone());
+            (queued.command, argv)
+        })
     }
 }

@@ -20,10 +20,8 @@ pub fn check_access(server: &mut Server, id: ClientId, number: CommandId, argv: 
         return Ok(());
     };
     record_denial(server, id, number, argv, denial);
-    let (name, command) = (
-        server.acl.name(user),
-        server.commands[number].name.as_bytes(),
-    );
+    let name = server.acl.name(user);
+    let command = server.commands[number].name.as_bytes();
     Err(match denial {
         Denial::Command => [
             b"NOPERM User ",
@@ -98,14 +96,12 @@ pub fn log_refusal(
 ) {
     let refusal = Refusal::new(
         reason,
-        server.clients[id].transaction.is_some(),
+        server.clients[id].phase.is_in_transaction(),
         object,
         user,
     );
-    let (client, now_ms) = (
-        server.describe_client(id),
-        server.host.unix_time().as_millis() as u64,
-    );
+    let client = server.describe_client(id);
+    let now_ms = server.host.unix_time().as_millis() as u64;
     server.acl.log.record(
         refusal,
         client.into_bytes(),
@@ -143,9 +139,11 @@ fn unfinished_subscribe<'a>(
     server: &Server,
     client: &'a Client,
 ) -> Option<(impl Iterator<Item = &'a [u8]> + use<'a>, bool)> {
-    let (next, query) = (client.resume_at?, client.query.as_ref()?);
-    let command = server.commands[client.last_command?];
-    let names = query.parser.argv(query.pending()).from(next);
+    let unfinished = client.phase.unfinished()?;
+    let query = client.query.as_ref()?;
+    let command = server.commands[unfinished.command];
+    let argv = query.parser.argv(query.pending());
+    let names = argv.from(unfinished.next_argument);
     command
         .has(flag::SUBSCRIBES)
         .then_some((names, command.has(flag::PATTERNS)))

@@ -149,7 +149,7 @@ fn reply(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     client.reply_mode = match keyword(&argv[2], &["on", "off", "skip"]).ok_or(SYNTAX_ERROR)? {
         0 => ReplyMode::On,
         // EXEC has already announced how many replies follow.
-        _ if client.transaction.is_some() => {
+        _ if client.phase.is_executing() => {
             return Err(
                 "ERR CLIENT REPLY OFF and SKIP are not allowed inside a transaction".into(),
             );

@@ -7,7 +7,7 @@ use super::client::EVERY_NODE;
 use super::help::help;
 use crate::client::ClientId;
 use crate::command_table::flag::{ADMIN, SESSION};
-use crate::relay::Relay;
+
 use crate::resp::Argv;
 use crate::server::{Command, Outcome, Server};
 use crate::stats::Stats;
@@ -100,7 +100,7 @@ fn resetstat(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server.stats = Stats::new(server.stats.commands.len());
     server.pubsub.totals = Default::default();
     server.clients.evictions.reset_counts();
-    server.relay.as_deref_mut().map(Relay::reset_counters);
+    server.hooks().reset_statistics(server);
     server.clients.reply(id).ok();
     Ok(())
 }

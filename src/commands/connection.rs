@@ -3,14 +3,14 @@
 use super::arguments::{error_about, integer};
 use super::auth::log_in;
 use super::client::{NAME_LABEL, printable};
-use super::pubsub::suspend;
+
 use crate::acl::{Categories, UserId};
 use crate::client::{ClientId, ReplyMode};
 use crate::command_table::flag::{
     ALLOW_BUSY, ANY_STATE, FAST, NO_AUTH, NOT_QUEUED, SESSION, WHILE_SUBSCRIBED,
 };
 use crate::resp::{Argv, Protocol, parse_integer};
-use crate::server::{Command, Outcome, REDIS_VERSION, Server};
+use crate::server::{Command, Outcome, REDIS_VERSION, Server, Stop};
 
 const GREETS: u32 = SESSION | FAST | NO_AUTH | ALLOW_BUSY;
 
@@ -82,35 +82,58 @@ fn echo_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `HELLO [protover [AUTH username password] [SETNAME clientname]]`. A failure changes nothing.
-fn hello_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let protocol = match argv.get(1).map(parse_integer) {
-        None => server.clients[id].protocol,
-        Some(Some(2)) => Protocol::Resp2,
-        Some(Some(3)) => Protocol::Resp3,
-        Some(Some(_)) => return Err("NOPROTO unsupported protocol version".into()),
-        Some(None) => return Err("ERR Protocol version is not an integer or out of range".into()),
-    };
-    let (mut at, mut credentials, mut name) = (2, None, None);
-    while at < argv.len() {
-        if argv.is(at, "auth") && at + 2 < argv.len() {
-            credentials = Some((&argv[at + 1], &argv[at + 2]));
-            at += 3;
-        } else if argv.is(at, "setname") && at + 1 < argv.len() {
-            name = Some(printable(NAME_LABEL, &argv[at + 1])?);
-            at += 2;
-        } else {
-            return Err(error_about(
-                "ERR Syntax error in HELLO option '",
-                &argv[at],
-                "'",
-            ));
+/// The arguments of HELLO.
+#[derive(Default)]
+pub struct Hello<'a> {
+    pub protocol: Option<Protocol>,
+    pub login: Option<Login<'a>>,
+    pub name: Option<Box<[u8]>>,
+}
+
+pub struct Login<'a> {
+    pub user: &'a [u8],
+    pub password: &'a [u8],
+}
+
+impl<'a> Hello<'a> {
+    pub fn parse(argv: &'a Argv) -> Result<Self, Stop> {
+        let protocol = match argv.get(1).map(parse_integer) {
+            None => None,
+            Some(Some(2)) => Some(Protocol::Resp2),
+            Some(Some(3)) => Some(Protocol::Resp3),
+            Some(Some(_)) => return Err("NOPROTO unsupported protocol version".into()),
+            Some(None) => {
+                return Err("ERR Protocol version is not an integer or out of range".into());
+            }
+        };
+        let mut hello = Self {
+            protocol,
+            ..Self::default()
+        };
+        let mut at = 2;
+        while at < argv.len() {
+            if argv.is(at, "auth") && at + 2 < argv.len() {
+                hello.login = Some(Login {
+                    user: &argv[at + 1],
+                    password: &argv[at + 2],
+                });
+                at += 3;
+            } else if argv.is(at, "setname") && at + 1 < argv.len() {
+                hello.name = Some(printable(NAME_LABEL, &argv[at + 1])?);
+                at += 2;
+            } else {
+                let opening = "ERR Syntax error in HELLO option '";
+                return Err(error_about(opening, &argv[at], "'"));
+            }
         }
+        Ok(hello)
     }
-    if let Some((relay, name)) = server.relay.as_ref().zip(name.as_ref()) {
-        relay.objection_to(name).map_or(Ok(()), Err)?;
-    }
-    if let Some((user, password)) = credentials {
+}
+
+/// `HELLO [protover [AUTH username password] [SETNAME clientname]]`. A failure changes nothing.
+pub fn hello_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let hello = Hello::parse(argv)?;
+    if let Some(Login { user, password }) = hello.login {
         log_in(server, id, &argv[0], user, password)?;
     }
     if server.needs_auth(id) {
@@ -122,30 +145,21 @@ fn hello_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         );
     }
     let client = &mut server.clients[id];
+    let protocol = hello.protocol.unwrap_or(client.protocol);
     client.protocol = protocol;
-    if let Some(name) = name {
+    if let Some(name) = hello.name {
         client.name = name;
     }
     let number = client.number;
     let mut reply = server.clients.reply(id);
-    reply
-        .map(7)
-        .bulk("server")
-        .bulk("redis")
-        .bulk("version")
-        .bulk(REDIS_VERSION);
-    reply
-        .bulk("proto")
-        .count(protocol.version())
-        .bulk("id")
-        .integer(number);
-    reply
-        .bulk("mode")
-        .bulk("standalone")
-        .bulk("role")
-        .bulk("master")
-        .bulk("modules")
-        .array(0);
+    reply.map(7);
+    reply.bulk("server").bulk("redis");
+    reply.bulk("version").bulk(REDIS_VERSION);
+    reply.bulk("proto").count(protocol.version());
+    reply.bulk("id").integer(number);
+    reply.bulk("mode").bulk("standalone");
+    reply.bulk("role").bulk("master");
+    reply.bulk("modules").array(0);
     Ok(())
 }
 
@@ -164,13 +178,17 @@ fn select_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 /// `RESET`. It keeps the id and the library's name, and confirms no unsubscription.
 fn reset_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     if !server.drop_subscriptions(id) {
-        return suspend(server, id, 1);
+        return Err(Stop::next_turn(1));
     }
     let client = &mut server.clients[id];
-    (client.resume_at, client.transaction) = (None, None);
-    (client.user, client.authenticated) = (UserId::DEFAULT, server.acl.default_is_open());
-    (client.protocol, client.db, client.name) = (Protocol::Resp2, 0, Box::default());
-    (client.no_evict, client.no_touch) = (false, false);
+    client.phase.discard_transaction();
+    client.user = UserId::DEFAULT;
+    client.authenticated = server.acl.default_is_open();
+    client.protocol = Protocol::Resp2;
+    client.db = 0;
+    client.name = Box::default();
+    client.no_evict = false;
+    client.no_touch = false;
     if client.reply_mode != ReplyMode::SkipThis {
         client.reply_mode = ReplyMode::On;
     }

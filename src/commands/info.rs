@@ -4,7 +4,7 @@
 use std::fmt::{Display, Write};
 
 use crate::acl::Categories;
-use crate::client::{Client, ClientId, Hold, Kind, Reason};
+use crate::client::{Client, ClientId, Kind, Reason, Wait};
 use crate::command_table::flag::ANY_STATE;
 use crate::resp::Argv;
 use crate::server::{Command, HZ, Outcome, REDIS_VERSION, Server};
@@ -30,7 +30,6 @@ const SECTIONS: &[Section] = &[
     ("Persistence", true, persistence_section),
     ("Stats", true, stats_section),
     ("Replication", true, replication_section),
-    ("Upstream", true, upstream_section),
     ("CPU", true, cpu_section),
     ("Modules", true, |_, _| {}),
     ("Commandstats", false, commandstats_section),
@@ -42,19 +41,30 @@ const SECTIONS: &[Section] = &[
     ("Keyspace", true, |_, _| {}),
 ];
 
+/// The section of the server's extension follows this one.
+const BEFORE_EXTENSION: &str = "Replication";
+
 /// `INFO [section...]`.
 fn info_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let asks = |word: &str| (1..argv.len()).any(|at| argv.is(at, word));
-    let (all, defaults) = (
-        asks("all") || asks("everything"),
-        argv.len() == 1 || asks("default"),
-    );
+    let all = asks("all") || asks("everything");
+    let defaults = argv.len() == 1 || asks("default");
+    let is_shown = |title, by_default| all || (defaults && by_default) || asks(title);
     let mut sections = Vec::new();
     for &(title, by_default, write) in SECTIONS {
-        let exists = title != "Upstream" || server.relay.is_some();
-        if exists && (all || (defaults && by_default) || asks(title)) {
-            let mut fields = Fields(format!("# {title}\r\n"));
+        if is_shown(title, by_default) {
+            let mut fields = Fields::under(title);
             write(server, &mut fields);
+            sections.push(fields.0);
+        }
+        if title == BEFORE_EXTENSION
+            && let Some(section) = server.hooks().info_section(server)
+            && is_shown(section.title, true)
+        {
+            let mut fields = Fields::under(section.title);
+            for (name, value) in section.fields {
+                fields.add(name, value);
+            }
             sections.push(fields.0);
         }
     }
@@ -65,6 +75,10 @@ fn info_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 struct Fields(String);
 
 impl Fields {
+    fn under(title: &str) -> Self {
+        Self(format!("# {title}\r\n"))
+    }
+
     fn add(&mut self, name: impl Display, value: impl Display) {
         _ = write!(
             self.0,
@@ -137,7 +151,7 @@ fn clients_section(server: &Server, fields: &mut Fields) {
         "client_recent_max_input_buffer",
         all().map(Client::input_bytes).max().unwrap_or(0),
     );
-    let largest_output = all().map(|client| client.output.len()).max();
+    let largest_output = all().map(|client| client.backlog()).max();
     fields.add(
         "client_recent_max_output_buffer",
         largest_output.unwrap_or(0),
@@ -145,7 +159,7 @@ fn clients_section(server: &Server, fields: &mut Fields) {
     fields.add(
         "blocked_clients",
         all()
-            .filter(|client| client.hold == Some(Hold::Paused))
+            .filter(|client| client.phase.waits_for() == Some(Wait::Unpause))
             .count(),
     );
     fields.add(
@@ -217,7 +231,7 @@ fn stats_section(server: &Server, fields: &mut Fields) {
         .filter(|(_, client)| client.is_subscribed());
     fields.add(
         "pubsub_backlog_bytes",
-        subscribers.map(|(_, c)| c.output.len()).sum::<usize>(),
+        subscribers.map(|(_, c)| c.backlog()).sum::<usize>(),
     );
     fields.add("total_error_replies", stats.error_replies);
     fields.add("total_reads_processed", stats.reads);
@@ -243,12 +257,6 @@ fn replication_section(server: &Server, fields: &mut Fields) {
     fields.add("connected_slaves", 0);
     fields.add("master_replid", &server.run_id);
     fields.add_zeros("master_repl_offset repl_backlog_active");
-}
-
-fn upstream_section(server: &Server, fields: &mut Fields) {
-    for (name, value) in server.relay.iter().flat_map(|relay| relay.status()) {
-        fields.add(format_args!("upstream_{name}"), value);
-    }
 }
 
 fn cpu_section(server: &Server, fields: &mut Fields) {

@@ -231,14 +231,14 @@ fn slow(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         .clients
         .iter()
         .filter(|(_, client)| client.is_subscribed());
-    let backlogs = backlogs.map(|(slow, client)| (client.output.len() as u64, slow));
+    let backlogs = backlogs.map(|(slow, client)| (client.backlog() as u64, slow));
     let slowest = largest(
         backlogs.filter(|&(backlog, _)| backlog > 0),
         count(argv, 2)?,
     );
     let rows = Vec::from_iter(slowest.map(|slow| {
         let client = &server.clients[slow];
-        let over_soft = client.over_soft_since.map(|since| server.now() - since);
+        let over_soft = client.over_soft_since().map(|since| server.now() - since);
         (Identity::of(client), client.user, over_soft)
     }));
     let limit = server.config.output_limits.pubsub;
@@ -310,7 +310,7 @@ impl Identity {
             number: client.number,
             address,
             name,
-            backlog: client.output.len(),
+            backlog: client.backlog(),
         }
     }
 

@@ -20,13 +20,20 @@ mod multi;
 mod observe;
 mod pipeline;
 mod pubsub;
-mod relay;
+mod reject;
 mod server;
 mod syntax;
 mod timings;
 
-pub use dispatch::{Progress, process_command};
-pub use pipeline::publish_more;
+pub use dispatch::{process_command, resume_command};
+pub use pipeline::{FastLane, Ran};
+// The parts from which an extension builds handlers of its own.
+pub use access::permission;
+pub use connection::{Hello, hello_command};
+pub use dispatch::call;
+pub use multi::{execute, recheck, run_queued, start_executing};
+pub use pubsub::{check_publish, subscribe};
+pub use reject::aborted_because;
 
 use crate::command_table::Family;
 use crate::server::Handler;

@@ -2,11 +2,11 @@
 
 use super::access::{permission, record_denial};
 use super::dispatch::call;
-use super::relay;
+
 use crate::acl::{Categories, Denial};
-use crate::client::ClientId;
+use crate::client::{ClientId, Transaction};
 use crate::command_table::CommandId;
-use crate::command_table::flag::{ALLOW_BUSY, FAST, NOT_QUEUED, PUBLISHES, SESSION, SKIP_SLOWLOG};
+use crate::command_table::flag::{ALLOW_BUSY, FAST, NOT_QUEUED, RUNS_QUEUE, SESSION, SKIP_SLOWLOG};
 use crate::resp::Argv;
 use crate::server::{Command, Outcome, Server, Stop};
 
@@ -16,7 +16,7 @@ pub const COMMANDS: &[Command] = &[
         .category(Categories::TRANSACTION)
         .docs("1.2.0", "", "Starts to queue commands."),
     Command::new("exec", 1, exec_command)
-        .flags(SESSION | SKIP_SLOWLOG | NOT_QUEUED)
+        .flags(SESSION | SKIP_SLOWLOG | NOT_QUEUED | RUNS_QUEUE)
         .category(Categories::TRANSACTION)
         .docs(
             "1.2.0",
@@ -31,62 +31,63 @@ pub const COMMANDS: &[Command] = &[
 
 /// `MULTI`.
 fn multi_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    if server.clients[id].transaction.is_some() {
+    if !server.clients[id].phase.begin_transaction() {
         return Err("ERR MULTI calls can not be nested".into());
     }
-    server.clients[id].transaction = Some(Box::default());
     server.clients.reply(id).ok();
     Ok(())
 }
 
 /// `DISCARD`.
 fn discard_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server.clients[id]
-        .transaction
-        .take()
-        .ok_or("ERR DISCARD without MULTI")?;
+    if !server.clients[id].phase.discard_transaction() {
+        return Err("ERR DISCARD without MULTI".into());
+    }
     server.clients.reply(id).ok();
     Ok(())
 }
 
-/// `EXEC`.
+/// `EXEC` (Redis: `execCommand`).
 fn exec_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    let transaction = server.clients[id]
-        .transaction
-        .as_ref()
-        .ok_or("ERR EXEC without MULTI")?;
-    if transaction.spoilt {
-        server.clients[id].transaction = None;
-        return Err("EXECABORT Transaction discarded because of previous errors.".into());
-    }
-    if server.relay.is_some() {
-        return relay::exec(server, id, run_transaction);
-    }
-    run_transaction(server, id);
+    let transaction = start_executing(server, id)?;
+    execute(server, id, &transaction, run_queued);
+    server.clients[id].phase.finish_executing();
     Ok(())
 }
 
+/// Takes the client's transaction, if it has one that may run. The client is then executing.
+pub fn start_executing(server: &mut Server, id: ClientId) -> Result<Box<Transaction>, Stop> {
+    let phase = &mut server.clients[id].phase;
+    let transaction = phase.start_executing().ok_or("ERR EXEC without MULTI")?;
+    if transaction.is_spoilt() {
+        phase.finish_executing();
+        return Err("EXECABORT Transaction discarded because of previous errors.".into());
+    }
+    Ok(transaction)
+}
+
+/// Has `run` run each command, with no other client's in between, even if this client is cut.
+///
 /// As in Redis the array counts commands, though a SUBSCRIBE may add several items.
-fn run_transaction(server: &mut Server, id: ClientId) {
-    let Some(open) = &mut server.clients[id].transaction else {
-        return;
-    };
-    let transaction = open.start_executing();
+pub fn execute(
+    server: &mut Server,
+    id: ClientId,
+    transaction: &Transaction,
+    run: fn(&mut Server, ClientId, CommandId, &Argv),
+) {
     server.clients.reply(id).array(transaction.len());
-    server.without_slices(|server| {
+    server.without_deadline(|server| {
         for (number, argv) in transaction.commands() {
-            run_queued(server, id, number, &argv);
+            run(server, id, number, &argv);
             server.clients.check_output_limits(id);
         }
     });
     server.read_clock();
-    server.clients[id].transaction = None;
 }
 
-fn run_queued(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) {
-    // A relay has checked its publishes before forwarding them.
-    let is_checked = server.relay.is_some() && server.commands[number].has(PUBLISHES);
-    if !is_checked && let Err(Stop::Error(text)) = recheck(server, id, number, argv) {
+/// Runs one command of a transaction, if the client still may.
+pub fn run_queued(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) {
+    if let Err(Stop::Error(text)) = recheck(server, id, number, argv) {
         return server.reply_error(id, &text);
     }
     call(server, id, number, argv);

@@ -14,7 +14,7 @@ use crate::time::{MICROSECOND, MILLISECOND, Nanos};
 /// A monitor is shown this much of a command. Quoting more would hold up everyone else.
 const MONITORED_BYTES: usize = 4 << 20;
 
-/// Times the call that just ended, together with the run of quick ones before it.
+/// Times the call that just ended, together with the streak of quick ones before it.
 pub fn record_call(
     server: &mut Server,
     id: ClientId,
@@ -22,17 +22,20 @@ pub fn record_call(
     argv: &Argv,
     started: Nanos,
 ) {
-    let calls = server.take_run() + 1;
+    let calls = server.take_streak() + 1;
     server.read_clock();
-    let (command, time) = (server.commands[number], server.now() - started);
+    let command = server.commands[number];
+    let time = server.now() - started;
     server
         .stats
         .record_calls(number, calls, time, server.config.latency_tracking);
 
-    let (microseconds, milliseconds) = (time / MICROSECOND, time / MILLISECOND);
+    let microseconds = time / MICROSECOND;
+    let milliseconds = time / MILLISECOND;
     let threshold = u64::try_from(server.config.slowlog_log_slower_than);
     if threshold.is_ok_and(|least| microseconds >= least) && !command.has(flag::SKIP_SLOWLOG) {
-        let (client, unix_seconds) = (&server.clients[id], server.host.unix_time().as_secs());
+        let client = &server.clients[id];
+        let unix_seconds = server.host.unix_time().as_secs();
         server.slowlog.push(
             client,
             redacted(command.name, argv),
@@ -62,12 +65,15 @@ pub fn feed_monitors(server: &mut Server, id: ClientId, number: CommandId, argv:
     if server.monitors.is_empty() || command.has(flag::ADMIN) {
         return;
     }
-    let (client, time) = (&server.clients[id], server.host.unix_time());
+    let client = &server.clients[id];
+    let time = server.host.unix_time();
     let origin = match &client.peer.remote {
         Address::Unix(path) => format!("unix:{path}"),
         address => address.to_string(),
     };
-    let (seconds, micros, db) = (time.as_secs(), time.subsec_micros(), client.db);
+    let seconds = time.as_secs();
+    let micros = time.subsec_micros();
+    let db = client.db;
     let mut line = format!("+{seconds}.{micros:06} [{db} {origin}]").into_bytes();
     let mut omitted = 0;
     for argument in redacted(command.name, argv) {

@@ -12,70 +12,113 @@ use crate::client::{Client, ClientId, Kind};
 use crate::command_table::{CommandId, flag};
 use crate::pubsub::BATCH_MESSAGES;
 use crate::resp::Repeat;
-use crate::server::Server;
+use crate::server::{Progress, Server};
+use crate::work::Work;
 
 /// A batch ends once it has this many bytes of requests.
 const BATCH_BYTES: usize = 16 * 1024;
 const LONGEST_REPLY: usize = ":4294967295\r\n".len();
 
-/// Runs a batch of the publishes at the start of `input` that repeat the command of `model`,
-/// which was the client's last. Returns their number and their length, which may be zero.
-pub fn publish_more(
+/// Requests that have run.
+pub struct Ran {
+    pub requests: usize,
+    /// Their length in the input.
+    pub bytes: usize,
+}
+
+/// Follows one client through one stretch of its input.
+#[derive(Default)]
+pub struct FastLane<'a> {
+    /// The last request, if it was a publish.
+    model: Option<Repeat<'a>>,
+}
+
+impl<'a> FastLane<'a> {
+    /// Takes note of the request at the start of `input`, which went the plain way.
+    #[inline]
+    pub fn follow(&mut self, progress: Progress, input: &'a [u8], length: usize) {
+        let may_repeat = progress == Progress::Published && length < input.len();
+        self.model = may_repeat.then(|| Repeat::first(input)).flatten();
+    }
+
+    /// Runs a batch of the publishes at the start of `input`, if the last request was one too.
+    #[inline]
+    pub fn run(
+        &self,
+        server: &mut Server,
+        id: ClientId,
+        input: &[u8],
+        most_bytes: usize,
+    ) -> Option<Ran> {
+        publish_more(server, id, self.model.as_ref()?, input, most_bytes)
+    }
+}
+
+fn publish_more(
     server: &mut Server,
     id: ClientId,
     model: &Repeat,
     input: &[u8],
     most_bytes: usize,
-) -> (usize, usize) {
+) -> Option<Ran> {
     let client = &server.clients[id];
-    let Some(number) = client.last_command.filter(|_| may_batch(server, client)) else {
-        return (0, 0);
-    };
+    let number = client.last_command?;
+    if !may_batch(server, client, number) {
+        return None;
+    }
+    let allows_any = server.acl.unrestricted(client.user) && !server.config.notify_pubsub_events;
+
+    let mut messages = [const { Repeat::EMPTY }; BATCH_MESSAGES];
+    let mut count = 0;
+    let mut length = 0;
+    let mut checked = model.channel();
+    while count < BATCH_MESSAGES
+        && length < most_bytes.min(BATCH_BYTES)
+        && let Some(message) = model.next(&input[length..])
+        && (allows_any || message.channel() == checked || is_allowed(server, id, number, &message))
+    {
+        length += message.len();
+        checked = message.channel();
+        messages[count] = message;
+        count += 1;
+    }
+    (count > 0).then(|| publish_batch(server, id, number, &messages[..count]))
+}
+
+fn publish_batch(server: &mut Server, id: ClientId, number: CommandId, messages: &[Repeat]) -> Ran {
     let kind = if server.commands[number].has(flag::SHARDED) {
         Kind::Shard
     } else {
         Kind::Channel
     };
-    let is_free = server.acl.unrestricted(client.user) && !server.config.notify_pubsub_events;
-
-    let mut messages = [const { Repeat::EMPTY }; BATCH_MESSAGES];
-    let (mut count, mut length, mut checked) = (0, 0, model.channel());
-    while count < BATCH_MESSAGES
-        && length < most_bytes.min(BATCH_BYTES)
-        && let Some(message) = model.next(&input[length..])
-        && (is_free || message.channel() == checked || is_allowed(server, id, number, &message))
-    {
-        (length, checked) = (length + message.len(), message.channel());
-        messages[count] = message;
-        count += 1;
-    }
-    if count == 0 {
-        return (0, 0);
-    }
-
-    let (started, most_work, messages) = (server.now(), server.work_per_run(), &messages[..count]);
-    let (done, work) =
-        server
-            .pubsub
-            .publish_batch(&mut server.clients, id, kind, messages, most_work);
+    let started = server.now();
+    let most_work = server.work_per_streak();
+    let clients = &mut server.clients;
+    let (done, work) = server
+        .pubsub
+        .publish_batch(clients, id, kind, messages, most_work);
     server.note_work(work);
     // A batch ends with any message that was heavy, so that is the one for the slow log.
-    if !server.join_run(done) {
+    if !server.join_streak(done) {
         record_call(server, id, number, &messages[done - 1].argv(), started);
     }
-    (done, messages[..done].iter().map(Repeat::len).sum())
+    Ran {
+        requests: done,
+        bytes: messages[..done].iter().map(Repeat::len).sum(),
+    }
 }
 
-fn may_batch(server: &Server, client: &Client) -> bool {
+fn may_batch(server: &Server, client: &Client, number: CommandId) -> bool {
     let limits = &server.clients.limits;
     let most_backlog = limits.reply_backlog.min(limits.of(client).lowest());
-    let is_watched = server.work_per_run() == 0 || log_enabled!(Level::Trace);
-    server.relay.is_none()
+    let is_watched = server.work_per_streak() == Work::NONE || log_enabled!(Level::Trace);
+    // A batch stands in for the row's own handler, and for no other.
+    !server.commands.is_replaced(number)
         && !is_watched
         // A message to the publisher itself has its place between two replies.
         && !client.is_subscribed()
-        // Near a limit of its own, it must be held or cut at the exact request.
-        && client.output.len() + BATCH_MESSAGES * LONGEST_REPLY < most_backlog
+        // Near a limit of its own, it must be parked or cut at the exact request.
+        && client.backlog() + BATCH_MESSAGES * LONGEST_REPLY < most_backlog
 }
 
 /// A refusal is left to the full checks, which know how to report it.

@@ -2,14 +2,14 @@
 
 use log::trace;
 
-use super::relay;
-use crate::client::{ClientId, Clients, Hold, Kind};
+use crate::client::{ClientId, Clients, Kind, Wait};
 use crate::command_table::flag::{
     ANY_STATE, DENYOOM, FAST, PATTERNS, PUBLISHES, PUBSUB, SESSION, SHARDED, SUBSCRIBES,
     WHILE_SUBSCRIBED,
 };
 use crate::resp::Argv;
-use crate::server::{Command, Outcome, SUBSCRIPTION_WORK, Server, Stop};
+use crate::server::{Command, Outcome, Server, Stop};
+use crate::work::Work;
 
 const LEAVES: u32 = PUBSUB | SESSION | WHILE_SUBSCRIBED;
 const JOINS: u32 = LEAVES | DENYOOM | SUBSCRIBES;
@@ -17,7 +17,7 @@ const SENDS: u32 = PUBSUB | ANY_STATE | FAST | PUBLISHES;
 
 /// A command does this much however late it is, so that no message comes between the
 /// confirmations of one of ordinary size. The simulation needs it to stop after a few names.
-const UNINTERRUPTED_WORK: usize = if cfg!(test) { 3 } else { 1000 } * SUBSCRIPTION_WORK;
+const UNINTERRUPTED_WORK: Work = Work::SUBSCRIPTION.times(if cfg!(test) { 3 } else { 1000 });
 
 pub const COMMANDS: &[Command] = &[
     Command::new("subscribe", -2, |server, id, argv| {
@@ -91,21 +91,19 @@ pub const COMMANDS: &[Command] = &[
 /// The reply counts deliveries, so a client matched by two patterns counts twice.
 #[inline]
 fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
-    if server.relay.is_some() {
-        return relay::publish(server, id, argv, kind);
-    }
-    let (channel, message) = (&argv[1], &argv[2]);
+    let channel = &argv[1];
+    let payload = &argv[2];
     check_publish(server, kind, channel)?;
-    let published = server
-        .pubsub
-        .publish(&mut server.clients, kind, channel, message);
-    let (client, channel) = (&server.clients[id], channel.escape_ascii());
+    let clients = &mut server.clients;
+    let published = server.pubsub.publish(clients, kind, channel, payload);
     trace!(
-        "{client}: queued {} deliveries on \"{channel}\"",
-        published.deliveries
+        "{}: queued {} deliveries on \"{}\"",
+        clients[id],
+        published.deliveries,
+        channel.escape_ascii()
     );
+    clients.reply(id).count(published.deliveries);
     server.note_work(published.work);
-    server.clients.reply(id).count(published.deliveries);
     Ok(())
 }
 
@@ -128,28 +126,16 @@ pub fn check_publish(server: &Server, kind: Kind, channel: &[u8]) -> Outcome {
 /// `SUBSCRIBE channel...`, `PSUBSCRIBE`, `SSUBSCRIBE` (Redis: `subscribeCommand`).
 ///
 /// There is no reply but one confirmation for each argument, even for a repeat.
-fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
-    if kind == Kind::Shard && server.clients[id].transaction.is_some() {
+pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
+    if kind == Kind::Shard && server.clients[id].phase.is_executing() {
         return Err("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client".into());
     }
-    let join = |server: &mut Server| {
-        for_each_name(server, id, argv, |server, name| {
-            server.pubsub.subscribe(&mut server.clients, id, kind, name);
-            let count = server.clients[id].subscription_count(kind);
-            confirm(
-                &mut server.clients,
-                id,
-                SUBSCRIBED[kind as usize],
-                Some(name),
-                count,
-            );
-        })
-    };
-    if server.relay.is_some() {
-        relay::subscribe(server, id, argv, kind, join)
-    } else {
-        join(server)
-    }
+    let verb = SUBSCRIBED[kind as usize];
+    for_each_name(server, argv, |server, name| {
+        server.pubsub.subscribe(&mut server.clients, id, kind, name);
+        let count = server.clients[id].subscription_count(kind);
+        confirm(&mut server.clients, id, verb, Some(name), count);
+    })
 }
 
 /// `UNSUBSCRIBE [channel...]`, `PUNSUBSCRIBE`, `SUNSUBSCRIBE` (Redis: `unsubscribeCommand`).
@@ -157,82 +143,63 @@ fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outc
 /// One confirmation for each argument, even for a name that was never subscribed to.
 fn unsubscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
     if argv.len() == 1 {
-        return unsubscribe_all(server, id, kind);
+        return unsubscribe_all(server, id, argv, kind);
     }
-    for_each_name(server, id, argv, |server, name| {
-        server
-            .pubsub
-            .unsubscribe(&mut server.clients, id, kind, name);
-        let count = server.clients[id].subscription_count(kind);
-        confirm(
-            &mut server.clients,
-            id,
-            UNSUBSCRIBED[kind as usize],
-            Some(name),
-            count,
-        );
+    let verb = UNSUBSCRIBED[kind as usize];
+    for_each_name(server, argv, |server, name| {
+        let clients = &mut server.clients;
+        server.pubsub.unsubscribe(clients, id, kind, name);
+        let count = clients[id].subscription_count(kind);
+        confirm(clients, id, verb, Some(name), count);
     })
 }
 
 /// Leaves everything of one kind, oldest first. With nothing to leave, confirms a null name.
-fn unsubscribe_all(server: &mut Server, id: ClientId, kind: Kind) -> Outcome {
+fn unsubscribe_all(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
     let verb = UNSUBSCRIBED[kind as usize];
-    let client = &mut server.clients[id];
-    let (is_resumed, in_exec) = (
-        client.resume_at.take().is_some(),
-        client.transaction.is_some(),
-    );
-    if client.subscriptions[kind as usize].is_empty() && !is_resumed {
+    let client = &server.clients[id];
+    let may_wait = !client.phase.is_executing();
+    if client.subscriptions[kind as usize].is_empty() && argv.resumed_at().is_none() {
         let count = client.subscription_count(kind);
         confirm(&mut server.clients, id, verb, None, count);
     }
     // The client did not choose how long the answer is, so the answer must not get it cut.
     let most_backlog = server.clients.limits.subscriber_alarm / 2;
-    let mut done = 0;
+    let mut done = Work::NONE;
     loop {
-        let Some(name) = server.pubsub.names_of(&server.clients[id], kind).next() else {
+        let clients = &mut server.clients;
+        let Some(name) = server.pubsub.names_of(&clients[id], kind).next() else {
             return Ok(());
         };
-        let count = server.clients[id].subscription_count(kind) - 1;
-        confirm(&mut server.clients, id, verb, Some(name), count);
-        server
-            .pubsub
-            .unsubscribe_oldest(&mut server.clients, id, kind);
-        if server.clients[id].output.len() >= most_backlog && !in_exec {
-            server.clients[id].hold = Some(Hold::Backlog(most_backlog));
-            return suspend(server, id, 1);
+        let count = clients[id].subscription_count(kind) - 1;
+        confirm(clients, id, verb, Some(name), count);
+        server.pubsub.unsubscribe_oldest(clients, id, kind);
+        if clients[id].backlog() >= most_backlog && may_wait {
+            return Err(Stop::Suspend {
+                until: Wait::Backlog(most_backlog),
+                next_argument: 1,
+            });
         }
-        done += SUBSCRIPTION_WORK;
-        if server.charge(SUBSCRIPTION_WORK) && done >= UNINTERRUPTED_WORK {
-            return suspend(server, id, 1);
+        done += Work::SUBSCRIPTION;
+        if server.charge(Work::SUBSCRIPTION) && done >= UNINTERRUPTED_WORK {
+            return Err(Stop::next_turn(1));
         }
     }
 }
 
 /// Applies `action` to each argument. A long list takes several turns.
-fn for_each_name(
-    server: &mut Server,
-    id: ClientId,
-    argv: &Argv,
-    action: impl Fn(&mut Server, &[u8]),
-) -> Outcome {
-    let first = server.clients[id].resume_at.take().unwrap_or(1);
-    let mut done = 0;
+fn for_each_name(server: &mut Server, argv: &Argv, action: impl Fn(&mut Server, &[u8])) -> Outcome {
+    let first = argv.resumed_at().unwrap_or(1);
+    let mut done = Work::NONE;
     for at in first..argv.len() {
         action(server, &argv[at]);
-        let work = SUBSCRIPTION_WORK + argv[at].len() / 8;
+        let work = Work::SUBSCRIPTION + Work::hashing(argv[at].len());
         done += work;
         if at + 1 < argv.len() && server.charge(work) && done >= UNINTERRUPTED_WORK {
-            return suspend(server, id, at + 1);
+            return Err(Stop::next_turn(at + 1));
         }
     }
     Ok(())
-}
-
-/// Ends a command's share of this turn. Its handler will be called again, and find `resume_at`.
-pub fn suspend(server: &mut Server, id: ClientId, resume_at: usize) -> Outcome {
-    server.clients[id].resume_at = Some(resume_at);
-    Err(Stop::Suspended)
 }
 
 /// By [`Kind`].

@@ -76,7 +76,7 @@ fn dbsize_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 /// `MONITOR`. A second one has no reply.
 fn monitor_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let client = &mut server.clients[id];
-    if client.transaction.is_some() {
+    if client.phase.is_executing() {
         return Err("ERR MONITOR isn't allowed for DENY BLOCKING client".into());
     }
     if !std::mem::replace(&mut client.monitor, true) {

@@ -15,6 +15,7 @@ use crate::dict::Dict;
 use crate::name::Name;
 use crate::output::{BLOCK_BYTES, Lane};
 use crate::resp::{Protocol, Repeat};
+use crate::work::Work;
 
 /// The most messages in a batch.
 pub const BATCH_MESSAGES: usize = 64;
@@ -39,13 +40,13 @@ impl PubSub {
         publisher: ClientId,
         kind: Kind,
         messages: &[Repeat],
-        most_work: usize,
-    ) -> (usize, usize) {
+        most_work: Work,
+    ) -> (usize, Work) {
         let mut routes = std::mem::take(&mut self.scratch.routes);
         self.find_channels(kind, messages, &mut routes);
         let matching = self.find_patterns(kind, messages, &mut routes, most_work);
         // Stopping early throws matches away. This keeps that from being most of the work.
-        let (mut done, mut work, most_work) = (0, 0, most_work.max(matching));
+        let (mut done, mut work, most_work) = (0, Work::NONE, most_work.max(matching));
         for route in &routes {
             while done < route.end && work < most_work {
                 let (count, each) =
@@ -89,15 +90,15 @@ impl PubSub {
         kind: Kind,
         messages: &[Repeat],
         routes: &mut Vec<Route>,
-        most_work: usize,
-    ) -> usize {
+        most_work: Work,
+    ) -> Work {
         if self.pubsub_patterns.is_empty() {
-            return 0;
+            return Work::NONE;
         }
         let channel = |route: &Route| messages[route.end - 1].channel();
         self.pattern_index
             .preload::<BATCH_MESSAGES>(routes.iter().map(channel));
-        let mut work = 0;
+        let mut work = Work::NONE;
         self.scratch.batch_patterns.clear();
         routes.retain_mut(|route| {
             let has_time = work < most_work;
@@ -165,7 +166,7 @@ impl PubSub {
         self.totals.count(burst.len(), deliveries);
         Some(Published {
             deliveries,
-            work: payload_bytes / 32 + deliveries,
+            work: Work::copying(payload_bytes) + Work::DELIVERY * deliveries,
         })
     }
 }

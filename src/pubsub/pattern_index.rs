@@ -21,12 +21,11 @@ use std::cmp::Reverse;
 use std::num::NonZeroU32;
 
 use crate::stringmatch::string_match;
+use crate::work::Work;
 use entries::{Bucket, Entries, Entry};
 use key::{Key, Place, keys};
 use trie::Trie;
 
-/// Work is counted in units of about 10 ns: a step in a trie, or this many bytes compared.
-const BYTES_PER_WORK_UNIT: usize = 4;
 /// The tries of this many patterns tend to stay in the processor's cache.
 const CACHED_PATTERNS: usize = 2000;
 
@@ -84,10 +83,10 @@ impl PatternIndex {
 
     /// Appends the id of each pattern that matches `channel`, once and in no particular order.
     ///
-    /// Returns a rough count of the work done, in units of 10 ns.
-    pub fn find_matches(&mut self, channel: &[u8], found: &mut Vec<NonZeroU32>) -> usize {
+    /// Returns the work of finding them.
+    pub fn find_matches(&mut self, channel: &[u8], found: &mut Vec<NonZeroU32>) -> Work {
         self.searches += 1;
-        let mut matched_bytes = 0;
+        let mut matching = Work::NONE;
         let mut try_bucket = |bucket: &Bucket| {
             // A fragment can occur many times in one channel.
             if bucket.last_search.replace(self.searches) == self.searches {
@@ -95,19 +94,19 @@ impl PatternIndex {
             }
             found.extend(bucket.decided);
             for (id, entry) in self.entries.list(bucket) {
-                matched_bytes += entry.pattern.len() + channel.len();
+                matching += Work::matching(&entry.pattern, channel);
                 if string_match(&entry.pattern, channel) {
                     found.push(id);
                 }
             }
         };
 
-        let mut work = self.prefixes.walk(channel.iter(), &mut try_bucket);
-        work += self.suffixes.walk(channel.iter().rev(), &mut try_bucket);
-        work += self
+        let mut steps = self.prefixes.walk(channel.iter(), &mut try_bucket);
+        steps += self.suffixes.walk(channel.iter().rev(), &mut try_bucket);
+        steps += self
             .fragments
             .walk_from_every_byte(channel, &mut try_bucket);
-        work + matched_bytes / BYTES_PER_WORK_UNIT
+        matching + Work::STEP * steps
     }
 
     /// Makes it quicker to search for up to `N` channels next, if the tries outgrow the cache.

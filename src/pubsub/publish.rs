@@ -8,6 +8,7 @@ use super::registry::{PubSub, Subscription, Topic, Totals};
 use crate::arena::{Arena, Index};
 use crate::client::{ClientId, Clients, Kind};
 use crate::stringmatch::string_match;
+use crate::work::Work;
 
 /// Up to this many pattern subscriptions, walking them is as quick as asking the index.
 const HANDFUL: usize = 2;
@@ -15,8 +16,7 @@ const HANDFUL: usize = 2;
 pub struct Published {
     /// A client counts once for each of its subscriptions that matched.
     pub deliveries: usize,
-    /// Roughly how long it took, in the units of [`Server::charge`](crate::server::Server::charge).
-    pub work: usize,
+    pub work: Work,
 }
 
 impl PubSub {
@@ -48,7 +48,7 @@ impl PubSub {
         payload: &[u8],
     ) -> Published {
         let mut message = Message::new(channel, payload);
-        let mut work = (channel.len() + payload.len()) / 32;
+        let mut work = Work::copying(channel.len() + payload.len());
         if let Some(entry) = entry {
             let (channels, nodes) = self.topics_and_nodes(kind);
             let topic = &mut channels[entry].value;
@@ -62,7 +62,7 @@ impl PubSub {
         self.totals.count(1, deliveries);
         Published {
             deliveries,
-            work: work + deliveries,
+            work: work + Work::DELIVERY * deliveries,
         }
     }
 
@@ -77,7 +77,7 @@ impl PubSub {
     }
 
     /// Returns the work of putting them in order.
-    fn send_to_patterns(&mut self, clients: &mut Clients, message: &mut Message) -> usize {
+    fn send_to_patterns(&mut self, clients: &mut Clients, message: &mut Message) -> Work {
         let patterns = &self.distinct_patterns;
         if let [only] = self.scratch.patterns[..] {
             let head = Head::PatternMessage(patterns[only].key());
@@ -88,13 +88,13 @@ impl PubSub {
                 message,
                 head,
             );
-            return 0;
+            return Work::NONE;
         }
 
         self.merge_subscribers();
         let (patterns, scratch) = (&self.distinct_patterns, &mut self.scratch);
         let Some(&(_, first, _)) = scratch.receivers.first() else {
-            return 0;
+            return Work::NONE;
         };
         let audience = audience(first, scratch.receivers.len());
         scratch
@@ -113,18 +113,18 @@ impl PubSub {
             .frames
             .drain(..)
             .for_each(|frames| frames.release(&mut clients.blocks));
-        5 * scratch.receivers.len()
+        Work::SORTING * scratch.receivers.len()
     }
 
     /// Leaves the patterns that match `channel` in the scratch space. Returns the work.
     #[inline]
-    pub(super) fn match_patterns(&mut self, kind: Kind, channel: &[u8]) -> usize {
+    pub(super) fn match_patterns(&mut self, kind: Kind, channel: &[u8]) -> Work {
         let matches = &mut self.scratch.patterns;
         matches.clear();
         if kind == Kind::Shard || self.pubsub_patterns.is_empty() {
-            return 0;
+            return Work::NONE;
         }
-        let mut work = 0;
+        let mut work = Work::NONE;
         if self.use_index && self.pubsub_patterns.len() > HANDFUL {
             work = self.pattern_index.find_matches(channel, matches);
         } else {
@@ -133,7 +133,7 @@ impl PubSub {
                 if string_match(pattern, channel) {
                     matches.push(pubsub_pattern.topic);
                 }
-                work += 4 + pattern.len() + channel.len();
+                work += Work::matching(pattern, channel);
             }
         }
         matches.sort_unstable();

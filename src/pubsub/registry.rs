@@ -92,7 +92,7 @@ pub struct PubSub {
     pub use_index: bool,
     /// Changes that the server has yet to announce. `None` unless it wants them.
     pub changes: Option<VecDeque<Change>>,
-    /// Topics that have lost their last subscriber. `None` unless the server is a relay.
+    /// Topics that have lost their last subscriber. `None` unless an extension wants them.
     pub vacated: Option<VecDeque<(Kind, Name)>>,
     pub totals: Totals,
     pub(super) scratch: Scratch,

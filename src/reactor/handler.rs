@@ -11,6 +11,7 @@ use log::{debug, info, warn};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
 
+use super::budget::start_slice;
 use super::dialer::Dialer;
 use super::listeners::Listeners;
 use super::machine::{Machine, Role};
@@ -22,12 +23,11 @@ use crate::client::Peer;
 use crate::commands::FAMILIES;
 use crate::config::{Config, LoadError};
 use crate::process::{self, HeapTrimmer};
-use crate::relay::LinkId;
+use crate::relay::{self, LinkId};
 use crate::server::Server;
 use crate::time::{MICROSECOND, Nanos, SECOND};
+use crate::work::Work;
 
-/// The work of accepting a connection, for [`Server::charge`].
-const ACCEPT_WORK: usize = 2000;
 const BETWEEN_ACCEPT_WARNINGS: Nanos = 10 * SECOND;
 
 #[derive(Debug, thiserror::Error)]
@@ -98,7 +98,8 @@ impl Reactor {
             role,
             listeners: listeners.clone(),
         });
-        let server = Server::new(config, FAMILIES, host, &seed, hex::encode(run_id))?;
+        let mut server = Server::new(config, FAMILIES, host, &seed, hex::encode(run_id))?;
+        relay::install(&mut server, &seed);
         listeners
             .borrow_mut()
             .open(&server.config)
@@ -135,11 +136,7 @@ impl Reactor {
             info!("Ready to accept connections {kind}");
         }
         event_loop.run(self)?;
-        let fatal = self
-            .server
-            .relay
-            .as_mut()
-            .and_then(|relay| relay.fatal.take());
+        let fatal = self.server.as_relay().and_then(|relay| relay.fatal.clone());
         fatal.map_or(Ok(()), |reason| Err(io::Error::other(reason)))
     }
 
@@ -151,8 +148,8 @@ impl Reactor {
     }
 
     fn accept_connections(&mut self, event_loop: &EventLoop) {
-        self.server.start_slice();
-        while self.accepting == Accepting::Ready && !self.server.charge(ACCEPT_WORK) {
+        start_slice(&mut self.server);
+        while self.accepting == Accepting::Ready && !self.server.charge(Work::CONNECTION) {
             let accepted = self
                 .listeners
                 .borrow_mut()
@@ -271,7 +268,8 @@ impl Handler for Reactor {
         }
         let read_ahead = self.is_polling && self.scheduler.read_ahead(&mut self.server);
         self.scheduler.turn(&mut self.server);
-        if let Some(relay) = &mut self.server.relay {
+        if self.server.as_relay().is_some() {
+            let relay = self.server.relay();
             self.dialer.follow(relay);
             if relay.fatal.is_some() {
                 event_loop.stop();

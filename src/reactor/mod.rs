@@ -1,6 +1,7 @@
-//! The only code that touches sockets: listeners, streams, TLS, the scheduler, and the handler of
-//! the event loop.
+//! The only code that touches sockets: listeners, streams, TLS, the scheduler with its budget, and
+//! the handler of the event loop.
 
+mod budget;
 mod dialer;
 mod handler;
 mod listeners;

@@ -7,7 +7,9 @@ use slab::Slab;
 
 use super::request::Key;
 use super::{Event, Relay};
-use crate::client::{ClaimId, ClientId, Kind};
+use crate::client::{ClientId, Kind};
+
+pub type ClaimId = usize;
 
 pub enum Standing<'a> {
     Waiting,

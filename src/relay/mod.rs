@@ -13,6 +13,7 @@
 //! | `discovery`, `slots` | finding the masters of a Sentinel or a Cluster |
 
 mod claims;
+mod clients;
 mod discovery;
 mod forward;
 mod link;
@@ -32,7 +33,8 @@ use crate::config::{Endpoint, UpstreamConfig};
 use crate::dict::Seed;
 use crate::name::Name;
 use crate::time::Nanos;
-pub use claims::Standing;
+pub use claims::{ClaimId, Standing};
+pub use clients::install;
 pub use forward::{LINK_DOWN, LINK_LOST, Publish, Readiness};
 use link::Link;
 pub use link::LinkId;

@@ -5,11 +5,34 @@ use std::ops::{Index, Range};
 /// The arguments of one request. The command's name is the first.
 #[derive(Clone, Copy)]
 pub struct Argv<'a> {
-    pub(super) bytes: &'a [u8],
-    pub(super) ranges: &'a [Range<u32>],
+    bytes: &'a [u8],
+    ranges: &'a [Range<u32>],
+    resumed_at: Option<u32>,
 }
 
 impl<'a> Argv<'a> {
+    #[inline]
+    pub(super) fn new(bytes: &'a [u8], ranges: &'a [Range<u32>]) -> Self {
+        Self {
+            bytes,
+            ranges,
+            resumed_at: None,
+        }
+    }
+
+    /// The same request, for a command that has already dealt with the arguments before `at`.
+    pub fn resume_at(&self, at: usize) -> Self {
+        Self {
+            resumed_at: Some(at as u32),
+            ..*self
+        }
+    }
+
+    /// Where its command left off, unless this is the first call.
+    pub fn resumed_at(&self) -> Option<usize> {
+        self.resumed_at.map(|at| at as usize)
+    }
+
     pub fn len(&self) -> usize {
         self.ranges.len()
     }
@@ -75,9 +98,6 @@ impl OwnedArgv {
 
     /// The arguments at `positions`, as one request.
     pub fn argv(&self, positions: Range<usize>) -> Argv<'_> {
-        Argv {
-            bytes: &self.bytes,
-            ranges: &self.ranges[positions],
-        }
+        Argv::new(&self.bytes, &self.ranges[positions])
     }
 }

@@ -101,10 +101,7 @@ impl Parser {
     /// The arguments of the whole request at the start of `input`.
     #[inline]
     pub fn argv<'a>(&'a self, input: &'a [u8]) -> Argv<'a> {
-        Argv {
-            bytes: if self.inline { &self.words } else { input },
-            ranges: &self.ranges,
-        }
+        Argv::new(if self.inline { &self.words } else { input }, &self.ranges)
     }
 
     /// How much of the input is parsed.

@@ -54,10 +54,7 @@ impl<'a> Repeat<'a> {
 
     #[inline]
     pub fn argv(&self) -> Argv<'_> {
-        Argv {
-            bytes: self.bytes,
-            ranges: &self.ranges,
-        }
+        Argv::new(self.bytes, &self.ranges)
     }
 
     #[inline]

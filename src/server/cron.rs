@@ -5,7 +5,7 @@ use std::time::Duration;
 use log::debug;
 
 use super::Server;
-use crate::client::{ClientId, Hold};
+use crate::client::{ClientId, Wait};
 use crate::time::SECOND;
 
 /// Runs a second.
@@ -24,16 +24,12 @@ impl Server {
     pub const CRON_PERIOD: Duration = Duration::from_millis(1000 / HZ as u64);
 
     pub fn cron(&mut self) {
-        self.start_slice();
         self.stats.sample_rates(self.now());
         self.stats.peak_memory = self.stats.peak_memory.max(self.host.used_memory());
         self.end_pause_if_due();
         self.clients_cron();
         self.pubsub.cron();
-        if let Some(relay) = &mut self.relay {
-            relay.tick(self.clients.now);
-            self.act_on_relay_events();
-        }
+        self.hooks().cron(self);
         self.cron.runs += 1;
         if self.cron.runs.is_multiple_of(HZ / 2) {
             self.clients.blocks.drop_unused_spares();
@@ -53,18 +49,17 @@ impl Server {
 
     fn visit_client(&mut self, id: ClientId) {
         let idle_seconds = (self.now() - self.clients[id].last_interaction) / SECOND;
-        let client = &mut self.clients[id];
-        let waits_for_us = client
-            .hold
-            .is_some_and(|hold| !matches!(hold, Hold::Backlog(_)))
-            || client.awaits_answers();
+        let client = &self.clients[id];
+        let wait = client.phase.waits_for();
+        let waits_for_us =
+            client.is_owed_replies || matches!(wait, Some(Wait::Unpause | Wait::Extension));
         let timeout = u64::from(self.config.timeout);
         if timeout > 0 && idle_seconds > timeout && !client.is_listening() && !waits_for_us {
             debug!("Closing idle client {client}");
             return self.kill(id);
         }
         if idle_seconds > 0 {
-            client.output.shrink();
+            self.clients.shrink(id);
         }
         self.clients.account(id);
         // A soft limit runs out even if nothing more is published.

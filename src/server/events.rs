@@ -8,7 +8,7 @@ use super::Server;
 use crate::client::Kind;
 use crate::pubsub::Change;
 
-const PREFIX: &[u8] = b"__pubsub__:";
+pub const EVENT_PREFIX: &[u8] = b"__pubsub__:";
 const OCCUPIED: &[u8] = b"__pubsub__:occupied";
 const VACATED: &[u8] = b"__pubsub__:vacated";
 
@@ -16,13 +16,13 @@ impl Server {
     /// Whether only the server may publish on `channel`.
     #[inline]
     pub fn is_reserved(&self, channel: &[u8]) -> bool {
-        self.config.notify_pubsub_events && channel.starts_with(PREFIX)
+        self.config.notify_pubsub_events && channel.starts_with(EVENT_PREFIX)
     }
 
     pub fn announce_changes(&mut self) {
         let next = |server: &mut Self| server.pubsub.changes.as_mut()?.pop_front();
         while let Some(Change { channel, occupied }) = next(self) {
-            if !channel.as_ref().starts_with(PREFIX) {
+            if !channel.as_ref().starts_with(EVENT_PREFIX) {
                 let event = if occupied { OCCUPIED } else { VACATED };
                 self.pubsub
                     .publish(&mut self.clients, Kind::Channel, event, channel.as_ref());
@@ -39,18 +39,6 @@ impl Server {
 
     pub(super) fn apply_event_setting(&mut self) {
         self.announce_changes();
-        let is_turned_off = self.pubsub.changes.is_some() && !self.config.notify_pubsub_events;
-        if let Some(relay) = self.relay.as_mut().filter(|_| is_turned_off) {
-            // These are ordinary channels from now on, whose messages come from the upstream.
-            let names = self
-                .pubsub
-                .topics(Kind::Channel)
-                .iter()
-                .map(|entry| entry.key());
-            for name in names.filter(|name| name.starts_with(PREFIX)) {
-                relay.want(Kind::Channel, name);
-            }
-        }
         self.pubsub.changes = self.config.notify_pubsub_events.then(VecDeque::new);
     }
 }

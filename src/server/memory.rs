@@ -20,7 +20,8 @@ impl Server {
             return;
         }
         // Others do not pay for a NO-EVICT client's backlog, nor for what is about to be written.
-        let holds_on = |client: &Client| client.flush == Flush::Blocked || client.input_bytes() > 0;
+        let holds_on =
+            |client: &Client| client.flush() == Flush::Blocked || client.input_bytes() > 0;
         let mut victims = self
             .clients
             .select(|client| !client.no_evict && holds_on(client));

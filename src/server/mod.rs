@@ -1,85 +1,55 @@
 //! The state of the whole server (Redis: `redisServer`), and a client's arrival and departure.
 //!
-//! There are no sockets in here and no clock: bytes are handed in, and the rest comes through
+//! There are no sockets in here and no clock: bytes are handed in, and the time comes from the
 //! [`Host`]. The files beside this one add the server's other duties to the same struct.
 
-mod clock;
 mod cron;
 mod events;
+mod extension;
+mod handler;
 mod memory;
+mod meter;
 mod pause;
 mod settings;
 mod shutdown;
-mod upstream;
 
-use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use log::debug;
 
 use crate::acl::Acl;
 use crate::client::{ClientId, Clients, Kind, Life, Limits, Peer};
-use crate::command_table::{self, CommandTable, Family};
+use crate::command_table::{CommandTable, Family};
 use crate::config::{Config, LoadError};
 use crate::dict::Seed;
 use crate::host::Host;
 use crate::pubsub::PubSub;
-use crate::relay::Relay;
-use crate::resp::Argv;
+
 use crate::stats::{LatencyMonitor, Slowlog, Stats};
 use crate::time::Nanos;
+use crate::work::Work;
 pub use cron::HZ;
+pub use events::EVENT_PREFIX;
+pub use extension::{Extension, Hooks, InfoSection};
+pub use handler::{Command, Handler, Outcome, Progress, Stop};
 
 /// The version of Redis whose bytes we match. Clients decide by it what they may send.
 pub const REDIS_VERSION: &str = "8.8.0";
-/// The work of adding or removing one subscription, for [`Server::charge`].
-pub const SUBSCRIPTION_WORK: usize = 50;
 
 const PROTECTED_MODE: &str = "DENIED Redis is running in protected mode because protected mode is \
     enabled and no password is set for the default user. Only connections from this machine are \
     accepted. To allow others, set 'requirepass' or an ACL password, or else, on a network that \
     you trust, set 'protected-mode no'.";
 
-/// A command's code (Redis: `redisCommandProc`). Arity and permissions are already settled.
-pub type Handler = fn(&mut Server, ClientId, &Argv) -> Outcome;
-pub type Command = command_table::Command<Handler>;
-pub type Outcome = Result<(), Stop>;
-
-/// Why a command did not end with its usual reply.
-pub enum Stop {
-    /// The text of an error reply, starting with its code.
-    Error(Cow<'static, [u8]>),
-    /// It has more to do, and is to be called again in a later turn.
-    Suspended,
-}
-
-impl From<&'static str> for Stop {
-    fn from(text: &'static str) -> Self {
-        Self::Error(text.as_bytes().into())
-    }
-}
-
-impl From<String> for Stop {
-    fn from(text: String) -> Self {
-        text.into_bytes().into()
-    }
-}
-
-impl From<Vec<u8>> for Stop {
-    fn from(text: Vec<u8>) -> Self {
-        Self::Error(text.into())
-    }
-}
-
 pub struct Server {
     pub clients: Clients,
     pub pubsub: PubSub,
-    /// With `upstream` set.
-    pub relay: Option<Box<Relay>>,
+
     pub commands: CommandTable<Handler>,
     pub acl: Acl,
     pub config: Config,
     pub host: Box<dyn Host>,
+    pub extension: Extension,
 
     pub stats: Stats,
     pub slowlog: Slowlog,
@@ -90,13 +60,10 @@ pub struct Server {
     /// When the last warning about an HTTP request was logged.
     pub http_warned: Option<Nanos>,
 
-    stopwatch: clock::Stopwatch,
+    meter: meter::Meter,
     cron: cron::Cron,
     pause: Option<pause::Pause>,
-    /// When a shutdown stops waiting for slow readers.
-    shutdown_deadline: Option<Nanos>,
-    /// A shutdown waits for the messages that are on their way through the upstream.
-    relay_is_draining: bool,
+    shutdown: Option<shutdown::Shutdown>,
     /// Clients that have stopped listening, and had more subscriptions than one turn could end.
     leaving: VecDeque<ClientId>,
 }
@@ -111,29 +78,28 @@ impl Server {
         run_id: String,
     ) -> Result<Self, LoadError> {
         let commands = CommandTable::new(families, seed);
-        let is_relay = !config.upstream.seeds.is_empty();
+
         let mut server = Self {
             clients: Clients::new(Limits::new(&config)),
             pubsub: PubSub::new(seed),
-            relay: is_relay.then(|| Box::new(Relay::new(config.upstream.clone(), seed, &run_id))),
             acl: Acl::new(commands.facts()),
             stats: Stats::new(commands.ids().len()),
             commands,
             config,
             host,
+            extension: Extension::default(),
             slowlog: Slowlog::default(),
             latency: LatencyMonitor::default(),
             monitors: Vec::new(),
             run_id,
             http_warned: None,
-            stopwatch: Default::default(),
+            meter: Default::default(),
             cron: Default::default(),
             pause: None,
-            shutdown_deadline: None,
-            relay_is_draining: false,
+            shutdown: None,
             leaving: VecDeque::new(),
         };
-        server.pubsub.vacated = is_relay.then(VecDeque::new);
+
         server.apply_settings();
         server.apply_directives()?;
         Ok(server)
@@ -164,8 +130,8 @@ impl Server {
 
     /// Sends an error reply and counts it (Redis: `addReplyError`).
     pub fn reply_error(&mut self, id: ClientId, text: &[u8]) {
-        if self.clients[id].awaits_answers() {
-            return self.defer_error(id, text);
+        if self.clients[id].is_owed_replies {
+            return self.hooks().defer_error(self, id, text);
         }
         self.stats.record_error(text);
         self.clients.reply(id).error(text);
@@ -198,16 +164,17 @@ impl Server {
     /// Forgets a client whose connection has been closed (Redis: `freeClient`).
     pub fn free_client(&mut self, id: ClientId) {
         debug!("Closed {}", self.clients[id]);
-        self.clients[id].life = Life::Gone;
+        self.hooks().client_freed(self, id);
+        self.clients.disconnected(id);
         self.stop_listening(id);
     }
 
     /// Ends the subscriptions of a client that is closing. A huge one takes several turns.
     fn stop_listening(&mut self, id: ClientId) {
-        self.release_claim(id);
+        self.hooks().client_stopped(self, id);
         if !self.drop_subscriptions(id) {
             self.leaving.push_back(id);
-        } else if self.clients[id].life == Life::Gone {
+        } else if self.clients[id].life() == Life::Gone {
             self.clients.remove(id);
         }
     }
@@ -224,7 +191,7 @@ impl Server {
         for kind in Kind::ALL {
             while self.pubsub.unsubscribe_oldest(&mut self.clients, id, kind) {
                 dropped += 1;
-                if self.charge(SUBSCRIPTION_WORK) && dropped >= ALWAYS {
+                if self.charge(Work::SUBSCRIPTION) && dropped >= ALWAYS {
                     return false;
                 }
             }
@@ -234,24 +201,19 @@ impl Server {
 
     /// The work between reading and writing (Redis: `beforeSleep`).
     pub fn before_sleep(&mut self) {
-        if !self.leaving.is_empty() {
-            self.start_slice();
-        }
-        while !self.slice_is_over()
+        while !self.is_past_deadline()
             && let Some(id) = self.leaving.pop_front()
         {
             if self.clients.get(id).is_some() {
                 self.stop_listening(id);
             }
         }
-        if self.relay.is_some() {
-            self.tend_relay();
-        }
+        self.hooks().before_sleep(self);
         self.announce_changes();
     }
 
     /// Whether [`Self::before_sleep`] has something to do.
     pub fn has_work(&self) -> bool {
-        !self.leaving.is_empty() || self.has_changes_to_announce() || self.relay_has_work()
+        !self.leaving.is_empty() || self.has_changes_to_announce() || self.hooks().has_work(self)
     }
 }

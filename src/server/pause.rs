@@ -1,7 +1,9 @@
 //! The state behind CLIENT PAUSE.
 
 use super::Server;
-use crate::client::Hold;
+use super::handler::Command;
+use crate::client::{Client, ClientId, Wait};
+use crate::command_table::flag;
 use crate::time::Nanos;
 
 #[derive(Clone, Copy)]
@@ -20,27 +22,30 @@ impl Server {
         pause.everything |= everything;
     }
 
+    /// Whether a client's `command` has to wait. An EXEC that would publish counts as a publish.
     #[inline]
-    pub fn is_paused(&mut self, publishes: impl FnOnce(&Self) -> bool) -> bool {
-        if self.pause.is_none() {
-            return false;
-        }
+    pub fn is_paused(&mut self, id: ClientId, command: &Command) -> bool {
         self.end_pause_if_due();
-        self.pause
-            .is_some_and(|pause| pause.everything || publishes(self))
+        let Some(pause) = self.pause else {
+            return false;
+        };
+        let transaction = self.clients[id].phase.transaction();
+        let has_queued_publish = transaction.is_some_and(|queued| queued.has(flag::PUBLISHES));
+        pause.everything
+            || command.has(flag::PUBLISHES)
+            || (command.has(flag::RUNS_QUEUE) && has_queued_publish)
     }
 
     pub fn unpause(&mut self) {
         if self.pause.take().is_some() {
-            for id in self
-                .clients
-                .select(|client| client.hold == Some(Hold::Paused))
-            {
+            let is_paused = |client: &Client| client.phase.waits_for() == Some(Wait::Unpause);
+            for id in self.clients.select(is_paused) {
                 self.clients.wake(id);
             }
         }
     }
 
+    #[inline]
     pub(super) fn end_pause_if_due(&mut self) {
         if self.pause.is_some_and(|pause| self.now() >= pause.until) {
             self.unpause();

@@ -28,13 +28,17 @@ impl Server {
         // Repeating that there is none must not remove a password that ACL rules gave.
         let sets_password = given("requirepass")
             && !(new.requirepass.is_empty() && self.config.requirepass.is_empty());
-        self.config = new;
+        let old = std::mem::replace(&mut self.config, new);
         if sets_password {
             self.acl.set_requirepass(&self.config.requirepass);
         }
         self.apply_settings();
-        // A client may be held for a limit that no longer applies.
-        for id in self.clients.select(|client| client.hold.is_some()) {
+        self.hooks().settings_changed(self, &old);
+        // A client may be parked for a limit that no longer applies.
+        for id in self
+            .clients
+            .select(|client| client.phase.waits_for().is_some())
+        {
             self.clients.wake(id);
         }
         Ok(())
@@ -46,9 +50,6 @@ impl Server {
         self.acl
             .set_pubsub_default(self.config.acl_pubsub_default_allchannels);
         self.slowlog.entries.truncate(self.config.slowlog_max_len);
-        if let Some(relay) = &mut self.relay {
-            relay.config = self.config.upstream.clone();
-        }
         self.apply_event_setting();
     }
 

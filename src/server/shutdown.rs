@@ -2,13 +2,19 @@
 //!
 //! Listeners close and publishing stops at once. Subscribers are closed as their backlogs drain.
 //! Other clients stay until then, so that an operator can still look on, or send SHUTDOWN NOW.
-//! A relay first waits for the messages that are on their way through its upstream.
+//! Before any of that, the server waits for the messages that its extension still has under way.
 
 use log::warn;
 
 use super::Server;
 use crate::client::Client;
-use crate::time::SECOND;
+use crate::time::{Nanos, SECOND};
+
+pub(super) struct Shutdown {
+    /// When it stops waiting for slow readers.
+    deadline: Nanos,
+    has_closed_subscribers: bool,
+}
 
 impl Server {
     /// Starts a shutdown. With `now`, also ends the wait of one that is under way.
@@ -19,43 +25,49 @@ impl Server {
             u64::from(self.config.shutdown_timeout) * SECOND
         };
         let deadline = self.now() + wait;
-        self.shutdown_deadline = Some(self.shutdown_deadline.unwrap_or(deadline).min(deadline));
+        let earlier = self.shutdown.as_ref().map(|shutdown| shutdown.deadline);
+        self.shutdown = Some(Shutdown {
+            deadline: earlier.unwrap_or(deadline).min(deadline),
+            has_closed_subscribers: false,
+        });
         self.unpause();
-        match &mut self.relay {
-            Some(relay) => relay.wind_down(),
-            None => self.close_subscribers(),
-        }
-        self.relay_is_draining = self.relay.is_some();
+        self.hooks().begin_shutdown(self);
+        self.close_subscribers_if_settled();
     }
 
-    fn close_subscribers(&mut self) {
-        for id in self.clients.select(Client::is_listening) {
-            self.clients.close_after_reply(id);
+    /// Closes the subscribers once no more messages can come. Returns whether that has been done.
+    fn close_subscribers_if_settled(&mut self) -> bool {
+        let is_settled = self.hooks().is_settled(self);
+        let Some(shutdown) = &mut self.shutdown else {
+            return false;
+        };
+        if is_settled && !shutdown.has_closed_subscribers {
+            shutdown.has_closed_subscribers = true;
+            for id in self.clients.select(Client::is_listening) {
+                self.clients.close_after_reply(id);
+            }
         }
+        shutdown.has_closed_subscribers
     }
 
     #[inline]
     pub fn is_shutting_down(&self) -> bool {
-        self.shutdown_deadline.is_some()
+        self.shutdown.is_some()
     }
 
     /// Moves a shutdown on, and returns whether it is over. `kernel_done` says that no closed
     /// connection is still handing its last bytes to the peer.
     pub fn advance_shutdown(&mut self, kernel_done: bool) -> bool {
-        let Some(deadline) = self.shutdown_deadline else {
+        let Some(Shutdown { deadline, .. }) = self.shutdown else {
             return false;
         };
-        if self.relay_is_draining && self.now() < deadline {
-            if !self.relay().is_settled() {
-                return false;
-            }
-            self.relay_is_draining = false;
-            self.close_subscribers();
+        if self.now() < deadline && !self.close_subscribers_if_settled() {
+            return false;
         }
         let waiting = self
             .clients
             .iter()
-            .filter(|(_, client)| !client.output.is_empty())
+            .filter(|(_, client)| client.backlog() > 0)
             .count();
         if self.now() >= deadline {
             if waiting > 0 {

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use super::commands::Unfinished;
 use super::machine::{Ending, Wire};
 use super::model::{Model, State, Who};
-use crate::client::{Client, ClientId, Hold, Life, Reason};
+use crate::client::{Client, ClientId, Life, Reason, Wait};
 use crate::server::Server;
 use crate::time::{Nanos, SECOND};
 
@@ -34,7 +34,7 @@ pub struct Referee {
 }
 
 fn state_of(client: Option<&Client>) -> State {
-    match client.map(|client| client.life) {
+    match client.map(|client| client.life()) {
         Some(Life::Open) => State::Open,
         Some(Life::Draining) => State::Draining,
         _ => State::Closed,
@@ -94,7 +94,7 @@ impl Referee {
             );
             if let Some(client) = client.filter(|client| client.is_connected()) {
                 assert_eq!(
-                    client.output.len(),
+                    client.backlog(),
                     expected.backlog.len(),
                     "client {number}'s backlog"
                 );
@@ -117,7 +117,7 @@ impl Referee {
                 model.kill(who);
             }
         }
-        if client.is_none_or(|client| client.life == Life::Gone) {
+        if client.is_none_or(|client| client.life() == Life::Gone) {
             model.drop_subscriptions(who, [0; 3]);
         }
     }
@@ -263,7 +263,7 @@ impl Connection {
         let Some(client) = server.clients.get(self.id) else {
             return;
         };
-        let is_paused = client.hold == Some(Hold::Paused);
+        let is_paused = client.phase.waits_for() == Some(Wait::Unpause);
         let was_paused = std::mem::replace(&mut self.was_paused, is_paused);
         let expected = &model.clients[self.who];
         if expected.state != State::Open {
@@ -274,9 +274,10 @@ impl Connection {
             .requests
             .front()
             .is_some_and(|next| next.words.is_none());
-        if let Some(next_argument) = client.resume_at {
-            let has_moved = client.resume_at != expected.resume_at || counts != expected.counts();
-            if has_moved && client.life != Life::Gone {
+        if let Some(next_argument) = client.phase.unfinished().map(|it| it.next_argument) {
+            let has_moved =
+                Some(next_argument) != expected.resume_at || counts != expected.counts();
+            if has_moved && client.life() != Life::Gone {
                 self.run(
                     model,
                     Some(Unfinished {
@@ -289,7 +290,7 @@ impl Connection {
             model.tally.add("pauses", 1);
             model.announce_changes();
             model.check_limits(self.who);
-        } else if is_malformed && client.life == Life::Draining {
+        } else if is_malformed && client.life() == Life::Draining {
             self.run(model, None);
         }
     }

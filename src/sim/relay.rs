@@ -80,15 +80,17 @@ impl World {
                 looks_per_leap,
             };
             let (config, key) = (from_bytes(settings.as_bytes()).unwrap(), random.u128(..));
-            let server = Server::new(
+            let mut server = Server::new(
                 config,
                 FAMILIES,
                 Box::new(host),
                 &key.to_le_bytes(),
                 key.to_string(),
-            );
+            )
+            .unwrap();
+            crate::relay::install(&mut server, &key.to_le_bytes());
             Node {
-                server: server.unwrap(),
+                server,
                 scheduler: Scheduler::default(),
                 sockets: Vec::new(),
             }
@@ -227,7 +229,7 @@ impl World {
     }
 
     fn figure(&self, relay: usize, name: &str) -> usize {
-        let status = self.nodes[relay].server.relay.as_ref().unwrap().status();
+        let status = self.nodes[relay].server.as_relay().unwrap().status();
         status
             .iter()
             .find(|(field, _)| *field == name)

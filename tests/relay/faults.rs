@@ -1,8 +1,8 @@
 //! Links that close, fall silent or talk nonsense.
 
-use crate::common::{Connection, Server, free_port};
+use crate::common::{Connection, Server, free_port, request};
 use crate::mock::{Link, Mock};
-use crate::{Script, relay_to, wait_for};
+use crate::{Script, pair, relay_to, resp3, wait_for};
 
 const DOWN: &str = "-ERR The upstream link is down...";
 const LOST: &str = "-ERR The upstream link was lost...";
@@ -168,4 +168,31 @@ fn a_sentinel_is_followed_to_the_new_master() {
         relay.connect().info("upstream_address"),
         format!("127.0.0.1:{}", new.port)
     );
+}
+
+#[test]
+fn a_client_that_is_closed_in_its_own_exec_has_published_once() {
+    let long = "x".repeat(200_000);
+    let endings = [
+        ("its output limit", vec!["ECHO", &long]),
+        (
+            "CLIENT KILL",
+            vec!["CLIENT", "KILL", "TYPE", "pubsub", "SKIPME", "no"],
+        ),
+        ("losing its rights", vec!["AUTH", "nobody", "any"]),
+    ];
+    let (upstream, relay) = pair(&["--client-output-buffer-limit", "pubsub 100kb 0 0"]);
+    let mut listener = upstream.subscriber("SUBSCRIBE orders");
+    let mut admin = relay.connect();
+    admin.ok("ACL SETUSER nobody on nopass +@all resetchannels");
+    for (cause, ending) in endings {
+        let mut client = resp3(&relay);
+        client
+            .say("SUBSCRIBE own; MULTI")
+            .hear("subscribe own 1; OK");
+        client.send(request(&ending)).hear("QUEUED");
+        client.say("PUBLISH orders once; EXEC").read_to_end();
+        admin.send(request(&["PUBLISH", "orders", cause])).hear("0");
+        listener.hear(&format!("message orders once; message orders {cause}"));
+    }
 }

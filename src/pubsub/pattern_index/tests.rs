@@ -5,6 +5,7 @@ use fastrand::Rng;
 
 use super::PatternIndex;
 use crate::stringmatch::string_match;
+use crate::work::Work;
 
 fn id(number: usize) -> NonZeroU32 {
     NonZeroU32::new(number as u32 + 1).unwrap()
@@ -20,7 +21,7 @@ fn index_of(patterns: impl IntoIterator<Item = impl AsRef<[u8]>>) -> PatternInde
 }
 
 /// The sorted matches, and the work they took.
-fn search(index: &mut PatternIndex, channel: &[u8]) -> (Vec<NonZeroU32>, usize) {
+fn search(index: &mut PatternIndex, channel: &[u8]) -> (Vec<NonZeroU32>, Work) {
     let mut found = Vec::new();
     let work = index.find_matches(channel, &mut found);
     found.sort();
@@ -90,8 +91,8 @@ fn work_follows_the_matches_and_not_the_number_of_patterns() {
             work
         });
         assert!(
-            many <= few * 3 / 2,
-            "{shape}: work grew from {few} to {many}"
+            many * 2 <= few * 3,
+            "{shape}: work grew from {few:?} to {many:?}"
         );
     }
 }

@@ -9,9 +9,11 @@
 use std::hint::black_box;
 use std::mem;
 
-use super::BYTES_PER_WORK_UNIT;
 use super::entries::Bucket;
 use crate::name::Name;
+
+/// Comparing this many bytes takes about as long as one step to a child.
+const BYTES_PER_STEP: usize = 4;
 
 /// A node and all below it. The root's label is empty.
 #[derive(Default)]
@@ -44,7 +46,7 @@ impl Trie {
             node = child;
             steps += 1;
         }
-        steps + (len - text.len()) / BYTES_PER_WORK_UNIT
+        steps + (len - text.len()) / BYTES_PER_STEP
     }
 
     /// Like [`Self::walk`], for each occurrence of a non-empty key anywhere in `text`.
@@ -52,7 +54,7 @@ impl Trie {
         if self.children.is_empty() {
             return 0;
         }
-        let mut work = text.len() / BYTES_PER_WORK_UNIT;
+        let mut work = text.len() / BYTES_PER_STEP;
         for (index, &byte) in text.iter().enumerate() {
             if let Some(child) = self.child(byte) {
                 work += 1 + child.walk(text[index + 1..].iter(), visit);

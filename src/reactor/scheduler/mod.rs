@@ -1,13 +1,10 @@
 //! Decides which connection is read, written or closed next.
 //!
 //! Events only set flags and queue a connection. The work is done in [`Scheduler::turn`], just
-//! before the loop sleeps, and each kind of it gets one slice of time. What is left waits for the
+//! before the loop sleeps, and each kind of it gets one slice of the [budget](super::budget).
+//! What is left waits for the
 //! next turn, after a poll that does not sleep, so a flood delays a bystander by milliseconds.
 //! Only under `busy-poll-us` is a client also read without an event, by [`Scheduler::read_ahead`].
-//!
-//! Messages are written in *rounds*: one write to each client that was waiting when the round
-//! began. Publishers may add only so much input during a round. Without that they could outrun
-//! the server's own writes, and get a healthy subscriber cut.
 //!
 //! Invariant: a connection with something to do is in a queue, or an event will come for it.
 
@@ -22,17 +19,17 @@ use std::io::{self, ErrorKind, IoSlice};
 use ae::Ready;
 use log::{debug, trace};
 
-use crate::client::{ClientId, Flush, Hold, Life};
+use super::budget::{Round, start_slice};
+use crate::client::{ClientId, Flush, Life, Wait};
 use crate::networking::{Input, process_input};
 use crate::output::{Blocks, Output};
 use crate::server::Server;
 use crate::time::SECOND;
+use crate::work::Work;
 use linger::Lingering;
 pub use transport::Transport;
 use uplinks::Uplinks;
 
-/// The work of a system call on a socket, for [`Server::charge`].
-const SYSCALL_WORK: usize = 500;
 /// The most slices in one write: Linux's `IOV_MAX`.
 const MOST_SLICES: usize = 1024;
 /// A client is not written to again in the same round once it has taken this much.
@@ -65,10 +62,7 @@ pub struct Scheduler<T> {
     hung_up: VecDeque<ClientId>,
     /// Publishers that wait for the round to end.
     next_round: Vec<ClientId>,
-    /// How many of the server's `pending_messages` belong to the current round.
-    round_writes: usize,
-    /// What publishers have added since it began.
-    round_input: usize,
+    round: Round,
     /// Whose requests ran last, and whose before that.
     last_senders: [Option<ClientId>; 2],
     lingering: Lingering<T>,
@@ -86,8 +80,7 @@ impl<T> Default for Scheduler<T> {
             ready: VecDeque::new(),
             hung_up: VecDeque::new(),
             next_round: Vec::new(),
-            round_writes: 0,
-            round_input: 0,
+            round: Round::default(),
             last_senders: [None; 2],
             lingering: Lingering::default(),
             uplinks: Uplinks::default(),
@@ -120,9 +113,8 @@ impl<T: Transport> Scheduler<T> {
         let Some(connection) = find(&mut self.connections, id) else {
             return self.lingering.event(id, server.now(), self.input.space());
         };
-        if ready.writable && server.clients[id].flush == Flush::Blocked {
-            server.clients[id].flush = Flush::Queued;
-            server.clients.pending_messages.push_back(id);
+        if ready.writable {
+            server.clients.writable(id);
         }
         connection.readable |= ready.readable || connection.transport.is_buffered();
         if ready.peer_closed && !std::mem::replace(&mut connection.peer_closed, true) {
@@ -135,7 +127,7 @@ impl<T: Transport> Scheduler<T> {
     /// Does a turn's work.
     pub fn turn(&mut self, server: &mut Server) {
         server.stats.turns += 1;
-        if server.relay.is_some() {
+        if server.as_relay().is_some() {
             self.read_uplinks(server);
         }
         while let Some(id) = server.clients.woken.pop_front() {
@@ -143,10 +135,13 @@ impl<T: Transport> Scheduler<T> {
         }
         self.in_slice(server, self.hung_up.len(), Self::serve_hung_up);
         self.in_slice(server, self.ready.len(), Self::serve_ready);
+        if server.has_work() {
+            start_slice(server);
+        }
         server.before_sleep();
         #[cfg(test)]
         (self.observer)(server);
-        if server.relay.is_some() {
+        if server.as_relay().is_some() {
             self.write_uplinks(server);
         }
 
@@ -187,13 +182,13 @@ impl<T: Transport> Scheduler<T> {
         step: impl Fn(&mut Self, &mut Server),
     ) {
         if steps > 0 {
-            server.start_slice();
+            start_slice(server);
         }
         for _ in 0..steps {
             step(self, server);
             #[cfg(test)]
             (self.observer)(server);
-            if server.charge(SYSCALL_WORK) {
+            if server.charge(Work::SYSCALL) {
                 break;
             }
         }
@@ -202,13 +197,11 @@ impl<T: Transport> Scheduler<T> {
     /// Runs the server's cron, and closes connections whose time is up.
     pub fn cron(&mut self, server: &mut Server) {
         self.vouch_for_uplinks(server);
+        start_slice(server);
         server.cron();
         self.lingering.cron(server.now(), self.input.space());
         let allowed = u64::from(server.config.tls_handshake_timeout) * SECOND;
-        let is_cut_off = server
-            .relay
-            .as_ref()
-            .is_some_and(|relay| relay.is_cut_off());
+        let is_relay = server.as_relay().is_some();
         for Connection {
             transport,
             id,
@@ -216,9 +209,7 @@ impl<T: Transport> Scheduler<T> {
             ..
         } in self.connections.iter().flatten()
         {
-            // Its SUBSCRIBE could wait for as long as the upstream stays away.
-            let client = &server.clients[*id];
-            if *peer_closed && is_cut_off && client.claiming.is_some() && client.answers.is_none() {
+            if *peer_closed && is_relay && server.subscribes_in_vain(*id) {
                 server.close_after_reply(*id);
             }
             if transport.is_handshaking() && server.now() - server.clients[*id].created > allowed {
@@ -261,7 +252,7 @@ impl<T: Transport> Scheduler<T> {
         let Some(connection) = find(&mut self.connections, id) else {
             return;
         };
-        if connection.publishing && self.round_input >= server.clients.limits.input_per_round {
+        if connection.publishing && self.round.is_full(server) {
             return self.next_round.push(id);
         }
         connection.queued = false;
@@ -274,10 +265,10 @@ impl<T: Transport> Scheduler<T> {
             return;
         };
         let client = &server.clients[id];
-        match (client.life, client.hold) {
+        match (client.life(), client.phase.waits_for()) {
             (Life::Closing | Life::Gone, _) => return,
             (Life::Draining, _) => connection.interrupted = false,
-            (Life::Open, Some(Hold::Paused)) if connection.peer_closed => return server.kill(id),
+            (Life::Open, Some(Wait::Unpause)) if connection.peer_closed => return server.kill(id),
             (Life::Open, Some(_)) => return,
             (Life::Open, None) => {}
         }
@@ -288,11 +279,14 @@ impl<T: Transport> Scheduler<T> {
         };
         // What a disconnect vacated is announced before any later publish, however that is timed.
         server.announce_changes();
-        if server.clients[id].life == Life::Open && (fresh > 0 || connection.interrupted) {
+        if server.clients[id].is_open() && (fresh > 0 || connection.interrupted) {
             let most_bytes = server.clients.limits.input_per_round;
-            let batch = process_input(server, &mut self.input, id, fresh, most_bytes);
-            (connection.interrupted, connection.publishing) = (batch.interrupted, batch.published);
-            self.round_input += if batch.published { batch.consumed } else { 0 };
+            let processed = process_input(server, &mut self.input, id, fresh, most_bytes);
+            connection.interrupted = processed.interrupted;
+            connection.publishing = processed.published;
+            if processed.published {
+                self.round.add_input(processed.consumed);
+            }
             self.last_senders = [Some(id), self.last_senders[0]];
         }
         self.enqueue(id);
@@ -302,7 +296,8 @@ impl<T: Transport> Scheduler<T> {
 impl<T: Transport> Connection<T> {
     /// Reads into the shared buffer, and deals with the end of the input and with errors.
     fn read(&mut self, server: &mut Server, input: &mut Input) -> usize {
-        let (space, was_handshaking) = (input.space(), self.transport.is_handshaking());
+        let space = input.space();
+        let was_handshaking = self.transport.is_handshaking();
         let result = self.transport.read(space);
         if was_handshaking {
             server.read_clock();
@@ -346,16 +341,14 @@ impl<T: Transport> Connection<T> {
 impl<T: Transport> Scheduler<T> {
     /// Goes on with the round, or starts one (Redis: `handleClientsWithPendingWrites`).
     fn write_messages(&mut self, server: &mut Server) {
-        if self.round_writes == 0 {
-            (self.round_writes, self.round_input) = (server.clients.pending_messages.len(), 0);
-        }
-        self.in_slice(server, self.round_writes, |this, server| {
-            this.round_writes -= 1;
+        let writes = self.round.begin_or_continue(server);
+        self.in_slice(server, writes, |this, server| {
+            this.round.count_write();
             if let Some(id) = server.clients.pending_messages.pop_front() {
                 this.write(server, id);
             }
         });
-        if self.round_writes == 0 {
+        if self.round.is_over() {
             // They go first, or those who never had to wait would keep going first.
             self.next_round
                 .drain(..)
@@ -371,12 +364,13 @@ impl<T: Transport> Scheduler<T> {
         };
         let mut written = 0;
         let flush = loop {
-            let (client, blocks) = server.clients.with_blocks(id);
-            let result = match client.output.span_count() {
-                _ if client.output.is_empty() => break Flush::Idle,
+            let output = server.clients[id].output();
+            let blocks = &server.clients.blocks;
+            let result = match output.span_count() {
+                _ if output.is_empty() => break Flush::Idle,
                 _ if written >= BYTES_PER_VISIT => break Flush::Queued,
-                0..8 => connection.write::<8>(&client.output, blocks),
-                _ => connection.write::<MOST_SLICES>(&client.output, blocks),
+                0..8 => connection.write::<8>(output, blocks),
+                _ => connection.write::<MOST_SLICES>(output, blocks),
             };
             match result {
                 Ok(length) => {
@@ -389,21 +383,13 @@ impl<T: Transport> Scheduler<T> {
             }
         };
         server.stats.net_output_bytes += written as u64;
-        server.note_work(written / 16);
-        server.clients.account(id);
-        let client = &mut server.clients[id];
-        client.flush = flush;
-        trace!(
-            "{client}: wrote {written} bytes, {} left",
-            client.output.len()
-        );
-        match flush {
-            Flush::Queued => server.clients.pending_messages.push_back(id),
-            Flush::Blocked => connection.was_slow = true,
-            Flush::Idle if client.life == Life::Draining && !client.awaits_answers() => {
-                self.close_gently(server, id)
-            }
-            Flush::Idle => {}
+        server.note_work(Work::writing(written));
+        server.clients.visited(id, flush);
+        connection.was_slow |= flush == Flush::Blocked;
+        let client = &server.clients[id];
+        trace!("{client}: wrote {written} bytes, {} left", client.backlog());
+        if flush == Flush::Idle && client.life() == Life::Draining && !client.is_owed_replies {
+            self.close_gently(server, id);
         }
     }
 
@@ -420,7 +406,7 @@ impl<T: Transport> Scheduler<T> {
         self.lingering.unlimited = server.is_shutting_down();
         self.lingering
             .close(id, transport, was_slow, server.now(), self.input.space());
-        server.note_work(4 * SYSCALL_WORK);
+        server.note_work(Work::CONNECTION);
     }
 
     /// Redis: `freeClientsInAsyncFreeQueue`.

@@ -6,10 +6,11 @@ use std::io::{ErrorKind, IoSlice};
 
 use ae::Ready;
 
-use super::{SYSCALL_WORK, Scheduler, Transport, find};
+use super::{Scheduler, Transport, find};
 use crate::networking::process_input;
 use crate::relay::LinkId;
 use crate::server::Server;
+use crate::work::Work;
 
 /// The kernel takes this much at once only while the peer reads, so that is a sign of life.
 const LARGE_WRITE: usize = 32 * 1024;
@@ -70,7 +71,7 @@ impl<T: Transport> Scheduler<T> {
     }
 
     pub(super) fn uplinks_have_work(&self, server: &Server) -> bool {
-        let Some(relay) = &server.relay else {
+        let Some(relay) = server.as_relay() else {
             return false;
         };
         let has_work = |(&id, uplink): (&LinkId, &Uplink<T>)| {
@@ -102,7 +103,7 @@ impl<T: Transport> Scheduler<T> {
             let Uplinks { links, last } = &mut this.uplinks;
             let mut in_turn = links.range(*last..).skip(1).chain(links.iter());
             if let Some((&id, _)) = in_turn.find(|(_, uplink)| uplink.has_input())
-                && this.round_input < server.clients.limits.input_per_round
+                && !this.round.is_full(server)
             {
                 *last = id;
                 this.serve_uplink(server, id);
@@ -123,7 +124,7 @@ impl<T: Transport> Scheduler<T> {
             let intake = server.take_from_upstream(id, &uplink.input[uplink.start..], most_bytes);
             uplink.start += intake.consumed;
             uplink.interrupted = intake.interrupted;
-            self.round_input += intake.consumed;
+            self.round.add_input(intake.consumed);
             let Some(client) = intake.exec else { break };
             if let Some(connection) = find(&mut self.connections, client) {
                 connection.interrupted =
@@ -180,7 +181,7 @@ impl<T: Transport> Uplink<T> {
                 if length >= LARGE_WRITE {
                     relay.heard(id);
                 }
-                server.note_work(SYSCALL_WORK + length / 16);
+                server.note_work(Work::SYSCALL + Work::writing(length));
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
             // What the peer sent before it left is still worth reading, and then the read fails.

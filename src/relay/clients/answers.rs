@@ -1,25 +1,14 @@
-//! What a client of a relay waits for from the upstream.
+//! The replies that a client is owed, in the order of its requests.
 
 use std::collections::VecDeque;
-
-/// Names a claim in the relay.
-pub type ClaimId = usize;
-
-/// The claim of the command that a client is held at.
-pub struct Claiming {
-    pub id: ClaimId,
-    /// The position of the first argument that is not claimed yet.
-    pub next: usize,
-}
 
 /// What a publish is answered with: its receivers, or the text of an error.
 pub type Answer = Result<usize, Box<[u8]>>;
 
-/// Replies in the order of their requests. Several links may fill them in, in any order.
+/// Several links may fill the places in, in any order.
 #[derive(Default)]
 pub struct Answers {
-    /// Each with whether the client wants it, by CLIENT REPLY.
-    places: VecDeque<(Option<Answer>, bool)>,
+    places: VecDeque<Place>,
     /// The number of the first place.
     first: u64,
     missing: usize,
@@ -29,6 +18,18 @@ pub struct Answers {
     pub for_exec: bool,
     /// At least one of that EXEC's publishes went upstream.
     pub was_forwarded: bool,
+}
+
+struct Place {
+    answer: Option<Answer>,
+    is_wanted: bool,
+}
+
+/// An answer whose turn has come.
+pub struct Due {
+    pub answer: Answer,
+    /// False under CLIENT REPLY OFF and SKIP.
+    pub is_wanted: bool,
 }
 
 impl Answers {
@@ -41,25 +42,29 @@ impl Answers {
     }
 
     /// Adds a place, and returns its number.
-    pub fn reserve(&mut self, wanted: bool) -> u64 {
-        self.places.push_back((None, wanted));
+    pub fn reserve(&mut self, is_wanted: bool) -> u64 {
+        self.places.push_back(Place {
+            answer: None,
+            is_wanted,
+        });
         self.missing += 1;
         self.first + self.places.len() as u64 - 1
     }
 
     pub fn fill(&mut self, number: u64, answer: Answer) {
-        self.places[(number - self.first) as usize].0 = Some(answer);
+        self.places[(number - self.first) as usize].answer = Some(answer);
         self.missing -= 1;
     }
 
-    /// Takes the first, if it has come, with whether it is wanted.
-    pub fn take(&mut self) -> Option<(Answer, bool)> {
-        let answer = self.places.front_mut()?.0.take()?;
+    /// Takes the first, if it has come.
+    pub fn take(&mut self) -> Option<Due> {
+        let answer = self.places.front_mut()?.answer.take()?;
+        let is_wanted = self.places.pop_front()?.is_wanted;
         self.first += 1;
-        self.places.pop_front().map(|(_, wanted)| (answer, wanted))
+        Some(Due { answer, is_wanted })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Answer> {
-        self.places.iter().filter_map(|(answer, _)| answer.as_ref())
+        self.places.iter().filter_map(|place| place.answer.as_ref())
     }
 }

@@ -1,0 +1,107 @@
+//! Requests that reach no handler (Redis: `rejectCommand`).
+
+use log::warn;
+
+use super::arguments::shown;
+use crate::client::{ClientId, Wait};
+use crate::command_table::{CommandId, Unknown, flag};
+use crate::resp::Argv;
+use crate::server::{Progress, Server};
+use crate::time::SECOND;
+
+/// The most of a client's text that an error repeats.
+const ECHOED_BYTES: usize = 128;
+
+/// Refuses a request. That spoils a transaction, and ends it if the request was its EXEC.
+#[cold]
+pub fn reject(
+    server: &mut Server,
+    id: ClientId,
+    number: Option<CommandId>,
+    text: &[u8],
+) -> Progress {
+    if let Some(number) = number {
+        server.stats.commands[number].rejected += 1;
+    }
+    let phase = &mut server.clients[id].phase;
+    if number.is_some_and(|number| server.commands[number].has(flag::RUNS_QUEUE)) {
+        phase.discard_transaction();
+        server.reply_error(id, &aborted_because(text));
+    } else {
+        if let Some(transaction) = phase.queuing() {
+            transaction.spoil();
+        }
+        server.reply_error(id, text);
+    }
+    Progress::Done
+}
+
+/// The reply to an EXEC that met the error `cause`.
+pub fn aborted_because(cause: &[u8]) -> Vec<u8> {
+    let cause = cause.strip_prefix(b"ERR ").unwrap_or(cause);
+    [b"EXECABORT Transaction discarded because of: ", cause].concat()
+}
+
+/// Refuses a request that names no command of ours, unless the server's extension takes it.
+#[inline(never)]
+pub fn reject_unknown(
+    server: &mut Server,
+    id: ClientId,
+    argv: &Argv,
+    unknown: Unknown,
+) -> Progress {
+    let is_http = argv.is(0, "post") || argv.is(0, "host:");
+    if !is_http && let Some(progress) = server.hooks().unknown_command(server, id, argv) {
+        return progress;
+    }
+    let client = &mut server.clients[id];
+    if client.is_owed_replies {
+        client.phase.park(Wait::Extension, None);
+        return Progress::Parked;
+    }
+    if is_http {
+        refuse_http(server, id);
+        return Progress::Done;
+    }
+    client.last_command = None;
+    let text = match unknown {
+        Unknown::Command => unknown_command(argv),
+        Unknown::Subcommand => unknown_subcommand(argv),
+    };
+    reject(server, id, None, &text)
+}
+
+fn unknown_command(argv: &Argv) -> Vec<u8> {
+    let name = shown(&argv[0], ECHOED_BYTES);
+    let mut text = [b"ERR unknown command '", name, b"'"].concat();
+    if argv.len() > 1 {
+        text.extend_from_slice(b", with args beginning with: ");
+    }
+    let end = text.len() + ECHOED_BYTES;
+    for argument in argv.from(1) {
+        let Some(room @ 1..) = end.checked_sub(text.len()) else {
+            break;
+        };
+        text.extend_from_slice(&[b"'", shown(argument, room), b"' "].concat());
+    }
+    text
+}
+
+fn unknown_subcommand(argv: &Argv) -> Vec<u8> {
+    let parent = argv[0].to_ascii_uppercase();
+    let child = shown(&argv[1], ECHOED_BYTES);
+    let opening = b"ERR unknown subcommand '";
+    [opening, child, b"'. Try ", &parent, b" HELP."].concat()
+}
+
+/// A web page can make a browser send us an HTTP request whose body is commands.
+fn refuse_http(server: &mut Server, id: ClientId) {
+    let now = server.now();
+    let last_warning = server.http_warned;
+    if last_warning.is_none_or(|then| now - then > 60 * SECOND) {
+        server.http_warned = Some(now);
+        let client = &server.clients[id];
+        warn!("Closing {client}: it sent an HTTP request, which may be an attack");
+    }
+    server.clients.close_async(id);
+}

@@ -1,0 +1,147 @@
+//! EXEC in a relay.
+//!
+//! First the upstream confirms the transaction's subscriptions. Then it gets the publishes, in a
+//! transaction of their own. Once it has answered those, the commands run here, and each publish
+//! only reports its answer. If the upstream refuses, nothing runs.
+
+use super::publish::{check_lengths, wait_until_ready};
+use super::subscribe::{claim, release_claim, wait_for_claim};
+use crate::client::{ClientId, Kind, Transaction, Wait};
+use crate::command_table::CommandId;
+use crate::command_table::flag::{PATTERNS, PUBLISHES, SHARDED, SUBSCRIBES};
+use crate::commands::{
+    aborted_because, call, check_publish, execute, permission, recheck, run_queued, start_executing,
+};
+use crate::relay::{LINK_LOST, Publish};
+use crate::resp::Argv;
+use crate::server::{Command, Outcome, Server, Stop};
+
+const WAIT_FOR_UPSTREAM: Stop = Stop::Suspend {
+    until: Wait::Extension,
+    next_argument: 1,
+};
+
+pub fn exec(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
+    let transaction = start_executing(server, id)?;
+    let outcome = match prepare(server, id, &transaction) {
+        Ok(()) => {
+            execute(server, id, &transaction, run_prepared);
+            Ok(())
+        }
+        Err(Stop::Error(cause)) if is_lost(&cause) => Err(Stop::Error(cause)),
+        Err(Stop::Error(cause)) => Err(aborted_because(&cause).into()),
+        Err(Stop::Retry(_) | Stop::Suspend { .. }) => {
+            server.clients[id].phase.postpone_executing(transaction);
+            return Err(WAIT_FOR_UPSTREAM);
+        }
+    };
+    server.clients[id].phase.finish_executing();
+    release_claim(server, id);
+    server.session(id).answers = None;
+    outcome
+}
+
+/// A publish was checked again before it was forwarded, and it is too late to refuse it now.
+fn run_prepared(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) {
+    if server.commands[number].has(PUBLISHES) {
+        call(server, id, number, argv);
+    } else {
+        run_queued(server, id, number, argv);
+    }
+}
+
+/// Whether an error leaves open what became of a publish.
+fn is_lost(error: &[u8]) -> bool {
+    error == LINK_LOST.as_bytes()
+}
+
+/// Takes the transaction as far through the upstream as it can go now.
+fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
+    if server.session(id).answers.is_none() {
+        if server.session(id).claiming.is_none() {
+            for (number, argv) in transaction.commands() {
+                if server.commands[number].has(PUBLISHES | SUBSCRIBES) {
+                    check_lengths(server, &argv)?;
+                }
+            }
+            claim_queued(server, id, transaction);
+        }
+        wait_for_claim(server, id, 1)?;
+        forward_queued(server, id, transaction)?;
+    }
+    let Some(answers) = &server.session(id).answers else {
+        return Ok(());
+    };
+    if !answers.is_complete() {
+        return Err(WAIT_FOR_UPSTREAM);
+    }
+    let has_failed = answers.was_forwarded && answers.iter().all(Result::is_err);
+    let errors = answers.iter().filter_map(|answer| answer.as_ref().err());
+    match errors.min_by_key(|error| !is_lost(error)) {
+        Some(cause) if has_failed => Err(cause.to_vec().into()),
+        _ => Ok(()),
+    }
+}
+
+fn kind_of(command: &Command) -> Kind {
+    if command.has(SHARDED) {
+        Kind::Shard
+    } else if command.has(PATTERNS) {
+        Kind::Pattern
+    } else {
+        Kind::Channel
+    }
+}
+
+fn claim_queued(server: &mut Server, id: ClientId, transaction: &Transaction) {
+    let user = server.clients[id].user;
+    for (number, argv) in transaction.commands() {
+        let command = server.commands[number];
+        // SSUBSCRIBE fails in a transaction.
+        let subscribes = command.has(SUBSCRIBES) && !command.has(SHARDED);
+        if subscribes && permission(server, user, number, &argv).is_ok() {
+            for name in argv.from(1) {
+                claim(server, id, kind_of(command), name);
+            }
+        }
+    }
+}
+
+fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
+    let mut queued = Vec::from_iter(transaction.commands());
+    queued.retain(|&(number, _)| server.commands[number].has(PUBLISHES));
+    let readiness = queued.iter().map(|(number, argv)| {
+        let kind = kind_of(server.commands[*number]);
+        server.relay().readiness(kind, &argv[1])
+    });
+    let Some(worst) = readiness.max() else {
+        return Ok(());
+    };
+    wait_until_ready(server, id, worst)?;
+
+    let mut publishes = Vec::new();
+    for (number, argv) in queued {
+        let kind = kind_of(server.commands[number]);
+        let [channel, payload] = [1, 2].map(|at| argv.get(at).unwrap_or_default());
+        let ticket = server.issue_ticket(id);
+        let verdict =
+            recheck(server, id, number, &argv).and_then(|()| check_publish(server, kind, channel));
+        if let Err(Stop::Error(error)) = verdict {
+            let answers = server.session(id).answers.get_or_insert_default();
+            answers.fill(ticket.number, Err(error.into()));
+        } else {
+            publishes.push(Publish {
+                ticket,
+                kind,
+                channel,
+                payload,
+            });
+        }
+    }
+    let answers = server.session(id).answers.get_or_insert_default();
+    answers.for_exec = true;
+    answers.was_forwarded = !publishes.is_empty();
+    server.clients[id].is_owed_replies = !publishes.is_empty();
+    server.relay().publish_together(publishes);
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! What a relay does when the core calls on its extension.
+
+use super::state::{Session, State};
+use super::subscribe::release_claim;
+use crate::client::{ClientId, Kind, Wait};
+use crate::config::Config;
+use crate::relay::Relay;
+use crate::server::{EVENT_PREFIX, Hooks, InfoSection, Server};
+use crate::work::Work;
+
+/// The queue of vacated topics keeps room for this many when it is empty.
+const IDLE_ROOM: usize = 1024;
+
+pub struct RelayHooks;
+
+impl Hooks for RelayHooks {
+    /// The client is then parked, so that errors cannot pile up.
+    fn defer_error(&self, server: &mut Server, id: ClientId, text: &[u8]) {
+        let ticket = server.issue_ticket(id);
+        server.clients[id].phase.park(Wait::Extension, None);
+        server.answer(ticket, Err(text.into()));
+    }
+
+    fn client_stopped(&self, server: &mut Server, id: ClientId) {
+        release_claim(server, id);
+    }
+
+    fn client_freed(&self, server: &mut Server, id: ClientId) {
+        release_claim(server, id);
+        *server.session(id) = Session::default();
+    }
+
+    fn has_work(&self, server: &Server) -> bool {
+        let (Some(relay), Some(vacated)) = (server.as_relay(), &server.pubsub.vacated) else {
+            return false;
+        };
+        relay.has_released_claims() || !relay.events.is_empty() || !vacated.is_empty()
+    }
+
+    fn before_sleep(&self, server: &mut Server) {
+        drop_unneeded_subscriptions(server);
+        server.relay().advance();
+        server.act_on_relay_events();
+    }
+
+    fn cron(&self, server: &mut Server) {
+        let now = server.now();
+        server.relay().tick(now);
+        server.act_on_relay_events();
+    }
+
+    fn settings_changed(&self, server: &mut Server, old: &Config) {
+        let relay = &mut State::of(&mut server.extension).relay;
+        relay.config = server.config.upstream.clone();
+        if old.notify_pubsub_events && !server.config.notify_pubsub_events {
+            // These are ordinary channels from now on, whose messages come from the upstream.
+            for entry in server.pubsub.topics(Kind::Channel).iter() {
+                if entry.key().starts_with(EVENT_PREFIX) {
+                    relay.want(Kind::Channel, entry.key());
+                }
+            }
+        }
+    }
+
+    fn info_section(&self, server: &Server) -> Option<InfoSection> {
+        let status = server.as_relay()?.status().into_iter();
+        let fields = status.map(|(name, value)| (format!("upstream_{name}"), value));
+        Some(InfoSection {
+            title: "Upstream",
+            fields: fields.collect(),
+        })
+    }
+
+    fn reset_statistics(&self, server: &mut Server) {
+        server.relay().reset_counters();
+    }
+
+    fn begin_shutdown(&self, server: &mut Server) {
+        server.relay().wind_down();
+    }
+
+    fn is_settled(&self, server: &Server) -> bool {
+        server.as_relay().is_none_or(Relay::is_settled)
+    }
+}
+
+/// Leaves, upstream, the topics that no client has and no command is about to have.
+fn drop_unneeded_subscriptions(server: &mut Server) {
+    while let Some(vacated) = &mut server.pubsub.vacated {
+        let next = vacated.pop_front();
+        if next.is_none() {
+            vacated.shrink_to(IDLE_ROOM);
+        }
+        let relay = &mut State::of(&mut server.extension).relay;
+        let has_subscribers = |kind, name: &[u8]| server.pubsub.topic(kind, name).is_some();
+        match next {
+            Some((kind, name)) if has_subscribers(kind, name.as_ref()) => {}
+            Some((kind, name)) => relay.vacated(kind, name.as_ref()),
+            None if !relay.has_released_claims() => break,
+            None => {}
+        }
+        relay.tidy_claim(has_subscribers);
+        if server.charge(Work::SUBSCRIPTION) {
+            break;
+        }
+    }
+}
