@@ -3,10 +3,10 @@
 //! All connections read into one shared buffer, which stays in the cache; each keeps only its own tail.
 
 use std::io::{self, ErrorKind, Read, Write};
-
-use mio::net::TcpStream;
+use std::os::fd::{AsRawFd, RawFd};
 
 use crate::error::Result;
+use crate::stream::Stream;
 
 pub const CLOSED: &str = "the server closed the connection";
 
@@ -14,27 +14,34 @@ pub const CLOSED: &str = "the server closed the connection";
 const MAX_REPLY_BYTES: usize = 64 << 10;
 
 pub struct Connection {
-    pub stream: TcpStream,
+    stream: Stream,
+    /// The last read may have left something behind, of which no event will tell.
+    pub has_more: bool,
     pub tail: Tail,
     unsent: Vec<u8>,
     unsent_from: usize,
 }
 
 impl Connection {
-    pub fn new(stream: std::net::TcpStream, tail: Tail) -> io::Result<Self> {
-        stream.set_nonblocking(true)?;
+    pub fn new(stream: Stream, tail: Tail) -> io::Result<Self> {
+        stream.socket().set_nonblocking(true)?;
         Ok(Self {
-            stream: TcpStream::from_std(stream),
+            stream,
+            has_more: false,
             tail,
             unsent: Vec::new(),
             unsent_from: 0,
         })
     }
 
+    pub fn descriptor(&self) -> RawFd {
+        self.stream.socket().as_raw_fd()
+    }
+
     /// Writes what the socket takes now and keeps the rest for [`Self::flush`].
     pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
         let written = if self.unsent.is_empty() {
-            write_some(&self.stream, bytes)?
+            write_some(&mut self.stream, bytes)?
         } else {
             0
         };
@@ -43,7 +50,7 @@ impl Connection {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        self.unsent_from += write_some(&self.stream, &self.unsent[self.unsent_from..])?;
+        self.unsent_from += write_some(&mut self.stream, &self.unsent[self.unsent_from..])?;
         if self.unsent_from == self.unsent.len() {
             self.unsent.clear();
             self.unsent_from = 0;
@@ -51,18 +58,29 @@ impl Connection {
         Ok(())
     }
 
-    /// Reads once. The result is empty if nothing was waiting.
+    /// Reads at most a buffer's worth. The result is empty if nothing was waiting.
     pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
-        match self.stream.read(buffer) {
-            Ok(0) => Err(CLOSED.into()),
-            Ok(length) => Ok(&buffer[..length]),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(&[]),
-            Err(error) => Err(format!("{CLOSED}: {error}").into()),
+        let mut filled = 0;
+        self.has_more = true;
+        while self.has_more && filled < buffer.len() {
+            match self.stream.read(&mut buffer[filled..]) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.has_more = false,
+                // What came before the end is used first. The next read meets the end again.
+                Ok(0) | Err(_) if filled > 0 => break,
+                Ok(0) => return Err(CLOSED.into()),
+                Err(error) => return Err(format!("{CLOSED}: {error}").into()),
+                Ok(length) => {
+                    filled += length;
+                    // A short read has emptied a socket, but TLS gives one record at a time.
+                    self.has_more = filled == buffer.len() || matches!(self.stream, Stream::Tls(_));
+                }
+            }
         }
+        Ok(&buffer[..filled])
     }
 }
 
-fn write_some(mut stream: &TcpStream, bytes: &[u8]) -> io::Result<usize> {
+fn write_some(stream: &mut Stream, bytes: &[u8]) -> io::Result<usize> {
     let mut written = 0;
     while written < bytes.len() {
         match stream.write(&bytes[written..]) {

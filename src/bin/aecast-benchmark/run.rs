@@ -1,26 +1,30 @@
 //! The measured loop. Each turn reads what has arrived and then lets the idle publishers send.
 //!
 //! The measurement runs from the first publish to the last reply or delivery. Nothing waits longer than the timeout:
-//! a reply that does not come is an error, and a delivery that does not come is a lost message.
+//! a reply that does not come means overload, and a delivery that does not come is a lost message. Once it has begun,
+//! a run has an outcome however it ends.
 
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use mio::event::Event;
+use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
 use crate::audience::Audiences;
 use crate::connection::Connection;
-use crate::error::{Context, Result};
+use crate::cpu;
+use crate::error::{Context, Result, stalled};
 use crate::frame::Template;
-use crate::options::Options;
+use crate::interrupt;
+use crate::outcome::{Ending, Outcome};
+use crate::plan::{Plan, Target};
 use crate::publishers::Publishers;
-use crate::report::Report;
 use crate::schedule::Schedule;
+use crate::setup::{self, Connections};
 use crate::subscribers::Subscribers;
 use crate::workload::Workload;
-use crate::{cpu, setup};
 
 const INTERESTS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 const EVENTS_PER_TURN: usize = 256;
@@ -29,37 +33,77 @@ const READ_BUFFER_BYTES: usize = 256 << 10;
 const TICK: Duration = Duration::from_millis(100);
 /// The poller's timeouts are whole milliseconds, rounded up, so the last stretch before a due moment is spun.
 const SPIN_AHEAD: Duration = Duration::from_millis(2);
+/// How long an interrupted run waits for what is on its way.
+const DRAIN: Duration = Duration::from_millis(500);
 const PROGRESS_STEPS: u64 = 1000;
 
-pub fn measure(options: &Options) -> Result<Report> {
-    let workload = options.workload()?;
+/// An error means that the run could not begin.
+pub fn measure<'a>(
+    plan: &Plan,
+    target: &'a Target,
+    rate: Option<usize>,
+    audiences: &Audiences,
+) -> Result<Outcome<'a>> {
     let mut events = Events::with_capacity(EVENTS_PER_TURN);
-    let audiences = Audiences::new(&workload);
-    let mut run = Run::new(options, &workload, &audiences)?;
+    let mut run = Run::new(plan, target, rate, audiences)?;
+    let bar = progress_bar(plan, target, rate)?;
+    let failed = |error| Ending::Failed(format!("{error}"));
 
-    let cpu_before = cpu::times(&options.pid)?;
+    let cpu_before = cpu::times(&target.pids)?;
     run.start = Instant::now();
-    run.publish_and_receive(&mut events)?;
-    let cpu_after = cpu::times(&options.pid)?;
-    let elapsed = run.last_progress;
-    run.collect_stragglers(&mut events)?;
+    let mut ending = run
+        .publish_and_receive(&mut events, &bar)
+        .unwrap_or_else(failed);
+    // A server that has died has no clock any more, and then its CPU time is left out.
+    let cpu_after = cpu::times(&target.pids).unwrap_or_default();
+    let mut elapsed = run.start.elapsed();
+    if ending == Ending::Finished {
+        elapsed = run.last_progress;
+        ending = run.collect_stragglers(&mut events).unwrap_or_else(failed);
+    }
 
-    Ok(Report {
+    let in_flight = if ending == Ending::Finished {
+        0
+    } else {
+        run.deliveries_awaited()
+    };
+    let mut faults = run.subscribers.faults(&run.publishers.ledger);
+    faults.lost -= in_flight;
+    let cpu = cpu_after.into_iter().zip(cpu_before);
+    Ok(Outcome {
+        target,
+        rate,
+        rounds: 1,
+        ending,
         publishes: run.schedule.published(),
         elapsed,
-        cpu: cpu_after
-            .into_iter()
-            .zip(cpu_before)
+        latency_ns: run.subscribers.latencies.into_histogram(),
+        cpu: cpu
             .map(|(after, before)| after.saturating_sub(before))
             .collect(),
-        faults: run.subscribers.faults(&run.publishers.ledger),
-        latency_ns: run.subscribers.latencies.into_histogram(),
-        workload,
+        faults,
+        in_flight,
     })
 }
 
+/// indicatif draws nothing unless stderr is a terminal.
+fn progress_bar(plan: &Plan, target: &Target, rate: Option<usize>) -> Result<ProgressBar> {
+    let address = &target.subscribers.endpoint.address;
+    let prefix = match rate {
+        _ if plan.is_single() => String::new(),
+        Some(rate) => format!("{address} at {rate}/s "),
+        None => format!("{address} "),
+    };
+    let style = ProgressStyle::with_template("{prefix}{wide_bar} {percent:>3}%  {msg} published")?;
+    Ok(ProgressBar::new(PROGRESS_STEPS)
+        .with_style(style)
+        .with_prefix(prefix)
+        .with_finish(ProgressFinish::AndClear))
+}
+
 struct Run<'a> {
-    options: &'a Options,
+    timeout: Duration,
+    spin: bool,
     workload: &'a Workload,
     /// Tokens count the publishers first and then the subscribers.
     poll: Poll,
@@ -76,32 +120,37 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    fn new(options: &'a Options, workload: &'a Workload, audiences: &'a Audiences) -> Result<Self> {
+    fn new(
+        plan: &'a Plan,
+        target: &Target,
+        rate: Option<usize>,
+        audiences: &'a Audiences,
+    ) -> Result<Self> {
+        let workload = &plan.workload;
+        let publishing = target.publishers.endpoint.protocol;
+        let subscribing = target.subscribers.endpoint.protocol;
         let delivery = Template::new(workload, |topic, payload| {
-            options.protocol.delivery(topic, payload)
+            subscribing.delivery(topic, payload)
         });
         let frame_bytes = delivery.bytes().len();
-        let (mut publishers, mut subscribers) =
-            setup::connect_all(options, workload, audiences, frame_bytes)?;
+        let Connections {
+            publishers,
+            subscribers,
+        } = setup::connect_all(plan, target, audiences, frame_bytes)?;
         let poll = Poll::new()?;
-        for (token, connection) in publishers.iter_mut().chain(&mut subscribers).enumerate() {
-            poll.registry()
-                .register(&mut connection.stream, Token(token), INTERESTS)?;
+        for (token, connection) in publishers.iter().chain(&subscribers).enumerate() {
+            let source = &mut SourceFd(&connection.descriptor());
+            poll.registry().register(source, Token(token), INTERESTS)?;
         }
         Ok(Self {
-            options,
+            timeout: plan.dialler.timeout,
+            spin: plan.spin,
             workload,
             poll,
             buffer: vec![0; READ_BUFFER_BYTES],
-            publishers: Publishers::new(publishers, workload, audiences, options.protocol),
-            subscribers: Subscribers::new(
-                subscribers,
-                workload,
-                audiences,
-                options.protocol,
-                delivery,
-            ),
-            schedule: Schedule::new(options.requests, options.duration, options.rate),
+            publishers: Publishers::new(publishers, workload, audiences, publishing),
+            subscribers: Subscribers::new(subscribers, workload, audiences, subscribing, delivery),
+            schedule: Schedule::new(plan.requests, plan.duration, rate),
             window: workload.window_messages(frame_bytes),
             credit: 0,
             start: Instant::now(),
@@ -109,27 +158,36 @@ impl<'a> Run<'a> {
         })
     }
 
-    fn publish_and_receive(&mut self, events: &mut Events) -> Result<()> {
-        let timeout = self.options.timeout;
-        // indicatif draws nothing unless stderr is a terminal.
-        let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%  {msg} published")?;
-        let bar = ProgressBar::new(PROGRESS_STEPS)
-            .with_style(style)
-            .with_finish(ProgressFinish::AndClear);
+    fn publish_and_receive(&mut self, events: &mut Events, bar: &ProgressBar) -> Result<Ending> {
+        let timeout = self.timeout;
         let mut next_drawing = TICK;
         loop {
             let now = self.publish_what_is_due()?;
             let answered = self.publishers.all_idle();
-            if answered && self.all_delivered() {
+            if answered && self.deliveries_awaited() == 0 {
                 if self.schedule.is_over(now) {
-                    return Ok(());
+                    return Ok(Ending::Finished);
                 }
             } else if now - self.last_progress > timeout {
-                return if answered {
-                    Ok(())
+                return Ok(if answered {
+                    Ending::Finished
                 } else {
-                    Err(setup::stalled(timeout).into())
-                };
+                    Ending::Overloaded(stalled(timeout))
+                });
+            }
+            if interrupt::has_come() {
+                return self.drain(events);
+            }
+            // A server that has stopped altogether is left to the test above, which tells loss from a stall.
+            if self
+                .schedule
+                .next_moment()
+                .is_some_and(|due| self.last_progress > due + timeout)
+            {
+                let reason = format!(
+                    "the rate is too high: publishing fell {timeout:?} behind its schedule"
+                );
+                return Ok(Ending::Overloaded(reason));
             }
             if now >= next_drawing {
                 bar.set_message(self.schedule.published().to_string());
@@ -140,25 +198,38 @@ impl<'a> Run<'a> {
         }
     }
 
+    fn drain(&mut self, events: &mut Events) -> Result<Ending> {
+        let deadline = Instant::now() + DRAIN;
+        while !(self.publishers.all_idle() && self.deliveries_awaited() == 0)
+            && Instant::now() < deadline
+        {
+            self.receive(events, TICK)?;
+        }
+        Ok(Ending::Interrupted)
+    }
+
     /// A repeat of the last message would come after it. The answer to a PING comes after that too.
-    fn collect_stragglers(&mut self, events: &mut Events) -> Result<()> {
-        if !self.all_delivered() {
-            return Ok(());
+    fn collect_stragglers(&mut self, events: &mut Events) -> Result<Ending> {
+        if self.deliveries_awaited() > 0 {
+            return Ok(Ending::Finished);
         }
         self.subscribers.ping_all()?;
         self.last_progress = self.start.elapsed();
         while self.subscribers.await_pongs() {
-            if self.start.elapsed() - self.last_progress > self.options.timeout {
-                return Err(setup::stalled(self.options.timeout).into());
+            if interrupt::has_come() {
+                return Ok(Ending::Interrupted);
+            }
+            if self.start.elapsed() - self.last_progress > self.timeout {
+                return Ok(Ending::Overloaded(stalled(self.timeout)));
             }
             self.receive(events, TICK)?;
         }
-        Ok(())
+        Ok(Ending::Finished)
     }
 
-    fn all_delivered(&self) -> bool {
-        self.subscribers.passed()
-            == self.schedule.published() * self.workload.deliveries_per_publish() as u64
+    fn deliveries_awaited(&self) -> u64 {
+        let owed = self.schedule.published() * self.workload.deliveries_per_publish() as u64;
+        owed - self.subscribers.passed()
     }
 
     /// Returns the time at which it found nothing more to send.
@@ -171,17 +242,6 @@ impl<'a> Run<'a> {
                     .min(self.workload.pipeline.min(self.window) as u64) as usize;
             if count == 0 || !self.publishers.any_idle() || !self.take_credit(count) {
                 return Ok(now);
-            }
-            if self
-                .schedule
-                .next_moment()
-                .is_some_and(|due| now > due + self.options.timeout)
-            {
-                let timeout = self.options.timeout;
-                return Err(format!(
-                    "the rate is too high: publishing fell {timeout:?} behind its schedule"
-                )
-                .into());
             }
             self.publishers.publish(count, &mut self.schedule, now)?;
             self.last_progress = now;
@@ -201,7 +261,7 @@ impl<'a> Run<'a> {
 
     fn time_to_sleep(&self, now: Duration) -> Duration {
         match self.schedule.next_moment() {
-            _ if self.options.spin => Duration::ZERO,
+            _ if self.spin => Duration::ZERO,
             Some(due) if due > now => (due - now).saturating_sub(SPIN_AHEAD).min(TICK),
             // Whatever is due already waits for a reply or a delivery, and those end the sleep.
             _ => TICK,
@@ -266,14 +326,17 @@ fn read_once<'b>(
     poll: &Poll,
     buffer: &'b mut [u8],
 ) -> Result<&'b [u8]> {
-    if !(event.is_readable() || event.is_read_closed() || event.is_error()) {
+    if !(connection.has_more || event.is_readable() || event.is_read_closed() || event.is_error()) {
         return Ok(&[]);
     }
     let input = connection.read(buffer)?;
     // Events come on edges only. Registering again brings a new one for the bytes, or the end, still unread.
-    if input.len() == READ_BUFFER_BYTES || event.is_read_closed() {
-        poll.registry()
-            .reregister(&mut connection.stream, event.token(), INTERESTS)?;
+    if connection.has_more || event.is_read_closed() {
+        poll.registry().reregister(
+            &mut SourceFd(&connection.descriptor()),
+            event.token(),
+            INTERESTS,
+        )?;
     }
     Ok(input)
 }

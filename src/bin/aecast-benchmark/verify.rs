@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
 
 /// Deliveries that went wrong.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -20,6 +20,15 @@ pub struct Faults {
 impl Faults {
     pub fn is_clean(&self) -> bool {
         *self == Self::default()
+    }
+}
+
+impl AddAssign for Faults {
+    fn add_assign(&mut self, more: Self) {
+        self.lost += more.lost;
+        self.repeated += more.repeated;
+        self.reordered += more.reordered;
+        self.damaged += more.damaged;
     }
 }
 

@@ -124,6 +124,7 @@ pub struct Workload {
     pub channels: usize,
     pub sharing: Sharing,
     pub pattern: Option<PatternKind>,
+    pub shard: bool,
     pub payload_bytes: usize,
     pub window: Option<usize>,
 }
@@ -138,6 +139,7 @@ impl Workload {
             channels: 1,
             sharing: Sharing::Everyone,
             pattern: None,
+            shard: false,
             payload_bytes: 64,
             window: None,
         }
@@ -173,6 +175,7 @@ impl Workload {
             channel: format!("app.{number}.event"),
             pattern,
             number,
+            shard: self.shard,
         }
     }
 }
@@ -187,9 +190,11 @@ impl fmt::Display for Workload {
             payload_bytes,
             ..
         } = self;
-        let names = self.topic(0).pattern.map_or("channels".into(), |pattern| {
-            format!("patterns like {pattern}")
-        });
+        let names = match self.topic(0).pattern {
+            Some(pattern) => format!("patterns like {pattern}"),
+            None if self.shard => "shard channels".into(),
+            None => "channels".into(),
+        };
         let multi = if self.multi { " in MULTI" } else { "" };
         let sharing = match self.sharing {
             Sharing::Everyone => String::new(),
@@ -212,6 +217,7 @@ pub struct Topic {
     pub number: String,
     pub channel: String,
     pub pattern: Option<String>,
+    pub shard: bool,
 }
 
 impl Topic {

@@ -1,10 +1,12 @@
 //! The little of RESP and of NATS that a benchmark needs, behind one interface. No sockets here.
 
+mod identity;
 mod nats;
-mod resp;
+pub mod resp;
 
 use clap::ValueEnum;
 
+pub use self::identity::Identity;
 use crate::error::Result;
 use crate::workload::Topic;
 
@@ -12,6 +14,9 @@ use crate::workload::Topic;
 pub enum Protocol {
     /// aecast, Redis, Valkey and their like
     Resp,
+    /// Asked for with `-3`.
+    #[value(skip)]
+    Resp3,
     /// NATS, where a PING after each batch stands in for the replies that its publishes lack
     Nats,
 }
@@ -26,7 +31,7 @@ pub enum Reply {
     Pong,
     /// NATS checks that its clients are alive, and wants [`PONG`].
     Ping,
-    /// `+OK`, `+QUEUED`, the head of the answer to `EXEC`, or NATS's `INFO`.
+    /// `+OK`, `+QUEUED`, the answer to `HELLO`, the head of that to `EXEC`, or NATS's `INFO`.
     Notice,
 }
 
@@ -41,9 +46,17 @@ pub const PONG: &[u8] = b"PONG\r\n";
 pub type Parsed = Result<Option<(Reply, usize)>>;
 
 impl Protocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Resp => "resp2",
+            Self::Resp3 => "resp3",
+            Self::Nats => "nats",
+        }
+    }
+
     pub fn default_port(self) -> u16 {
         match self {
-            Self::Resp => 6379,
+            Self::Resp | Self::Resp3 => 6379,
             Self::Nats => 4222,
         }
     }
@@ -51,27 +64,28 @@ impl Protocol {
     pub fn login(self, user: Option<&str>, password: Option<&str>) -> Vec<u8> {
         match self {
             Self::Resp => resp::login(user, password),
+            Self::Resp3 => [&resp::login(user, password), resp::HELLO_3].concat(),
             Self::Nats => nats::login(user, password),
         }
     }
 
     pub fn ping(self) -> &'static [u8] {
         match self {
-            Self::Resp => b"*1\r\n$4\r\nPING\r\n",
+            Self::Resp | Self::Resp3 => b"*1\r\n$4\r\nPING\r\n",
             Self::Nats => b"PING\r\n",
         }
     }
 
     pub fn subscribe(self, topic: &Topic) -> Vec<u8> {
         match self {
-            Self::Resp => resp::subscribe(topic),
+            Self::Resp | Self::Resp3 => resp::subscribe(topic),
             Self::Nats => nats::subscribe(topic),
         }
     }
 
     pub fn publish(self, topic: &Topic, payload: &[u8]) -> Vec<u8> {
         match self {
-            Self::Resp => resp::publish(topic, payload),
+            Self::Resp | Self::Resp3 => resp::publish(topic, payload),
             Self::Nats => nats::publish(topic, payload),
         }
     }
@@ -80,6 +94,7 @@ impl Protocol {
     pub fn delivery(self, topic: &Topic, payload: &[u8]) -> Vec<u8> {
         match self {
             Self::Resp => resp::delivery(topic, payload),
+            Self::Resp3 => resp::as_push(resp::delivery(topic, payload)),
             Self::Nats => nats::delivery(topic, payload),
         }
     }
@@ -91,8 +106,8 @@ impl Protocol {
                 header: b"",
                 trailer: self.ping(),
             },
-            Self::Resp if multi => resp::TRANSACTION,
-            Self::Resp => Envelope {
+            Self::Resp | Self::Resp3 if multi => resp::TRANSACTION,
+            Self::Resp | Self::Resp3 => Envelope {
                 header: b"",
                 trailer: b"",
             },
@@ -101,7 +116,7 @@ impl Protocol {
 
     pub fn replies_to_batch(self, publishes: usize) -> usize {
         match self {
-            Self::Resp => publishes,
+            Self::Resp | Self::Resp3 => publishes,
             Self::Nats => 1,
         }
     }
@@ -109,7 +124,7 @@ impl Protocol {
     /// Reads the reply that `input` begins with. An error from the server is an error here.
     pub fn parse(self, input: &[u8]) -> Parsed {
         match self {
-            Self::Resp => resp::parse(input),
+            Self::Resp | Self::Resp3 => resp::parse(input),
             Self::Nats => nats::parse(input),
         }
     }
@@ -173,6 +188,16 @@ mod tests {
                 Resp,
                 "*3\r\n$7\r\nmessage\r\n$1\r\na\r\n$4\r\n\r\n-\n\r\n",
                 Reply::Message,
+            ),
+            (
+                Resp,
+                ">3\r\n$8\r\nsmessage\r\n$1\r\na\r\n$0\r\n\r\n",
+                Reply::Message,
+            ),
+            (
+                Resp,
+                "%2\r\n+proto\r\n:3\r\n+modules\r\n*1\r\n%1\r\n+args\r\n*0\r\n",
+                Reply::Notice,
             ),
             (Nats, "INFO {}\r\n", Reply::Notice),
             (Nats, "PING\r\n", Reply::Ping),
