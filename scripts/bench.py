@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import servers
-from benchmarks import chart, memory, patterns, redis_benchmark, relay, workloads, write_interval
+from benchmarks import chart, memory, patterns, redis_benchmark, relay, tls_memory, workloads, write_interval
 from benchmarks.harness import Bench
 
 SERVERS = ("aecast", "baseline", *servers.PEERS, "floor")
@@ -21,6 +21,7 @@ QUICK_ROUNDS, QUICK_SECONDS = 3, 0.25
 SECTIONS: dict[str, Callable[[Bench], None]] = {
     "write-interval": write_interval.run,
     "memory": memory.run,
+    "tls-memory": tls_memory.run,
     "pattern-scaling": patterns.run_scaling,
     "globs": patterns.run_globs,
     "redis-benchmark": redis_benchmark.run,

@@ -8,8 +8,8 @@ from .harness import number
 
 INK = "#737d88"
 FILL = "#2f81f7"
-WIDTH = 850
-BARS_LEFT = 290
+WIDTH = 880
+BARS_LEFT = 320
 BARS_WIDTH = 420
 TOP = 40
 ROW_HEIGHT = 28

@@ -13,6 +13,7 @@ from servers import Server
 
 from .client import TIMEOUT_SECONDS, encode
 from .harness import Bench, Figures, RunFailed, cpu_us
+from .tls import TlsServer
 
 DEPTH = 128
 OTHERS = 10_000
@@ -51,10 +52,10 @@ def patterns(bench: Bench, server: Server) -> Figures:
 
 def connections(bench: Bench, server: Server) -> Figures:
     """One client after another connects, subscribes, has that confirmed and closes."""
-    subscribe = _subscribe(server, b"", [b"app.0.event"], held=0)
+    subscribe = subscribing(server, b"", [b"app.0.event"], held=0)
 
     def visit(_: int) -> None:
-        with _connect(server) as connection:
+        with connect(server) as connection:
             subscribe.over(connection)
 
     return _repeat(bench, server, visit, operations=1)
@@ -63,12 +64,12 @@ def connections(bench: Bench, server: Server) -> Figures:
 def _subscriptions(bench: Bench, server: Server, kind: bytes, form: bytes) -> Figures:
     """A pipeline subscribes to new names, and the next one leaves them. An operation is one command."""
     names = [form % (SERIAL + b"%03d" % n) for n in range(DEPTH)]
-    subscribe = _subscribe(server, kind, names, held=0)
-    unsubscribe = _unsubscribe(server, kind, names)
-    with _connect(server) as bystander, _connect(server) as connection:
+    subscribe = subscribing(server, kind, names, held=0)
+    unsubscribe = _unsubscribing(server, kind, names)
+    with connect(server) as bystander, connect(server) as connection:
         for held in range(0, OTHERS, OTHERS_PER_WRITE):
             others = [form % (b"%04d" % n) for n in range(held, held + OTHERS_PER_WRITE)]
-            _subscribe(server, kind, others, held).over(bystander)
+            subscribing(server, kind, others, held).over(bystander)
 
         def come_and_go(serial: int) -> None:
             subscribe.numbered(serial).over(connection)
@@ -88,13 +89,13 @@ def _repeat(bench: Bench, server: Server, step: Callable[[int], None], operation
     return {"cpu_us": (cpu_us(server) - cpu_before) / (steps * operations)}
 
 
-def _subscribe(server: Server, kind: bytes, names: Sequence[bytes], held: int) -> Exchange:
+def subscribing(server: Server, kind: bytes, names: Sequence[bytes], held: int) -> Exchange:
     if server.name == "nats":
         return _nats([b"SUB %b %d\r\n" % (name, number) for number, name in enumerate(names, held)])
     return _resp(kind + b"subscribe", names, range(held + 1, held + len(names) + 1))
 
 
-def _unsubscribe(server: Server, kind: bytes, names: Sequence[bytes]) -> Exchange:
+def _unsubscribing(server: Server, kind: bytes, names: Sequence[bytes]) -> Exchange:
     if server.name == "nats":
         return _nats([b"UNSUB %d\r\n" % number for number in range(len(names))])
     return _resp(kind + b"unsubscribe", names, range(len(names) - 1, -1, -1))
@@ -111,9 +112,11 @@ def _nats(commands: Sequence[bytes]) -> Exchange:
     return Exchange(b"".join(commands) + b"PING\r\n", b"PONG\r\n")
 
 
-def _connect(server: Server) -> socket.socket:
+def connect(server: Server) -> socket.socket:
     connection = socket.create_connection(("127.0.0.1", server.port), TIMEOUT_SECONDS)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    if isinstance(server, TlsServer):
+        return server.client.wrap_socket(connection, server_hostname="localhost")
     if server.name == "nats":
         with connection.makefile("rb") as greeting:
             greeting.readline()

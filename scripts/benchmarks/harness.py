@@ -115,6 +115,12 @@ def cpu_us(server: servers.Server) -> float:
     return time.clock_gettime_ns(clock.value) / 1000
 
 
+def memory_mib(server: servers.Server) -> Figures:
+    """A server's resident memory now, `VmRSS`, and at its peak, `VmHWM`."""
+    lines = map(str.split, Path(f"/proc/{server.process.pid}/status").read_text().splitlines())
+    return {words[0].rstrip(":"): int(words[1]) / 1024 for words in lines if words[0] in ("VmRSS:", "VmHWM:")}
+
+
 def _version(program: Path | None) -> str:
     printed = subprocess.run([str(program), "--version"], capture_output=True, text=True, check=False)
     number = re.search(r"\d+\.\d+\.\d+", printed.stdout)

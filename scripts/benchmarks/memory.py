@@ -2,10 +2,9 @@
 
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
 from .client import connect, expect
-from .harness import TITLES, Bench, Figures, number, print_table
+from .harness import TITLES, Bench, Figures, memory_mib, number, print_table
 
 SUBSCRIBERS = 500
 MESSAGES = 2
@@ -31,5 +30,4 @@ def _measure(bench: Bench, name: str) -> Figures:
         for _ in range(MESSAGES):
             expect(publisher.call(b"PUBLISH", b"large", b"x" * MESSAGE_BYTES), SUBSCRIBERS, "receivers")
         expect(publisher.call(b"PUBLISH", b"large", b""), SUBSCRIBERS, "subscribers still connected")
-        lines = map(str.split, Path(f"/proc/{server.process.pid}/status").read_text().splitlines())
-        return {words[0].rstrip(":"): int(words[1]) / 1024 for words in lines if words[0] in ("VmRSS:", "VmHWM:")}
+        return memory_mib(server)

@@ -7,7 +7,7 @@ from functools import partial
 
 from servers import PEERS, Server
 
-from . import churn, floor
+from . import churn, floor, tls
 from .chart import Bar
 from .harness import TITLES, Bench, Figures, duration, number, print_header, print_row, print_table
 
@@ -36,13 +36,23 @@ class Row:
     figure: str = "cpu_us"
     peers: tuple[str, ...] = PEERS
     floor: Floor | None = None
+    # The kind of the server's key, if the row is over TLS.
+    tls_key: str | None = None
     aecast_flags: tuple[str, ...] = ()
     # Printed beside the row's bar in the chart, when aecast does not run with its defaults.
     chart_note: str = ""
 
 
 def workload(name: str, *flags: str) -> Load:
-    return lambda bench, server: bench.load(server, "--workload", name, *flags)
+    def load(bench: Bench, server: Server) -> Figures:
+        tls_flags = ["--tls", "--cacert", str(server.certificate)] if isinstance(server, tls.TlsServer) else []
+        return bench.load(server, "--workload", name, *flags, *tls_flags)
+
+    return load
+
+
+def over_tls(name: str, title: str, target: float, load: Load, key: str = tls.RSA_2048) -> Row:
+    return Row(f"tls-{name}", f"TLS: {title}", target, load, peers=tls.PEERS, tls_key=key)
 
 
 ROWS = (
@@ -62,6 +72,13 @@ ROWS = (
     Row("connect", "connect, subscribe, close", 1, churn.connections),
     Row("unpipelined", "unpipelined", 1, floor=Floor(64, 1.1)),
     Row("trickle", "trickle", 1.07),
+    over_tls("pipelined", "pipelined", 3, workload("pipelined")),
+    over_tls("fanout-100", "fan-out 100", 3.5, workload("fanout-100")),
+    over_tls("large", "64 KiB payloads", 2, workload("large")),
+    # The key only signs the handshakes, which come before the measurement. This kind makes 1000 of them sooner.
+    over_tls("trickle", "trickle", 1.05, workload("trickle"), tls.P_256),
+    over_tls("connect", "connect, subscribe, close, RSA-2048", 1, churn.connections),
+    over_tls("connect-p256", "connect, subscribe, close, P-256", 1, churn.connections, tls.P_256),
     Row(
         "round-trip",
         "round trip p50, `busy-poll-us 200`",
@@ -128,6 +145,8 @@ def _measure(bench: Bench, row: Row, name: str) -> Figures:
     running: AbstractContextManager[Server]
     if name == "floor" and row.floor:
         running = floor.running(bench, row.floor.payload_bytes)
+    elif row.tls_key:
+        running = tls.running(bench, name, row.tls_key)
     else:
         running = bench.start(name, *(() if name in PEERS else row.aecast_flags))
     with running as server:

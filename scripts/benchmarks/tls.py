@@ -1,0 +1,51 @@
+"""Runs a server with TLS, under a certificate that signs itself. Clients show none."""
+
+import ssl
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import servers
+
+from .harness import Bench, RunFailed
+
+PEERS = ("redis", "valkey")
+# As `openssl req -newkey` takes them.
+RSA_2048 = "rsa:2048"
+P_256 = "ec -pkeyopt ec_paramgen_curve:P-256"
+
+
+@dataclass(frozen=True)
+class TlsServer(servers.Server):
+    """Its `port` is the one for TLS, and `client` trusts its certificate."""
+
+    certificate: Path
+    client: ssl.SSLContext
+
+
+@contextmanager
+def running(bench: Bench, name: str, key_kind: str) -> Iterator[TlsServer]:
+    folder = Path(_make_certificate(key_kind).name)
+    certificate, port = folder / "certificate.pem", servers.free_port()
+    client = ssl.create_default_context(cafile=certificate)
+    files = ["--tls-cert-file", str(certificate), "--tls-key-file", str(folder / "key.pem")]
+    with bench.start(name, "--tls-port", str(port), *files, "--tls-auth-clients", "no") as plain:
+        yield TlsServer(name, port, plain.process, plain.folder, plain.log, certificate, client)
+
+
+@cache
+def _make_certificate(key_kind: str) -> "tempfile.TemporaryDirectory[str]":
+    """The cache keeps the folder until the program ends."""
+    folder = tempfile.TemporaryDirectory(prefix="aecast-tls-")
+    command = (
+        f"openssl req -x509 -nodes -newkey {key_kind} -keyout key.pem -out certificate.pem"
+        " -subj /CN=localhost -addext subjectAltName=DNS:localhost"
+    )
+    made = subprocess.run(command.split(), cwd=folder.name, capture_output=True, text=True, check=False)
+    if made.returncode != 0:
+        raise RunFailed(made.stderr)
+    return folder
