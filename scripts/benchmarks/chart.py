@@ -21,7 +21,7 @@ class Bar:
     label: str
     ratio: float
     peer: str
-    # Follows the ratio, to say how this row differs from the others.
+    # A footnote, to say how this row differs from the others.
     note: str = ""
 
 
@@ -31,7 +31,7 @@ def draw(bars: Sequence[Bar]) -> str:
     shapes = [_text(WIDTH / 2, 20, "middle", TITLE)]
     for index, bar in enumerate(bars):
         top, length = TOP + ROW_HEIGHT * index, bar.ratio * unit
-        caption = f"{number(bar.ratio)}× {bar.peer}" + (f" ({bar.note})" if bar.note else "")
+        caption = f"{number(bar.ratio)}× {bar.peer}" + " *" * bool(bar.note)
         shapes += [
             _text(BARS_LEFT - 10, top + 18, "end", bar.label),
             f'<rect x="{BARS_LEFT}" y="{top + 4}" width="{length:.1f}" height="19" rx="2" fill="{FILL}"/>',
@@ -41,7 +41,11 @@ def draw(bars: Sequence[Bar]) -> str:
         f'<path d="M{BARS_LEFT + unit:.1f} {TOP}V{bottom + 4}" stroke="{INK}" stroke-width="1.5" stroke-dasharray="4 3"/>',
         _text(BARS_LEFT + unit, bottom + 20, "middle", "1× = best peer"),
     ]
-    size = f'width="{WIDTH}" height="{bottom + 30}" viewBox="0 0 {WIDTH} {bottom + 30}"'
+    height = bottom + 30
+    for note in (bar.note for bar in bars if bar.note):
+        shapes.append(_text(WIDTH / 2, height + 14, "middle", f"* {note}"))
+        height += ROW_HEIGHT
+    size = f'width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="14" fill="{INK}">'
     return "\n".join([opening, f"<title>{escape(TITLE)}</title>", *shapes, "</svg>\n"])
 

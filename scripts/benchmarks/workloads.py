@@ -39,7 +39,7 @@ class Row:
     # The kind of the server's key, if the row is over TLS.
     tls_key: str | None = None
     aecast_flags: tuple[str, ...] = ()
-    # Printed beside the row's bar in the chart, when aecast does not run with its defaults.
+    # The row's footnote in the chart, when aecast does not run with its defaults.
     chart_note: str = ""
 
 
@@ -87,7 +87,7 @@ ROWS = (
         workload("round-trip", "--spin"),
         figure="latency_p50_us",
         aecast_flags=("--busy-poll-us", "200"),
-        chart_note="latency; busy polling is off by default",
+        chart_note="Latency, not CPU. aecast runs with busy-poll-us 200, which is off by default and keeps a core busy.",
     ),
 )
 
