@@ -165,13 +165,10 @@ fn subscribers(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
         _ => return Err("ERR syntax error: only LIMIT and a count may follow the channel".into()),
     };
     let receivers = server.pubsub.receivers(kind, &argv[2]);
-    let open = receivers.filter(|&(receiver, _)| server.clients.receiving(receiver).is_some());
-    let rows = Vec::from_iter(open.take(limit).map(|(receiver, pattern)| {
-        (
-            Identity::of(&server.clients[receiver]),
-            server.clients[receiver].user,
-            pattern,
-        )
+    let open = receivers.filter(|receiver| server.clients[receiver.client].is_open());
+    let rows = Vec::from_iter(open.take(limit).map(|receiver| {
+        let client = &server.clients[receiver.client];
+        (Identity::of(client), client.user, receiver.pattern)
     }));
     let mut reply = server.clients.reply(id);
     reply.array(rows.len());

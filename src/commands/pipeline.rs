@@ -94,10 +94,11 @@ fn publish_batch(server: &mut Server, id: ClientId, number: CommandId, messages:
     let started = server.now();
     let most_work = server.work_per_streak();
     let clients = &mut server.clients;
-    let (done, work) = server
+    let batch = server
         .pubsub
         .publish_batch(clients, id, kind, messages, most_work);
-    server.note_work(work);
+    let done = batch.messages;
+    server.note_work(batch.work);
     // A batch ends with any message that was heavy, so that is the one for the slow log.
     if !server.join_streak(done) {
         record_call(server, id, number, &messages[done - 1].argv(), started);

@@ -1,14 +1,146 @@
 //! Channels, patterns and delivery (Redis: `pubsub.c`).
+//!
+//! Read [`subscribe`] and then [`publish`]: they are the whole of pub/sub. The code in [`fast`]
+//! gives the same bytes in less time, and can wait for a second reading.
+//!
+//! A *topic* is a channel, a pattern or a shard channel. It has an entry in its kind's dict for
+//! exactly as long as it has a subscriber. Every list here is in subscription order.
 
-mod batch;
+mod fast;
+mod frame;
+mod lists;
 mod message;
-mod pattern_index;
 mod publish;
-mod registry;
+mod questions;
 mod snapshot;
+mod subscribe;
 
-pub use batch::BATCH_MESSAGES;
+use std::collections::VecDeque;
+
+use crate::adlist::List;
+use crate::arena::Arena;
+use crate::client::Kind;
+use crate::dict::{Dict, Seed};
+use crate::name::Name;
+pub use fast::BATCH_MESSAGES;
 #[cfg(any(test, fuzzing))]
-pub use pattern_index::PatternIndex;
-pub use registry::{Change, PubSub, Topic};
+pub use fast::PatternIndex;
+pub use lists::Topic;
+use lists::{OfServer, PubsubPattern, Subscription};
 pub use snapshot::Snapshot;
+
+/// How many buckets of each dict the cron moves, if the dict is being resized.
+const REHASH_STEPS: usize = 2000;
+
+pub struct PubSub {
+    /// From a channel's name to its subscribers.
+    pubsub_channels: Dict<Name, Topic>,
+    /// The same for SSUBSCRIBE and SPUBLISH.
+    pubsubshard_channels: Dict<Name, Topic>,
+    /// One node for each pair of a client and a pattern.
+    pubsub_patterns: List<OfServer>,
+    /// Each pattern once, however many clients share it.
+    distinct_patterns: Dict<Name, Topic>,
+
+    /// Where the nodes of the lists live.
+    subscriptions: Arena<Subscription>,
+    pattern_nodes: Arena<PubsubPattern>,
+    last_sequence: u64,
+
+    finder: fast::Finder,
+    matcher: fast::Matcher,
+    lookahead: fast::Lookahead,
+
+    /// Changes that the server has yet to announce. `None` unless it wants them.
+    pub changes: Option<VecDeque<Change>>,
+    /// Topics that have lost their last subscriber. `None` unless an extension wants them.
+    pub vacated: Option<VecDeque<(Kind, Name)>>,
+    pub totals: Totals,
+}
+
+/// A channel gained its first subscriber, or lost its last.
+pub struct Change {
+    pub channel: Name,
+    pub occupied: bool,
+}
+
+/// Counts of messages, for INFO.
+#[derive(Default)]
+pub struct Totals {
+    pub published: u64,
+    pub delivered: u64,
+    pub unheard: u64,
+}
+
+impl Totals {
+    #[inline]
+    fn count(&mut self, messages: usize, deliveries_each: usize) {
+        self.published += messages as u64;
+        self.delivered += (messages * deliveries_each) as u64;
+        if deliveries_each == 0 {
+            self.unheard += messages as u64;
+        }
+    }
+}
+
+impl PubSub {
+    pub fn new(seed: &Seed) -> Self {
+        Self {
+            pubsub_channels: Dict::new(seed),
+            pubsubshard_channels: Dict::new(seed),
+            pubsub_patterns: List::default(),
+            distinct_patterns: Dict::new(seed),
+            subscriptions: Arena::default(),
+            pattern_nodes: Arena::default(),
+            last_sequence: 0,
+            finder: fast::Finder::new(seed),
+            matcher: fast::Matcher::default(),
+            lookahead: fast::Lookahead::default(),
+            changes: None,
+            vacated: None,
+            totals: Totals::default(),
+        }
+    }
+
+    /// The setting `pattern-index`.
+    pub fn use_index(&mut self, is_on: bool) {
+        self.matcher.is_on = is_on;
+    }
+
+    /// Moves resizes along and frees working space, whether or not there is traffic.
+    pub fn cron(&mut self) {
+        for kind in Kind::ALL {
+            self.topics_mut(kind).rehash(REHASH_STEPS);
+        }
+        self.finder.rehash(REHASH_STEPS);
+        self.matcher.shrink();
+        self.lookahead.shrink();
+    }
+
+    pub fn topics(&self, kind: Kind) -> &Dict<Name, Topic> {
+        match kind {
+            Kind::Channel => &self.pubsub_channels,
+            Kind::Pattern => &self.distinct_patterns,
+            Kind::Shard => &self.pubsubshard_channels,
+        }
+    }
+
+    #[inline]
+    fn topics_mut(&mut self, kind: Kind) -> &mut Dict<Name, Topic> {
+        self.topics_and_nodes(kind).0
+    }
+
+    /// A kind's dict, together with the nodes of its lists.
+    #[inline]
+    fn topics_and_nodes(
+        &mut self,
+        kind: Kind,
+    ) -> (&mut Dict<Name, Topic>, &mut Arena<Subscription>) {
+        let topics = match kind {
+            Kind::Channel => &mut self.pubsub_channels,
+            Kind::Pattern => &mut self.distinct_patterns,
+            Kind::Shard => &mut self.pubsubshard_channels,
+        };
+        (topics, &mut self.subscriptions)
+    }
+}

@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
-use super::registry::{PubSub, Subscription, Topic};
-use crate::client::{Clients, Kind};
+use super::PubSub;
+use super::lists::Topic;
+use crate::client::{ClientId, Clients, Kind};
 use crate::dict::{Dict, DictEntry};
 use crate::name::Name;
 use crate::split_args::push_quoted;
@@ -46,17 +47,20 @@ pub struct Snapshot(Vec<Node>);
 
 impl Snapshot {
     pub fn of(pubsub: &PubSub, clients: &Clients) -> Self {
-        let client = |node: &Subscription| format!("client {}", clients[node.client].number);
+        let client = |id: ClientId| format!("client {}", clients[id].number);
         let entry = |entry: &DictEntry<Name, Topic>| {
             let subscribers = pubsub
                 .subscribers(&entry.value)
-                .map(|node| Node::leaf(client(node)));
+                .map(|node| Node::leaf(client(node.client)));
             Node::list(quoted(entry.key()), subscribers)
         };
-        let patterns = pubsub.pattern_subscriptions().map(|node| {
-            let pattern = quoted(pubsub.topics(Kind::Pattern)[node.topic].key());
-            Node::leaf(format!("{{{}, {pattern}}}", client(node)))
-        });
+        let patterns = pubsub
+            .pubsub_patterns
+            .iter(&pubsub.pattern_nodes)
+            .map(|node| {
+                let pattern = quoted(pubsub.topics(Kind::Pattern)[node.pattern].key());
+                Node::leaf(format!("{{{}, {pattern}}}", client(node.client)))
+            });
         Self(vec![
             dict("pubsub_channels", pubsub.topics(Kind::Channel), entry),
             Node::list(

@@ -46,7 +46,7 @@ impl Server {
 
     pub(super) fn apply_settings(&mut self) {
         self.clients.limits = Limits::new(&self.config);
-        self.pubsub.use_index = self.config.pattern_index;
+        self.pubsub.use_index(self.config.pattern_index);
         self.acl
             .set_pubsub_default(self.config.acl_pubsub_default_allchannels);
         self.slowlog.entries.truncate(self.config.slowlog_max_len);

@@ -1,11 +1,12 @@
 //! A seeded simulation of the whole server, from the scheduler down.
 //!
 //! [`world`] plays the event loop and many peers, over the sockets and the clock of [`machine`].
-//! A [`scenario`] says what they ask for, the [`model`] what must come of it, and the [`referee`]
+//! The [`author`] says what they ask for, the [`model`] what must come of it, and the [`referee`]
 //! compares after every step. A run depends on nothing but its seed and the code.
 //!
 //! `SIM_SEED=n cargo test --lib sim::` replays one run, and prints what its peers did.
 
+mod author;
 mod commands;
 pub mod machine;
 mod model;

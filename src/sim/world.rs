@@ -5,10 +5,11 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
+use super::author::{Author, Role, encode};
 use super::machine::{Ending, Socket, VirtualHost, Wire};
 use super::model::{Bytes, Model, Request, Tally, Who};
 use super::referee::Referee;
-use super::scenario::{Author, ERA, OutputLimit, Role, Scenario, encode, one_of};
+use super::scenario::{ERA, OutputLimit, Scenario, one_of};
 use crate::client::{Address, ClientId, Kind, Peer};
 use crate::commands::FAMILIES;
 use crate::reactor::Scheduler;

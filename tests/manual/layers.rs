@@ -1,53 +1,150 @@
-//! Imports point one way.
+//! Imports point one way, and the core does not know what is built around it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use crate::{files, identifier, in_project, read};
+
+/// The names that lead from the crate's root to a module or an item.
+type Path = Vec<String>;
+
+struct Module {
+    file: PathBuf,
+    path: Path,
+    /// Without comments and tests.
+    code: String,
+}
+
+fn modules() -> Vec<Module> {
+    let mut modules = Vec::new();
+    for file in files("src/**/*.rs") {
+        let relative = file.strip_prefix(in_project("src")).unwrap();
+        let relative = relative.with_extension("").display().to_string();
+        if relative.contains("tests") || relative.starts_with("bin/") || relative == "lib" {
+            continue;
+        }
+        let names = relative.split('/').filter(|&name| name != "mod");
+        let source = read(&file);
+        let code = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        let is_code = |line: &&str| !line.trim_start().starts_with("//");
+        modules.push(Module {
+            path: names.map(String::from).collect(),
+            code: Vec::from_iter(code.lines().filter(is_code)).join("\n"),
+            file,
+        });
+    }
+    modules
+}
+
+/// Reads `a::{b, c::d}` from the start of `text`, adds its paths to `found`, and gives the rest.
+fn read_tree<'a>(text: &'a str, mut prefix: Path, found: &mut Vec<Path>) -> &'a str {
+    let text = text.trim_start();
+    if let Some(mut rest) = text.strip_prefix('{') {
+        loop {
+            rest = read_tree(rest, prefix.clone(), found);
+            let end = rest.find([',', '}']).unwrap();
+            if rest[end..].starts_with('}') {
+                return &rest[end + 1..];
+            }
+            rest = &rest[end + 1..];
+        }
+    }
+    let name = identifier(text);
+    match name {
+        "crate" => prefix.clear(),
+        "super" => _ = prefix.pop(),
+        "self" | "" => {}
+        name => prefix.push(name.into()),
+    }
+    match text[name.len()..].strip_prefix("::") {
+        Some(rest) => read_tree(rest, prefix, found),
+        None => {
+            found.push(prefix);
+            &text[name.len()..]
+        }
+    }
+}
+
+/// Everything that `code`, in the module at `path`, names through `crate::` or `super::`.
+fn imports(path: &Path, mut code: &str) -> Vec<Path> {
+    let mut found = Vec::new();
+    let next = |code: &str| ["crate::", "super::"].map(|root| code.find(root));
+    while let Some(at) = next(code).into_iter().flatten().min() {
+        code = read_tree(&code[at..], path.clone(), &mut found);
+    }
+    found.retain(|path| !path.is_empty());
+    found
+}
+
+#[test]
+fn grouped_imports_are_read_whole() {
+    let code = "use crate::{a, b::{self, C as D},\n}; use super::super::e::F; crate::g::h();";
+    let found = imports(&["x", "y", "z"].map(String::from).into(), code);
+    let found = Vec::from_iter(found.iter().map(|path| path.join("::")));
+    assert_eq!(found, ["a", "b", "b::C", "x::e::F", "g::h"]);
+}
 
 #[test]
 fn a_module_imports_only_from_the_layers_below_it() {
     let lib = read(&in_project("src/lib.rs"));
     let module = |line| str::split_once(line, "mod ").map(|(_, name)| identifier(name));
-    let layers: Vec<Vec<&str>> = lib
-        .split("\n\n")
-        .map(|group| {
-            group
-                .lines()
-                .filter(|line| !line.starts_with("//"))
-                .filter_map(module)
-                .collect()
-        })
-        .collect();
+    let layer = |group| {
+        let lines = str::lines(group).filter(|line| !line.starts_with("//"));
+        Vec::from_iter(lines.filter_map(module))
+    };
+    let layers = Vec::from_iter(lib.split("\n\n").map(layer));
     let depth = |name: &str| layers.iter().position(|layer| layer.contains(&name));
 
-    let mut imports = 0;
-    for &name in layers.iter().flatten() {
-        for file in [
-            files(&format!("src/{name}.rs")),
-            files(&format!("src/{name}/**/*.rs")),
-        ]
-        .concat()
-        {
-            if file
-                .strip_prefix(in_project("src"))
-                .unwrap()
-                .to_string_lossy()
-                .contains("tests")
-            {
-                continue;
-            }
-            let source = read(&file);
-            let code = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
-            for line in code
-                .lines()
-                .filter(|line| !line.trim_start().starts_with("//"))
-            {
-                for other in line.split("crate::").skip(1).map(identifier) {
-                    let is_below =
-                        other == name || depth(other).is_none() || depth(other) > depth(name);
-                    assert!(is_below, "{} imports {other}", file.display());
-                    imports += 1;
-                }
-            }
+    let mut checked = 0;
+    for Module { file, path, code } in modules() {
+        for import in imports(&path, &code) {
+            let other = &import[0];
+            let is_below = depth(other).is_none() || depth(other) > depth(&path[0]);
+            assert!(*other == path[0] || is_below, "{file:?} imports {other}");
+            checked += 1;
         }
     }
-    assert!(imports > 100);
+    assert!(checked > 100);
+}
+
+/// A file may use what its parent defines, such as the struct that it adds methods to.
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let modules = modules();
+    let mut edges = BTreeMap::new();
+    for module in &modules {
+        let mut others = BTreeSet::new();
+        for import in imports(&module.path, &module.code) {
+            let homes = modules.iter().filter(|it| import.starts_with(&it.path));
+            let home = homes.max_by_key(|it| it.path.len());
+            let home = home.filter(|it| !module.path.starts_with(&it.path));
+            others.extend(home.map(|it| &it.file));
+        }
+        edges.insert(&module.file, others);
+    }
+    assert!(edges.values().flatten().count() > 100);
+
+    // A file that imports none of the rest, or that none of them imports, is in no circle.
+    loop {
+        let rest = edges.clone();
+        edges.retain(|file, others| {
+            others.iter().any(|other| rest.contains_key(other))
+                && rest.values().any(|others| others.contains(file))
+        });
+        if edges.len() == rest.len() {
+            break;
+        }
+    }
+    assert!(edges.is_empty(), "in a circle: {:#?}", edges.keys());
+}
+
+#[test]
+fn the_core_hardly_mentions_the_relay() {
+    let core = "pubsub client commands server networking resp output";
+    let mut mentions = modules();
+    mentions.retain(|module| core.split(' ').any(|name| name == module.path[0]));
+    assert!(mentions.len() > 30);
+    mentions.retain(|module| read(&module.file).to_lowercase().contains("relay"));
+    let files = Vec::from_iter(mentions.iter().map(|module| &module.file));
+    assert!(files.len() <= 3, "{files:#?}");
 }

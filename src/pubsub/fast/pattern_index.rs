@@ -1,4 +1,8 @@
-//! Finds the patterns that match a channel. Redis has no such index: it tries them all.
+//! An index that finds the patterns which match a channel.
+//!
+//! - Replaces: a call of the matcher for every pattern. Redis has no such index.
+//! - Gains: the cost of a publish follows the patterns that match, not all that there are.
+//! - Held to the plain path by: `short_patterns_agree_with_the_plain_walk_under_churn`.
 //!
 //! A channel that matches `user:*:17` must start with `user:` and end with `:17`. Each pattern
 //! is filed under one such [`Key`], the one that the fewest others use so far, in a trie of

@@ -1,0 +1,92 @@
+//! A dict from a client and a topic to their subscription.
+//!
+//! - Replaces: a search of the topic's list for the client, which is what Redis 3.0 does.
+//! - Gains: subscribing and leaving take constant time, however many others have subscribed.
+//! - Held to the plain path by: `the_server_does_what_the_model_says`, whose model searches.
+//!
+//! Most topics only ever have one subscriber. So the client that created a topic gets no entry:
+//! for as long as it stays, it is at the head of the list.
+
+use crate::arena::Index;
+use crate::client::{ClientId, Kind};
+use crate::dict::{Dict, Seed};
+use crate::pubsub::PubSub;
+use crate::pubsub::lists::Subscription;
+
+/// The kind, the client's slot and the topic's entry.
+type Key = [u8; 9];
+
+pub struct Finder {
+    nodes: Dict<Key, Index>,
+}
+
+impl Finder {
+    pub fn new(seed: &Seed) -> Self {
+        Self {
+            nodes: Dict::new(seed),
+        }
+    }
+
+    pub fn remove(&mut self, subscription: &Subscription) {
+        if let Some(entry) = subscription.finder_entry {
+            self.nodes.delete(entry);
+        }
+    }
+
+    pub fn rehash(&mut self, steps: usize) {
+        self.nodes.rehash(steps);
+    }
+
+    /// Panics unless exactly `subscriptions` have entries.
+    #[cfg(test)]
+    pub fn check_invariants<'a>(&self, subscriptions: impl Iterator<Item = &'a Subscription>) {
+        self.nodes.check_invariants();
+        let entries = subscriptions.filter_map(|subscription| subscription.finder_entry);
+        assert_eq!(entries.count(), self.nodes.len());
+    }
+}
+
+impl PubSub {
+    /// The node of a client's subscription to a topic.
+    pub(in crate::pubsub) fn find_subscription(
+        &self,
+        kind: Kind,
+        client: ClientId,
+        topic: Index,
+    ) -> Option<Index> {
+        let first = self.topics(kind)[topic].value.subscribers.first()?;
+        if self.subscriptions[first].client == client {
+            return Some(first);
+        }
+        let entry = self.finder.nodes.peek(&key(kind, client, topic))?;
+        Some(self.finder.nodes[entry].value)
+    }
+
+    /// Stores a subscription and returns its node, unless the client already has its like.
+    pub(in crate::pubsub) fn add_unless_subscribed(
+        &mut self,
+        kind: Kind,
+        subscription: Subscription,
+    ) -> Option<Index> {
+        let Subscription { client, topic, .. } = subscription;
+        let Some(first) = self.topics(kind)[topic].value.subscribers.first() else {
+            return Some(self.subscriptions.insert(subscription));
+        };
+        if self.subscriptions[first].client == client {
+            return None;
+        }
+        let store = || self.subscriptions.insert(subscription);
+        let nodes = &mut self.finder.nodes;
+        let (entry, is_new) = nodes.find_or_add(key(kind, client, topic), store);
+        let node = nodes[entry].value;
+        self.subscriptions[node].finder_entry = Some(entry);
+        is_new.then_some(node)
+    }
+}
+
+fn key(kind: Kind, client: ClientId, topic: Index) -> Key {
+    let mut key = [kind as u8; 9];
+    key[1..5].copy_from_slice(&client.slot.to_le_bytes());
+    key[5..].copy_from_slice(&topic.get().to_le_bytes());
+    key
+}
