@@ -91,13 +91,19 @@ class Bench:
         figures = {name: float(value) for name, value in report.items() if isinstance(value, int | float)}
         return figures | dict(zip(("cpu_us", "other_cpu_us"), report["cpu_us_per_publish_by_pid"], strict=False))
 
-    def medians(self, what: str, contestants: Mapping[str, Callable[[], Figures]]) -> dict[str, Figures]:
-        """Runs every contestant once a round, a different one first each time. One that ever fails has no result."""
+    def medians(
+        self, what: str, contestants: Mapping[str, Callable[[], Figures]], most_rounds: int | None = None
+    ) -> dict[str, Figures]:
+        """Runs every contestant once a round, a different one first each time. One that ever fails has no result.
+
+        `most_rounds` is for figures that hardly vary, or that take long to set up.
+        """
+        rounds = min(self.rounds, most_rounds or self.rounds)
         runs: dict[str, list[Figures]] = {name: [] for name in contestants}
-        for number in range(self.rounds):
+        for number in range(rounds):
             order = list(runs)
             for name in (order[(number + turn) % len(order)] for turn in range(len(order))):
-                _show_status(f"{what}: {name}, round {number + 1} of {self.rounds}")
+                _show_status(f"{what}: {name}, round {number + 1} of {rounds}")
                 try:
                     runs[name].append(contestants[name]())
                 except (RunFailed, servers.ServerError, OSError, subprocess.TimeoutExpired) as error:

@@ -15,7 +15,7 @@ TARGET_MIB = 64
 def run(bench: Bench) -> None:
     contestants = {name: partial(_measure, bench, name) for name in bench.entrants if name != "nats"}
     rows = []
-    for name, figures in bench.medians("memory", contestants).items():
+    for name, figures in bench.medians("memory", contestants, most_rounds=1).items():
         if name == "aecast":
             bench.at_most("memory, peak MiB", figures["VmHWM"], TARGET_MIB)
         rows.append([TITLES[name], f"{number(figures['VmRSS'])} MiB", f"{number(figures['VmHWM'])} MiB"])

@@ -53,7 +53,7 @@ def run_scaling(bench: Bench) -> None:
             "few": partial(_time_publishes, bench, kind, FEW),
             "many": partial(_time_publishes, bench, kind, MANY),
         }
-        results = bench.medians(f"pattern-scaling {kind}", contestants)
+        results = bench.medians(f"pattern-scaling {kind}", contestants, most_rounds=3)
         if len(results) < len(contestants):
             print_row(f"`{form.format('N')}`", "failed")
             continue

@@ -1,4 +1,4 @@
-"""Runs a server with TLS, under a certificate that signs itself. Clients show none."""
+"""Runs a server with TLS, under an RSA-2048 certificate that signs itself. Clients show none."""
 
 import ssl
 import subprocess
@@ -14,9 +14,8 @@ import servers
 from .harness import Bench, RunFailed
 
 PEERS = ("redis", "valkey")
-# As `openssl req -newkey` takes them.
-RSA_2048 = "rsa:2048"
-P_256 = "ec -pkeyopt ec_paramgen_curve:P-256"
+# What most clients offer first. Some systems set a much slower group, which servers are not equally quick to accept.
+USUAL_GROUP = "X25519"
 
 
 @dataclass(frozen=True)
@@ -28,21 +27,24 @@ class TlsServer(servers.Server):
 
 
 @contextmanager
-def running(bench: Bench, name: str, key_kind: str) -> Iterator[TlsServer]:
-    folder = Path(_make_certificate(key_kind).name)
+def running(bench: Bench, name: str, group: str | None = USUAL_GROUP) -> Iterator[TlsServer]:
+    """`group` is the only key exchange that the client offers. Without one, the system's OpenSSL decides."""
+    folder = Path(_make_certificate().name)
     certificate, port = folder / "certificate.pem", servers.free_port()
     client = ssl.create_default_context(cafile=certificate)
+    if group:
+        client.set_ecdh_curve(group)
     files = ["--tls-cert-file", str(certificate), "--tls-key-file", str(folder / "key.pem")]
     with bench.start(name, "--tls-port", str(port), *files, "--tls-auth-clients", "no") as plain:
         yield TlsServer(name, port, plain.process, plain.folder, plain.log, certificate, client)
 
 
 @cache
-def _make_certificate(key_kind: str) -> "tempfile.TemporaryDirectory[str]":
+def _make_certificate() -> "tempfile.TemporaryDirectory[str]":
     """The cache keeps the folder until the program ends."""
     folder = tempfile.TemporaryDirectory(prefix="aecast-tls-")
     command = (
-        f"openssl req -x509 -nodes -newkey {key_kind} -keyout key.pem -out certificate.pem"
+        "openssl req -x509 -nodes -newkey rsa:2048 -keyout key.pem -out certificate.pem"
         " -subj /CN=localhost -addext subjectAltName=DNS:localhost"
     )
     made = subprocess.run(command.split(), cwd=folder.name, capture_output=True, text=True, check=False)

@@ -16,7 +16,7 @@ PAYLOAD = b"x" * 64
 
 def run(bench: Bench) -> None:
     contestants = {name: partial(_measure, bench, name) for name in bench.entrants if name != "nats"}
-    results = bench.medians("tls-memory", contestants)
+    results = bench.medians("tls-memory", contestants, most_rounds=1)
     if "aecast" in results:
         bench.at_most("tls-memory, KiB a subscriber", results["aecast"]["kib"], TARGET_KIB)
     rows = [[TITLES[name], f"{number(figures['kib'])} KiB"] for name, figures in results.items()]
@@ -24,7 +24,7 @@ def run(bench: Bench) -> None:
 
 
 def _measure(bench: Bench, name: str) -> Figures:
-    with tls.running(bench, name, tls.P_256) as server, churn.connect(server) as publisher, ExitStack() as stack:
+    with tls.running(bench, name) as server, churn.connect(server) as publisher, ExitStack() as stack:
         # What TLS sets up once, at the first handshake, is not a subscriber's.
         churn.Exchange(encode([b"PING"]), b"+PONG\r\n").over(publisher)
         before = memory_mib(server)["VmRSS"]

@@ -36,8 +36,9 @@ class Row:
     figure: str = "cpu_us"
     peers: tuple[str, ...] = PEERS
     floor: Floor | None = None
-    # The kind of the server's key, if the row is over TLS.
-    tls_key: str | None = None
+    over_tls: bool = False
+    tls_group: str | None = tls.USUAL_GROUP
+    most_rounds: int | None = None
     aecast_flags: tuple[str, ...] = ()
     # The row's footnote in the chart, when aecast does not run with its defaults.
     chart_note: str = ""
@@ -45,15 +46,15 @@ class Row:
 
 def workload(name: str, *flags: str) -> Load:
     def load(bench: Bench, server: Server) -> Figures:
-        tls_flags = ["--tls", "--cacert", str(server.certificate)] if isinstance(server, tls.TlsServer) else []
+        tls_flags = []
+        if isinstance(server, tls.TlsServer):
+            tls_flags = ["--tls", "--cacert", str(server.certificate), "--tls-groups", tls.USUAL_GROUP]
         return bench.load(server, "--workload", name, *flags, *tls_flags)
 
     return load
 
 
-def over_tls(name: str, title: str, target: float, load: Load, key: str = tls.RSA_2048) -> Row:
-    return Row(f"tls-{name}", f"TLS: {title}", target, load, peers=tls.PEERS, tls_key=key)
-
+TlsRow = partial(Row, peers=tls.PEERS, over_tls=True)
 
 ROWS = (
     Row("pipelined", "pipelined", 4.5),
@@ -72,13 +73,13 @@ ROWS = (
     Row("connect", "connect, subscribe, close", 1, churn.connections),
     Row("unpipelined", "unpipelined", 1, floor=Floor(64, 1.1)),
     Row("trickle", "trickle", 1.07),
-    over_tls("pipelined", "pipelined", 3, workload("pipelined")),
-    over_tls("fanout-100", "fan-out 100", 3.5, workload("fanout-100")),
-    over_tls("large", "64 KiB payloads", 2, workload("large")),
-    # The key only signs the handshakes, which come before the measurement. This kind makes 1000 of them sooner.
-    over_tls("trickle", "trickle", 1.05, workload("trickle"), tls.P_256),
-    over_tls("connect", "connect, subscribe, close, RSA-2048", 1, churn.connections),
-    over_tls("connect-p256", "connect, subscribe, close, P-256", 1, churn.connections, tls.P_256),
+    TlsRow("tls-pipelined", "TLS: pipelined", 3, workload("pipelined")),
+    TlsRow("tls-fanout-100", "TLS: fan-out 100", 3.5, workload("fanout-100")),
+    TlsRow("tls-large", "TLS: 64 KiB payloads", 2, workload("large")),
+    # Its 1000 handshakes take much longer than the run that follows them.
+    TlsRow("tls-trickle", "TLS: trickle", 1.05, workload("trickle"), most_rounds=3),
+    TlsRow("tls-connect", "TLS: connect, subscribe, close", 1, churn.connections, tls_group=None),
+    TlsRow("tls-handshake", f"TLS: the same with {tls.USUAL_GROUP} only", 1, churn.connections),
     Row(
         "round-trip",
         "round trip p50, `busy-poll-us 200`",
@@ -103,7 +104,9 @@ def run(bench: Bench, rows: list[Row]) -> list[Bar]:
     bars, floors, rates = [], [], []
     for row in rows:
         names = _contestants(bench, row)
-        results = bench.medians(row.name, {name: partial(_measure, bench, row, name) for name in names})
+        results = bench.medians(
+            row.name, {name: partial(_measure, bench, row, name) for name in names}, row.most_rounds
+        )
         costs = {name: figures[row.figure] for name, figures in results.items()}
         cells = [duration(costs[name]) if name in costs else "failed" * (name in names) for name in bench.entrants]
         if bar := _against_best_peer(row, costs):
@@ -145,8 +148,8 @@ def _measure(bench: Bench, row: Row, name: str) -> Figures:
     running: AbstractContextManager[Server]
     if name == "floor" and row.floor:
         running = floor.running(bench, row.floor.payload_bytes)
-    elif row.tls_key:
-        running = tls.running(bench, name, row.tls_key)
+    elif row.over_tls:
+        running = tls.running(bench, name, row.tls_group)
     else:
         running = bench.start(name, *(() if name in PEERS else row.aecast_flags))
     with running as server:

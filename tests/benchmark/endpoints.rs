@@ -70,11 +70,15 @@ fn a_certificate_is_checked_unless_the_flags_say_not_to() {
     let client = format!("{url} --cert {own} --key {own}");
     for flags in [
         format!("--cacert {own} --sni broker.test"),
-        "--insecure".into(),
+        "--insecure --tls-groups X25519".into(),
     ] {
         assert_eq!(report_of(&format!("{client} {flags}"), 0)["deliveries"], 5);
     }
     let refusals = [
+        (
+            format!("{client} --insecure --tls-groups none"),
+            "--tls-groups: ",
+        ),
         (client.clone(), "certificate verify failed"),
         (
             format!("{client} --cacert {other}"),

@@ -41,6 +41,9 @@ pub struct TlsOptions {
     /// Cipher suites for TLS 1.3
     #[arg(long, value_name = "LIST")]
     tls_ciphersuites: Option<String>,
+    /// Key exchange groups, such as X25519:P-256
+    #[arg(long, value_name = "LIST")]
+    tls_groups: Option<String>,
 }
 
 pub struct Tls {
@@ -88,6 +91,12 @@ impl Tls {
                 .set_ciphersuites(list)
                 .map_err(reason)
                 .context("--tls-ciphersuites")?;
+        }
+        if let Some(list) = &options.tls_groups {
+            builder
+                .set_groups_list(list)
+                .map_err(reason)
+                .context("--tls-groups")?;
         }
         Ok(Self {
             connector: builder.build(),
