@@ -50,7 +50,7 @@ impl Embedded {
             .chain(["--bind".into(), "127.0.0.1".into()]);
         let config = match config::from_args(arguments) {
             Ok(Invocation::Serve(config)) => *config,
-            Ok(_) => return Err(invalid("--help and --version start no server".into())),
+            Ok(_) => return Err(invalid("these arguments start no server".into())),
             Err(error) => return Err(invalid(error.to_string())),
         };
         let mut tries = 1;

@@ -27,6 +27,8 @@ mod standalone;
 
 mod reactor;
 
+mod metrics;
+
 mod relay;
 
 mod networking;

@@ -9,7 +9,7 @@ use log::{error, info, warn};
 
 use crate::config::{self, Config, Invocation};
 use crate::process::{self, PidFile};
-use crate::reactor::{Reactor, Role};
+use crate::reactor::{self, Reactor, Role};
 use crate::server::REDIS_VERSION;
 use crate::sys;
 
@@ -27,17 +27,27 @@ pub fn main(heap_bytes: fn() -> usize) -> ExitCode {
 }
 
 fn run(heap_bytes: fn() -> usize) -> Result<(), Box<dyn Error>> {
+    let role = Role::Standalone { heap_bytes };
     let text = match config::from_args(std::env::args_os().skip(1))? {
         Invocation::Help => config::help(),
         Invocation::ManPage => config::man_page(),
         Invocation::Version => format!("aecast-server v={VERSION} redis_version={REDIS_VERSION}\n"),
+        Invocation::Check(config) => {
+            check(*config, role)?;
+            "The configuration is valid\n".into()
+        }
+        Invocation::HealthCheck(config) => {
+            let health = reactor::check_health(&config);
+            health.map_err(|error| format!("The server does not answer: {error}"))?;
+            "The server answers\n".into()
+        }
         Invocation::Serve(config) => {
             sys::tune_allocator();
             process::enter(&config)?;
-            // A daemon has no standard error, so the log file has to tell.
-            let has_logfile = config.logfile.is_some();
-            return serve(*config, Role::Standalone { heap_bytes }).inspect_err(|failure| {
-                if has_logfile {
+            // A daemon has no standard error, so the logs have to tell.
+            let logs_elsewhere = config.logfile.is_some() || config.syslog.enabled;
+            return serve(*config, role).inspect_err(|failure| {
+                if logs_elsewhere {
                     error!("{failure}");
                 }
             });
@@ -49,38 +59,54 @@ fn run(heap_bytes: fn() -> usize) -> Result<(), Box<dyn Error>> {
 }
 
 fn serve(mut config: Config, role: Role) -> Result<(), Box<dyn Error>> {
-    let wanted = config.maxclients;
-    config.maxclients = process::fit_maxclients(wanted);
-    if config.maxclients == 0 {
-        return Err(
-            "The limit on open files leaves no room for a client: raise 'ulimit -n'".into(),
-        );
-    }
+    let wanted_clients = fit_maxclients(&mut config)?;
     let mut event_loop = EventLoop::new()?;
     let mut reactor = Reactor::start(&mut event_loop, config, role)?;
 
     let config = reactor.config();
     info!("aecast {VERSION} has started, compatible with Redis {REDIS_VERSION}");
-    if config.maxclients < wanted {
-        let fit = config.maxclients;
-        warn!(
-            "maxclients is lowered from {wanted} to {fit} to fit the limit on open files (ulimit -n)"
-        );
-    }
-    if !config.ignored().is_empty() {
-        info!(
-            "These settings have no effect in aecast: {}",
-            config.ignored().join(", ")
-        );
-    }
-    if config.leaves_backlogs_unbounded() {
-        warn!(
-            "maxmemory does not bound subscribers' backlogs: set maxmemory-clients too, such as to 50%"
-        );
-    }
+    remark_on(config, wanted_clients);
     let _pid_file = PidFile::create(config);
     process::notify_ready(config);
     reactor.run(&mut event_loop)?;
     warn!("aecast is ready to exit, bye bye...");
     Ok(())
+}
+
+/// The steps of a start, short of those that would change anything outside this process.
+fn check(mut config: Config, role: Role) -> Result<(), Box<dyn Error>> {
+    process::rehearse(&config)?;
+    let wanted_clients = fit_maxclients(&mut config)?;
+    Reactor::check(config.clone(), role)?;
+    remark_on(&config, wanted_clients);
+    Ok(())
+}
+
+/// Lowers `maxclients` if it has to, and returns what it was.
+fn fit_maxclients(config: &mut Config) -> Result<usize, &'static str> {
+    match process::fit_maxclients(config) {
+        0 => Err("The limit on open files leaves no room for a client: raise 'ulimit -n'"),
+        fit => Ok(std::mem::replace(&mut config.maxclients, fit)),
+    }
+}
+
+/// Logs where the settings do less than they seem to say.
+fn remark_on(config: &Config, wanted_clients: usize) {
+    if config.maxclients < wanted_clients {
+        warn!(
+            "maxclients is lowered from {wanted_clients} to {} to fit the limit on open files \
+             (ulimit -n)",
+            config.maxclients
+        );
+    }
+    if !config.ignored().is_empty() {
+        let names = config.ignored().join(", ");
+        info!("These settings have no effect in aecast: {names}");
+    }
+    if config.leaves_backlogs_unbounded() {
+        warn!(
+            "maxmemory does not bound subscribers' backlogs: set maxmemory-clients too, such as \
+             to 50%"
+        );
+    }
 }

@@ -4,8 +4,8 @@
 use std::fmt::{Display, Write};
 
 use crate::acl::Categories;
-use crate::client::{Client, ClientId, Kind, Reason, Wait};
-use crate::command_table::flag::ANY_STATE;
+use crate::client::{ClientId, Kind, Reason, Wait};
+use crate::command_table::flag::{ANY_STATE, PUBLISHES};
 use crate::resp::Argv;
 use crate::server::{Command, HZ, Outcome, REDIS_VERSION, Server};
 use crate::time::{MICROSECOND, SECOND};
@@ -50,6 +50,18 @@ fn info_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let all = asks("all") || asks("everything");
     let defaults = argv.len() == 1 || asks("default");
     let is_shown = |title, by_default| all || (defaults && by_default) || asks(title);
+    let text = info(server, is_shown);
+    server.clients.reply(id).verbatim(text);
+    Ok(())
+}
+
+/// The reply to a bare INFO.
+pub fn default_info(server: &Server) -> String {
+    info(server, |_, by_default| by_default)
+}
+
+/// `is_shown` is given a section's title, and whether it is shown by default.
+fn info(server: &Server, is_shown: impl Fn(&'static str, bool) -> bool) -> String {
     let mut sections = Vec::new();
     for &(title, by_default, write) in SECTIONS {
         if is_shown(title, by_default) {
@@ -68,8 +80,7 @@ fn info_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
             sections.push(fields.0);
         }
     }
-    server.clients.reply(id).verbatim(sections.join("\r\n"));
-    Ok(())
+    sections.join("\r\n")
 }
 
 struct Fields(String);
@@ -144,28 +155,22 @@ fn server_section(server: &Server, fields: &mut Fields) {
 }
 
 fn clients_section(server: &Server, fields: &mut Fields) {
-    let all = || server.clients.iter().map(|(_, client)| client);
+    let mut largest_input = 0;
+    let mut largest_output = 0;
+    let mut paused = 0;
+    let mut subscribers = 0;
+    for (_, client) in server.clients.iter() {
+        largest_input = largest_input.max(client.input_bytes());
+        largest_output = largest_output.max(client.backlog());
+        paused += usize::from(client.phase.waits_for() == Some(Wait::Unpause));
+        subscribers += usize::from(client.is_subscribed());
+    }
     fields.add("connected_clients", server.clients.len());
     fields.add("maxclients", server.config.maxclients);
-    fields.add(
-        "client_recent_max_input_buffer",
-        all().map(Client::input_bytes).max().unwrap_or(0),
-    );
-    let largest_output = all().map(|client| client.backlog()).max();
-    fields.add(
-        "client_recent_max_output_buffer",
-        largest_output.unwrap_or(0),
-    );
-    fields.add(
-        "blocked_clients",
-        all()
-            .filter(|client| client.phase.waits_for() == Some(Wait::Unpause))
-            .count(),
-    );
-    fields.add(
-        "pubsub_clients",
-        all().filter(|client| client.is_subscribed()).count(),
-    );
+    fields.add("client_recent_max_input_buffer", largest_input);
+    fields.add("client_recent_max_output_buffer", largest_output);
+    fields.add("blocked_clients", paused);
+    fields.add("pubsub_clients", subscribers);
     fields.add_zeros("cluster_connections tracking_clients watching_clients");
 }
 
@@ -225,6 +230,10 @@ fn stats_section(server: &Server, fields: &mut Fields) {
     fields.add("pubsub_messages_published", totals.published);
     fields.add("pubsub_messages_delivered", totals.delivered);
     fields.add("pubsub_messages_unheard", totals.unheard);
+    fields.add("pubsub_bytes_published", totals.published_bytes);
+    fields.add("pubsub_bytes_delivered", totals.delivered_bytes);
+    fields.add("pubsub_publishes_refused", publishes_refused(server));
+    fields.add("pubsub_subscriptions", server.pubsub.subscription_count());
     let subscribers = server
         .clients
         .iter()
@@ -245,11 +254,34 @@ fn stats_section(server: &Server, fields: &mut Fields) {
         "client_output_buffer_limit_disconnections",
         over_output_limit,
     );
+    fields.add(
+        "client_output_hard_limit_disconnections",
+        cut(Reason::HardLimit),
+    );
+    fields.add(
+        "client_output_soft_limit_disconnections",
+        cut(Reason::SoftLimit),
+    );
     fields.add("eventloop_cycles", stats.turns);
+    fields.add(
+        "eventloop_longest_turn_usec",
+        stats.longest_turn.get() / MICROSECOND,
+    );
     fields.add("acl_access_denied_auth", stats.acl_denied_auth);
     fields.add("acl_access_denied_cmd", stats.acl_denied_command);
     fields.add("acl_access_denied_key", 0);
     fields.add("acl_access_denied_channel", stats.acl_denied_channel);
+}
+
+/// Before their handler ran or in it, which is where a relay refuses.
+fn publishes_refused(server: &Server) -> u64 {
+    let mut refused = 0;
+    for (number, stats) in server.stats.commands.iter().enumerate() {
+        if server.commands[number].has(PUBLISHES) {
+            refused += stats.rejected + stats.failed;
+        }
+    }
+    refused
 }
 
 fn replication_section(server: &Server, fields: &mut Fields) {

@@ -26,6 +26,7 @@ mod syntax;
 mod timings;
 
 pub use dispatch::{process_command, resume_command};
+pub use info::default_info;
 pub use pipeline::{FastLane, Ran};
 // The parts from which an extension builds handlers of its own.
 pub use access::permission;

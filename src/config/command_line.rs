@@ -17,9 +17,24 @@ use crate::split_args::split_args;
 #[derive(Debug)]
 pub enum Invocation {
     Serve(Box<Config>),
+    /// `--check-config`.
+    Check(Box<Config>),
+    /// `--health-check`.
+    HealthCheck(Box<Config>),
     Help,
     ManPage,
     Version,
+}
+
+type Purpose = fn(Box<Config>) -> Invocation;
+
+/// What `flag` asks to do with the configuration, in place of serving.
+fn purpose_of(flag: &[u8]) -> Option<Purpose> {
+    match flag {
+        b"--check-config" => Some(Invocation::Check),
+        b"--health-check" => Some(Invocation::HealthCheck),
+        _ => None,
+    }
 }
 
 /// Reads the arguments after the program's name, and the files that they name.
@@ -27,6 +42,11 @@ pub fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Invocation,
     let mut args = Vec::from_iter(args.into_iter().map(OsString::into_vec));
     let dash_last = args.pop_if(|last| last == b"-").is_some();
     let mut args = args.into_iter().peekable();
+    let mut purpose: Purpose = Invocation::Serve;
+    if let Some(asked) = args.peek().and_then(|first| purpose_of(first)) {
+        purpose = asked;
+        args.next();
+    }
     let file = args.next_if(|first| !first.starts_with(b"-"));
     if file.as_deref().is_some_and(may_be_url) {
         return Err(LoadError::general(
@@ -37,6 +57,10 @@ pub fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Invocation,
 
     let mut flags = Vec::new();
     while let Some(flag) = args.next() {
+        if let Some(asked) = purpose_of(&flag) {
+            purpose = asked;
+            continue;
+        }
         match &flag[..] {
             b"-h" | b"--help" => return Ok(Invocation::Help),
             b"--man-page" => return Ok(Invocation::ManPage),
@@ -70,7 +94,7 @@ pub fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Invocation,
     }
     loader
         .bad_dir
-        .map_or(Ok(Invocation::Serve(Box::new(loader.config))), Err)
+        .map_or(Ok(purpose(Box::new(loader.config))), Err)
 }
 
 fn read_files(file: Option<&OsStr>, stdin: bool) -> Result<Loader, LoadError> {

@@ -53,6 +53,7 @@ pub struct Config {
     pub notify_pubsub_events: bool,
     pub upstream: UpstreamConfig,
 
+    pub metrics_port: u16,
     pub slowlog_log_slower_than: i64,
     pub slowlog_max_len: usize,
     pub latency_tracking: bool,
@@ -124,6 +125,7 @@ impl Default for Config {
             busy_poll_us: 0,
             notify_pubsub_events: false,
             upstream: UpstreamConfig::default(),
+            metrics_port: 0,
             slowlog_log_slower_than: 10_000,
             slowlog_max_len: 128,
             latency_tracking: true,

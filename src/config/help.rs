@@ -8,6 +8,7 @@ pub const PROGRAM: &str = "aecast-server";
 /// The arguments of each way to call it.
 pub const USAGES: &[&str] = &[
     "[FILE] [--NAME VALUE ...] [-]",
+    "--check-config | --health-check [FILE] [--NAME VALUE ...] [-]",
     "--help | --man-page | --version",
 ];
 
@@ -42,6 +43,21 @@ fn flag(name: &'static str, value: &str, help: &'static str) -> Flag {
 
 /// Every flag that has an effect.
 pub fn groups() -> Vec<Group> {
+    let checks = Group {
+        heading: "Checks, which start no server and fail with status 1".into(),
+        flags: vec![
+            flag(
+                "check-config",
+                "",
+                "Report what a start would, without opening a port or making a file",
+            ),
+            flag(
+                "health-check",
+                "",
+                "Ask the server that runs with these settings whether it is alive",
+            ),
+        ],
+    };
     let directives = Group {
         heading: "Directives that may be repeated".into(),
         flags: vec![
@@ -62,7 +78,7 @@ pub fn groups() -> Vec<Group> {
             ),
         ],
     };
-    let mut groups = vec![directives];
+    let mut groups = vec![checks, directives];
     let defaults = Config::default();
     for (heading, settings) in SECTIONS {
         let mut flags = Vec::new();

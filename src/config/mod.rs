@@ -39,5 +39,6 @@ pub use load::from_bytes;
 pub use man_page::man_page;
 pub use upstream::{Credentials, Endpoint, Loss, UpstreamConfig};
 pub use values::{
-    Access, OutputLimit, Supervised, SyslogConfig, TlsAuthClients, TlsConfig, TlsVersion,
+    Access, MAX_HTTP_CONNECTIONS, OutputLimit, Supervised, SyslogConfig, TlsAuthClients, TlsConfig,
+    TlsVersion,
 };

@@ -388,6 +388,11 @@ const UPSTREAM: &[Setting] = &[
 
 const STATISTICS: &[Setting] = &[
     Setting::new(
+        "metrics-port",
+        field!(metrics_port, PORT),
+        "HTTP port for /metrics, /healthz and /readyz; 0 turns it off",
+    ),
+    Setting::new(
         "slowlog-log-slower-than",
         field!(slowlog_log_slower_than, Integer(-1, i64::MAX)),
         "Microseconds from which a command enters SLOWLOG; -1 is never",

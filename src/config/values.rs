@@ -7,6 +7,8 @@ use nix::syslog::Facility;
 
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
+/// The connections that `metrics-port` may have at one time.
+pub const MAX_HTTP_CONNECTIONS: usize = 64;
 
 /// One word of `bind`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,6 +6,7 @@ mod error;
 mod heap;
 mod logging;
 mod pid_file;
+mod rehearsal;
 mod supervisor;
 mod syslog;
 
@@ -13,11 +14,12 @@ use std::{env, io};
 
 use log::warn;
 
-use crate::config::Config;
+use crate::config::{Config, MAX_HTTP_CONNECTIONS};
 use error::ProcessError;
 
 pub use heap::HeapTrimmer;
 pub use pid_file::PidFile;
+pub use rehearsal::{check_creatable, rehearse};
 pub use supervisor::{notify_ready, notify_stopping};
 
 /// Descriptors kept for listeners, the log and files being rewritten.
@@ -63,21 +65,29 @@ pub fn apply(old: &Config, new: &Config) -> Result<(), (&'static str, String)> {
     Ok(())
 }
 
-/// Raises the limit on open files to suit `wanted` clients, and returns how many of them fit,
+/// Raises the limit on open files to suit `maxclients`, and returns how many clients fit,
 /// which may be none (Redis: `adjustOpenFilesLimit`).
-pub fn fit_maxclients(wanted: usize) -> usize {
-    let ideal = (wanted as u64).saturating_add(RESERVED_DESCRIPTORS + SPARE_DESCRIPTORS);
+pub fn fit_maxclients(config: &Config) -> usize {
+    let wanted = config.maxclients;
+    let ideal = (wanted as u64).saturating_add(reserved_descriptors(config) + SPARE_DESCRIPTORS);
     let limit = rlimit::increase_nofile_limit(ideal).or_else(|error| {
         warn!("Can't raise the limit on open files: {error}");
         rlimit::Resource::NOFILE.get_soft()
     });
-    limit.map_or(wanted, |limit| clients_that_fit(wanted, limit))
+    limit.map_or(wanted, |limit| clients_that_fit(config, limit))
 }
 
-fn clients_that_fit(wanted: usize, descriptors: u64) -> usize {
+fn reserved_descriptors(config: &Config) -> u64 {
+    match config.metrics_port {
+        0 => RESERVED_DESCRIPTORS,
+        _ => RESERVED_DESCRIPTORS + MAX_HTTP_CONNECTIONS as u64,
+    }
+}
+
+fn clients_that_fit(config: &Config, descriptors: u64) -> usize {
     descriptors
-        .saturating_sub(RESERVED_DESCRIPTORS)
-        .min(wanted as u64) as usize
+        .saturating_sub(reserved_descriptors(config))
+        .min(config.maxclients as u64) as usize
 }
 
 #[cfg(test)]
@@ -86,9 +96,15 @@ mod tests {
 
     #[test]
     fn clients_get_the_descriptors_that_are_not_reserved() {
-        for (wanted, descriptors, fit) in [(100, 132, 100), (100, 131, 99), (100, 8, 0)] {
+        let cases = [(0, 132, 100), (0, 131, 99), (0, 8, 0), (9121, 132, 36)];
+        for (metrics_port, descriptors, fit) in cases {
+            let config = Config {
+                maxclients: 100,
+                metrics_port,
+                ..Config::default()
+            };
             assert_eq!(
-                clients_that_fit(wanted, descriptors),
+                clients_that_fit(&config, descriptors),
                 fit,
                 "{descriptors} descriptors"
             );
@@ -98,7 +114,11 @@ mod tests {
     #[test]
     fn asking_for_few_clients_never_lowers_the_limit() {
         let before = rlimit::Resource::NOFILE.get_soft().unwrap();
-        assert_eq!(fit_maxclients(1), 1);
+        let config = Config {
+            maxclients: 1,
+            ..Config::default()
+        };
+        assert_eq!(fit_maxclients(&config), 1);
         assert!(rlimit::Resource::NOFILE.get_soft().unwrap() >= before);
     }
 

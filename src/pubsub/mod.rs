@@ -70,13 +70,18 @@ pub struct Totals {
     pub published: u64,
     pub delivered: u64,
     pub unheard: u64,
+    /// Of payloads alone.
+    pub published_bytes: u64,
+    pub delivered_bytes: u64,
 }
 
 impl Totals {
     #[inline]
-    fn count(&mut self, messages: usize, deliveries_each: usize) {
+    fn count(&mut self, messages: usize, payload_bytes: usize, deliveries_each: usize) {
         self.published += messages as u64;
         self.delivered += (messages * deliveries_each) as u64;
+        self.published_bytes += payload_bytes as u64;
+        self.delivered_bytes += (payload_bytes * deliveries_each) as u64;
         if deliveries_each == 0 {
             self.unheard += messages as u64;
         }

@@ -58,7 +58,7 @@ impl PubSub {
         let deliveries = message.deliveries();
         let work = matching + message.work();
         message.release(&mut clients.blocks);
-        self.totals.count(1, deliveries);
+        self.totals.count(1, payload.len(), deliveries);
         Published { deliveries, work }
     }
 }

@@ -12,6 +12,10 @@ pub struct Receiver<'a> {
 }
 
 impl PubSub {
+    pub fn subscription_count(&self) -> usize {
+        self.subscriptions.len()
+    }
+
     pub fn topic(&self, kind: Kind, name: &[u8]) -> Option<&Topic> {
         let topics = self.topics(kind);
         topics.peek(name).map(|entry| &topics[entry].value)

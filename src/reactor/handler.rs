@@ -13,6 +13,7 @@ use signal_hook_mio::v1_0::Signals;
 
 use super::budget::start_slice;
 use super::dialer::Dialer;
+use super::http::Http;
 use super::listeners::Listeners;
 use super::machine::{Machine, Role};
 use super::scheduler::{Scheduler, Transport};
@@ -55,6 +56,9 @@ pub struct Reactor {
     /// Shared with the server's [`Machine`], through which CONFIG SET changes them.
     listeners: Rc<RefCell<Listeners>>,
     dialer: Dialer,
+    http: Http,
+    /// When the loop woke for the turn that is under way.
+    turn_start: Option<Instant>,
     accepting: Accepting,
     accept_warned: Option<Nanos>,
     /// These two are for a server that has the process to itself.
@@ -84,22 +88,10 @@ impl Reactor {
                 .create(signals, Source::Signal.into(), Interest::READABLE)?;
             trimmer = Some(HeapTrimmer::new(heap_bytes));
         }
-        let (mut seed, mut run_id) = ([0; 16], [0; 20]);
-        getrandom::fill(&mut seed)
-            .and(getrandom::fill(&mut run_id))
-            .map_err(io::Error::other)?;
-
         let upstream_tls = Connector::new(&config.upstream).map_err(LoadError::general)?;
-        let listeners = Rc::new(RefCell::new(Listeners::new(
-            event_loop.file_events().clone(),
-        )));
-        let host = Box::new(Machine {
-            started: Instant::now(),
-            role,
-            listeners: listeners.clone(),
-        });
-        let mut server = Server::new(config, FAMILIES, host, &seed, hex::encode(run_id))?;
-        relay::install(&mut server, &seed);
+        let listeners = Listeners::new(event_loop.file_events().clone());
+        let listeners = Rc::new(RefCell::new(listeners));
+        let server = new_server(config, role, listeners.clone())?;
         listeners
             .borrow_mut()
             .open(&server.config)
@@ -110,6 +102,8 @@ impl Reactor {
             scheduler: Scheduler::default(),
             listeners,
             dialer: Dialer::new(event_loop.file_events().clone(), upstream_tls),
+            http: Http::default(),
+            turn_start: None,
             accepting: Accepting::Waiting,
             accept_warned: None,
             signals,
@@ -119,6 +113,14 @@ impl Reactor {
             is_polling: false,
             stopping: false,
         })
+    }
+
+    /// Fails where [`Self::start`] would, but opens no port.
+    pub fn check(config: Config, role: Role) -> Result<(), StartError> {
+        Connector::new(&config.upstream).map_err(LoadError::general)?;
+        let listeners = Listeners::new(EventLoop::new()?.file_events().clone());
+        let server = new_server(config, role, Rc::new(RefCell::new(listeners)))?;
+        Listeners::check(&server.config).map_err(StartError::Listen)
     }
 
     pub fn config(&self) -> &Config {
@@ -224,6 +226,20 @@ impl Reactor {
         self.scheduler.is_finished(&mut self.server)
     }
 
+    /// Whichever of the handler's methods is called first after the poll starts the clock.
+    #[inline]
+    fn begin_turn(&mut self) {
+        self.turn_start.get_or_insert_with(Instant::now);
+    }
+
+    fn end_turn(&mut self) {
+        if let Some(start) = self.turn_start.take() {
+            let now = self.server.now();
+            let duration = start.elapsed().as_nanos() as Nanos;
+            self.server.stats.longest_turn.record(now, duration);
+        }
+    }
+
     /// `busy-poll-us`: waking from sleep is most of a quiet server's latency.
     fn keeps_polling(&mut self, was_active: bool) -> bool {
         let window = Nanos::from(self.server.config.busy_poll_us) * MICROSECOND;
@@ -238,20 +254,48 @@ impl Reactor {
     }
 }
 
+/// A server on this machine, with fresh secrets.
+fn new_server(
+    config: Config,
+    role: Role,
+    listeners: Rc<RefCell<Listeners>>,
+) -> Result<Server, StartError> {
+    let mut seed = [0; 16];
+    let mut run_id = [0; 20];
+    getrandom::fill(&mut seed)
+        .and(getrandom::fill(&mut run_id))
+        .map_err(io::Error::other)?;
+    let host = Box::new(Machine {
+        started: Instant::now(),
+        role,
+        listeners,
+    });
+    let mut server = Server::new(config, FAMILIES, host, &seed, hex::encode(run_id))?;
+    relay::install(&mut server, &seed);
+    Ok(server)
+}
+
 impl Handler for Reactor {
     fn file_event(&mut self, _: &mut EventLoop, token: Token, ready: Ready) {
+        self.begin_turn();
         self.had_event = true;
         match token.into() {
             Source::Client(id) => self.scheduler.event(&mut self.server, id, ready),
             Source::Uplink(id) => self.uplink_event(id, ready),
             Source::Listener if self.accepting == Accepting::Failed => {}
             Source::Listener => self.accepting = Accepting::Ready,
+            Source::Http => self.http.event(),
             Source::Signal => self.handle_signals(),
             Source::Stop => self.server.shut_down(false),
         }
     }
 
-    fn time_event(&mut self, _: &mut EventLoop, _: TimerId) -> Option<Duration> {
+    fn time_event(&mut self, _: &mut EventLoop, timer: TimerId) -> Option<Duration> {
+        self.begin_turn();
+        if self.http.wake(timer) {
+            return None;
+        }
+        self.http.cron();
         self.scheduler.cron(&mut self.server);
         if self.accepting == Accepting::Failed {
             self.accepting = Accepting::Ready;
@@ -263,6 +307,7 @@ impl Handler for Reactor {
     }
 
     fn before_sleep(&mut self, event_loop: &mut EventLoop) -> Sleep {
+        self.begin_turn();
         if self.accepting == Accepting::Ready {
             self.accept_connections(event_loop);
         }
@@ -281,6 +326,11 @@ impl Handler for Reactor {
         if self.server.is_shutting_down() && self.continue_shutdown() {
             event_loop.stop();
         }
+        if self.http.wants_visit() {
+            let listeners = &mut self.listeners.borrow_mut();
+            self.http.visit(event_loop, listeners, &self.server);
+        }
+        self.end_turn();
         let busy = self.scheduler.has_work(&self.server) || self.accepting == Accepting::Ready;
         let was_active = std::mem::take(&mut self.had_event) || read_ahead || busy;
         self.is_polling = self.keeps_polling(was_active);

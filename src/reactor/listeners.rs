@@ -1,21 +1,17 @@
 //! The listening sockets (Redis: `listenToPort`, `acceptTcpHandler`).
-//!
-//! They are built with socket2, because mio's own listener has a fixed backlog.
 
-use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use ae::{FileEvents, Interest};
-use log::{debug, warn};
+use log::warn;
 use mio::net::{TcpStream, UnixStream};
 use mio::unix::SourceFd;
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{SockAddr, Socket};
 
+use super::bind::{self, SocketFile};
+use super::probe::take_over_metrics_port;
 use super::stream::{self, Stream};
 use super::tls::Acceptor;
 use super::token::Source;
@@ -23,29 +19,29 @@ use crate::client::{Address, Peer};
 use crate::config::Config;
 use crate::host::Refusal;
 
+const NOWHERE: &str = "Configured to not listen anywhere: set port, tls-port or unixsocket";
+
 struct Listener {
-    socket: Socket,
+    /// First, so that a Unix socket's file is dropped before the socket.
     kind: Kind,
+    socket: Socket,
 }
 
 enum Kind {
     Tcp,
     Tls,
-    /// The path as configured, and the file, which is removed with the listener.
-    Unix(Rc<str>, PathBuf),
-}
-
-impl Drop for Listener {
-    fn drop(&mut self) {
-        if let Kind::Unix(_, file) = &self.kind {
-            _ = fs::remove_file(file);
-        }
-    }
+    Unix {
+        /// As configured.
+        path: Rc<str>,
+        _file: SocketFile,
+    },
 }
 
 pub struct Listeners {
     file_events: FileEvents,
     listeners: Vec<Listener>,
+    /// Those of `metrics-port`. They outlast the others, to say that the server is draining.
+    http: Vec<Socket>,
     /// For new connections. Those that are open keep the one that they began with.
     tls: Option<Acceptor>,
 }
@@ -55,25 +51,46 @@ impl Listeners {
         Self {
             file_events,
             listeners: Vec::new(),
+            http: Vec::new(),
             tls: None,
         }
     }
 
     /// An error is one line that names the address or the file, and the cause.
     pub fn open(&mut self, config: &Config) -> Result<(), String> {
-        self.tls = (config.tls.port > 0)
-            .then(|| Acceptor::new(&config.tls))
-            .transpose()?;
+        self.tls = load_tls(config)?;
         self.open_ports(config)?;
         if let Some(path) = &config.unixsocket {
-            let opened = listen_unix(path, config).and_then(|listener| self.add(listener));
-            opened.map_err(|error| format!("Can't listen on the Unix socket {path:?}: {error}"))?;
+            let (_file, socket) = bind::listen_unix(config, path)?;
+            let path = path.to_string_lossy().into();
+            self.add(socket, Kind::Unix { path, _file })?;
         }
         if self.listeners.is_empty() {
-            return Err(
-                "Configured to not listen anywhere: set port, tls-port or unixsocket".into(),
-            );
+            return Err(NOWHERE.into());
         }
+        let http = match bind::listen_tcp(config, config.metrics_port) {
+            Err(error) if error.is_in_use() && take_over_metrics_port(config) => {
+                bind::listen_tcp(config, config.metrics_port)
+            }
+            outcome => outcome,
+        };
+        self.add_http(http?)
+    }
+
+    /// Fails as [`Self::open`] would on a machine where no port is taken, and opens none.
+    pub fn check(config: &Config) -> Result<(), String> {
+        load_tls(config)?;
+        refuse_shared_ports(config)?;
+        let mut listeners = bind::check_tcp(config, config.port)?;
+        listeners += bind::check_tcp(config, config.tls.port)?;
+        if let Some(path) = &config.unixsocket {
+            bind::check_unix(path)?;
+            listeners += 1;
+        }
+        if listeners == 0 {
+            return Err(NOWHERE.into());
+        }
+        bind::check_tcp(config, config.metrics_port)?;
         Ok(())
     }
 
@@ -82,7 +99,7 @@ impl Listeners {
         let mut kinds = Vec::from_iter(self.listeners.iter().map(|listener| match listener.kind {
             Kind::Tcp => "tcp",
             Kind::Tls => "tls",
-            Kind::Unix(..) => "unix",
+            Kind::Unix { .. } => "unix",
         }));
         kinds.dedup();
         kinds
@@ -90,6 +107,10 @@ impl Listeners {
 
     pub fn close(&mut self) {
         self.listeners.clear();
+    }
+
+    pub fn close_http(&mut self) {
+        self.http.clear();
     }
 
     /// Follows CONFIG SET. After a failure the old ports and certificates are in use again.
@@ -107,11 +128,12 @@ impl Listeners {
             ("bind", old.bind != new.bind),
             ("port", old.port != new.port),
             ("tls-port", old.tls.port != new.tls.port),
+            ("metrics-port", old.metrics_port != new.metrics_port),
         ];
         if let Some(&(setting, _)) = changes.iter().find(|(_, changed)| *changed)
-            && let Err(reason) = self.open_ports(new)
+            && let Err(reason) = self.reopen_ports(new)
         {
-            self.open_ports(old)
+            self.reopen_ports(old)
                 .unwrap_or_else(|reason| warn!("{reason}"));
             return Err((setting, reason));
         }
@@ -120,39 +142,63 @@ impl Listeners {
     }
 
     /// Replaces the TCP listeners. The old ones go first, as the new may overlap them.
-    fn open_ports(&mut self, config: &Config) -> Result<(), String> {
+    fn reopen_ports(&mut self, config: &Config) -> Result<(), String> {
         self.listeners
-            .retain(|listener| matches!(listener.kind, Kind::Unix(..)));
-        let ports = [(config.port, false), (config.tls.port, true)];
-        for (port, is_tls) in ports.into_iter().filter(|&(port, _)| port > 0) {
-            for bind in &config.bind {
-                let kind = if is_tls { Kind::Tls } else { Kind::Tcp };
-                let socket = listen_tcp(&bind.host, port, config.tcp_backlog);
-                let Err(error) = socket.and_then(|socket| self.add(Listener { socket, kind }))
-                else {
-                    continue;
-                };
-                let reason = format!(
-                    "Can't listen on {}:{port}: {error}",
-                    bind.host.escape_debug()
-                );
-                let is_absent = error.kind() == ErrorKind::AddrNotAvailable && bind.optional;
-                if !is_absent && error.raw_os_error() != Some(libc::EAFNOSUPPORT) {
-                    return Err(reason);
-                }
-                debug!("{reason}");
-            }
+            .retain(|listener| matches!(listener.kind, Kind::Unix { .. }));
+        self.close_http();
+        self.open_ports(config)?;
+        self.add_http(bind::listen_tcp(config, config.metrics_port)?)
+    }
+
+    fn open_ports(&mut self, config: &Config) -> Result<(), String> {
+        refuse_shared_ports(config)?;
+        for socket in bind::listen_tcp(config, config.port)? {
+            self.add(socket, Kind::Tcp)?;
+        }
+        for socket in bind::listen_tcp(config, config.tls.port)? {
+            self.add(socket, Kind::Tls)?;
         }
         Ok(())
     }
 
-    fn add(&mut self, listener: Listener) -> io::Result<()> {
-        listener.socket.set_nonblocking(true)?;
-        let source = &mut SourceFd(&listener.socket.as_raw_fd());
-        self.file_events
-            .create(source, Source::Listener.into(), Interest::READABLE)?;
-        self.listeners.push(listener);
+    fn add(&mut self, socket: Socket, kind: Kind) -> Result<(), String> {
+        self.watch(&socket, Source::Listener)?;
+        self.listeners.push(Listener { kind, socket });
         Ok(())
+    }
+
+    fn add_http(&mut self, sockets: Vec<Socket>) -> Result<(), String> {
+        for socket in sockets {
+            self.watch(&socket, Source::Http)?;
+            self.http.push(socket);
+        }
+        Ok(())
+    }
+
+    fn watch(&self, socket: &Socket, source: Source) -> Result<(), String> {
+        let watch = || {
+            socket.set_nonblocking(true)?;
+            let descriptor = &mut SourceFd(&socket.as_raw_fd());
+            self.file_events
+                .create(descriptor, source.into(), Interest::READABLE)
+        };
+        watch().map_err(|error| format!("Can't watch a listener: {error}"))
+    }
+
+    /// The next connection that waits at `metrics-port`.
+    pub fn accept_http(&mut self) -> io::Result<Option<TcpStream>> {
+        for _ in 0..self.http.len() {
+            self.http.rotate_left(1);
+            match self.http[0].accept() {
+                Ok((socket, _)) => {
+                    socket.set_nonblocking(true)?;
+                    return Ok(Some(TcpStream::from_std(socket.into())));
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
     }
 
     /// The next waiting connection. `None` once every listener is empty.
@@ -183,7 +229,7 @@ impl Listeners {
     ) -> io::Result<(Stream, Peer)> {
         socket.set_nonblocking(true)?;
         let fd = socket.as_raw_fd();
-        if let Kind::Unix(path, _) = kind {
+        if let Kind::Unix { path, .. } = kind {
             let (remote, local) = (Address::Unix(path.clone()), Address::Unix(path.clone()));
             return Ok((
                 Stream::Unix(UnixStream::from_std(socket.into())),
@@ -206,35 +252,26 @@ impl Listeners {
     }
 }
 
-fn listen_tcp(host: &str, port: u16, backlog: u32) -> io::Result<Socket> {
-    // A name with both kinds of address means its IPv4 one, as in Redis.
-    let address = (host, port)
-        .to_socket_addrs()?
-        .min_by_key(SocketAddr::is_ipv6);
-    let address = address.ok_or(ErrorKind::AddrNotAvailable)?;
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(true)?;
-    }
-    socket.bind(&address.into())?;
-    socket.listen(backlog.cast_signed())?;
-    Ok(socket)
+fn load_tls(config: &Config) -> Result<Option<Acceptor>, String> {
+    (config.tls.port > 0)
+        .then(|| Acceptor::new(&config.tls))
+        .transpose()
 }
 
-fn listen_unix(path: &Path, config: &Config) -> io::Result<Listener> {
-    // A server that was killed leaves its socket behind. Any other file is not ours to remove.
-    if fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket()) {
-        fs::remove_file(path)?;
+fn refuse_shared_ports(config: &Config) -> Result<(), String> {
+    let ports = [
+        ("port", config.port),
+        ("tls-port", config.tls.port),
+        ("metrics-port", config.metrics_port),
+    ];
+    for (at, &(setting, port)) in ports.iter().enumerate() {
+        if let Some((other, _)) = ports[..at].iter().find(|&&(_, taken)| taken == port)
+            && port > 0
+        {
+            return Err(format!(
+                "Can't listen on {setting} {port}: already in use as {other}"
+            ));
+        }
     }
-    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-    socket.bind(&SockAddr::unix(path)?)?;
-    let kind = Kind::Unix(path.to_string_lossy().into(), std::path::absolute(path)?);
-    let listener = Listener { socket, kind };
-    // Before `listen`, so that nobody connects under the wider permissions.
-    if config.unixsocketperm > 0 {
-        fs::set_permissions(path, Permissions::from_mode(config.unixsocketperm))?;
-    }
-    listener.socket.listen(config.tcp_backlog.cast_signed())?;
-    Ok(listener)
+    Ok(())
 }

@@ -62,7 +62,7 @@ impl Host for Machine {
         let Role::Standalone { .. } = self.role else {
             return listeners.reconfigure(old, new, reload_tls);
         };
-        let fit = process::fit_maxclients(new.maxclients);
+        let fit = process::fit_maxclients(new);
         if new.maxclients > fit.max(old.maxclients) {
             let reason =
                 "The operating system is not able to handle the specified number of clients";

@@ -1,11 +1,14 @@
-//! The only code that touches sockets: listeners, streams, TLS, the scheduler with its budget, and
-//! the handler of the event loop.
+//! The only code that touches sockets: listeners, streams, TLS, the scheduler with its budget, the
+//! connections for metrics, and the handler of the event loop.
 
+mod bind;
 mod budget;
 mod dialer;
 mod handler;
+mod http;
 mod listeners;
 mod machine;
+mod probe;
 mod scheduler;
 mod stream;
 mod tls;
@@ -13,5 +16,6 @@ mod token;
 
 pub use handler::{Reactor, StartError};
 pub use machine::Role;
+pub use probe::check_health;
 #[cfg(test)]
 pub use scheduler::{Scheduler, Transport};

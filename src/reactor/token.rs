@@ -14,6 +14,8 @@ pub enum Source {
     Uplink(LinkId),
     /// Any of them: there are few, so all are tried.
     Listener,
+    /// Any listener or connection of `metrics-port`.
+    Http,
     Signal,
     /// The program that embeds the server wants it to stop.
     Stop,
@@ -22,6 +24,7 @@ pub enum Source {
 const LISTENER: usize = usize::MAX - 1;
 const SIGNAL: usize = usize::MAX - 2;
 const STOP: usize = usize::MAX - 3;
+const HTTP: usize = usize::MAX - 4;
 /// In the place of a slot, of which there are never so many.
 const UPLINK: usize = u32::MAX as usize - 1;
 
@@ -31,6 +34,7 @@ impl From<Source> for Token {
             Source::Client(id) => (id.slot as usize) << 32 | id.generation as usize,
             Source::Uplink(id) => UPLINK << 32 | id as usize,
             Source::Listener => LISTENER,
+            Source::Http => HTTP,
             Source::Signal => SIGNAL,
             Source::Stop => STOP,
         })
@@ -41,6 +45,7 @@ impl From<Token> for Source {
     fn from(Token(token): Token) -> Self {
         match token {
             LISTENER => Self::Listener,
+            HTTP => Self::Http,
             SIGNAL => Self::Signal,
             STOP => Self::Stop,
             _ if token >> 32 == UPLINK => Self::Uplink(token as LinkId),

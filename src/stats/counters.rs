@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use hdrhistogram::Histogram;
 
+use super::recent_max::RecentMax;
 use crate::time::{Nanos, SECOND};
 
 const ERROR_CODES_KEPT: usize = 128;
@@ -35,6 +36,7 @@ pub struct Stats {
     pub reads: u64,
     pub writes: u64,
     pub turns: u64,
+    pub longest_turn: RecentMax,
     pub acl_denied_auth: u64,
     pub acl_denied_command: u64,
     pub acl_denied_channel: u64,

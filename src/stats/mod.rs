@@ -2,6 +2,7 @@
 
 mod counters;
 mod latency;
+mod recent_max;
 mod slowlog;
 
 pub use counters::Stats;

@@ -7,6 +7,7 @@ mod common;
 
 mod acl;
 mod acl_files;
+mod checks;
 mod clients;
 mod config;
 mod delivery;
@@ -15,6 +16,7 @@ mod events;
 mod faults;
 mod inspect;
 mod limits;
+mod metrics;
 mod multi;
 mod process;
 mod protocol;

@@ -107,20 +107,27 @@ fn a_daemon_that_cannot_listen_says_so_in_its_log() {
 }
 
 #[test]
-fn a_draining_server_leaves_the_pid_file_of_its_successor() {
+fn a_draining_server_leaves_the_files_of_its_successor() {
     let folder = tempfile::tempdir().unwrap();
     let pid_file = folder.path().join("pid");
-    let flags = ["--pidfile", pid_file.to_str().unwrap()];
+    let socket = folder.path().join("socket");
+    let flags = [
+        "--pidfile",
+        pid_file.to_str().unwrap(),
+        "--unixsocket",
+        socket.to_str().unwrap(),
+    ];
     let mut old = Server::start(&flags);
     let mut successor = Server::start(&flags);
     old.signal("TERM");
     assert!(old.exit_status().success());
     let expected = format!("{}\n", successor.process.id());
     assert_eq!(fs::read_to_string(&pid_file).unwrap(), expected);
+    successor.connect_unix(&socket).check("PING", "+PONG\r\n");
 
     successor.signal("TERM");
     assert!(successor.exit_status().success());
-    assert!(!pid_file.exists());
+    assert!(!pid_file.exists() && !socket.exists());
 }
 
 #[test]

@@ -247,20 +247,25 @@ impl PubSub {
                 out.extend_from_slice(message.body());
             }
         });
-        let payload_bytes = burst.iter().map(|message| message.payload().len()).sum();
-        topics[entry].value.count(burst.len(), payload_bytes);
+        topics[entry].value.count(burst.len(), payload_bytes(burst));
         Some(self.count_burst(burst, deliveries, bodies))
     }
 
     #[inline]
     fn count_burst(&mut self, burst: &[Repeat], deliveries_each: usize, copied: usize) -> Sent {
-        self.totals.count(burst.len(), deliveries_each);
+        self.totals
+            .count(burst.len(), payload_bytes(burst), deliveries_each);
         Sent {
             messages: burst.len(),
             deliveries_each,
             work: Work::copying(copied) + Work::DELIVERY * deliveries_each,
         }
     }
+}
+
+#[inline]
+fn payload_bytes(burst: &[Repeat]) -> usize {
+    burst.iter().map(|message| message.payload().len()).sum()
 }
 
 /// Reads each topic's first subscription, only to have it in the cache when it is needed.

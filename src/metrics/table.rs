@@ -1,0 +1,149 @@
+//! Every metric, and the field of INFO that it shows.
+//!
+//! To add one: give INFO the field, and add a row here. A test then asks for its line in
+//! `docs/monitoring.md`. No row may show a name that a client chose: those are private and endless.
+
+use Reading::{By, Is, Label, Microseconds, Number};
+
+pub struct Row {
+    /// Without `aecast_`.
+    pub name: &'static str,
+    pub reading: Reading,
+    pub help: &'static str,
+}
+
+/// How a metric is read from INFO.
+pub enum Reading {
+    Number(&'static str),
+    /// Shown in seconds.
+    Microseconds(&'static str),
+    /// 1 if the field has this value, and else 0.
+    Is {
+        field: &'static str,
+        value: &'static str,
+    },
+    /// 1, with the field's text as a label.
+    Label {
+        label: &'static str,
+        field: &'static str,
+    },
+    /// Several samples: each value of the label, and its field.
+    By {
+        label: &'static str,
+        cases: &'static [(&'static str, &'static str)],
+    },
+}
+
+impl Row {
+    /// By Prometheus's convention, the name says so.
+    pub fn is_counter(&self) -> bool {
+        self.name.ends_with("_total")
+    }
+}
+
+const fn row(name: &'static str, reading: Reading, help: &'static str) -> Row {
+    Row {
+        name,
+        reading,
+        help,
+    }
+}
+
+#[rustfmt::skip]
+pub const METRICS: &[Row] = &[
+    row("messages_published_total", Number("pubsub_messages_published"),
+        "Messages published. On a relay, those that came from the upstream."),
+    row("messages_delivered_total", Number("pubsub_messages_delivered"),
+        "Messages queued, once for each receiver."),
+    row("messages_unheard_total", Number("pubsub_messages_unheard"),
+        "Messages that had no receiver."),
+    row("published_bytes_total", Number("pubsub_bytes_published"), "Payload bytes published."),
+    row("delivered_bytes_total", Number("pubsub_bytes_delivered"),
+        "Payload bytes queued, once for each receiver."),
+    row("publishes_refused_total", Number("pubsub_publishes_refused"),
+        "Publishes that were answered with an error."),
+    row("channels", Number("pubsub_channels"), "Channels with a subscriber."),
+    row("patterns", Number("pubsub_patterns"), "Distinct patterns."),
+    row("shard_channels", Number("pubsubshard_channels"), "Shard channels with a subscriber."),
+    row("subscriptions", Number("pubsub_subscriptions"), "Subscriptions of all kinds."),
+    row("backlog_bytes", Number("pubsub_backlog_bytes"),
+        "Output that subscribers have yet to take."),
+    row("largest_backlog_bytes", Number("client_recent_max_output_buffer"),
+        "The most output that one client has yet to take."),
+
+    row("clients", Number("connected_clients"), "Connected clients."),
+    row("clients_limit", Number("maxclients"), "The setting maxclients."),
+    row("subscribers", Number("pubsub_clients"), "Clients with a subscription."),
+    row("clients_cut_total", By { label: "reason", cases: &[
+        ("hard-limit", "client_output_hard_limit_disconnections"),
+        ("soft-limit", "client_output_soft_limit_disconnections"),
+        ("query-buffer-limit", "client_query_buffer_limit_disconnections"),
+        ("maxmemory-clients", "evicted_clients"),
+    ] },
+        "Clients closed at a limit."),
+    row("connections_total", Number("total_connections_received"), "Connections accepted."),
+    row("connections_refused_total", Number("rejected_connections"),
+        "Connections refused, for maxclients or protected mode."),
+    row("logins_refused_total", Number("acl_access_denied_auth"), "Logins that failed."),
+    row("acl_refusals_total", By { label: "reason", cases: &[
+        ("command", "acl_access_denied_cmd"),
+        ("channel", "acl_access_denied_channel"),
+    ] },
+        "Requests that a user's rules forbade."),
+    row("commands_total", Number("total_commands_processed"), "Commands run."),
+    row("errors_total", Number("total_error_replies"), "Error replies."),
+    row("network_received_bytes_total", Number("total_net_input_bytes"),
+        "Bytes read from clients."),
+    row("network_sent_bytes_total", Number("total_net_output_bytes"), "Bytes written to clients."),
+
+    row("build_info", Label { label: "version", field: "aecast_version" }, "Always 1."),
+    row("uptime_seconds", Number("uptime_in_seconds"), "Time since the start."),
+    row("turns_total", Number("eventloop_cycles"), "Turns of the event loop."),
+    row("longest_turn_seconds", Microseconds("eventloop_longest_turn_usec"),
+        "The longest turn of the last one to two minutes."),
+    row("cpu_seconds_total", By { label: "mode", cases: &[
+        ("user", "used_cpu_user"),
+        ("system", "used_cpu_sys"),
+    ] },
+        "CPU time of the process."),
+    row("memory_used_bytes", Number("used_memory"), "Memory allocated."),
+    row("memory_resident_bytes", Number("used_memory_rss"), "Memory that the process holds."),
+    row("memory_clients_bytes", Number("mem_clients_normal"),
+        "Memory that counts against maxmemory-clients."),
+    row("memory_limit_bytes", Number("maxmemory"), "The setting maxmemory."),
+
+    row("upstream_up", Is { field: "upstream_state", value: "up" },
+        "1 while a relay's link is up, and else 0."),
+    row("upstream_shards", Number("upstream_shards"), "A Cluster's masters."),
+    row("upstream_shards_up", Number("upstream_shards_up"), "Those that are linked."),
+    row("upstream_subscriptions", Number("upstream_subscriptions"),
+        "Subscriptions held at the upstream."),
+    row("upstream_subscriptions_pending", Number("upstream_subscriptions_pending"),
+        "Those that it has yet to confirm."),
+    row("upstream_queue_bytes", Number("upstream_queue_bytes"),
+        "Requests that it has yet to answer."),
+    row("upstream_queue_publishes", Number("upstream_queue_publishes"),
+        "Publishes that it has yet to answer."),
+    row("upstream_messages_forwarded_total", Number("upstream_messages_forwarded"),
+        "Publishes sent to it."),
+    row("upstream_messages_received_total", Number("upstream_messages_received"),
+        "Messages that came from it."),
+    row("upstream_losses_total", Number("upstream_losses"),
+        "Links and shard subscriptions that were lost."),
+    row("upstream_reconnects_total", Number("upstream_reconnects"), "Links that came back."),
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The socket tests hold a relay's page to the same list, which proves the fields' names.
+    #[test]
+    fn the_manual_lists_every_metric() {
+        let manual = include_str!("../../docs/monitoring.md");
+        for row in METRICS {
+            let is_listed = manual.contains(&format!("\n| `aecast_{}`", row.name));
+            assert!(is_listed, "docs/monitoring.md lacks aecast_{}", row.name);
+        }
+    }
+}
