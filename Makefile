@@ -2,11 +2,14 @@
 ARGS ?=
 # How long `make soak` runs.
 SIM_SECONDS ?= 600
+# What builds and runs the container image: podman or docker.
+export ENGINE ?= podman
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 CONFDIR ?= $(if $(filter /usr /usr/,$(PREFIX)),/etc,$(PREFIX)/etc)/aecast
 UNITDIR ?= $(PREFIX)/lib/systemd/system
+MANDIR ?= $(PREFIX)/share/man
 DOCDIR ?= $(PREFIX)/share/doc/aecast
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -15,6 +18,7 @@ SOURCES := Cargo.toml Cargo.lock ae/Cargo.toml $(shell find src ae/src scripts/p
 export AECAST_SERVER ?= $(abspath $(TARGET))/release/aecast-server
 
 .PHONY: build run test lint lint-rust lint-scripts bench stress compat soak fuzz install uninstall deb check-install
+.PHONY: image check-image check-arm64 check-macos
 
 build:
 	cargo build --release --locked
@@ -58,6 +62,11 @@ $(PROGRAMS): $(SOURCES)
 install: $(PROGRAMS)
 	install -d "$(DESTDIR)$(BINDIR)" "$(DESTDIR)$(UNITDIR)" "$(DESTDIR)$(DOCDIR)/docs/examples"
 	install -m 755 $(PROGRAMS) "$(DESTDIR)$(BINDIR)"
+	install -d "$(DESTDIR)$(MANDIR)/man1"
+	for program in $(firstword $(PROGRAMS)); do \
+	    page="$(DESTDIR)$(MANDIR)/man1/$${program##*/}.1"; \
+	    "$$program" --man-page > "$$page" && chmod 644 "$$page" || exit; \
+	done
 	install -m 644 README.md aecast.conf "$(DESTDIR)$(DOCDIR)"
 	install -m 644 docs/*.* "$(DESTDIR)$(DOCDIR)/docs"
 	install -m 644 docs/examples/* "$(DESTDIR)$(DOCDIR)/docs/examples"
@@ -70,6 +79,7 @@ install: $(PROGRAMS)
 # The config file stays.
 uninstall:
 	rm -f $(foreach program,$(notdir $(PROGRAMS)),"$(DESTDIR)$(BINDIR)/$(program)") "$(DESTDIR)$(UNITDIR)/aecast.service"
+	rm -f $(foreach program,$(notdir $(PROGRAMS)),"$(DESTDIR)$(MANDIR)/man1/$(program).1")
 	rm -rf "$(DESTDIR)$(DOCDIR)"
 
 deb: $(PROGRAMS)
@@ -77,3 +87,16 @@ deb: $(PROGRAMS)
 
 check-install: $(PROGRAMS)
 	scripts/packaging/check-install.sh $(ARGS)
+
+# Podman's own format would drop the health check.
+image:
+	BUILDAH_FORMAT=docker $(ENGINE) build --file Containerfile --tag aecast $(ARGS) .
+
+check-image: image
+	scripts/packaging/check-image.sh aecast
+
+check-arm64:
+	scripts/platforms.sh arm64 $(ARGS)
+
+check-macos:
+	scripts/platforms.sh macos

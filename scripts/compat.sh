@@ -21,7 +21,15 @@ node_clients() {
 
 # The Debian release fixes their versions. Naming a revision would break at each security update.
 debian_packages() {
-    apt-get download -qq -o APT::Sandbox::User="$(id -un)" prometheus-redis-exporter redis-server || {
+    unpack prometheus-redis-exporter redis-server
+}
+
+operations_packages() {
+    unpack prometheus haproxy liblua5.3-0 libopentracing-c-wrapper0 libopentracing1
+}
+
+unpack() {
+    apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@" || {
         echo "compat: cannot download Debian's packages. Run 'apt-get update' first." >&2
         exit 1
     }
@@ -45,6 +53,7 @@ provide() {
 provide python python_clients "$tests/requirements.txt"
 provide node node_clients "$tests/node/package-lock.json"
 provide debian debian_packages /etc/debian_version
+provide operations operations_packages /etc/debian_version
 
 export COMPAT_CLIENTS=$clients PYTHONDONTWRITEBYTECODE=1
 exec "$clients/python/bin/pytest" -c "$tests/pytest.ini" --rootdir . -o testpaths="$tests" "$@"

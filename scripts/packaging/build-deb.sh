@@ -13,6 +13,7 @@ stage=$work/debian/aecast
 
 make --no-print-directory --silent -C "$here/../.." install PREFIX=/usr DESTDIR="$stage"
 strip "$stage"/usr/bin/*
+gzip -9n "$stage"/usr/share/man/man1/*
 version=$("$stage/usr/bin/aecast-server" --version | sed 's/.* v=\([^ ]*\).*/\1/')
 # dpkg-shlibdeps insists on running in a source package.
 echo "Source: aecast" >"$work/debian/control"

@@ -18,7 +18,7 @@ pub fn request(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
 
 /// What a RESP2 subscriber of `channel` is sent.
 pub fn message(channel: impl AsRef<[u8]>, payload: impl AsRef<[u8]>) -> Vec<u8> {
-    request(&[b"message", channel.as_ref(), payload.as_ref()])
+    request(&[&b"message"[..], channel.as_ref(), payload.as_ref()])
 }
 
 /// A RESP value. Maps, sets and pushes are all lists, and every kind of string is text.

@@ -1,9 +1,10 @@
 """What the compatibility tests share: the server under test, the installed tools, and waits with a deadline."""
 
+import http.client
 import os
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import redis
@@ -50,6 +51,17 @@ def assert_delivers(publisher, listener):
     with subscribed(listener, "news") as pubsub:
         assert publisher.publish("news", b"hello") == 1
         assert receive(pubsub) == ("message", b"news", b"hello")
+
+
+def http_get(port, path):
+    """The body of a page, or None while its server is still starting."""
+    try:
+        with closing(http.client.HTTPConnection(HOST, port, timeout=DEADLINE_SECONDS)) as connection:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.read().decode() if response.status == http.HTTPStatus.OK else None
+    except ConnectionRefusedError:
+        return None
 
 
 def redis_tool(name, port, *arguments):

@@ -1,24 +1,17 @@
 """Debian's prometheus-redis-exporter, which reads CONFIG, INFO, LATENCY, SLOWLOG and CLIENT LIST."""
 
-import http.client
 import json
 import re
-from contextlib import closing
 
 import servers
-from support import CLIENTS, DEADLINE_SECONDS, HOST, background, eventually, subscribed
+from support import CLIENTS, HOST, background, eventually, http_get, subscribed
 
 EXPORTER = CLIENTS / "debian/usr/bin/prometheus-redis-exporter"
 
 
 def scrape(port):
-    """The samples by name and labels, or None while the exporter is still starting."""
-    try:
-        with closing(http.client.HTTPConnection(HOST, port, timeout=DEADLINE_SECONDS)) as connection:
-            connection.request("GET", "/metrics")
-            lines = connection.getresponse().read().decode().splitlines()
-    except ConnectionRefusedError:
-        return None
+    """The samples by name and labels, of which there are none while the exporter is still starting."""
+    lines = (http_get(port, "/metrics") or "").splitlines()
     samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
     return {name: float(value) for name, value in samples}
 

@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 use crate::common::{Connection, Server, Value, request};
 
 const OPERATING: &str = include_str!("../../docs/operating.md");
+const DEPLOYING: &str = include_str!("../../docs/deploying.md");
 const ACL: &str = include_str!("../../docs/acl.md");
 
 /// Values that differ from run to run.
@@ -149,4 +150,21 @@ fn the_users_shown_load_and_have_the_rights_shown() {
     let users = blocks(ACL, "text").next().unwrap();
     let server = Server::start_with_files(&[("users", users.as_bytes())], &["--aclfile", "users"]);
     run_examples(&server, ACL);
+}
+
+#[test]
+fn a_password_is_rotated_as_shown_under_the_settings_shown() {
+    let settings = String::from_iter(blocks(DEPLOYING, "text"));
+    let files = [
+        ("conf", settings.as_bytes()),
+        ("users", b"user app on >old-password +@all"),
+    ];
+    let server = Server::start_with_files(&files, &["conf", "--aclfile", "users"]);
+    let mut client = server.connect();
+    client.ok("AUTH app old-password");
+    run_examples(&server, DEPLOYING);
+    client
+        .ok("ACL LOAD")
+        .refused("AUTH app old-password", "WRONGPASS");
+    client.ok("AUTH app new-password");
 }

@@ -46,7 +46,7 @@ fn publish_numbered<S>(publisher: &mut Connection<S>, channel: &str, numbers: Ra
 where
     S: Read + Write,
 {
-    let publish = |number| request(&[b"PUBLISH", channel.as_bytes(), &numbered(number)]);
+    let publish = |number| request(&[&b"PUBLISH"[..], channel.as_bytes(), &numbered(number)]);
     numbers
         .map(|number| publisher.send(publish(number)).read().integer())
         .sum()

@@ -174,9 +174,9 @@ fn names_and_payloads_are_any_bytes() {
         b"a\0c",
         &every_byte.repeat(5000),
     ] {
-        subscriber.send(request(&[b"SUBSCRIBE", name])).read();
+        subscriber.send(request(&[&b"SUBSCRIBE"[..], name])).read();
         publisher
-            .send(request(&[b"PUBLISH", name, name]))
+            .send(request(&[&b"PUBLISH"[..], name, name]))
             .expect(":1\r\n");
         subscriber.expect(message(name, name));
     }

@@ -30,7 +30,7 @@ fn large_messages_and_pipelines_pass_both_ways_in_either_version() {
     subscriber.join("SUBSCRIBE c");
     let large = Vec::from_iter((0..3_000_000_u32).map(|number| (number % 251) as u8));
     publisher
-        .send(request(&[b"PUBLISH", &b"c"[..], &large]))
+        .send(request(&[&b"PUBLISH"[..], b"c", &large]))
         .expect(":1\r\n");
     publisher
         .send("PUBLISH c m\r\n".repeat(10_000))
