@@ -70,6 +70,17 @@ impl<T> Arena<T> {
         value
     }
 
+    /// The lowest index in use from `start` on, for a walk that is interrupted by changes.
+    pub fn first_from(&self, start: Index) -> Option<Index> {
+        let (first_page, first_slot) = place_of(start);
+        let mut pages = self.pages.iter().enumerate().skip(first_page);
+        pages.find_map(|(number, page)| {
+            let from = if number == first_page { first_slot } else { 0 };
+            let slot = (from..page.capacity()).find(|&slot| page.contains(slot))?;
+            Some(index_of(number, slot))
+        })
+    }
+
     /// Every value, in memory order.
     pub fn iter(&self) -> impl Iterator<Item = (Index, &T)> {
         self.pages.iter().enumerate().flat_map(|(number, page)| {

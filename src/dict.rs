@@ -167,6 +167,11 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
         self.entries.iter().map(|(_, entry)| entry)
     }
 
+    /// The first entry from `start` on, in the order of [`Self::iter`] (Redis: `dictScan`).
+    pub fn first_from(&self, start: Index) -> Option<Index> {
+        self.entries.first_from(start)
+    }
+
     /// Moves up to `steps` buckets, if a rehash is under way (Redis: `dictRehash`).
     #[inline]
     pub fn rehash(&mut self, steps: usize) {

@@ -62,6 +62,10 @@ impl Config {
             if setting.name == "dir" {
                 new.resolve_dir().map_err(refuse)?;
             }
+            if new.upstream.public_urls() != self.upstream.public_urls() {
+                let reason = "can't set immutable config, but for the login in its URLs";
+                return Err(refuse(reason.into()));
+            }
         }
         Ok(new)
     }

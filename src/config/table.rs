@@ -314,10 +314,9 @@ const UPSTREAM: &[Setting] = &[
             get: |config| config.upstream.urls.clone(),
             set: |config, text| config.upstream.set_urls(text),
         },
-        "Relay from these servers: redis[s]://[user:password@]host[:port] ...",
+        "Relay from these servers: redis[s]://[[user:]password@]host[:port] ...",
     )
     .many_words()
-    .immutable()
     .masked(|config| config.upstream.public_urls()),
     Setting::new(
         "upstream-loss",
@@ -335,6 +334,11 @@ const UPSTREAM: &[Setting] = &[
         "Unanswered requests on a link at which publishers are paused",
     ),
     Setting::new(
+        "upstream-max-patterns",
+        field!(upstream.max_patterns, Integer(0, 10_000)),
+        "Patterns held upstream, past which a few wider ones stand in; 0 is no limit",
+    ),
+    Setting::new(
         "upstream-sentinel-master",
         field!(upstream.sentinel_master, Text),
         "The master to follow, if the URLs are those of Sentinels",
@@ -344,14 +348,12 @@ const UPSTREAM: &[Setting] = &[
         "upstream-sentinel-user",
         field!(upstream.sentinel_credentials.user, Text),
         "The user at the Sentinels",
-    )
-    .immutable(),
+    ),
     Setting::new(
         "upstream-sentinel-pass",
         field!(upstream.sentinel_credentials.password, Text),
         "The Sentinels' password, if it is not the master's",
     )
-    .immutable()
     .masked(|_| Vec::new()),
     Setting::new(
         "upstream-tls-ca-cert-file",

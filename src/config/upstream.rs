@@ -58,6 +58,7 @@ pub struct UpstreamConfig {
     pub loss: Loss,
     pub timeout: u32,
     pub queue_limit: usize,
+    pub max_patterns: usize,
     pub ca_cert_file: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
@@ -77,6 +78,7 @@ impl Default for UpstreamConfig {
             loss: Loss::Disconnect,
             timeout: 5,
             queue_limit: MIB,
+            max_patterns: 16,
             ca_cert_file: None,
             cert_file: None,
             key_file: None,
@@ -90,19 +92,19 @@ impl UpstreamConfig {
     /// No reason for a refusal repeats any of the text: in a bad URL the password may be anywhere.
     pub(super) fn set_urls(&mut self, text: &[u8]) -> Parsed<()> {
         let urls = words(text).map(parse_url).collect::<Parsed<Vec<_>>>()?;
-        self.tls = urls.iter().any(|(tls, ..)| *tls);
-        if urls.iter().any(|(tls, ..)| *tls != self.tls) {
+        self.tls = urls.iter().any(|url| url.tls);
+        if urls.iter().any(|url| url.tls != self.tls) {
             return Err("the URLs must be all redis:// or all rediss://".into());
         }
         let mut logins = urls
             .iter()
-            .map(|url| &url.1)
+            .map(|url| &url.login)
             .filter(|&it| *it != Credentials::default());
         self.credentials = logins.next().cloned().unwrap_or_default();
         if logins.any(|other| *other != self.credentials) {
             return Err("the URLs must not differ in user or password".into());
         }
-        self.seeds = urls.into_iter().map(|(.., endpoint)| endpoint).collect();
+        self.seeds = urls.into_iter().map(|url| url.endpoint).collect();
         self.urls = text.into();
         Ok(())
     }
@@ -116,16 +118,27 @@ impl UpstreamConfig {
     }
 }
 
-/// Whether it asks for TLS, the login, and the address.
-fn parse_url(word: &[u8]) -> Parsed<(bool, Credentials, Endpoint)> {
+struct UpstreamUrl {
+    tls: bool,
+    login: Credentials,
+    endpoint: Endpoint,
+}
+
+fn parse_url(word: &[u8]) -> Parsed<UpstreamUrl> {
     let refuse = |reason: &dyn fmt::Display| {
-        format!("bad URL: {reason}; expected redis[s]://[user:password@]host[:port]")
+        format!("bad URL: {reason}; expected redis[s]://[[user:]password@]host[:port]")
     };
-    let url = Url::parse(str::from_utf8(word).map_err(|_| refuse(&"it is not UTF-8"))?);
-    let url = url.map_err(|error| refuse(&error))?;
-    if !matches!(url.scheme(), "redis" | "rediss") {
-        return Err(refuse(&"the scheme is neither redis nor rediss"));
-    }
+    let text = str::from_utf8(word).map_err(|_| refuse(&"it is not UTF-8"))?;
+    let url = Url::parse(text).map_err(|error| refuse(&error))?;
+    let tls = match url.scheme() {
+        "redis" | "valkey" => false,
+        "rediss" | "valkeys" => true,
+        _ => {
+            return Err(refuse(
+                &"the scheme is not redis, rediss, valkey or valkeys",
+            ));
+        }
+    };
     // A database number is let through, since channels are the same in all databases.
     let database = url.path().strip_prefix('/').unwrap_or(url.path());
     let is_number = database.bytes().all(|byte| byte.is_ascii_digit());
@@ -147,14 +160,20 @@ fn parse_url(word: &[u8]) -> Parsed<(bool, Credentials, Endpoint)> {
     };
     let port = Some(url.port().unwrap_or(DEFAULT_PORT)).filter(|&port| port != 0);
     let port = port.ok_or_else(|| refuse(&"invalid port number"))?;
-    let decode = |text| percent_decode_str(text).collect();
-    let (user, password) = (
-        decode(url.username()),
-        decode(url.password().unwrap_or_default()),
-    );
-    Ok((
-        url.scheme() == "rediss",
-        Credentials { user, password },
-        Endpoint { host, port },
-    ))
+    Ok(UpstreamUrl {
+        tls,
+        login: parse_login(text),
+        endpoint: Endpoint { host, port },
+    })
+}
+
+/// As in redis-cli, a lone word is a password. [`Url`] cannot tell `word@` from `word:@`.
+fn parse_login(url: &str) -> Credentials {
+    let authority = url.split_once("//").unwrap_or_default().1;
+    let login = authority.rsplit_once('@').unwrap_or_default().0;
+    let (user, password) = login.split_once(':').unwrap_or(("", login));
+    Credentials {
+        user: percent_decode_str(user).collect(),
+        password: percent_decode_str(password).collect(),
+    }
 }

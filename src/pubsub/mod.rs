@@ -23,7 +23,6 @@ use crate::client::Kind;
 use crate::dict::{Dict, Seed};
 use crate::name::Name;
 pub use fast::BATCH_MESSAGES;
-#[cfg(any(test, fuzzing))]
 pub use fast::PatternIndex;
 pub use lists::Topic;
 use lists::{OfServer, PubsubPattern, Subscription};

@@ -98,17 +98,18 @@ impl Relay {
     }
 
     pub fn has_released_claims(&self) -> bool {
-        !self.claims.released.is_empty()
+        !self.claims.released.is_empty() || self.has_reviews()
     }
 
     /// Lets go of one topic of a released claim. It stays subscribed if it `has_subscribers`.
     pub fn tidy_claim(&mut self, has_subscribers: impl FnOnce(Kind, &[u8]) -> bool) {
+        self.review_next();
         let Some(&id) = self.claims.released.front() else {
             return;
         };
         if let Some(key) = self.claims.claims[id].topics.pop() {
             self.claims.by_topic.remove(&(key, id));
-            if !has_subscribers(key.0, self.subscriptions.name(key)) {
+            if !has_subscribers(key.kind, self.topics.name(key)) {
                 self.drop_unclaimed(key);
             }
         } else {

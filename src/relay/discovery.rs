@@ -48,14 +48,20 @@ impl Relay {
             .and_then(|(host, port)| endpoint(host, port, source));
         let master = master.ok_or_else(|| complaint(reply, "it knows no master of that name"))?;
         if self.topology.masters.first() != Some(&master) {
-            if let Some(main) = self.topology.main.link {
-                self.fail(main, &format!("the master is now {master}"));
-            }
-            self.topology.masters = vec![master];
-            self.topology.main.hurry();
-            self.open_links();
+            self.move_main_link(vec![master]);
         }
         Ok(())
+    }
+
+    /// Leaves the main link's server at once, for the first of `masters`.
+    pub(super) fn move_main_link(&mut self, masters: Vec<Endpoint>) {
+        if let Some(main) = self.topology.main.link {
+            self.fail(main, &format!("the master is now {}", masters[0]));
+        }
+        self.topology.masters = masters;
+        self.topology.main.go_to(0);
+        self.topology.main.hurry();
+        self.open_links();
     }
 
     /// Asks a master that has lost a slot who has it. MOVED cannot be relied on to tell: after a
@@ -70,7 +76,7 @@ impl Relay {
     /// Takes the answer to CLUSTER SLOTS.
     pub(super) fn learn_slots(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
         let link = self.links.get_mut(&id).expect("it replied");
-        self.subscriptions.retry |= std::mem::take(&mut link.is_in_doubt);
+        self.reviews.retries |= std::mem::take(&mut link.is_in_doubt);
         let new = SlotMap::parse(reply, &self.links[&id].endpoint);
         let new = new.filter(|_| reply.items().len() > 0);
         let new = new.ok_or_else(|| complaint(reply, "its Cluster has no slots"))?;
@@ -122,49 +128,51 @@ impl Relay {
             .shards
             .retain(|to, reconnector| reconnector.link.is_some() || topology.masters.contains(to));
         self.waiting.has_news = true;
-        self.subscriptions.retry = true;
+        self.reviews.retries = true;
         self.open_links();
     }
 
     /// A master that loses a slot ends its subscriptions there, unless it is cut off from the rest
     /// and does not know. So once the map has stood for a while, it is believed over the master.
     pub(super) fn audit_shards(&mut self) {
-        if self
-            .topology
-            .audit_at
-            .take_if(|due| self.now >= *due)
-            .is_none()
-        {
+        let topology = &mut self.topology;
+        if topology.audit_at.take_if(|due| self.now >= *due).is_some() {
+            self.reviews.sweep(Kind::Shard);
+        }
+        if topology.audit_at.is_some() || self.reviews.is_sweeping() {
             return;
         }
-        let Mode::Cluster(map) = &self.topology.mode else {
-            return;
-        };
-        let strays = self
-            .subscriptions
-            .linked(Kind::Shard)
-            .filter(|&(name, link)| map.owner(slot_of(name)) != Some(&self.links[&link].endpoint));
-        for name in Vec::from_iter(strays.map(|(name, _)| name.to_vec())) {
-            self.leave_slot(&name);
-        }
-        let (masters, links) = (&self.topology.masters, &mut self.links);
-        self.topology.shards.retain(|to, reconnector| {
-            let is_busy = reconnector.link.is_some_and(|id| links[&id].publishes > 0);
-            let stays = is_busy || masters.contains(to);
-            if let (false, Some(id)) = (stays, reconnector.link) {
-                links.remove(&id);
+        // The links to former masters have no subscription left by now.
+        topology.shards.retain(|to, reconnector| {
+            let is_busy = |id| self.links[&id].publishes > 0;
+            let stays = topology.masters.contains(to) || reconnector.link.is_some_and(is_busy);
+            if !stays && let Some(id) = reconnector.link {
+                self.links.remove(&id);
             }
             stays
         });
-        if self.topology.shards.len() > masters.len() {
-            self.topology.audit_at = Some(self.now + self.timeout());
-        }
+    }
+
+    /// Whether a shard channel is held at a node that should no longer have it.
+    pub(super) fn is_misplaced(&self, name: &[u8], id: LinkId) -> bool {
+        let Mode::Cluster(map) = &self.topology.mode else {
+            return false;
+        };
+        let owner = map.owner(slot_of(name));
+        self.topology.audit_at.is_none() && owner != Some(&self.links[&id].endpoint)
     }
 }
 
 /// Whether an error says that the request may do better later, or elsewhere.
 pub fn is_redirection(error: &[u8]) -> bool {
     ["MOVED ", "ASK ", "TRYAGAIN "]
+        .iter()
+        .any(|code| error.starts_with(code.as_bytes()))
+}
+
+/// Whether an error is about the upstream's present state, and not about the request.
+pub fn is_passing(error: &[u8]) -> bool {
+    ["CLUSTERDOWN ", "LOADING ", "BUSY ", "MASTERDOWN "]
         .iter()
         .any(|code| error.starts_with(code.as_bytes()))
 }

@@ -6,11 +6,13 @@
 use std::collections::VecDeque;
 
 use super::discovery::is_redirection;
+use super::limits::{Limit, Limits, frame_cost, request_cost};
 use super::link::{Link, LinkId, Role};
 use super::reconnect::Reconnector;
 use super::request::{Expect, Forward, Spare, Ticket, Transaction};
 use super::slots::{Slot, slot_of};
 use super::topology::Mode;
+use super::window::Load;
 use super::{Event, Relay};
 use crate::client::{ClientId, Kind};
 use crate::resp::reply::Value;
@@ -37,6 +39,12 @@ pub enum Readiness {
     /// The queue is full, or a link is about to come up.
     Later,
     Down,
+}
+
+/// Leave for some publishes to go by a link.
+struct Admission {
+    link: LinkId,
+    load: Load,
 }
 
 #[derive(Default)]
@@ -129,7 +137,10 @@ impl Relay {
     /// Sends a publish that is [`Readiness::Ready`].
     pub fn publish(&mut self, publish: Publish) {
         self.counters.forwarded += 1;
-        self.send_together(&[publish], 0);
+        match self.admit(&[publish]) {
+            Ok(admission) => self.send_together(&[publish], admission, 0),
+            Err(error) => self.fail_publish(publish.ticket, error),
+        }
     }
 
     /// Sends publishes that are all ready, so that no other comes between them. A Cluster can
@@ -142,20 +153,59 @@ impl Relay {
     fn send_by_slot(&mut self, mut publishes: Vec<Publish>, redirections: u8) {
         publishes.sort_by_cached_key(|it| self.slot_for(it.kind, it.channel));
         let slot = |it: &Publish| self.slot_for(it.kind, it.channel);
-        for group in Vec::from_iter(publishes.chunk_by(|a, b| slot(a) == slot(b))) {
-            self.send_together(group, redirections);
+        let groups = Vec::from_iter(publishes.chunk_by(|a, b| slot(a) == slot(b)));
+        // A transaction fails as a whole, so nothing of it is sent before all is checked.
+        match Result::<Vec<_>, _>::from_iter(groups.iter().map(|group| self.admit(group))) {
+            Ok(admissions) => {
+                for (group, admission) in groups.into_iter().zip(admissions) {
+                    self.send_together(group, admission, redirections);
+                }
+            }
+            Err(error) => publishes
+                .iter()
+                .for_each(|publish| self.fail_publish(publish.ticket, error)),
         }
     }
 
-    fn send_together(&mut self, group: &[Publish], redirections: u8) {
-        let Ok(id) = self.link_for(group[0].kind, group[0].channel) else {
-            return group
-                .iter()
-                .for_each(|publish| self.fail_publish(publish.ticket, LINK_DOWN));
+    /// Finds the link for publishes that go together, unless they would cost it.
+    fn admit(&mut self, group: &[Publish]) -> Result<Admission, &'static str> {
+        let link = self.link_for(group[0].kind, group[0].channel);
+        let link = link.map_err(|_| LINK_DOWN)?;
+        let limits = self.links[&link].peer.limits;
+        let load = self.weigh(group, &limits).map_err(Limit::error)?;
+        Ok(Admission { link, load })
+    }
+
+    fn weigh(&mut self, group: &[Publish], limits: &Limits) -> Result<Load, Limit> {
+        // That of MULTI, EXEC and PING.
+        let mut total = Load {
+            request_bytes: request_cost(0),
+            echo_bytes: 0,
         };
-        let (link, in_transaction) = (self.links.get_mut(&id).expect("it is up"), group.len() > 1);
+        for publish in group {
+            let bytes = publish.channel.len() + publish.payload.len();
+            let longest = publish.channel.len().max(publish.payload.len());
+            let request_bytes = request_cost(bytes);
+            // A message that no subscriber could take would cost other relays their links.
+            let one_copy = Load {
+                request_bytes,
+                echo_bytes: frame_cost(bytes),
+            };
+            limits.check(longest, one_copy)?;
+            total = total.plus(Load {
+                request_bytes,
+                echo_bytes: self.topics.echo(publish.kind, publish.channel, bytes),
+            });
+        }
+        limits.check(0, total)?;
+        Ok(total)
+    }
+
+    fn send_together(&mut self, group: &[Publish], admission: Admission, redirections: u8) {
+        let link = self.links.get_mut(&admission.link).expect("it is up");
+        let in_transaction = group.len() > 1;
         if in_transaction {
-            link.send(&[b"MULTI"], Expect::Multi);
+            link.add(&[b"MULTI"], Expect::Multi);
         }
         for &Publish {
             ticket,
@@ -190,14 +240,20 @@ impl Relay {
             } else {
                 Expect::Publish
             };
-            link.send(&[verb, channel, payload], expect(forward));
+            link.add(&[verb, channel, payload], expect(forward));
         }
         if in_transaction {
-            link.send(&[b"EXEC"], Expect::Exec);
+            link.add(&[b"EXEC"], Expect::Exec);
         }
-        if link.repairer.is_some() {
-            link.send(&[b"PING"], Expect::Anything);
+        // A long echo comes behind the publish's reply. The PING's reply shows that it has come.
+        let load = admission.load;
+        if link
+            .repairer
+            .needs_ping(load.request_bytes.max(load.echo_bytes))
+        {
+            link.add(&[b"PING"], Expect::Anything);
         }
+        link.end_group(load.echo_bytes);
         link.publishes += group.len();
     }
 
@@ -246,9 +302,8 @@ impl Relay {
     pub(super) fn published(&mut self, id: LinkId, mut forward: Forward, reply: Value) {
         let link = self.links.get_mut(&id).expect("it replied");
         link.publishes -= 1;
-        if let Some(repairer) = &mut link.repairer {
-            repairer.note_publish(&forward.channel, forward.payload_bytes);
-        }
+        link.repairer
+            .note_publish(&forward.channel, forward.payload_bytes);
         match (reply, &mut forward.spare) {
             (Value::Error(error), Some(spare)) if is_redirection(error) => {
                 link.redirecting = true;

@@ -4,14 +4,18 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use super::limits::Limits;
 use super::repair::Repairer;
-use super::request::{Expect, Key, Transaction};
-use crate::config::Endpoint;
+use super::request::{Expect, Key, TopicName, Transaction};
+use super::window::{Load, Window};
+use crate::config::{Credentials, Endpoint};
 use crate::resp::{push_bulk, push_header};
 use crate::time::Nanos;
 
 /// An empty output buffer keeps this much room from one tick to the next.
 const IDLE_BYTES: usize = 64 * 1024;
+/// Queues that have been longer keep room for this many items.
+const IDLE_ITEMS: usize = 1024;
 
 /// Never reused, so news of a connection that was given up finds no link.
 pub type LinkId = u32;
@@ -22,22 +26,76 @@ pub enum Role {
     Main,
     /// Carries the shard channels of one Cluster master.
     Shard,
-    /// Asks a Sentinel or a Cluster node where the masters are. Losing it loses no message.
+    /// Asks a Sentinel or a Cluster node where the masters are.
     Discovery,
+    /// Asks another server whether the main link is in the right place.
+    Probe,
+}
+
+impl Role {
+    /// Whether losing such a link can lose a message.
+    pub fn carries_messages(self) -> bool {
+        matches!(self, Self::Main | Self::Shard)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// Its HELLO has no answer yet.
+    Greeting,
+    AskingLimits,
+    /// It is ready, and has been since then, but a better server may turn up.
+    Ready(Nanos),
+    /// It has been in use since then.
+    Up(Nanos),
+}
+
+/// What a link has yet to subscribe to and unsubscribe from. Only a few such requests are queued
+/// at a time, so that a publish never waits behind a million.
+#[derive(Default)]
+pub struct Changes {
+    pub to_subscribe: BTreeSet<Key>,
+    pub to_unsubscribe: VecDeque<TopicName>,
+    /// These go back to `to_unsubscribe` at the next tick.
+    pub postponed: Vec<TopicName>,
+    /// The cost of the requests that have no answer yet.
+    pub queued_bytes: usize,
+}
+
+/// What is known of the server at the other end.
+#[derive(Default)]
+pub struct Peer {
+    pub limits: Limits,
+    /// It has refused CONFIG GET, and is not asked again.
+    pub hides_limits: bool,
+    /// The same for CLUSTER NODES.
+    pub hides_nodes: bool,
+    pub is_replica: bool,
+    /// Its name in a Cluster.
+    pub node_id: Option<Box<[u8]>>,
+    /// How many times in a row it has not counted the main link's node among its Cluster.
+    pub denials: u8,
+}
+
+struct Pending {
+    expect: Expect,
+    /// Its reply is the last of a group in the window.
+    ends_group: bool,
 }
 
 pub struct Link {
     pub role: Role,
     pub endpoint: Endpoint,
-    /// Since when the greeting has been accepted.
-    pub up_since: Option<Nanos>,
+    /// What it was last told to log in with.
+    pub login: Credentials,
+    pub stage: Stage,
+    pub peer: Peer,
     /// Since when it has owed an answer and shown no sign of life.
     pub silent_since: Option<Nanos>,
     pub next_heartbeat: Nanos,
-    /// Subscriptions that wait for room in the queue.
-    pub unsent: BTreeSet<Key>,
+    pub changes: Changes,
     pub transaction: Option<Transaction>,
-    pub repairer: Option<Repairer>,
+    pub repairer: Repairer,
     /// The publishes that have no answer yet.
     pub publishes: usize,
     /// It has lost a slot, so some of those may come back to be sent elsewhere.
@@ -47,74 +105,115 @@ pub struct Link {
 
     output: Vec<u8>,
     written: usize,
-    /// Each with the length of its request.
-    expected: VecDeque<(Expect, usize)>,
-    queued_bytes: usize,
+    /// The length of the requests at the end of `output` that are in no group yet.
+    ungrouped_bytes: usize,
+    pending: VecDeque<Pending>,
+    window: Window,
 }
 
 impl Link {
-    pub fn new(role: Role, endpoint: Endpoint) -> Self {
+    pub fn new(role: Role, endpoint: Endpoint, login: Credentials) -> Self {
         Self {
             role,
             endpoint,
-            up_since: None,
+            login,
+            stage: Stage::Greeting,
+            peer: Peer::default(),
             silent_since: None,
             next_heartbeat: 0,
-            unsent: BTreeSet::new(),
+            changes: Changes::default(),
             transaction: None,
-            repairer: None,
+            repairer: Repairer::default(),
             publishes: 0,
             redirecting: false,
             is_in_doubt: false,
             output: Vec::new(),
             written: 0,
-            expected: VecDeque::new(),
-            queued_bytes: 0,
+            ungrouped_bytes: 0,
+            pending: VecDeque::new(),
+            window: Window::default(),
+        }
+    }
+
+    pub fn up_since(&self) -> Option<Nanos> {
+        match self.stage {
+            Stage::Up(since) => Some(since),
+            _ => None,
         }
     }
 
     pub fn is_up(&self) -> bool {
-        self.up_since.is_some()
+        self.up_since().is_some()
     }
 
+    /// Sends a request by itself, whose reply is too short to count.
     pub fn send(&mut self, words: &[&[u8]], expect: Expect) {
-        let length = self.encode(words);
-        self.expected.push_back((expect, length));
-        self.queued_bytes += length;
+        self.add(words, expect);
+        self.end_group(0);
     }
 
-    /// Sends a request without expecting a reply of its own. Returns its length.
-    pub fn encode(&mut self, words: &[&[u8]]) -> usize {
+    /// Adds a request to a group, which [`Self::end_group`] sends.
+    pub fn add(&mut self, words: &[&[u8]], expect: Expect) {
+        self.encode(words);
+        self.expect(expect);
+    }
+
+    /// Adds a request without expecting a reply of its own.
+    pub fn encode(&mut self, words: &[&[u8]]) {
         let start = self.output.len();
         push_header(&mut self.output, b'*', words.len());
-        words
-            .iter()
-            .for_each(|word| push_bulk(&mut self.output, word));
-        self.output.len() - start
+        for word in words {
+            push_bulk(&mut self.output, word);
+        }
+        self.ungrouped_bytes += self.output.len() - start;
+    }
+
+    pub fn expect(&mut self, expect: Expect) {
+        self.pending.push_back(Pending {
+            expect,
+            ends_group: false,
+        });
+    }
+
+    /// Sends the requests that were added, once the upstream has room for them and their echo.
+    pub fn end_group(&mut self, echo_bytes: usize) {
+        let last = self.pending.back_mut().expect("a group has a request");
+        last.ends_group = true;
+        let group = Load {
+            request_bytes: std::mem::take(&mut self.ungrouped_bytes),
+            echo_bytes,
+        };
+        self.window.push(group, self.peer.limits.window());
     }
 
     pub fn next_expected(&self) -> Option<&Expect> {
-        self.expected.front().map(|(expect, _)| expect)
+        self.pending.front().map(|pending| &pending.expect)
     }
 
     pub fn take_expected(&mut self) -> Option<Expect> {
-        let (expect, length) = self.expected.pop_front()?;
-        self.queued_bytes -= length;
-        Some(expect)
+        let pending = self.pending.pop_front()?;
+        if pending.ends_group {
+            self.window.pop(self.peer.limits.window());
+        }
+        Some(pending.expect)
     }
 
     /// Expects one more reply, ahead of all others.
     pub fn expect_first(&mut self, expect: Expect) {
-        self.expected.push_front((expect, 0));
+        self.pending.push_front(Pending {
+            expect,
+            ends_group: false,
+        });
     }
 
     /// The length of the requests that have no answer yet, whether or not they are written.
     pub fn queued_bytes(&self) -> usize {
-        self.queued_bytes
+        self.window.queued_bytes()
     }
 
+    /// What may be written now.
     pub fn output(&self) -> &[u8] {
-        &self.output[self.written..]
+        &self.output[self.written..self.output.len() - self.window.held_bytes()]
     }
 
     pub fn consume_output(&mut self, length: usize) {
@@ -126,9 +225,11 @@ impl Link {
     }
 
     pub fn shrink_if_idle(&mut self) {
-        if self.expected.is_empty() {
+        if self.pending.is_empty() {
             self.output.shrink_to(IDLE_BYTES);
-            self.expected.shrink_to(IDLE_BYTES / size_of::<Expect>());
+            self.pending.shrink_to(IDLE_ITEMS);
+            self.window.shrink_to(IDLE_ITEMS);
+            self.changes.to_unsubscribe.shrink_to(IDLE_ITEMS);
         }
     }
 }

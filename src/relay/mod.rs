@@ -6,25 +6,38 @@
 //! | File | Job |
 //! |---|---|
 //! | `link`, `request` | one connection: its bytes, and what each reply will answer |
+//! | `limits`, `window` | the upstream's limits, and staying within them |
 //! | `receive`, `repair` | what each reply and message means |
 //! | `forward` | publishes on their way up |
-//! | `subscriptions`, `claims` | what is held upstream, and which commands wait for it |
-//! | `topology`, `reconnect` | which links there should be, heartbeats and reconnecting |
+//! | `topics`, `subscriptions`, `review` | what is held upstream, and keeping that in step with what is wanted |
+//! | `claims` | which commands wait for it |
+//! | `folding`, `cover` | holding many patterns by a few |
+//! | `topology`, `greeting`, `health`, `reconnect` | a link's life: opening, logging in, heartbeats, loss |
 //! | `discovery`, `slots` | finding the masters of a Sentinel or a Cluster |
+//! | `probes` | noticing that a server which answers is the wrong one |
 
 mod claims;
 mod clients;
+mod cover;
 mod discovery;
+mod folding;
 mod forward;
+mod greeting;
+mod health;
+mod limits;
 mod link;
+mod probes;
 mod receive;
 mod reconnect;
 mod repair;
 mod request;
+mod review;
 mod slots;
 mod status;
 mod subscriptions;
+mod topics;
 mod topology;
+mod window;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -41,8 +54,6 @@ pub use link::LinkId;
 pub use receive::Message;
 pub use request::Ticket;
 
-/// Redis's default, for an upstream that does not tell its own.
-const DEFAULT_LONGEST_ARGUMENT: usize = 512 << 20;
 /// Queues and buffers that have been larger keep room for this many items.
 const IDLE_ROOM: usize = 1024;
 
@@ -79,7 +90,9 @@ pub struct Relay {
     random: fastrand::Rng,
     links: BTreeMap<LinkId, Link>,
     topology: topology::Topology,
-    subscriptions: subscriptions::Subscriptions,
+    topics: topics::Topics,
+    reviews: review::Reviews,
+    folding: folding::Folding,
     claims: claims::Claims,
     waiting: forward::Waiting,
     deduplicator: receive::Deduplicator,
@@ -97,13 +110,15 @@ impl Relay {
             events: VecDeque::new(),
             to_connect: VecDeque::new(),
             fatal: None,
-            longest_argument: DEFAULT_LONGEST_ARGUMENT,
-            name: format!("{}{run_id}", topology::NAME_PREFIX),
+            longest_argument: limits::Limits::default().argument,
+            name: format!("{}{run_id}", greeting::NAME_PREFIX),
             now: 0,
             random: fastrand::Rng::with_seed(jitter),
             links: BTreeMap::new(),
             topology: topology::Topology::new(&config),
-            subscriptions: subscriptions::Subscriptions::new(seed),
+            topics: topics::Topics::new(seed),
+            reviews: Default::default(),
+            folding: Default::default(),
             claims: Default::default(),
             waiting: Default::default(),
             deduplicator: Default::default(),
@@ -120,12 +135,16 @@ impl Relay {
         self.check_links();
         self.audit_shards();
         self.open_links();
+        self.use_main_link_if_best();
+        self.renew_logins();
         self.retry_subscriptions();
+        self.plan_covers_if_stale();
         self.advance();
     }
 
     /// Sends what was waiting for a link or for room, and wakes the publishers that were.
     pub fn advance(&mut self) {
+        self.advance_folding();
         self.send_subscriptions();
         self.resend_redirected();
         self.wake_publishers();

@@ -5,10 +5,9 @@ use std::borrow::Cow;
 use log::debug;
 
 use super::link::{LinkId, Role};
-use super::request::{Expect, Transaction};
-use super::{DEFAULT_LONGEST_ARGUMENT, IDLE_ROOM, Relay};
+use super::request::{Expect, TopicName, Transaction};
+use super::{IDLE_ROOM, Relay};
 use crate::client::Kind;
-use crate::resp::parse_integer;
 use crate::resp::reply::{self, Items, Reply, Unreadable, Value};
 
 const OUT_OF_STEP: &str = "it sent a reply that answers no request";
@@ -100,18 +99,20 @@ impl Relay {
             return Ok((length, None));
         }
         let expects_count = matches!(link.next_expected(), Some(Expect::Publish(_)));
-        let Reply { value, length } = match (&mut link.repairer, bytes.first()) {
-            (Some(repairer), Some(b'$')) if expects_count => {
+        let has_strays = link.repairer.has_strays();
+        let Reply { value, length } = match bytes.first() {
+            Some(b'$') if expects_count => {
                 let stray = reply::parse(bytes)?;
-                repairer.keep_stray(stray.value.text().unwrap_or_default());
+                link.repairer
+                    .keep_stray(stray.value.text().unwrap_or_default());
                 return Ok((stray.length, None));
             }
-            (Some(repairer), Some(b'>')) if repairer.has_strays() => {
-                let (whole, length) = repairer.repair(bytes)?;
+            Some(b'>') if has_strays => {
+                let (whole, length) = link.repairer.repair(bytes)?;
                 let message = self.take_push(id, reply::parse(&whole)?.value.items())?;
                 return Ok((length, message.map(Message::into_owned)));
             }
-            (Some(repairer), _) if repairer.has_strays() => reply::parse(bytes)?,
+            _ if has_strays => reply::parse(bytes)?,
             _ => next_value(link.next_expected(), bytes)?,
         };
         match value {
@@ -133,6 +134,7 @@ impl Relay {
                 self.ask_for_masters();
                 return Ok(None);
             }
+            _ if !role.carries_messages() && verb.ends_with(b"message") => return Ok(None),
             b"message" => {
                 self.deduplicator.start(name?);
                 (Kind::Channel, name?, true)
@@ -149,7 +151,7 @@ impl Relay {
             b"smessage" if role == Role::Shard => (
                 Kind::Shard,
                 name?,
-                self.subscriptions.live_on(id, Kind::Shard, name?).is_some(),
+                self.topics.live_on(id, Kind::Shard, name?).is_some(),
             ),
             b"smessage" => (Kind::Shard, name?, true),
             b"sunsubscribe" if role == Role::Shard => {
@@ -171,7 +173,7 @@ impl Relay {
     }
 
     fn is_first_copy(&mut self, id: LinkId, pattern: &[u8], channel: &[u8]) -> bool {
-        let Some(pattern) = self.subscriptions.live_on(id, Kind::Pattern, pattern) else {
+        let Some(pattern) = self.topics.live_on(id, Kind::Pattern, pattern) else {
             return false;
         };
         let deduplicator = &mut self.deduplicator;
@@ -193,7 +195,12 @@ impl Relay {
         let link = self.links.get_mut(&id).expect("it replied");
         self.deduplicator.is_open &= link.role != Role::Main;
         match (link.next_expected().ok_or(OUT_OF_STEP)?, reply) {
-            (Expect::Barrier, Value::Error(_)) => return Ok(()),
+            (Expect::Barrier(topic), Value::Error(error)) => {
+                let name = topic.name.as_ref().into();
+                let kind = topic.kind;
+                self.unsubscribe_failed(id, TopicName { kind, name }, error);
+                return Ok(());
+            }
             (expect, _) if error.is_none() && !fits(expect, reply) => {
                 return Err(OUT_OF_STEP.into());
             }
@@ -203,21 +210,22 @@ impl Relay {
         self.waiting.has_news |= link.queued_bytes() <= self.config.queue_limit / 2;
         match expect {
             Expect::Greeting => return self.greeted(id, reply),
-            Expect::LongestArgument => {
-                let told = reply.field("proto-max-bulk-len").and_then(parse_integer);
-                let told = told.and_then(|bytes| usize::try_from(bytes).ok());
-                self.longest_argument = told.unwrap_or(DEFAULT_LONGEST_ARGUMENT);
-            }
+            Expect::Login => self.logged_in(id, error),
+            Expect::Limit(limit) => self.learn_limit(id, limit, reply),
+            Expect::Role => return self.learn_role(id, reply),
+            Expect::OwnSlots => self.learn_own_slots(id, reply),
+            Expect::Members => self.learn_members(id, reply),
             Expect::Slots => return self.learn_slots(id, reply),
             Expect::Master => return self.learn_master(id, reply),
             Expect::Exec => return self.executed(id, reply),
             Expect::Publish(forward) => self.published(id, forward, reply),
             Expect::Queued(forward) => self.queued(id, forward, reply),
             Expect::Multi => link.transaction = error.is_none().then(Transaction::default),
-            Expect::Subscribe { kind, name, serial } => {
-                self.subscribed(id, (kind, name.as_ref(), serial), error.map_or(Ok(()), Err));
+            Expect::Subscribe { topic, serial } => self.subscribed(id, &topic, serial, error),
+            Expect::Unsubscribe(topic) | Expect::Barrier(topic) => {
+                self.unsubscribed(id, topic, error);
             }
-            Expect::Unsubscribe | Expect::Anything | Expect::Barrier => {
+            Expect::Anything => {
                 error.inspect(|error| debug!("The upstream says: {}", error.escape_ascii()));
             }
         }
@@ -229,14 +237,14 @@ impl Relay {
 /// the answers to other clients' requests.
 fn fits(expect: &Expect, reply: Value) -> bool {
     match (expect, reply) {
-        (Expect::Subscribe { name, .. }, Value::Push(mut items)) => {
+        (Expect::Subscribe { topic, .. }, Value::Push(mut items)) => {
             let confirms = items
                 .next_text()
                 .is_some_and(|verb| !verb.ends_with(b"unsubscribe"));
-            confirms && items.next_text() == Some(name.as_ref())
+            confirms && items.next_text() == Some(topic.name.as_ref())
         }
-        (Expect::Unsubscribe | Expect::Anything, Value::Push(_)) => true,
-        (Expect::Subscribe { .. } | Expect::Unsubscribe, _) | (_, Value::Push(_)) => false,
+        (Expect::Unsubscribe(_) | Expect::Anything, Value::Push(_)) => true,
+        (Expect::Subscribe { .. } | Expect::Unsubscribe(_), _) | (_, Value::Push(_)) => false,
         (Expect::Publish(_), _) => matches!(reply, Value::Integer(_)),
         (Expect::Queued(_), _) => matches!(reply, Value::Integer(_) | Value::Text(b"QUEUED")),
         _ => true,

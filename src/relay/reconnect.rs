@@ -37,9 +37,9 @@ impl Reconnector {
         !self.has_been_up && self.failures == 0
     }
 
-    /// Goes back to the first address, for a link that is best there.
-    pub fn start_over(&mut self) {
-        self.position = 0;
+    /// Makes the address at this position the next to try.
+    pub fn go_to(&mut self, position: usize) {
+        self.position = position;
     }
 
     /// Forgets the delay, because there is a new address to try.

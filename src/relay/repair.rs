@@ -8,13 +8,17 @@
 //! $20000 xxx...   :1   >3 $7 message $4 news
 //! ```
 //!
-//! So that the end of such a message can be seen, a PING follows each publish or transaction.
+//! So that the end of such a message can be seen, a PING follows a publish or a transaction.
 
 use std::collections::VecDeque;
 
 use crate::resp::reply::{self, Unreadable, Value};
 use crate::resp::{parse_integer, push_bulk, push_header};
 use crate::stringmatch::string_match;
+
+const TORN_BY_DEFAULT: usize = 16 * 1024;
+/// With `extended-redis-compatibility`, every Valkey calls itself a Redis of this version.
+const DISGUISE: &[u8] = b"7.2.4";
 
 /// A publish whose messages lack some strings.
 struct Torn {
@@ -25,6 +29,8 @@ struct Torn {
 
 #[derive(Default)]
 pub struct Repairer {
+    /// The server may be a Valkey 9, which with some settings tears short strings too.
+    is_suspect: bool,
     /// Those since the last reply. They belong to the publish whose reply comes next.
     strays: VecDeque<Box<[u8]>>,
     /// Several only in a transaction, whose messages follow all of its replies.
@@ -32,10 +38,21 @@ pub struct Repairer {
 }
 
 impl Repairer {
-    /// One for a server that needs it, by its answer to HELLO.
-    pub fn for_server(hello: Value) -> Option<Self> {
-        let major = parse_integer(hello.field("version")?.split(|&byte| byte == b'.').next()?)?;
-        (hello.field("server")? == b"valkey" && major >= 9).then(Self::default)
+    /// One for the server that gave this answer to HELLO.
+    pub fn for_server(hello: Value) -> Self {
+        let version = hello.field("version").unwrap_or_default();
+        let major = version.split(|&byte| byte == b'.').next();
+        let is_valkey = hello.field("server") == Some(b"valkey");
+        let is_new_valkey = is_valkey && major.and_then(parse_integer) >= Some(9);
+        Self {
+            is_suspect: is_new_valkey || version == DISGUISE,
+            ..Self::default()
+        }
+    }
+
+    /// Whether a PING has to follow publishes of this size. Long ones get it from any server.
+    pub fn needs_ping(&self, bytes: usize) -> bool {
+        self.is_suspect || bytes >= TORN_BY_DEFAULT
     }
 
     /// Whether a torn message is to come.

@@ -1,30 +1,49 @@
 //! What the relay remembers of a request until its reply comes.
 
+use super::limits::Limit;
 use crate::arena::Index;
 use crate::client::{ClientId, Kind};
 use crate::name::Name;
 use crate::time::Nanos;
 
 /// A topic's entry in the dict of its kind.
-pub type Key = (Kind, Index);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub kind: Kind,
+    pub index: Index,
+}
+
+/// A topic that may have lost its entry by the time that this is read.
+pub struct TopicName {
+    pub kind: Kind,
+    pub name: Name,
+}
 
 /// The request that a reply will answer.
 pub enum Expect {
     Greeting,
+    /// An AUTH with a new login.
+    Login,
+    Limit(Limit),
     /// One whose answer does not matter, such as a heartbeat.
     Anything,
-    /// The setting `proto-max-bulk-len`.
-    LongestArgument,
+    /// A later HELLO, which tells whether the server is a master.
+    Role,
+    /// The Cluster's slot map, to be used.
     Slots,
+    /// The same from the main link's node, which shows whether it is still in a Cluster.
+    OwnSlots,
+    /// The nodes that another master knows.
+    Members,
+    /// The master that a Sentinel knows.
     Master,
     Subscribe {
-        kind: Kind,
-        name: Name,
+        topic: TopicName,
         serial: u64,
     },
-    Unsubscribe,
-    /// A HELLO that marks a place in the stream. Errors before it are dropped.
-    Barrier,
+    Unsubscribe(TopicName),
+    /// A HELLO that marks where the answer to an SUNSUBSCRIBE has ended.
+    Barrier(TopicName),
     Publish(Forward),
     Multi,
     Queued(Forward),

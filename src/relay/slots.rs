@@ -1,6 +1,6 @@
 //! Which master of a Redis Cluster serves a shard channel.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use memchr::memchr;
@@ -37,12 +37,14 @@ pub fn slot_of(name: &[u8]) -> Slot {
 #[derive(PartialEq)]
 pub struct SlotMap {
     owners: Vec<Option<Rc<Endpoint>>>,
+    node_ids: BTreeMap<Rc<Endpoint>, Box<[u8]>>,
 }
 
 impl Default for SlotMap {
     fn default() -> Self {
         Self {
             owners: vec![None; SLOTS],
+            node_ids: BTreeMap::new(),
         }
     }
 }
@@ -60,6 +62,9 @@ impl SlotMap {
             let mut master = range.next()?.items();
             let host = master.next()?.text().unwrap_or_default();
             let owner = Rc::new(endpoint(host, master.next()?.small_number()?, source)?);
+            if let Some(id) = master.next_text() {
+                map.node_ids.insert(owner.clone(), id.into());
+            }
             map.owners
                 .get_mut(first.into()..=last.into())?
                 .fill(Some(owner));
@@ -69,6 +74,10 @@ impl SlotMap {
 
     pub fn owner(&self, slot: Slot) -> Option<&Endpoint> {
         self.owners[usize::from(slot)].as_deref()
+    }
+
+    pub fn node_id(&self, master: &Endpoint) -> Option<&[u8]> {
+        self.node_ids.get(master).map(|id| &**id)
     }
 
     pub fn assign(&mut self, slot: Slot, owner: Endpoint) {

@@ -15,7 +15,7 @@ pub struct Counters {
 
 impl Relay {
     /// Names and values.
-    pub fn status(&self) -> [(&'static str, String); 14] {
+    pub fn status(&self) -> [(&'static str, String); 15] {
         let state = match self.is_up() {
             true => "up",
             false if self.topology.is_starting => "connecting",
@@ -31,7 +31,7 @@ impl Relay {
             .or(self.topology.masters.first())
             .unwrap_or(&self.config.seeds[0]);
         let sum = |figure: fn(&Link) -> usize| self.links.values().map(figure).sum::<usize>();
-        let (live, counters) = (self.subscriptions.live, &self.counters);
+        let (live, counters) = (self.topics.counts.live, &self.counters);
         [
             ("state", state.into()),
             ("mode", mode.into()),
@@ -44,8 +44,9 @@ impl Relay {
             ("subscriptions", live.to_string()),
             (
                 "subscriptions_pending",
-                (self.subscriptions.len() - live).to_string(),
+                self.topics.counts.unheard.to_string(),
             ),
+            ("covering_patterns", self.folding.covers().to_string()),
             ("queue_bytes", sum(Link::queued_bytes).to_string()),
             (
                 "queue_publishes",

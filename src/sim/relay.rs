@@ -198,7 +198,7 @@ impl World {
         scheduler.turn(server);
         server.clients.check_invariants();
         if at > 0 {
-            assert!(self.figure(at, "queue_bytes") < QUEUE_LIMIT + LONGEST_REQUEST);
+            assert!(self.figure(at, "queue_bytes") < QUEUE_LIMIT * 3 / 2 + LONGEST_REQUEST);
             self.dial(at);
         }
         let published = self.nodes[0].server.pubsub.totals.published as usize;

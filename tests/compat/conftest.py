@@ -6,6 +6,7 @@ import certificates
 import pytest
 import servers
 from support import SERVER, connect
+from upstreams import Wire
 
 
 def pytest_report_header():
@@ -46,3 +47,25 @@ def certificate_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("certificates")
     certificates.make_all(folder)
     return folder
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(params=["redis", "valkey"])
+def peer(request):
+    return request.param
+
+
+@pytest.fixture
+def upstream(stack, peer):
+    return stack.enter_context(servers.running(peer))
+
+
+@pytest.fixture
+def listen(stack):
+    """Subscribes at a server, until the end of the test."""
+    return lambda node, verb, *names: stack.enter_context(Wire(node.port)).subscribe(verb, *names)

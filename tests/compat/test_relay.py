@@ -12,22 +12,6 @@ from upstreams import MASTER_NAME, Publisher, Wire, call, linked, status, url, w
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 
 
-@pytest.fixture(params=["redis", "valkey"])
-def peer(request):
-    return request.param
-
-
-@pytest.fixture
-def stack():
-    with ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def upstream(stack, peer):
-    return stack.enter_context(servers.running(peer))
-
-
 def test_two_relays_and_a_direct_client_see_one_order(start, stack, upstream):
     nodes = [upstream, *(linked(start("--upstream", url(upstream.port))) for _ in range(2))]
     listeners = [stack.enter_context(Wire(node.port)).subscribe("subscribe", "news") for node in nodes]

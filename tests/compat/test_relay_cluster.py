@@ -5,27 +5,16 @@ from contextlib import ExitStack
 
 import pytest
 import servers
-from support import HOST, SERVER, connect, eventually
-from upstreams import Cluster, Publisher, Wire, call, linked, status, url
+from support import HOST, SERVER, connect, eventually, redis_tool, run
+from upstreams import SLOTS, Cluster, Publisher, Wire, call, linked, status, url
 
 MANUAL = servers.ROOT / "docs/scaling.md"
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 
 
 @pytest.fixture
-def stack():
-    with ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture(params=["redis", "valkey"])
-def cluster(request, stack):
-    return Cluster(stack, request.param)
-
-
-@pytest.fixture
-def listen(stack):
-    return lambda node, verb, *names: stack.enter_context(Wire(node.port)).subscribe(verb, *names)
+def cluster(stack, peer):
+    return Cluster(stack, peer)
 
 
 def test_routing_and_order(start, cluster, listen):
@@ -135,3 +124,41 @@ def test_plain_channels_move_on_when_their_node_dies(start, cluster, listen):
     call(cluster.masters[2].port, "PUBLISH", "news", "end")
     eventually(lambda: call(relay.port, "SPUBLISH", shard, "end") == 1, "the cluster to be whole")
     assert (later.payloads(b"end"), bystander.payloads(b"end")) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("peer", "removal", "rights"),
+    [("redis", "del-node", "+@all"), ("valkey", "del-node", "+@all"), ("redis", "forget", "+@all")]
+    + [("redis", "forget", "-cluster|nodes")],
+)
+def test_plain_channels_leave_a_node_that_is_removed(start, stack, peer, listen, removal, rights):
+    cluster = Cluster(stack, peer, bounds=(0, 1, SLOTS // 2, SLOTS))
+    leaving, staying = cluster.masters[:2]
+    others = [node for node in cluster.nodes if node is not leaving]
+    assert all(call(node.port, "ACL", "SETUSER", "relay", "on", ">pw", "&*", "+@all", rights) for node in cluster.nodes)
+    relay = linked(start("--upstream", url(leaving.port, "relay:pw@")))
+    cut = listen(relay, "subscribe", "news")
+    node_id, heir_id = cluster.id_of(leaving).decode(), cluster.id_of(staying).decode()
+
+    def manage(verb, *arguments):
+        run(redis_tool("redis-cli", staying.port, "--cluster", verb, f"{HOST}:{staying.port}", *arguments))
+
+    # Redis's emptied master turns into a replica. Valkey's is kept from that, so that both ways are tried.
+    if peer == "valkey":
+        assert all(call(node.port, "CONFIG", "SET", "cluster-allow-replica-migration", "no") for node in cluster.nodes)
+        eventually(lambda: all(call(node.port, "WAIT", 1, 100) for node in (leaving, staying)), "the replicas")
+    manage("reshard", "--cluster-from", node_id, "--cluster-to", heir_id, "--cluster-slots", "1", "--cluster-yes")
+    if peer == "redis":
+        view = (cluster.replicas[0].port, "CLUSTER", "NODES")
+        eventually(lambda: f"slave {node_id}".encode() not in call(*view), "its replica to move on")
+    if rights == "+@all":
+        call(staying.port, "PUBLISH", "news", "end")
+        assert cut.payloads(b"end") == [], "a node without slots still hears the others"
+    if removal == "del-node":
+        manage("del-node", node_id)
+    else:
+        assert all(call(node.port, "CLUSTER", "FORGET", node_id) for node in others)
+    assert cut.payloads() == []
+    later = listen(relay, "subscribe", "news")
+    call(cluster.masters[2].port, "PUBLISH", "news", "end")
+    assert later.payloads(b"end") == []

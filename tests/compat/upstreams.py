@@ -121,7 +121,7 @@ class Publisher(threading.Thread):
 class Cluster:
     """Three masters with a replica each. `replicas[n]` follows `masters[n]`."""
 
-    def __init__(self, stack, peer):
+    def __init__(self, stack, peer, bounds=(0, SLOTS // 3, 2 * SLOTS // 3, SLOTS)):
         def node():
             bus = str(servers.free_port())
             flags = ("--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", "2000")
@@ -130,7 +130,7 @@ class Cluster:
         self.nodes, buses = zip(*(node() for _ in range(6)), strict=True)
         self.masters, self.replicas = self.nodes[:3], self.nodes[3:]
         for n, master in enumerate(self.masters):
-            call(master.port, "CLUSTER", "ADDSLOTSRANGE", n * SLOTS // 3, (n + 1) * SLOTS // 3 - 1)
+            call(master.port, "CLUSTER", "ADDSLOTSRANGE", bounds[n], bounds[n + 1] - 1)
         for n, node in enumerate(self.nodes):
             call(node.port, "CLUSTER", "SET-CONFIG-EPOCH", n + 1)
         for n, node in enumerate(self.nodes):

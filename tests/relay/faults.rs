@@ -119,6 +119,51 @@ fn nonsense_from_the_upstream_is_a_loss_and_no_answer() {
 }
 
 #[test]
+fn an_attribute_before_any_frame_is_skipped() {
+    let (_mock, relay, mut link) = Mock::linked(&[]);
+    let noted = |frame: &str| format!("|1; +note; *2; :1; :2; {frame}");
+    let (mut listener, mut client) = (relay.connect(), relay.connect());
+    listener.say("SUBSCRIBE a");
+    link.gets("SUBSCRIBE a").reply(&noted(">subscribe a 1"));
+    listener.hear("subscribe a 1");
+    client.say("PUBLISH a 1; MULTI; PUBLISH a 2; PUBLISH b 3; EXEC");
+    link.gets("PUBLISH a 1")
+        .reply(&[":1", ">message a 1"].map(noted).join("; "));
+    let frames = [
+        "+OK",
+        "+QUEUED",
+        "+QUEUED",
+        "*2",
+        ":1",
+        ":0",
+        ">message a 2",
+    ];
+    link.gets("MULTI; PUBLISH a 2; PUBLISH b 3; EXEC")
+        .reply(&frames.map(noted).join("; "));
+    client.hear("1; OK; QUEUED; QUEUED; 1 0");
+    listener.hear("message a 1; message a 2");
+}
+
+#[test]
+fn an_unsubscribe_that_met_a_busy_upstream_is_sent_again_unless_it_is_outdated() {
+    let (_mock, relay, mut link) = Mock::linked(&[]);
+    drop(subscriber(&relay, &mut link, "a"));
+    link.gets("UNSUBSCRIBE a").reply("-BUSY a script runs");
+    link.gets("UNSUBSCRIBE a");
+
+    let mut again = relay.connect();
+    again.say("SUBSCRIBE a");
+    link.gets("SUBSCRIBE a").reply("-BUSY still; -BUSY still");
+    // The two are tried again at the same tick, in either order.
+    while link.next() == "UNSUBSCRIBE a" {
+        link.reply(">unsubscribe a 0");
+    }
+    link.reply(">subscribe a 1");
+    again.hear("subscribe a 1");
+    assert_eq!(link.0.read().texts(), ["PING"]);
+}
+
+#[test]
 fn a_relay_starts_without_its_upstream() {
     let relay = relay_to(free_port(), &[]);
     relay

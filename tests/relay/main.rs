@@ -5,8 +5,11 @@ mod common;
 
 mod cluster;
 mod faults;
+mod folding;
+mod limits;
 mod mock;
 mod ordering;
+mod roles;
 mod setup;
 mod waiting;
 

@@ -66,6 +66,7 @@ impl Link {
         loop {
             match words(&self.0.read()) {
                 ping if ping == "PING" => self.reply("+PONG"),
+                hello if hello == "HELLO 3" => self.reply("%1; +role; +master"),
                 request => return request,
             };
         }

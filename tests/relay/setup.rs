@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::common::{Server, free_port, refused_start};
+use crate::common::{Server, eventually, free_port, refused_start};
 use crate::mock::Mock;
 use crate::{Script, pair, relay_to, wait_for, words};
 
@@ -101,6 +101,57 @@ fn the_password_is_sent_upstream_and_shown_nowhere() {
             .unwrap()
             .contains(&url)
     );
+}
+
+#[test]
+fn a_url_gives_the_login_as_in_redis_cli() {
+    let cases = [
+        ("redis://secret@", "AUTH default secret "),
+        ("redis://:secret@", "AUTH default secret "),
+        ("redis://me:@", "AUTH me  "),
+        ("redis://a%3Ab@", "AUTH default a:b "),
+        ("valkey://me:p:w@d@", "AUTH me p:w@d "),
+        ("valkey://", ""),
+    ];
+    for (start, login) in cases {
+        let mock = Mock::new();
+        let _relay = Server::start(&["--upstream", &format!("{start}127.0.0.1:{}", mock.port)]);
+        let hello = mock.accept().next();
+        let expected = format!("HELLO 3 {login}SETNAME");
+        assert!(hello.starts_with(&expected), "{start}: {hello}");
+    }
+    let relay = Server::start(&[
+        "--upstream",
+        &format!("valkeys://127.0.0.1:{}", free_port()),
+    ]);
+    let shown = words(&relay.connect().call("CONFIG GET upstream"));
+    assert!(shown.starts_with("upstream rediss://"), "{shown}");
+}
+
+#[test]
+fn a_new_login_takes_over_a_working_link() {
+    let upstream = Server::start(&[]);
+    let mut admin = upstream.connect();
+    admin
+        .ok("ACL SETUSER old on >one +@all &*")
+        .ok("ACL SETUSER new on >two +@all &*");
+    let url = |login: &str| format!("redis://{login}@127.0.0.1:{}", upstream.port);
+    let relay = Server::start(&["--upstream", &url("old:one")]);
+    let mut listener = relay.subscriber("SUBSCRIBE a");
+    let mut client = relay.connect();
+    client.refused("CONFIG SET upstream redis://127.0.0.1:1", "immutable");
+
+    client.ok(&format!("CONFIG SET upstream {}", url("new:wrong")));
+    relay.await_log("it refuses the new login");
+    client.ok(&format!("CONFIG SET upstream {}", url("new:two")));
+    eventually("the link has the new user", || {
+        admin.call("CLIENT LIST").text().contains("user=new")
+    });
+    admin.say("ACL DELUSER old; PUBLISH a 1").hear("1; 1");
+    listener.hear("message a 1");
+
+    admin.say("CLIENT KILL USER new").hear("1");
+    wait_for(&relay, "upstream_reconnects", "1");
 }
 
 #[test]

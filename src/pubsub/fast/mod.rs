@@ -10,5 +10,4 @@ mod pattern_index;
 pub use batch::{BATCH_MESSAGES, Lookahead};
 pub use finder::Finder;
 pub use matcher::Matcher;
-#[cfg(any(test, fuzzing))]
 pub use pattern_index::PatternIndex;

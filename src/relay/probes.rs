@@ -1,0 +1,239 @@
+//! Notices that the main link leads to a server that answers, and yet is the wrong one.
+//!
+//! A master that has become a replica keeps to itself what is published there. A node that has left
+//! its Cluster hears nothing of what is published elsewhere. Neither closes the link, so the server
+//! is asked at each heartbeat. So are others, over *probe* links, for what it cannot know itself.
+
+use super::Relay;
+use super::discovery::is_passing;
+use super::greeting::HEARTBEAT;
+use super::link::{LinkId, Role, Stage};
+use super::reconnect::Reconnector;
+use super::request::Expect;
+use super::topology::Mode;
+use crate::config::Endpoint;
+use crate::resp::reply::Value;
+use crate::time::{Nanos, SECOND};
+
+/// How long a replica stays unused while other URLs have yet to say whether they are masters.
+const WAIT_FOR_A_MASTER: Nanos = SECOND;
+/// Two, so that one of them may be down.
+const WITNESSES: usize = 2;
+/// News takes a moment to go round a Cluster, so one denial is not believed.
+const DENIALS: u8 = 2;
+
+/// Asking.
+impl Relay {
+    /// Keeps a place for each probe link that there should be, and closes the others.
+    pub(super) fn choose_probes(&mut self) {
+        let targets = self.probe_targets();
+        self.topology.probes.retain(|to, reconnector| {
+            let stays = targets.contains(to);
+            if !stays && let Some(id) = reconnector.link {
+                self.links.remove(&id);
+            }
+            stays
+        });
+        for target in targets {
+            self.topology.probes.entry(target).or_default();
+        }
+    }
+
+    fn probe_targets(&self) -> Vec<Endpoint> {
+        let Some(main) = self.main_link() else {
+            return Vec::new();
+        };
+        let masters = self.topology.masters.iter();
+        let others = masters.filter(|&other| *other != main.endpoint).cloned();
+        let is_settled = |since| self.now >= since + HEARTBEAT;
+        match self.topology.mode {
+            Mode::Standalone if main.peer.is_replica => others.collect(),
+            Mode::Cluster(_) if main.up_since().is_some_and(is_settled) => {
+                others.take(WITNESSES).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) fn question_main_link(&mut self, id: LinkId) {
+        self.note_node_id();
+        let link = self.links.get_mut(&id).expect("it is up");
+        match self.topology.mode {
+            Mode::Cluster(_) => link.send(&[b"CLUSTER", b"SLOTS"], Expect::OwnSlots),
+            // With one URL there is nowhere better to go.
+            Mode::Standalone if self.topology.masters.len() == 1 => {}
+            Mode::Standalone | Mode::Sentinel => link.send(&[b"HELLO", b"3"], Expect::Role),
+        }
+    }
+
+    pub(super) fn probe(&mut self, id: LinkId) {
+        let is_cluster = self.is_cluster();
+        let link = self.links.get_mut(&id).expect("it is up");
+        match (is_cluster, link.peer.hides_nodes) {
+            (false, _) => link.send(&[b"HELLO", b"3"], Expect::Role),
+            (true, false) => link.send(&[b"CLUSTER", b"NODES"], Expect::Members),
+            (true, true) => link.send(&[b"CLUSTER", b"SLOTS"], Expect::Members),
+        }
+    }
+}
+
+/// Masters and replicas.
+impl Relay {
+    /// Takes an answer to HELLO.
+    pub(super) fn learn_role(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
+        let Some(role) = reply.field("role") else {
+            return Ok(());
+        };
+        let link = self.links.get_mut(&id).expect("it replied");
+        link.peer.is_replica = role != b"master";
+        match (&self.topology.mode, link.role, link.peer.is_replica) {
+            (Mode::Sentinel, Role::Main, true) => return Err("it is not a master".into()),
+            (Mode::Standalone, Role::Main, true) => self.open_links(),
+            (Mode::Standalone, Role::Probe, true) => self.use_main_link_if_best(),
+            (Mode::Standalone, Role::Probe, false) => {
+                let master = link.endpoint.clone();
+                if self.main_link().is_some_and(|main| main.peer.is_replica) {
+                    let mut masters = self.config.seeds.clone();
+                    masters.sort_by_key(|seed| *seed != master);
+                    self.move_main_link(masters);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Brings the main link up if it is ready, unless it may be about to move to a master.
+    pub(super) fn use_main_link_if_best(&mut self) {
+        let Some(id) = self.topology.main.link else {
+            return;
+        };
+        let Stage::Ready(since) = self.links[&id].stage else {
+            return;
+        };
+        let may_move = self.links[&id].peer.is_replica
+            && !self.is_cluster()
+            && self.topology.probes.values().any(Reconnector::is_new);
+        if !may_move || self.now >= since + WAIT_FOR_A_MASTER {
+            self.bring_up(id);
+        }
+    }
+}
+
+/// Membership of a Cluster.
+impl Relay {
+    /// Remembers the name of the main link's node, which the slot map has only while it is a master.
+    pub(super) fn note_node_id(&mut self) {
+        if let Mode::Cluster(map) = &self.topology.mode
+            && let Some(id) = self.topology.main.link
+            && let Some(link) = self.links.get_mut(&id)
+            && let Some(node_id) = map.node_id(&link.endpoint)
+        {
+            link.peer.node_id.get_or_insert_with(|| node_id.into());
+        }
+    }
+
+    /// A node that was reset knows of no slots.
+    pub(super) fn learn_own_slots(&mut self, id: LinkId, reply: Value) {
+        if matches!(reply, Value::List(ranges) if ranges.len() == 0) {
+            self.leave_node(id);
+        }
+    }
+
+    /// Takes another master's answer to CLUSTER NODES, or else to CLUSTER SLOTS.
+    pub(super) fn learn_members(&mut self, id: LinkId, reply: Value) {
+        let node_id = self.main_link().and_then(|main| main.peer.node_id.clone());
+        let witness = &mut self.links.get_mut(&id).expect("it replied").peer;
+        if let Value::Error(error) = reply {
+            witness.hides_nodes |= !is_passing(error);
+        }
+        let is_denied = node_id.is_some_and(|node_id| denies(reply, &node_id));
+        witness.denials = if is_denied { witness.denials + 1 } else { 0 };
+        if witness.denials >= DENIALS
+            && let Some(main) = self.topology.main.link
+        {
+            self.leave_node(main);
+        }
+    }
+
+    fn leave_node(&mut self, main: LinkId) {
+        const REASON: &str = "it is no longer part of the Cluster";
+        let node = self.links[&main].endpoint.clone();
+        self.fail(main, REASON);
+        self.choose_probes();
+        // Its slot map cannot be trusted either, and may still name it first.
+        if let Some(guide) = self.topology.discovery.link
+            && self.links[&guide].endpoint == node
+        {
+            self.fail(guide, REASON);
+        }
+        if self.topology.masters.first() == Some(&node) {
+            self.topology.main.go_to(1);
+        }
+    }
+}
+
+/// Whether a listing shows that a node is not a working member. One from a node that serves no
+/// slots shows nothing, since that may be the one that has left.
+fn denies(listing: Value, node_id: &[u8]) -> bool {
+    match listing {
+        Value::List(ranges) => {
+            let mut nodes = ranges.flat_map(|range| range.items().skip(2));
+            let is_it = |node: Value| node.items().nth(2) == Some(Value::Text(node_id));
+            ranges.len() > 0 && !nodes.any(is_it)
+        }
+        Value::Text(text) => {
+            let text = text.strip_prefix(b"txt:").unwrap_or(text);
+            let nodes = || text.split(|&byte| byte == b'\n').filter_map(Node::parse);
+            let is_credible = nodes().any(|node| node.has_flag("myself") && node.has_slots);
+            is_credible && !nodes().any(|node| node.id == node_id && !node.has_flag("fail"))
+        }
+        _ => false,
+    }
+}
+
+/// A line of CLUSTER NODES.
+struct Node<'a> {
+    id: &'a [u8],
+    flags: &'a [u8],
+    has_slots: bool,
+}
+
+impl<'a> Node<'a> {
+    /// The id, the address, the flags, five more fields, and then the slots.
+    fn parse(line: &'a [u8]) -> Option<Self> {
+        let mut fields = line.split(|&byte| byte == b' ');
+        Some(Self {
+            id: fields.next()?,
+            flags: fields.nth(1)?,
+            has_slots: fields.nth(5).is_some(),
+        })
+    }
+
+    fn has_flag(&self, flag: &str) -> bool {
+        let mut flags = self.flags.split(|&byte| byte == b',');
+        flags.any(|it| it == flag.as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_master_with_slots_can_deny_a_node() {
+        let me = "txt:me a:1@2 myself,master - 0 0 1 connected";
+        let cases = [
+            (" 0-9\nit a:3@4 slave me 0 0 1 connected\n", false),
+            (" 0-9\nit a:3@4 master,fail? - 0 0 1 connected\n", false),
+            (" 0-9\nit a:3@4 master,fail - 0 0 1 disconnected\n", true),
+            (" 0-9\nother a:5@6 slave it 0 0 1 connected\n", true),
+            ("\n", false),
+        ];
+        for (rest, expected) in cases {
+            let listing = format!("{me}{rest}");
+            let is_denied = denies(Value::Text(listing.as_bytes()), b"it");
+            assert_eq!(is_denied, expected, "{rest}");
+        }
+    }
+}

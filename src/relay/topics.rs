@@ -1,0 +1,215 @@
+//! The table of channels, patterns and shard channels that are wanted here or held upstream.
+
+use std::ops;
+
+use super::limits::frame_cost;
+use super::link::LinkId;
+use super::request::Key;
+use crate::arena::Index;
+use crate::client::Kind;
+use crate::dict::{Dict, Seed};
+use crate::name::Name;
+use crate::pubsub::PatternIndex;
+
+/// An echo that cannot be longer than this is not worth working out.
+const SHORT_ECHO: usize = 4096;
+/// The most that `+QUEUED` and the count take.
+const REPLY_BYTES: usize = 24;
+
+/// How far a topic's own subscription has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Unasked,
+    /// There is no link for it.
+    Unrouted,
+    /// It is in the link's `to_subscribe`.
+    Unsent(LinkId),
+    /// The serial number tells its reply from that to an earlier request for the same name.
+    Sent(LinkId, u64),
+    Live(LinkId),
+    Refused(LinkId),
+}
+
+impl State {
+    pub fn link(self) -> Option<LinkId> {
+        match self {
+            Self::Unasked | Self::Unrouted => None,
+            Self::Unsent(id) | Self::Sent(id, _) | Self::Live(id) | Self::Refused(id) => Some(id),
+        }
+    }
+
+    /// The link on which the upstream has it, or will by the time that it reads a further request.
+    pub fn held_on(self) -> Option<LinkId> {
+        match self {
+            Self::Sent(id, _) | Self::Live(id) => Some(id),
+            _ => None,
+        }
+    }
+}
+
+pub struct Topic {
+    /// It has a local subscriber, or a command is about to subscribe to it.
+    pub is_wanted: bool,
+    /// It is a pattern that stands in for others.
+    pub is_cover: bool,
+    pub state: State,
+    /// The link on which a wanted topic's messages arrive, by its own subscription or by a cover.
+    pub heard_on: Option<LinkId>,
+    /// For a pattern, the number of the last message that came by it.
+    pub last_message: u64,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    pub unrouted: usize,
+    pub live: usize,
+    pub unconfirmed_patterns: usize,
+    /// Those that are wanted, and not heard.
+    pub unheard: usize,
+}
+
+/// The patterns that the upstream holds. Each can bring a copy of a message.
+#[derive(Default)]
+struct HeldPatterns {
+    index: PatternIndex,
+    count: usize,
+    bytes: usize,
+    matches: Vec<Index>,
+}
+
+pub struct Topics {
+    /// By [`Kind`].
+    dicts: [Dict<Name, Topic>; 3],
+    held: HeldPatterns,
+    pub counts: Counts,
+    last_serial: u64,
+}
+
+impl Topics {
+    pub fn new(seed: &Seed) -> Self {
+        Self {
+            dicts: Kind::ALL.map(|_| Dict::new(seed)),
+            held: HeldPatterns::default(),
+            counts: Counts::default(),
+            last_serial: 0,
+        }
+    }
+
+    pub fn name(&self, key: Key) -> &[u8] {
+        self.dicts[key.kind as usize][key.index].key()
+    }
+
+    pub fn find(&self, kind: Kind, name: &[u8]) -> Option<Key> {
+        let index = self.dicts[kind as usize].peek(name)?;
+        Some(Key { kind, index })
+    }
+
+    /// The topic with the lowest index from `key` on, which need not be in use.
+    pub fn first_from(&self, key: Key) -> Option<Key> {
+        let index = self.dicts[key.kind as usize].first_from(key.index)?;
+        Some(Key { index, ..key })
+    }
+
+    /// The topic, if `link` has confirmed its own subscription.
+    pub fn live_on(&mut self, link: LinkId, kind: Kind, name: &[u8]) -> Option<&mut Topic> {
+        let key = self.find(kind, name)?;
+        Some(&mut self[key]).filter(|topic| topic.state == State::Live(link))
+    }
+
+    /// Finds a topic, or adds one that is not needed for anything yet.
+    pub fn add(&mut self, kind: Kind, name: &[u8]) -> Key {
+        let new = || Topic {
+            is_wanted: false,
+            is_cover: false,
+            state: State::Unasked,
+            heard_on: None,
+            last_message: 0,
+        };
+        let (index, _) = self.dicts[kind as usize].find_or_add(name.into(), new);
+        Key { kind, index }
+    }
+
+    pub fn delete(&mut self, key: Key) {
+        self.dicts[key.kind as usize].delete(key.index);
+    }
+
+    /// Lets an idle dict finish a resize.
+    pub fn rehash(&mut self) {
+        const STEPS: usize = 2000;
+        self.dicts.iter_mut().for_each(|dict| dict.rehash(STEPS));
+    }
+
+    pub fn new_serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
+    }
+
+    /// The one place where a state changes, so that the counts and the held patterns follow it.
+    pub fn set_state(&mut self, key: Key, new: State) {
+        let old = std::mem::replace(&mut self[key].state, new);
+        let recount = |count: &mut usize, applies: fn(State) -> bool| {
+            *count = *count + usize::from(applies(new)) - usize::from(applies(old));
+        };
+        recount(&mut self.counts.unrouted, |it| it == State::Unrouted);
+        recount(&mut self.counts.live, |it| matches!(it, State::Live(_)));
+        if key.kind != Kind::Pattern {
+            return;
+        }
+        recount(&mut self.counts.unconfirmed_patterns, |it| {
+            matches!(it, State::Unrouted | State::Unsent(_) | State::Sent(..))
+        });
+        recount(&mut self.held.count, |it| it.held_on().is_some());
+        let pattern = self.dicts[Kind::Pattern as usize][key.index].key();
+        match (old.held_on(), new.held_on()) {
+            (None, Some(_)) => {
+                self.held.index.insert(key.index, pattern);
+                self.held.bytes += pattern.len();
+            }
+            (Some(_), None) => {
+                self.held.index.remove(key.index, pattern);
+                self.held.bytes -= pattern.len();
+            }
+            _ => {}
+        }
+    }
+
+    /// The most that the upstream sends back for a publish with `bytes` of channel and payload.
+    #[inline]
+    pub fn echo(&mut self, kind: Kind, channel: &[u8], bytes: usize) -> usize {
+        let at_worst = frame_cost(bytes) * (1 + self.held.count) + self.held.bytes;
+        REPLY_BYTES
+            + match at_worst {
+                ..SHORT_ECHO => at_worst,
+                _ => self.copies_cost(kind, channel, bytes),
+            }
+    }
+
+    fn copies_cost(&mut self, kind: Kind, channel: &[u8], bytes: usize) -> usize {
+        let own = self.find(kind, channel);
+        let is_held = own.is_some_and(|key| self[key].state.held_on().is_some());
+        let mut cost = if is_held { frame_cost(bytes) } else { 0 };
+        if kind == Kind::Channel {
+            let HeldPatterns { index, matches, .. } = &mut self.held;
+            index.find_matches(channel, matches);
+            for pattern in matches.drain(..) {
+                let pattern = self.dicts[Kind::Pattern as usize][pattern].key();
+                cost += frame_cost(pattern.len() + bytes);
+            }
+        }
+        cost
+    }
+}
+
+impl ops::Index<Key> for Topics {
+    type Output = Topic;
+
+    fn index(&self, key: Key) -> &Topic {
+        &self.dicts[key.kind as usize][key.index].value
+    }
+}
+
+impl ops::IndexMut<Key> for Topics {
+    fn index_mut(&mut self, key: Key) -> &mut Topic {
+        &mut self.dicts[key.kind as usize][key.index].value
+    }
+}
