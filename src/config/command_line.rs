@@ -43,22 +43,16 @@ pub fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Invocation,
     let dash_last = args.pop_if(|last| last == b"-").is_some();
     let mut args = args.into_iter().peekable();
     let mut purpose: Purpose = Invocation::Serve;
-    if let Some(asked) = args.peek().and_then(|first| purpose_of(first)) {
-        purpose = asked;
-        args.next();
-    }
-    let file = args.next_if(|first| !first.starts_with(b"-"));
-    if file.as_deref().is_some_and(may_be_url) {
-        return Err(LoadError::general(
-            "A URL is no config file: give it after --upstream",
-        ));
-    }
-    let dash_first = args.next_if(|next| next == b"-").is_some();
+    let is_file = |next: &Vec<u8>| !next.starts_with(b"-");
+    let mut file = args.next_if(is_file);
+    let mut dash_first = args.next_if(|next| next == b"-").is_some();
 
     let mut flags = Vec::new();
     while let Some(flag) = args.next() {
         if let Some(asked) = purpose_of(&flag) {
             purpose = asked;
+            file = file.or_else(|| args.next_if(is_file));
+            dash_first |= args.next_if(|next| next == b"-").is_some();
             continue;
         }
         match &flag[..] {
@@ -85,6 +79,11 @@ pub fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Invocation,
         flags.push((words, origin));
     }
 
+    if file.as_deref().is_some_and(may_be_url) {
+        return Err(LoadError::general(
+            "A URL is no config file: give it after --upstream",
+        ));
+    }
     let mut loader = read_files(
         file.as_deref().map(OsStr::from_bytes),
         dash_first || dash_last,

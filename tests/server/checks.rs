@@ -71,6 +71,26 @@ fn a_check_gives_the_warnings_and_touches_nothing() {
 }
 
 #[test]
+fn the_file_may_stand_before_or_after_the_flag() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("conf"), "hz often").unwrap();
+    for arguments in [
+        "--check-config conf",
+        "conf --check-config",
+        "--port 0 --check-config conf",
+    ] {
+        let mut command = Command::new(PROGRAM);
+        let output = command
+            .args(arguments.split(' '))
+            .current_dir(&folder)
+            .output()
+            .unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert!(error.contains(">>> 'hz often'"), "{arguments}: {error}");
+    }
+}
+
+#[test]
 fn a_health_check_passes_while_the_loop_turns_whatever_the_server_listens_on() {
     let files = Identity::generate().files();
     let files = files.each_ref().map(|(name, pem)| (*name, &pem[..]));
