@@ -15,24 +15,26 @@ pub type CommandId = usize;
 
 /// A command's properties. Those of Redis keep their names; the last few are ours.
 pub mod flag {
-    pub const READONLY: u32 = 1;
+    /// It would change keys, if there were any. CLIENT PAUSE WRITE holds it.
+    pub const WRITE: u32 = 1;
+    pub const READONLY: u32 = 1 << 1;
     /// Refused while the server is over `maxmemory`.
-    pub const DENYOOM: u32 = 1 << 1;
+    pub const DENYOOM: u32 = 1 << 2;
     /// In `@admin` and `@dangerous`, and hidden from MONITOR.
-    pub const ADMIN: u32 = 1 << 2;
-    pub const PUBSUB: u32 = 1 << 3;
-    pub const NOSCRIPT: u32 = 1 << 4;
-    pub const LOADING: u32 = 1 << 5;
-    pub const STALE: u32 = 1 << 6;
-    pub const SKIP_SLOWLOG: u32 = 1 << 7;
-    pub const FAST: u32 = 1 << 8;
+    pub const ADMIN: u32 = 1 << 3;
+    pub const PUBSUB: u32 = 1 << 4;
+    pub const NOSCRIPT: u32 = 1 << 5;
+    pub const LOADING: u32 = 1 << 6;
+    pub const STALE: u32 = 1 << 7;
+    pub const SKIP_SLOWLOG: u32 = 1 << 8;
+    pub const FAST: u32 = 1 << 9;
     /// Allowed before AUTH, and whatever the ACL rules say.
-    pub const NO_AUTH: u32 = 1 << 9;
-    pub const NO_MULTI: u32 = 1 << 10;
-    pub const ALLOW_BUSY: u32 = 1 << 11;
+    pub const NO_AUTH: u32 = 1 << 10;
+    pub const NO_MULTI: u32 = 1 << 11;
+    pub const ALLOW_BUSY: u32 = 1 << 12;
     /// The names of the flags above, from the lowest bit, as COMMAND shows them.
-    pub const NAMES: &str = "readonly denyoom admin pubsub noscript loading stale skip_slowlog \
-                             fast no_auth no_multi allow_busy";
+    pub const NAMES: &str = "write readonly denyoom admin pubsub noscript loading stale \
+                             skip_slowlog fast no_auth no_multi allow_busy";
 
     /// Redis runs it in every state of its data. We have none, but COMMAND says the same.
     pub const ANY_STATE: u32 = LOADING | STALE;
@@ -52,6 +54,8 @@ pub mod flag {
     pub const NOT_QUEUED: u32 = 1 << 21;
     /// It runs the commands that were queued: EXEC.
     pub const RUNS_QUEUE: u32 = 1 << 22;
+    /// Its arguments are keys: WATCH.
+    pub const NAMES_KEYS: u32 = 1 << 28;
 }
 
 /// One row. `H` is the type of its handler.
@@ -158,6 +162,7 @@ impl<H: Copy> Command<H> {
                 Categories::ADMIN | Categories::DANGEROUS,
             ),
             (self.has(flag::PUBSUB), Categories::PUBSUB),
+            (self.has(flag::WRITE), Categories::WRITE),
             (self.has(flag::READONLY), Categories::READ),
             (self.has(flag::FAST), Categories::FAST),
             (!self.has(flag::FAST), Categories::SLOW),

@@ -56,6 +56,7 @@ mod output;
 mod resp;
 
 mod arena;
+mod hash_slot;
 mod name;
 mod split_args;
 mod stringmatch;

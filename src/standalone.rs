@@ -99,6 +99,12 @@ fn remark_on(config: &Config, wanted_clients: usize) {
             config.maxclients
         );
     }
+    if !config.skipped_modules.is_empty() {
+        warn!(
+            "aecast stores no data, so these modules are skipped: {}",
+            config.skipped_modules.join(", ")
+        );
+    }
     if !config.ignored().is_empty() {
         let names = config.ignored().join(", ");
         info!("These settings have no effect in aecast: {names}");

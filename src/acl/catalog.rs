@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use super::command_set::CommandSet;
 use super::{Categories, is_one_word};
 
 /// The commands of the modules in a full Redis 8 build are known by these prefixes.
@@ -13,9 +14,6 @@ const MODULE_PREFIXES: [&str; 11] = [
     "bf.", "cf.", "cms.", "ft.", "_ft.", "json.", "search.", "tdigest.", "timeseries.", "topk.",
     "ts.",
 ];
-
-/// A set of commands, with one bit for each command's number.
-pub type CommandSet = u128;
 
 /// What access control needs to know of a row of the command table.
 pub struct CommandFacts {
@@ -34,35 +32,47 @@ pub struct Known {
 pub struct Catalog {
     commands: Vec<CommandFacts>,
     by_name: BTreeMap<&'static [u8], Known>,
+    all: CommandSet,
 }
 
 impl Catalog {
     pub fn new(commands: Vec<CommandFacts>) -> Self {
         assert!(
-            commands.len() < CommandSet::BITS as usize,
+            commands.len() <= CommandSet::CAPACITY,
             "too many commands for a CommandSet"
         );
         let theirs = include_str!("redis_commands.txt")
             .split_whitespace()
-            .map(|name| (name, 0));
+            .map(|name| (name, None));
         let ours = commands
             .iter()
             .enumerate()
-            .map(|(number, facts)| (facts.name, 1 << number));
+            .map(|(number, facts)| (facts.name, Some(number)));
         let mut by_name = BTreeMap::<_, Known>::new();
-        for (name, bit) in theirs.chain(ours) {
-            by_name.entry(name.as_bytes()).or_default().covers |= bit;
+        let mut all = CommandSet::default();
+        for (name, number) in theirs.chain(ours) {
+            let mut own = CommandSet::default();
+            if let Some(number) = number {
+                own.insert(number);
+            }
+            all.insert_all(own);
+            let known = by_name.entry(name.as_bytes()).or_default();
+            known.covers.insert_all(own);
             if let Some((parent, _)) = name.split_once('|') {
                 let parent = by_name.entry(parent.as_bytes()).or_default();
-                parent.covers |= bit;
+                parent.covers.insert_all(own);
                 parent.has_subcommands = true;
             }
         }
-        Self { commands, by_name }
+        Self {
+            commands,
+            by_name,
+            all,
+        }
     }
 
     pub fn all(&self) -> CommandSet {
-        (1 << self.commands.len()) - 1
+        self.all
     }
 
     /// Looks up a lower-case `name`.
@@ -86,7 +96,10 @@ impl Catalog {
 
     /// What a rule on a category covers. As in Redis, a member brings all its subcommands along.
     pub fn category(&self, category: Categories) -> CommandSet {
-        self.members(category)
-            .fold(0, |set, name| set | self.by_name[name.as_bytes()].covers)
+        let mut set = CommandSet::default();
+        for name in self.members(category) {
+            set.insert_all(self.by_name[name.as_bytes()].covers);
+        }
+        set
     }
 }

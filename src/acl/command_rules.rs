@@ -4,7 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::catalog::{Catalog, CommandSet};
+use super::catalog::Catalog;
+use super::command_set::CommandSet;
 use super::error::RuleError;
 use super::rule_list::RuleList;
 use super::{Categories, is_one_word};
@@ -49,13 +50,13 @@ impl CommandRules {
     }
 
     fn set(&mut self, commands: CommandSet, allow: bool) {
-        self.allowed = if allow {
-            self.allowed | commands
+        if allow {
+            self.allowed.insert_all(commands);
         } else {
-            self.allowed & !commands
-        };
+            self.allowed.remove_all(commands);
+        }
         self.first_args
-            .retain(|&number, _| commands >> number & 1 == 0);
+            .retain(|&number, _| !commands.contains(number));
     }
 
     fn allow_first_arg(
@@ -71,8 +72,7 @@ impl CommandRules {
             return Err(RuleError::Syntax);
         } else if command.has_subcommands {
             return Err(RuleError::UnknownName);
-        } else if command.covers != 0 {
-            let number = command.covers.trailing_zeros() as usize;
+        } else if let Some(number) = command.covers.first() {
             self.first_args
                 .entry(number)
                 .or_default()
@@ -83,7 +83,7 @@ impl CommandRules {
 
     #[inline]
     pub fn allows(&self, command: usize, first_arg: Option<&[u8]>) -> bool {
-        self.allowed >> command & 1 == 1
+        self.allowed.contains(command)
             || first_arg
                 .zip(self.first_args.get(&command))
                 .is_some_and(|(given, allowed)| {

@@ -12,7 +12,7 @@ const MAX_NAME_BYTES: usize = 4096;
 /// What was refused, and to whom.
 #[derive(PartialEq, Eq)]
 pub struct Refusal {
-    /// `command`, `channel` or `auth`.
+    /// `command`, `channel`, `auth` or `tls-cert`.
     pub reason: &'static str,
     /// `toplevel` or `multi`.
     pub context: &'static str,

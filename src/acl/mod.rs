@@ -10,6 +10,7 @@
 mod catalog;
 mod categories;
 mod command_rules;
+mod command_set;
 mod error;
 mod files;
 mod log;

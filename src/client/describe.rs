@@ -1,5 +1,6 @@
 //! A client as a line of CLIENT LIST (Redis: `catClientInfoString`).
 
+use super::keys::TrackingMode;
 use super::phase::Wait;
 use super::state::{Address, Client, Flush, Life};
 use crate::time::{Nanos, SECOND};
@@ -36,7 +37,10 @@ impl Client {
                 "multi",
                 &self.phase.transaction_len().map_or(-1, |len| len as i64),
             ),
-            ("watch", &0),
+            (
+                "watch",
+                &self.watched_keys.as_ref().map_or(0, |keys| keys.count()),
+            ),
             (
                 "qbuf",
                 &self.query.as_ref().map_or(0, |query| query.pending().len()),
@@ -68,7 +72,7 @@ impl Client {
             ),
             ("cmd", &last_command),
             ("user", &text(user).replace(char::is_control, "?")),
-            ("redir", &-1),
+            ("redir", &self.tracking_redirect()),
             ("resp", &self.protocol.version()),
             ("lib-name", &text(&self.lib_name)),
             ("lib-ver", &text(&self.lib_version)),
@@ -86,11 +90,18 @@ impl Client {
     }
 
     fn flags(&self) -> String {
+        let tracking = self.tracking.as_deref();
         let flags = [
             ('O', self.monitor),
             ('P', self.is_subscribed()),
             ('x', self.phase.is_in_transaction()),
             ('b', self.phase.waits_for() == Some(Wait::Unpause)),
+            ('t', tracking.is_some()),
+            ('R', tracking.is_some_and(|it| it.is_redirect_broken)),
+            (
+                'B',
+                tracking.is_some_and(|it| it.mode == TrackingMode::Broadcast),
+            ),
             ('c', self.life == Life::Draining),
             ('U', matches!(self.peer.remote, Address::Unix(_))),
             ('e', self.no_evict),

@@ -2,6 +2,7 @@
 
 mod describe;
 mod eviction;
+mod keys;
 mod limits;
 mod phase;
 mod query;
@@ -12,6 +13,7 @@ mod table;
 mod transaction;
 
 pub use eviction::Reason;
+pub use keys::{Tracking, TrackingMode, WatchedKeys};
 pub use limits::Limits;
 pub use phase::{Unfinished, Wait};
 pub use query::Query;

@@ -94,6 +94,10 @@ impl Reply<'_> {
         self.raw(self.by_protocol(b"$-1\r\n".as_slice(), b"_\r\n"))
     }
 
+    pub fn null_array(&mut self) -> &mut Self {
+        self.raw(self.by_protocol(b"*-1\r\n".as_slice(), b"_\r\n"))
+    }
+
     pub fn array(&mut self, items: usize) -> &mut Self {
         self.header(b'*', items)
     }

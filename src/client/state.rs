@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
+use super::keys::{Tracking, WatchedKeys};
 use super::phase::Phase;
 use super::query::Query;
 
@@ -148,6 +149,8 @@ pub struct Client {
     pub name: Box<[u8]>,
     pub lib_name: Box<[u8]>,
     pub lib_version: Box<[u8]>,
+    pub tracking: Option<Box<Tracking>>,
+    pub watched_keys: Option<Box<WatchedKeys>>,
     pub peer: Peer,
     pub created: Nanos,
     pub last_interaction: Nanos,
@@ -187,6 +190,8 @@ impl Client {
             name: Box::default(),
             lib_name: Box::default(),
             lib_version: Box::default(),
+            tracking: None,
+            watched_keys: None,
             peer,
             created: now,
             last_interaction: now,
@@ -251,6 +256,12 @@ impl Client {
             Kind::Shard => count(Kind::Shard),
             Kind::Channel | Kind::Pattern => count(Kind::Channel) + count(Kind::Pattern),
         }
+    }
+
+    /// Who gets its invalidations: a client's number, 0 for itself, or -1 if it does not track.
+    pub fn tracking_redirect(&self) -> i64 {
+        let tracking = self.tracking.as_ref();
+        tracking.map_or(-1, |it| it.redirect.unwrap_or(0).cast_signed())
     }
 
     /// The bytes of input that it makes the server keep.

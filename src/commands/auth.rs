@@ -2,7 +2,7 @@
 
 use super::access::{is_revoked, log_refusal};
 use super::arguments::SYNTAX_ERROR;
-use crate::acl::{Categories, DEFAULT_NAME};
+use crate::acl::{Categories, DEFAULT_NAME, UserId};
 use crate::client::ClientId;
 use crate::command_table::flag::{ALLOW_BUSY, FAST, NO_AUTH, SESSION};
 use crate::resp::Argv;
@@ -54,6 +54,18 @@ pub fn log_in(
         server.kill(id);
     }
     Ok(())
+}
+
+/// Makes a new client the user whom its certificate names, if there is one that is enabled.
+pub fn log_in_by_certificate(server: &mut Server, id: ClientId, name: &[u8]) {
+    let is_enabled = |user: &UserId| server.acl.user(*user).is_some_and(|it| it.is_enabled());
+    let Some(user) = server.acl.find(name).filter(is_enabled) else {
+        server.stats.acl_denied_tls_cert += 1;
+        return log_refusal(server, id, "tls-cert", b"", name);
+    };
+    let client = &mut server.clients[id];
+    client.user = user;
+    client.authenticated = true;
 }
 
 #[cfg(test)]

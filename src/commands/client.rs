@@ -4,6 +4,7 @@
 use super::arguments::{SYNTAX_ERROR, error_about, integer_from, keyword, subcommand_syntax_error};
 use super::help::help;
 use super::inspect::EXTENSION;
+use super::tracking;
 use crate::acl::Categories;
 use crate::client::{Client, ClientId, Kind, ReplyMode};
 use crate::command_table::flag::{ADMIN, SESSION};
@@ -78,6 +79,26 @@ const SUBCOMMANDS: &[Command] = &[
         switch(server, id, argv, |c| &mut c.no_touch)
     })
     .docs("7.2.0", "(ON|OFF)", "Sets a flag that only concerns keys."),
+    own("client|tracking", -3, tracking::tracking).docs(
+        "6.0.0",
+        "(ON|OFF) [REDIRECT id] [PREFIX prefix]... [BCAST] [OPTIN] [OPTOUT] [NOLOOP]",
+        "Asks to be told when cached keys change. Only a flush is ever told.",
+    ),
+    own("client|caching", 3, tracking::caching).docs(
+        "6.0.0",
+        "(YES|NO)",
+        "Makes an exception to tracking for the next command.",
+    ),
+    own("client|trackinginfo", 2, tracking::trackinginfo).docs(
+        "6.2.0",
+        "",
+        "Gives this connection's options for tracking.",
+    ),
+    own("client|getredir", 2, tracking::getredir).docs(
+        "6.0.0",
+        "",
+        "Gives the id of the connection that gets its invalidations.",
+    ),
     // Not in `@connection`, which many ordinary users are granted.
     Command::new("client|subscriptions", 3, subscriptions)
         .flags(SESSION | ADMIN)

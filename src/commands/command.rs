@@ -45,7 +45,7 @@ const SUBCOMMANDS: &[Command] = &[
     listing("command|getkeys", -3, getkeys).tips("").docs(
         "2.8.13",
         "command [argument...]",
-        "Says that a command has no keys.",
+        "Gives the keys among the arguments. Only WATCH has any.",
     ),
     help("command|help", "5.0.0").category(Categories::CONNECTION),
 ];
@@ -60,12 +60,17 @@ fn count(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `COMMAND GETKEYS command [argument...]`.
-fn getkeys(server: &mut Server, _: ClientId, argv: &Argv) -> Outcome {
-    server
-        .commands
-        .named(&argv[2])
-        .ok_or("ERR Invalid command specified")?;
-    Err("ERR The command has no key arguments".into())
+fn getkeys(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let number = server.commands.named(&argv[2]);
+    let command = server.commands[number.ok_or("ERR Invalid command specified")?];
+    if !command.has(flag::NAMES_KEYS) {
+        return Err("ERR The command has no key arguments".into());
+    }
+    if !command.takes(argv.len() - 2) {
+        return Err("ERR Invalid number of arguments specified for command".into());
+    }
+    server.clients.reply(id).bulks(argv.from(3));
+    Ok(())
 }
 
 /// `COMMAND LIST [FILTERBY MODULE name | ACLCAT category | PATTERN pattern]`.
@@ -132,9 +137,10 @@ fn write_info(reply: &mut Reply, command: &Command) {
         .filter(|(bit, _)| command.has(1 << bit));
     write_statuses(reply, flags.map(|(_, name)| name.to_owned()).collect());
     // To a cluster client a shard channel is a key: the first argument, or all of them.
-    let (sharded, only_first) = (command.has(flag::SHARDED), command.has(flag::PUBLISHES));
+    let has_keys = command.has(flag::SHARDED | flag::NAMES_KEYS);
+    let only_first = command.has(flag::PUBLISHES);
     let last_key = if only_first { 1 } else { -1 };
-    for position in if sharded { [1, last_key, 1] } else { [0; 3] } {
+    for position in if has_keys { [1, last_key, 1] } else { [0; 3] } {
         reply.integer(position);
     }
     write_statuses(
@@ -150,9 +156,14 @@ fn write_info(reply: &mut Reply, command: &Command) {
         .tips
         .split_whitespace()
         .fold(&mut *reply, Reply::bulk)
-        .set(usize::from(sharded));
-    if sharded {
-        reply.map(3).bulk("flags").set(1).status("not_key");
+        .set(usize::from(has_keys));
+    if has_keys {
+        let usage = if command.has(flag::SHARDED) {
+            "not_key"
+        } else {
+            "RO"
+        };
+        reply.map(3).bulk("flags").set(1).status(usage);
         reply.bulk("begin_search").map(2).bulk("type").bulk("index");
         reply.bulk("spec").map(1).bulk("index").count(1);
         reply

@@ -157,7 +157,7 @@ pub fn hello_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome 
     reply.bulk("version").bulk(REDIS_VERSION);
     reply.bulk("proto").count(protocol.version());
     reply.bulk("id").integer(number);
-    reply.bulk("mode").bulk("standalone");
+    reply.bulk("mode").bulk(server.config.present_as.mode());
     reply.bulk("role").bulk("master");
     reply.bulk("modules").array(0);
     Ok(())
@@ -189,6 +189,8 @@ fn reset_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     client.name = Box::default();
     client.no_evict = false;
     client.no_touch = false;
+    client.tracking = None;
+    client.watched_keys = None;
     if client.reply_mode != ReplyMode::SkipThis {
         client.reply_mode = ReplyMode::On;
     }

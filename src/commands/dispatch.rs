@@ -5,6 +5,7 @@ use log::trace;
 use super::access::check_access;
 use super::observe::{feed_monitors, record_call};
 use super::reject::{reject, reject_unknown};
+use super::tracking::end_exception;
 use crate::client::{ClientId, Unfinished, Wait};
 use crate::command_table::{CommandId, Order, flag};
 use crate::resp::Argv;
@@ -85,7 +86,7 @@ fn admit(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> O
         )
         .into());
     }
-    if client.monitor && command.has(flag::PUBLISHES | flag::READONLY) {
+    if client.monitor && command.has(flag::PUBLISHES | flag::READONLY | flag::WRITE) {
         return Err("ERR Replica can't interact with the keyspace".into());
     }
     Ok(())
@@ -132,6 +133,7 @@ pub fn call(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -
     } else {
         record_call(server, id, number, argv, started);
         feed_monitors(server, id, number, argv);
+        end_exception(server, id, number);
         server.announce_changes();
     }
     progress

@@ -13,7 +13,7 @@ pub const fn help(name: &'static str, since: &'static str) -> Command {
 }
 
 /// `<container> HELP` (Redis: `addReplyHelp`).
-fn help_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+pub fn help_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let container = server.commands[server
         .commands
         .named(&argv[0])
@@ -39,8 +39,9 @@ fn help_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 
 #[cfg(test)]
 mod tests {
-    use crate::commands::FAMILIES;
+    use crate::commands::families;
     use crate::commands::inspect::EXTENSION;
+    use crate::config::PresentAs;
     use crate::server::Command;
 
     fn row(command: &Command) -> String {
@@ -61,7 +62,8 @@ mod tests {
 
     #[test]
     fn the_page_of_commands_has_the_rows_of_the_table_and_no_others() {
-        let commands = FAMILIES.iter().flat_map(|(_, commands)| *commands);
+        let families = families(PresentAs::Sentinel);
+        let commands = families.iter().flat_map(|(_, commands)| *commands);
         let all = commands.flat_map(|command| [command].into_iter().chain(command.subcommands));
         let runnable = all.filter(|it| it.handler.is_some() && it.own_name() != "help");
         let rows = Vec::from_iter(runnable.map(row));

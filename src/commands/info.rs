@@ -6,6 +6,7 @@ use std::fmt::{Display, Write};
 use crate::acl::Categories;
 use crate::client::{ClientId, Kind, Reason, Wait};
 use crate::command_table::flag::{ANY_STATE, PUBLISHES};
+use crate::config::PresentAs;
 use crate::resp::Argv;
 use crate::server::{Command, HZ, Outcome, REDIS_VERSION, Server};
 use crate::time::{MICROSECOND, SECOND};
@@ -35,9 +36,7 @@ const SECTIONS: &[Section] = &[
     ("Commandstats", false, commandstats_section),
     ("Errorstats", true, errorstats_section),
     ("Latencystats", false, latencystats_section),
-    ("Cluster", true, |_, fields| {
-        fields.add("cluster_enabled", 0)
-    }),
+    ("Cluster", true, cluster_section),
     ("Keyspace", true, |_, _| {}),
 ];
 
@@ -121,7 +120,7 @@ fn server_section(server: &Server, fields: &mut Fields) {
     fields.add("redis_version", REDIS_VERSION);
     fields.add("server_name", "aecast");
     fields.add("aecast_version", env!("CARGO_PKG_VERSION"));
-    fields.add("redis_mode", "standalone");
+    fields.add("redis_mode", server.config.present_as.mode());
     fields.add(
         "os",
         format_args!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
@@ -130,14 +129,7 @@ fn server_section(server: &Server, fields: &mut Fields) {
     fields.add("multiplexing_api", "mio");
     fields.add("process_id", std::process::id());
     fields.add("run_id", &server.run_id);
-    fields.add(
-        "tcp_port",
-        if server.config.port > 0 {
-            server.config.port
-        } else {
-            server.config.tls.port
-        },
-    );
+    fields.add("tcp_port", server.config.main_port());
     fields.add("server_time_usec", server.host.unix_time().as_micros());
     fields.add("uptime_in_seconds", uptime);
     fields.add("uptime_in_days", uptime / 86_400);
@@ -159,11 +151,15 @@ fn clients_section(server: &Server, fields: &mut Fields) {
     let mut largest_output = 0;
     let mut paused = 0;
     let mut subscribers = 0;
+    let mut tracking = 0;
+    let mut watching = 0;
     for (_, client) in server.clients.iter() {
         largest_input = largest_input.max(client.input_bytes());
         largest_output = largest_output.max(client.backlog());
         paused += usize::from(client.phase.waits_for() == Some(Wait::Unpause));
         subscribers += usize::from(client.is_subscribed());
+        tracking += usize::from(client.tracking.is_some());
+        watching += usize::from(client.watched_keys.is_some());
     }
     fields.add("connected_clients", server.clients.len());
     fields.add("maxclients", server.config.maxclients);
@@ -171,7 +167,9 @@ fn clients_section(server: &Server, fields: &mut Fields) {
     fields.add("client_recent_max_output_buffer", largest_output);
     fields.add("blocked_clients", paused);
     fields.add("pubsub_clients", subscribers);
-    fields.add_zeros("cluster_connections tracking_clients watching_clients");
+    fields.add("tracking_clients", tracking);
+    fields.add("watching_clients", watching);
+    fields.add("cluster_connections", 0);
 }
 
 fn memory_section(server: &Server, fields: &mut Fields) {
@@ -219,6 +217,7 @@ fn stats_section(server: &Server, fields: &mut Fields) {
         format_args!("{:.2}", output / 1024.0),
     );
     fields.add("rejected_connections", stats.rejected_connections);
+    fields.add("tls_handshakes_failed", stats.tls_handshakes_failed);
     fields.add_zeros("expired_keys evicted_keys keyspace_hits keyspace_misses");
     fields.add("evicted_clients", cut(Reason::ClientsMemory));
     fields.add("pubsub_channels", server.pubsub.topics(Kind::Channel).len());
@@ -271,6 +270,7 @@ fn stats_section(server: &Server, fields: &mut Fields) {
     fields.add("acl_access_denied_cmd", stats.acl_denied_command);
     fields.add("acl_access_denied_key", 0);
     fields.add("acl_access_denied_channel", stats.acl_denied_channel);
+    fields.add("acl_access_denied_tls_cert", stats.acl_denied_tls_cert);
 }
 
 /// Before their handler ran or in it, which is where a relay refuses.
@@ -301,6 +301,11 @@ fn cpu_section(server: &Server, fields: &mut Fields) {
         "used_cpu_user",
         format_args!("{:.6}", usage.user_cpu.as_secs_f64()),
     );
+}
+
+fn cluster_section(server: &Server, fields: &mut Fields) {
+    let is_cluster = server.config.present_as == PresentAs::Cluster;
+    fields.add("cluster_enabled", u8::from(is_cluster));
 }
 
 fn commandstats_section(server: &Server, fields: &mut Fields) {

@@ -5,6 +5,7 @@
 
 mod access;
 mod acl;
+mod advice;
 mod arguments;
 mod auth;
 mod client;
@@ -16,15 +17,19 @@ mod dispatch;
 mod help;
 mod info;
 mod inspect;
+mod keyless;
 mod multi;
 mod observe;
 mod pipeline;
+mod present_as;
 mod pubsub;
 mod reject;
 mod server;
 mod syntax;
 mod timings;
+mod tracking;
 
+pub use auth::log_in_by_certificate;
 pub use dispatch::{process_command, resume_command};
 pub use info::default_info;
 pub use pipeline::{FastLane, Ran};
@@ -37,9 +42,10 @@ pub use pubsub::{check_publish, subscribe};
 pub use reject::aborted_because;
 
 use crate::command_table::Family;
+use crate::config::PresentAs;
 use crate::server::Handler;
 
-/// The whole command table (Redis: `redisCommandTable`).
+/// The command table (Redis: `redisCommandTable`).
 pub const FAMILIES: &[Family<Handler>] = &[
     ("pubsub", pubsub::COMMANDS),
     ("pubsub", inspect::COMMANDS),
@@ -47,11 +53,23 @@ pub const FAMILIES: &[Family<Handler>] = &[
     ("connection", auth::COMMANDS),
     ("connection", client::COMMANDS),
     ("transactions", multi::COMMANDS),
+    ("transactions", keyless::TRANSACTION_COMMANDS),
     ("server", acl::COMMANDS),
     ("server", command::COMMANDS),
     ("server", config::COMMANDS),
     ("server", info::COMMANDS),
     ("server", timings::COMMANDS),
     ("server", server::COMMANDS),
+    ("server", keyless::SERVER_COMMANDS),
     ("server", debug::COMMANDS),
+    ("cluster", present_as::cluster::COMMANDS),
 ];
+
+/// The table for one server. As in Redis, only a Sentinel has SENTINEL.
+pub fn families(present_as: PresentAs) -> Vec<Family<Handler>> {
+    let mut families = FAMILIES.to_vec();
+    if present_as == PresentAs::Sentinel {
+        families.push(("sentinel", present_as::sentinel::COMMANDS));
+    }
+    families
+}

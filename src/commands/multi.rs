@@ -43,6 +43,7 @@ fn discard_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     if !server.clients[id].phase.discard_transaction() {
         return Err("ERR DISCARD without MULTI".into());
     }
+    server.clients[id].watched_keys = None;
     server.clients.reply(id).ok();
     Ok(())
 }
@@ -57,8 +58,10 @@ fn exec_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 
 /// Takes the client's transaction, if it has one that may run. The client is then executing.
 pub fn start_executing(server: &mut Server, id: ClientId) -> Result<Box<Transaction>, Stop> {
-    let phase = &mut server.clients[id].phase;
+    let client = &mut server.clients[id];
+    let phase = &mut client.phase;
     let transaction = phase.start_executing().ok_or("ERR EXEC without MULTI")?;
+    client.watched_keys = None;
     if transaction.is_spoilt() {
         phase.finish_executing();
         return Err("EXECABORT Transaction discarded because of previous errors.".into());

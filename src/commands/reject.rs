@@ -2,6 +2,7 @@
 
 use log::warn;
 
+use super::advice::advise_on;
 use super::arguments::shown;
 use crate::client::{ClientId, Wait};
 use crate::command_table::{CommandId, Unknown, flag};
@@ -26,6 +27,7 @@ pub fn reject(
     let phase = &mut server.clients[id].phase;
     if number.is_some_and(|number| server.commands[number].has(flag::RUNS_QUEUE)) {
         phase.discard_transaction();
+        server.clients[id].watched_keys = None;
         server.reply_error(id, &aborted_because(text));
     } else {
         if let Some(transaction) = phase.queuing() {
@@ -65,7 +67,10 @@ pub fn reject_unknown(
     }
     client.last_command = None;
     let text = match unknown {
-        Unknown::Command => unknown_command(argv),
+        Unknown::Command => {
+            advise_on(server, id, &argv[0]);
+            unknown_command(argv)
+        }
         Unknown::Subcommand => unknown_subcommand(argv),
     };
     reject(server, id, None, &text)

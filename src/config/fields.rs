@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use log::LevelFilter;
 
 use super::error::Origin;
+use super::presentation::{Announce, PresentAs};
 use super::upstream::UpstreamConfig;
 use super::values::{
     Access, BindAddress, ClientMemory, KIB, MIB, OutputLimits, Supervised, SyslogConfig, TlsConfig,
@@ -29,6 +30,10 @@ pub struct Config {
 
     pub tls: TlsConfig,
     pub tls_handshake_timeout: u32,
+
+    pub present_as: PresentAs,
+    pub present_as_master: String,
+    pub announce: Announce,
 
     pub requirepass: Vec<u8>,
     pub aclfile: Option<PathBuf>,
@@ -81,6 +86,8 @@ pub struct Config {
     pub start_dir: PathBuf,
     /// The values given to settings that have no effect.
     pub inert: BTreeMap<&'static str, Vec<u8>>,
+    /// The modules of Redis's own that `loadmodule` lines name.
+    pub skipped_modules: Vec<&'static str>,
 }
 
 /// A line whose words another module gives a meaning to.
@@ -107,6 +114,9 @@ impl Default for Config {
             databases: 16,
             tls: TlsConfig::default(),
             tls_handshake_timeout: 10,
+            present_as: PresentAs::Standalone,
+            present_as_master: "mymaster".into(),
+            announce: Announce::default(),
             requirepass: Vec::new(),
             aclfile: None,
             acl_pubsub_default_allchannels: false,
@@ -146,11 +156,21 @@ impl Default for Config {
             file: None,
             start_dir: ".".into(),
             inert: BTreeMap::new(),
+            skipped_modules: Vec::new(),
         }
     }
 }
 
 impl Config {
+    /// The plain port or, if that is off, the one for TLS.
+    pub fn main_port(&self) -> u16 {
+        if self.port > 0 {
+            self.port
+        } else {
+            self.tls.port
+        }
+    }
+
     /// The memory that all clients together may hold; 0 means no limit.
     pub fn maxmemory_clients_bytes(&self) -> usize {
         let bytes = match self.maxmemory_clients {

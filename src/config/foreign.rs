@@ -51,7 +51,12 @@ const UNSUPPORTED: &[Setting] = &[
     .alias("slaveof")
     .many_words()
     .immutable(),
-    unsupported("cluster-enabled", "no", "aecast cannot join a cluster").immutable(),
+    unsupported(
+        "cluster-enabled",
+        "no",
+        "aecast cannot join a cluster; present-as cluster serves cluster clients",
+    )
+    .immutable(),
     unsupported(
         "notify-keyspace-events",
         "",
@@ -70,11 +75,6 @@ const UNSUPPORTED: &[Setting] = &[
         "aecast cannot change the socket's group; put it in a setgid directory of that group",
     )
     .immutable(),
-    unsupported(
-        "tls-auth-clients-user",
-        "off",
-        "aecast cannot log clients in by certificate; have them send AUTH",
-    ),
     unsupported(
         "tls-auto-reload-interval",
         "0",
@@ -135,8 +135,8 @@ const NUMBERS: &str = "
     aof-load-corrupt-tail-max-size=0 array-slice-size=4096 array-sparse-kmax=10
     array-sparse-kmin=5 auto-aof-rewrite-min-size=67108864 auto-aof-rewrite-percentage=100
     busy-reply-threshold|lua-time-limit=5000 cluster-announce-bus-port=0
-    cluster-announce-client-port=0 cluster-announce-client-tls-port=0 cluster-announce-port=0
-    cluster-announce-tls-port=0 cluster-blacklist-ttl=60 cluster-compatibility-sample-ratio=0
+    cluster-announce-client-port=0 cluster-announce-client-tls-port=0
+    cluster-blacklist-ttl=60 cluster-compatibility-sample-ratio=0
     cluster-databases=1 cluster-link-sendbuf-limit=0 cluster-manual-failover-timeout=5000
     cluster-migration-barrier=1 cluster-node-timeout=15000 cluster-port=0
     cluster-replica-validity-factor|cluster-slave-validity-factor=10
@@ -152,7 +152,7 @@ const NUMBERS: &str = "
     prefetch-batch-max-size=16 rdma-completion-vector=-1 rdma-rx-size=1048576
     repl-backlog-size=1048576 repl-backlog-ttl=3600 repl-diskless-sync-delay=5
     repl-diskless-sync-max-replicas=0 repl-ping-replica-period|repl-ping-slave-period=10
-    repl-timeout=60 replica-announce-port|slave-announce-port=0 replica-full-sync-buffer-limit=0
+    repl-timeout=60 replica-full-sync-buffer-limit=0
     replica-priority|slave-priority=100 set-max-intset-entries=512 set-max-listpack-entries=128
     set-max-listpack-value=64 slot-migration-max-failover-repl-bytes=0 slowlog-entry-max-argc=32
     slowlog-entry-max-string-len=128 stream-idmp-duration=100 stream-idmp-maxsize=100
@@ -165,12 +165,12 @@ const TEXTS: &str = "
     aof-rewrite-cpulist|aof_rewrite_cpulist= appenddirname=appendonlydir
     appendfilename=appendonly.aof appendfsync=everysec availability-zone=
     bgsave-cpulist|bgsave_cpulist= bind-source-addr= bio-cpulist|bio_cpulist=
-    cluster-announce-client-ipv4= cluster-announce-client-ipv6= cluster-announce-hostname=
-    cluster-announce-human-nodename= cluster-announce-ip= cluster-config-file=nodes.conf
-    cluster-config-save-behavior=sync cluster-preferred-endpoint-type=ip enable-module-command=no
+    cluster-announce-client-ipv4= cluster-announce-client-ipv6=
+    cluster-announce-human-nodename= cluster-config-file=nodes.conf
+    cluster-config-save-behavior=sync enable-module-command=no
     ignore-warnings= locale-collate= log-format=legacy log-timestamp-format=legacy
     maxmemory-policy=noeviction oom-score-adj=no propagation-error-behavior=ignore
-    rdb-version-check=strict repl-diskless-load=disabled replica-announce-ip|slave-announce-ip=
+    rdb-version-check=strict repl-diskless-load=disabled
     sanitize-dump-payload=no server-cpulist|server_cpulist=
     tls-client-cert-file= tls-client-key-file=";
 

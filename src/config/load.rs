@@ -107,15 +107,33 @@ impl Loader {
                 self.config.renames.push(kept());
                 Ok(())
             }
-            (b"include" | b"user" | b"rename-command", _) => Err(WRONG_COUNT.into()),
-            (b"loadmodule", _) => Err("aecast cannot load modules".into()),
-            (b"sentinel", _) => Err("aecast cannot run as a Sentinel".into()),
+            (b"include" | b"user" | b"rename-command", _) | (b"loadmodule", []) => {
+                Err(WRONG_COUNT.into())
+            }
+            (b"loadmodule", [path, ..]) => self.skip_module(path),
+            (b"sentinel", _) => Err(
+                "aecast cannot run as a Sentinel; present-as sentinel serves its clients".into(),
+            ),
             _ => match catalog::find(name) {
                 Some(setting) => self.setting(setting, arguments, &origin),
                 None => Err("Bad directive: no setting has this name".into()),
             },
         };
         outcome.map_err(|reason| LoadError::at(&origin, reason + hint(name, arguments)))
+    }
+
+    /// Redis's own packages load these four in their stock file, whether or not anyone uses them.
+    /// Any other module was put there for a reason, which may be to guard the server.
+    fn skip_module(&mut self, path: &[u8]) -> Parsed<()> {
+        const BUNDLED: [&str; 4] = ["redisbloom", "redisearch", "redistimeseries", "rejson"];
+        let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        let is_in_file = |name: &&str| file.strip_suffix(b".so") == Some(name.as_bytes());
+        let name = BUNDLED.into_iter().find(is_in_file);
+        let name = name.ok_or("aecast cannot load modules")?;
+        if !self.config.skipped_modules.contains(&name) {
+            self.config.skipped_modules.push(name);
+        }
+        Ok(())
     }
 
     fn setting(&mut self, setting: &Setting, arguments: &[Vec<u8>], origin: &Origin) -> Parsed<()> {

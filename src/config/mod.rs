@@ -17,6 +17,7 @@ mod help;
 mod lines;
 mod load;
 mod man_page;
+mod presentation;
 mod redact;
 mod rewrite;
 mod runtime;
@@ -37,6 +38,7 @@ pub use help::help;
 #[cfg(any(test, fuzzing))]
 pub use load::from_bytes;
 pub use man_page::man_page;
+pub use presentation::{EndpointType, PresentAs};
 pub use upstream::{Credentials, Endpoint, Loss, UpstreamConfig};
 pub use values::{
     Access, MAX_HTTP_CONNECTIONS, OutputLimit, Supervised, SyslogConfig, TlsAuthClients, TlsConfig,

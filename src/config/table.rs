@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use log::LevelFilter;
 use nix::syslog::Facility;
 
+use super::presentation::{EndpointType, Host, PresentAs};
 use super::setting::{Setting, Storage};
 use super::syntax::{
     self, Ident, Integer, Mode, OneOf, Percentiles, Size, SizeOrPercent, Syntax, Text, YesNo,
@@ -56,6 +57,7 @@ pub static SECTIONS: &[(&str, &[Setting])] = &[
     ("Limits", LIMITS),
     ("Pub/sub", PUBSUB),
     ("Upstream", UPSTREAM),
+    ("Cluster and Sentinel clients", PRESENTATION),
     ("Statistics", STATISTICS),
     ("Process", PROCESS),
 ];
@@ -114,6 +116,8 @@ const TLS_AUTH_CLIENTS: OneOf<TlsAuthClients> = OneOf(&[
     ("optional", TlsAuthClients::Optional),
 ]);
 
+const COMMON_NAME: OneOf<bool> = OneOf(&[("CN", true), ("off", false)]);
+
 const TLS: &[Setting] = &[
     Setting::new(
         "tls-port",
@@ -150,6 +154,11 @@ const TLS: &[Setting] = &[
         "tls-auth-clients",
         field!(tls.auth_clients, TLS_AUTH_CLIENTS),
         "Whether clients need a certificate: yes, no or optional",
+    ),
+    Setting::new(
+        "tls-auth-clients-user",
+        field!(tls.auth_clients_user, COMMON_NAME),
+        "With CN, a client is logged in as the user whom its certificate names",
     ),
     Setting::new(
         "tls-protocols",
@@ -386,6 +395,69 @@ const UPSTREAM: &[Setting] = &[
         "The only name to accept in the upstream's certificates",
     )
     .immutable(),
+];
+
+const PRESENT_AS: OneOf<PresentAs> = OneOf(&[
+    ("standalone", PresentAs::Standalone),
+    ("cluster", PresentAs::Cluster),
+    ("sentinel", PresentAs::Sentinel),
+]);
+
+const ENDPOINT_TYPE: OneOf<EndpointType> = OneOf(&[
+    ("ip", EndpointType::Ip),
+    ("hostname", EndpointType::Hostname),
+    ("unknown-endpoint", EndpointType::Unknown),
+]);
+
+const PRESENTATION: &[Setting] = &[
+    Setting::new(
+        "present-as",
+        field!(present_as, PRESENT_AS),
+        "What clients are told that this is: standalone, cluster or sentinel",
+    )
+    .immutable(),
+    Setting::new(
+        "present-as-master",
+        field!(present_as_master, Text),
+        "The name that Sentinel clients ask for",
+    ),
+    Setting::new(
+        "cluster-announce-ip",
+        field!(announce.ip, Host),
+        "The address to give clients, if not the one that they reached",
+    ),
+    Setting::new(
+        "cluster-announce-port",
+        field!(announce.port, PORT),
+        "The port to give plain clients, if not the one that they reached",
+    ),
+    Setting::new(
+        "cluster-announce-tls-port",
+        field!(announce.tls_port, PORT),
+        "The same for TLS clients",
+    ),
+    Setting::new(
+        "cluster-announce-hostname",
+        field!(announce.hostname, Host),
+        "A host name to give beside the address",
+    ),
+    Setting::new(
+        "cluster-preferred-endpoint-type",
+        field!(announce.endpoint_type, ENDPOINT_TYPE),
+        "What clients should connect to: ip, hostname or unknown-endpoint",
+    ),
+    Setting::new(
+        "replica-announce-ip",
+        field!(announce.replica_ip, Host),
+        "The address or host name to give Sentinel clients, before those above",
+    )
+    .alias("slave-announce-ip"),
+    Setting::new(
+        "replica-announce-port",
+        field!(announce.replica_port, PORT),
+        "The port to give Sentinel clients, before those above",
+    )
+    .alias("slave-announce-port"),
 ];
 
 const STATISTICS: &[Setting] = &[

@@ -19,13 +19,13 @@ impl HeapTrimmer {
         }
     }
 
-    /// Cheap enough for every turn.
-    pub fn observe(&mut self) {
-        self.peak = self.peak.max((self.heap_bytes)());
+    /// Cheap enough for every turn. `foreign_bytes` are those that a C library has allocated.
+    pub fn observe(&mut self, foreign_bytes: usize) {
+        self.peak = self.peak.max((self.heap_bytes)() + foreign_bytes);
     }
 
-    pub fn trim(&mut self) {
-        let allocated = (self.heap_bytes)();
+    pub fn trim(&mut self, foreign_bytes: usize) {
+        let allocated = (self.heap_bytes)() + foreign_bytes;
         if self.peak >= allocated + WORTH_RELEASING {
             self.peak = allocated;
             sys::release_free_memory();

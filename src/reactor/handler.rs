@@ -18,10 +18,10 @@ use super::listeners::Listeners;
 use super::machine::{Machine, Role};
 use super::scheduler::{Scheduler, Transport};
 use super::stream::Stream;
-use super::tls::Connector;
+use super::tls::{self, Connector};
 use super::token::Source;
 use crate::client::Peer;
-use crate::commands::FAMILIES;
+use crate::commands;
 use crate::config::{Config, LoadError};
 use crate::process::{self, HeapTrimmer};
 use crate::relay::{self, LinkId};
@@ -270,7 +270,8 @@ fn new_server(
         role,
         listeners,
     });
-    let mut server = Server::new(config, FAMILIES, host, &seed, hex::encode(run_id))?;
+    let families = commands::families(config.present_as);
+    let mut server = Server::new(config, &families, host, &seed, hex::encode(run_id))?;
     relay::install(&mut server, &seed);
     Ok(server)
 }
@@ -301,7 +302,7 @@ impl Handler for Reactor {
             self.accepting = Accepting::Ready;
         }
         if let Some(trimmer) = &mut self.trimmer {
-            trimmer.trim();
+            trimmer.trim(tls::estimated_bytes());
         }
         Some(Server::CRON_PERIOD)
     }
@@ -321,7 +322,7 @@ impl Handler for Reactor {
             }
         }
         if let Some(trimmer) = &mut self.trimmer {
-            trimmer.observe();
+            trimmer.observe(tls::estimated_bytes());
         }
         if self.server.is_shutting_down() && self.continue_shutdown() {
             event_loop.stop();

@@ -72,6 +72,13 @@ impl Transport for Stream {
         matches!(self, Self::Tls(stream) if stream.is_handshaking())
     }
 
+    fn certified_name(&self) -> Option<Vec<u8>> {
+        match self {
+            Self::Tls(stream) => stream.certified_name(),
+            Self::Tcp(_) | Self::Unix(_) => None,
+        }
+    }
+
     fn finish(&mut self) {
         match self {
             Self::Tcp(socket) => _ = socket.shutdown(Shutdown::Write),

@@ -6,10 +6,11 @@
 use super::Relay;
 use super::link::LinkId;
 use super::request::Expect;
-use super::slots::{SlotMap, endpoint, parse_moved, slot_of};
+use super::slots::{SlotMap, endpoint, parse_moved};
 use super::topology::Mode;
 use crate::client::Kind;
 use crate::config::Endpoint;
+use crate::hash_slot::slot_of;
 use crate::resp::reply::Value;
 use crate::time::{MILLISECOND, Nanos};
 

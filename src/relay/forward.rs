@@ -10,11 +10,11 @@ use super::limits::{Limit, Limits, frame_cost, request_cost};
 use super::link::{Link, LinkId, Role};
 use super::reconnect::Reconnector;
 use super::request::{Expect, Forward, Spare, Ticket, Transaction};
-use super::slots::{Slot, slot_of};
 use super::topology::Mode;
 use super::window::Load;
 use super::{Event, Relay};
 use crate::client::{ClientId, Kind};
+use crate::hash_slot::{Slot, slot_of};
 use crate::resp::reply::Value;
 use crate::time::Nanos;
 

@@ -13,7 +13,7 @@ mod pause;
 mod settings;
 mod shutdown;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use log::debug;
 
@@ -59,6 +59,8 @@ pub struct Server {
     pub run_id: String,
     /// When the last warning about an HTTP request was logged.
     pub http_warned: Option<Nanos>,
+    /// The commands of Redis that we lack, and that the log has already told about.
+    pub advised_commands: BTreeSet<Vec<u8>>,
 
     meter: meter::Meter,
     cron: cron::Cron,
@@ -93,6 +95,7 @@ impl Server {
             monitors: Vec::new(),
             run_id,
             http_warned: None,
+            advised_commands: BTreeSet::new(),
             meter: Default::default(),
             cron: Default::default(),
             pause: None,

@@ -30,10 +30,11 @@ impl Server {
             return false;
         };
         let transaction = self.clients[id].phase.transaction();
-        let has_queued_publish = transaction.is_some_and(|queued| queued.has(flag::PUBLISHES));
+        let writes = flag::PUBLISHES | flag::WRITE;
+        let has_queued_write = transaction.is_some_and(|queued| queued.has(writes));
         pause.everything
-            || command.has(flag::PUBLISHES)
-            || (command.has(flag::RUNS_QUEUE) && has_queued_publish)
+            || command.has(writes)
+            || (command.has(flag::RUNS_QUEUE) && has_queued_write)
     }
 
     pub fn unpause(&mut self) {

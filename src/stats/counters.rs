@@ -31,6 +31,7 @@ pub struct Stats {
     pub commands_processed: u64,
     pub connections_received: u64,
     pub rejected_connections: u64,
+    pub tls_handshakes_failed: u64,
     pub net_input_bytes: u64,
     pub net_output_bytes: u64,
     pub reads: u64,
@@ -40,6 +41,7 @@ pub struct Stats {
     pub acl_denied_auth: u64,
     pub acl_denied_command: u64,
     pub acl_denied_channel: u64,
+    pub acl_denied_tls_cert: u64,
     pub peak_memory: usize,
     samples: VecDeque<(Nanos, [u64; 3])>,
 }

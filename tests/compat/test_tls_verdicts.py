@@ -9,7 +9,7 @@ import certificates
 import pytest
 import servers
 from certificates import PASSPHRASE, identity
-from support import DEADLINE_SECONDS, HOST, SERVER
+from support import DEADLINE_SECONDS, HOST, SERVER, connect
 
 ADMITTED, REFUSED, NO_START = "admitted", "refused", "no start"
 TLS11, TLS12, TLS13 = ssl.TLSVersion.TLSv1_1, ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3
@@ -274,3 +274,32 @@ def test_a_session_expires(certificate_folder):
     client = Client(certificate_folder, version=TLS12)
     with serving(SERVER, certificate_folder, {"session_cache_timeout": "1"}) as (_, port):
         assert not resumes(client, port, pause=2.1)
+
+
+@pytest.mark.parametrize(
+    ("shown", "settings", "user"),
+    [
+        ("alice", {}, "alice"),
+        ("alice", {"auth_clients": "optional"}, "alice"),
+        ("two-names", {}, "alice"),
+        ("alice", {"auth_clients_user": "off"}, None),
+        ("false-alice", {"auth_clients": "no"}, None),
+        ("Alice", {}, None),
+        ("client", {}, None),
+        ("nameless", {}, None),
+    ],
+)
+def test_who_is_logged_in(certificate_folder, shown, settings, user):
+    client = Client(certificate_folder, shown=[shown])
+    users = ("--requirepass", "secret", "--user", "alice", "on", ">hers", "+@all", "--user", "client", "off", "+@all")
+
+    def outcome(name):
+        with serving(name, certificate_folder, {"auth_clients_user": "CN"} | settings, *users) as (plain_port, port):
+            with client.connected(port) as secure:
+                replies = [ask(secure, line) for line in ("ACL WHOAMI", "RESET", "ACL WHOAMI")]
+            with connect(plain_port, password="secret") as admin:
+                log = [[entry[key] for key in ("reason", "context", "object", "username")] for entry in admin.acl_log()]
+                return replies, log, admin.info("stats")["acl_access_denied_tls_cert"]
+
+    replies, _, _ = both(outcome)
+    assert (user or "NOAUTH") in replies[0]

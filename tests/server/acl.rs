@@ -146,7 +146,7 @@ fn users_are_set_whole_or_not_at_all_and_show_as_in_redis() {
     assert_eq!(admin.call("ACL GETUSER b"), Value::Null);
     assert_eq!(
         admin.call("ACL CAT transaction").texts(),
-        ["multi", "exec", "discard"]
+        ["multi", "exec", "discard", "watch", "unwatch"]
     );
     admin
         .refused("ACL DELUSER a default", "cannot be removed")

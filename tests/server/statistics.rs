@@ -23,7 +23,7 @@ fn command_describes_the_table() {
 
 #[test]
 fn help_names_every_subcommand() {
-    let server = Server::start(&[]);
+    let server = Server::start(&["--present-as", "cluster"]);
     let mut client = server.connect();
     let names = client.call("COMMAND LIST").to_string().to_uppercase();
     let pairs = Vec::from_iter(

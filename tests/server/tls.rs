@@ -230,3 +230,49 @@ fn text_that_openssl_cannot_take_is_refused() {
     }
     assert!(is_served(identity.client(server.connect())));
 }
+
+#[test]
+fn a_certificate_logs_its_holder_in() {
+    let identity = Identity::generate();
+    let server = identity.serve(&["--tls-auth-clients-user", "CN", "--requirepass", "pw"]);
+    let mut admin = server.connect_unix("socket");
+    admin.ok("AUTH pw").ok("ACL SETUSER alice on +@all &hers");
+    admin.ok("ACL SETUSER bob off +@all");
+    let holder_of = |name| identity.client_as(Some(&identity.issue(name)), TLS13, server.connect());
+
+    let mut alice = holder_of("alice");
+    assert_eq!(alice.call("ACL WHOAMI").text(), "alice");
+    alice.refused("SUBSCRIBE his", "NOPERM");
+    for name in ["bob", "Alice", "alice\0.example.com"] {
+        holder_of(name).refused("ACL WHOAMI", "NOAUTH");
+    }
+    assert_eq!(admin.count("acl_access_denied_tls_cert"), 3);
+    admin.check("ACL DELUSER alice", ":1\r\n");
+    assert_eq!(alice.read_to_end(), (Vec::new(), true));
+}
+
+#[test]
+fn failed_handshakes_are_all_counted_and_a_few_are_logged() {
+    let (ours, foreign) = (Identity::generate(), Identity::generate());
+    let server = ours.serve(&[]);
+    let mut admin = server.connect_unix("socket");
+    // A health check is no failure.
+    drop(server.connect());
+    server.connect().reset();
+    let stranger = ours.client_as(Some(&foreign.holder), TLS13, server.connect());
+    assert!(!is_served(stranger));
+    server.await_log("certificate verify failed");
+    server.connect().send("PING\r\n").read_to_end();
+    server.await_log("wrong version number");
+    server.connect().send(b"\x16\x03\x01\x02\x00\x01");
+    server.await_log("the peer closed the connection");
+
+    for _ in 0..97 {
+        server.connect().send("PING\r\n").read_to_end();
+    }
+    admin.await_info("connected_clients", 1);
+    assert_eq!(admin.count("tls_handshakes_failed"), 100);
+    assert!(server.log().matches("TLS handshake with").count() < 50);
+    admin.ok("CONFIG RESETSTAT");
+    assert_eq!(admin.count("tls_handshakes_failed"), 0);
+}

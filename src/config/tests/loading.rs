@@ -128,7 +128,7 @@ fn a_bad_line_is_refused_with_its_cause() {
         ("loadmodule a.so", "cannot load modules"),
         ("sentinel monitor m localhost 6379 2", "Sentinel"),
         ("notify-keyspace-events Ex", "no keys"),
-        ("tls-auth-clients-user CN", "by certificate"),
+        ("tls-auth-clients-user email", "CN, off"),
         ("unixsocketgroup redis", "socket's group"),
         ("include other.conf", "not allowed here"),
     ];

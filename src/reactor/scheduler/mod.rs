@@ -8,6 +8,7 @@
 //!
 //! Invariant: a connection with something to do is in a queue, or an event will come for it.
 
+mod handshakes;
 mod linger;
 mod read_ahead;
 mod transport;
@@ -26,6 +27,7 @@ use crate::output::{Blocks, Output};
 use crate::server::Server;
 use crate::time::SECOND;
 use crate::work::Work;
+use handshakes::Handshakes;
 use linger::Lingering;
 pub use transport::Transport;
 use uplinks::Uplinks;
@@ -65,6 +67,7 @@ pub struct Scheduler<T> {
     round: Round,
     /// Whose requests ran last, and whose before that.
     last_senders: [Option<ClientId>; 2],
+    handshakes: Handshakes,
     lingering: Lingering<T>,
     uplinks: Uplinks<T>,
     /// Called after each step of a turn, so that the simulation can follow in the same order.
@@ -82,6 +85,7 @@ impl<T> Default for Scheduler<T> {
             next_round: Vec::new(),
             round: Round::default(),
             last_senders: [None; 2],
+            handshakes: Handshakes::default(),
             lingering: Lingering::default(),
             uplinks: Uplinks::default(),
             #[cfg(test)]
@@ -212,12 +216,13 @@ impl<T: Transport> Scheduler<T> {
             if *peer_closed && is_relay && server.subscribes_in_vain(*id) {
                 server.close_after_reply(*id);
             }
-            if transport.is_handshaking() && server.now() - server.clients[*id].created > allowed {
-                debug!(
-                    "Closing {}: its TLS handshake took too long",
-                    server.clients[*id]
-                );
-                server.kill(*id);
+            let client = &server.clients[*id];
+            if transport.is_handshaking()
+                && client.is_connected()
+                && server.now() - client.created > allowed
+            {
+                let reason = "it took longer than tls-handshake-timeout";
+                self.handshakes.failed(server, *id, reason);
             }
         }
     }
@@ -275,7 +280,7 @@ impl<T: Transport> Scheduler<T> {
         let fresh = if connection.interrupted {
             0
         } else {
-            connection.read(server, &mut self.input)
+            connection.read(server, &mut self.input, &mut self.handshakes)
         };
         // What a disconnect vacated is announced before any later publish, however that is timed.
         server.announce_changes();
@@ -295,12 +300,20 @@ impl<T: Transport> Scheduler<T> {
 
 impl<T: Transport> Connection<T> {
     /// Reads into the shared buffer, and deals with the end of the input and with errors.
-    fn read(&mut self, server: &mut Server, input: &mut Input) -> usize {
+    fn read(
+        &mut self,
+        server: &mut Server,
+        input: &mut Input,
+        handshakes: &mut Handshakes,
+    ) -> usize {
         let space = input.space();
         let was_handshaking = self.transport.is_handshaking();
         let result = self.transport.read(space);
         if was_handshaking {
             server.read_clock();
+            if !self.transport.is_handshaking() {
+                Handshakes::succeeded(server, self.id, &self.transport);
+            }
         }
         match result {
             Ok(length @ 1..) => {
@@ -319,6 +332,9 @@ impl<T: Transport> Connection<T> {
             Ok(0) => server.close_after_reply(self.id),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) if error.kind() == ErrorKind::Interrupted => return 0,
+            Err(error) if self.transport.is_handshaking() => {
+                handshakes.failed(server, self.id, error)
+            }
             Err(error) => self.fail(server, &error),
         }
         self.readable = false;

@@ -16,7 +16,13 @@ pub trait Transport {
     /// and any event may let a read go on.
     fn is_buffered(&self) -> bool;
 
+    /// It stays true after a handshake that failed.
     fn is_handshaking(&self) -> bool;
+
+    /// The common name in the certificate that the peer has proved to be its own.
+    fn certified_name(&self) -> Option<Vec<u8>> {
+        None
+    }
 
     /// Tells the peer that nothing more will come, after what was written.
     fn finish(&mut self);

@@ -6,6 +6,7 @@
 mod acceptor;
 mod connector;
 mod files;
+mod memory;
 mod reason;
 mod stream;
 mod unwrapped;
@@ -13,4 +14,5 @@ mod wire;
 
 pub use acceptor::Acceptor;
 pub use connector::Connector;
+pub use memory::estimated_bytes;
 pub use stream::TlsStream;

@@ -5,9 +5,11 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::net::Shutdown;
 
 use mio::net::TcpStream;
+use openssl::nid::Nid;
 use openssl::ssl::{self, ErrorCode, Ssl, SslStream};
 use openssl::x509::X509VerifyResult;
 
+use super::memory::Footprint;
 use super::reason;
 use super::wire::Wire;
 
@@ -37,6 +39,7 @@ pub struct TlsStream {
     /// Plaintext that is encrypted, but whose records the kernel has not all taken. It is not
     /// reported as written until then, so it stays in the client's backlog and counts there.
     unreported: usize,
+    footprint: Footprint,
 }
 
 impl TlsStream {
@@ -46,6 +49,7 @@ impl TlsStream {
             state: State::Handshaking,
             is_drained: false,
             unreported: 0,
+            footprint: Footprint::handshaking(),
         })
     }
 
@@ -60,6 +64,13 @@ impl TlsStream {
     /// It stays true after a handshake that failed.
     pub fn is_handshaking(&self) -> bool {
         self.state == State::Handshaking
+    }
+
+    /// The first common name in the peer's certificate. One that fails its check ends the handshake.
+    pub fn certified_name(&self) -> Option<Vec<u8>> {
+        let certificate = self.session.ssl().peer_certificate()?;
+        let mut names = certificate.subject_name().entries_by_nid(Nid::COMMONNAME);
+        Some(names.next()?.data().as_slice().to_vec())
     }
 
     /// Whether a read has something to do, even if nothing new has reached the socket.
@@ -96,7 +107,10 @@ impl TlsStream {
         // Our answer leaves only after this step, so the peer cannot bring on a second costly one.
         if self.is_handshaking() {
             match self.session.do_handshake() {
-                Ok(()) => self.state = State::Open,
+                Ok(()) => {
+                    self.state = State::Open;
+                    self.footprint = Footprint::established();
+                }
                 Err(error) if error.code() == ErrorCode::WANT_READ => return Err(self.starved()),
                 // A health check connects and leaves. That is no failure.
                 Err(_) if !self.session.get_ref().has_heard => return Ok(0),
