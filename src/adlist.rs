@@ -17,6 +17,12 @@ pub struct Links {
     next: Option<Index>,
 }
 
+impl Links {
+    pub fn next(&self) -> Option<Index> {
+        self.next
+    }
+}
+
 /// A value that can be in a list of the kind `L`, a marker type that picks one of its link pairs.
 pub trait Linked<L> {
     fn links(&self) -> &Links;

@@ -62,6 +62,7 @@ mod split_args;
 mod stringmatch;
 mod sys;
 mod time;
+
 mod work;
 
 pub use embedded::Embedded;

@@ -15,6 +15,8 @@ use crate::work::Work;
 const READ_BYTES: usize = 320 * 1024;
 /// Room in front of a read for the unfinished request from the one before.
 const HEADROOM: usize = 2048;
+/// Keeping this much of a client's input cannot wait for the end of the turn to be weighed.
+const LARGE_INPUT: usize = 256 * 1024;
 /// This many requests run however late it is, so that a short pipeline's effect is never a matter
 /// of timing. So do all from a client that has yet to log in, which its output limit keeps few.
 const UNINTERRUPTED_REQUESTS: usize = 4;
@@ -50,6 +52,8 @@ pub struct Processed {
     /// It stopped before the input ran out, so it can go on without another read.
     pub interrupted: bool,
     pub published: bool,
+    /// Its next request would publish, and the round is full.
+    pub needs_next_round: bool,
 }
 
 /// Runs the requests in a client's query and in the `fresh` bytes at the start of
@@ -61,8 +65,14 @@ pub fn process_input(
     fresh: usize,
     most_bytes: usize,
 ) -> Processed {
-    let own = server.clients[id].query.take();
-    let mut query = own.or_else(|| input.spare.take()).unwrap_or_default();
+    if server.is_under_review(id) {
+        keep_input(server, input, id, fresh);
+        return Processed {
+            interrupted: true,
+            ..Processed::default()
+        };
+    }
+    let mut query = take_query(server, input, id);
     let published_before = server.pubsub.totals.published;
     server.clients.current = Some(id);
     server.read_clock();
@@ -92,6 +102,20 @@ pub fn process_input(
     processed
 }
 
+/// Moves the `fresh` bytes to the end of a client's query, for a later turn to run.
+pub fn keep_input(server: &mut Server, input: &mut Input, id: ClientId, fresh: usize) {
+    let mut query = take_query(server, input, id);
+    query.append(&input.buffer[HEADROOM..HEADROOM + fresh]);
+    server.clients[id].query = Some(query);
+    server.clients[id].last_interaction = server.now();
+    server.clients.account(id);
+}
+
+fn take_query(server: &mut Server, input: &mut Input, id: ClientId) -> Box<Query> {
+    let own = server.clients[id].query.take();
+    own.or_else(|| input.spare.take()).unwrap_or_default()
+}
+
 fn run_requests(
     server: &mut Server,
     id: ClientId,
@@ -109,8 +133,9 @@ fn run_requests(
             Some(batch) => batch,
             None => match run_request(server, id, parser, input) {
                 None => break,
-                Some(Progress::Parked) => {
+                Some(progress @ (Progress::Parked | Progress::NextRound)) => {
                     check_backlog(server, id);
+                    processed.needs_next_round = progress == Progress::NextRound;
                     processed.interrupted = true;
                     break;
                 }
@@ -183,7 +208,7 @@ fn end_requests(server: &mut Server, id: ClientId, count: usize) -> bool {
         check_backlog(server, id);
     }
     let client = &server.clients[id];
-    client.is_open() && client.phase.waits_for().is_none()
+    client.is_open() && client.phase.waits_for().is_none() && !server.is_under_review(id)
 }
 
 /// Cuts or parks a client that sends requests faster than it reads their replies.
@@ -216,5 +241,8 @@ fn keep_query(server: &mut Server, input: &mut Input, id: ClientId, query: Box<Q
     server.clients.account(id);
     if is_too_much {
         server.clients.evict(id, Reason::QueryLimit, most_unparsed);
+    }
+    if server.clients[id].input_bytes() >= LARGE_INPUT {
+        server.limit_clients_memory();
     }
 }

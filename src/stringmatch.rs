@@ -7,12 +7,14 @@
 //!
 //! The answers are those of Redis on x86, quirks included. The syntax lives in [`token`].
 
+mod cost;
 mod segment;
 mod sieve;
 #[cfg(test)]
 mod tests;
 mod token;
 
+pub use cost::{LONGEST_WILD_PATTERN, Passes, is_too_long};
 use segment::Segment;
 pub use token::{Token, Tokens};
 

@@ -15,12 +15,16 @@ mod platform {
     use nix::unistd::{SysconfVar, sysconf};
     use socket2::Socket;
 
+    /// Asks for an event when urgent data comes.
+    pub const URGENT: mio::Interest = mio::Interest::PRIORITY;
+
     /// Drops the connection when sent bytes stay unacknowledged, or unsendable, for `timeout`.
     pub fn set_delivery_timeout(socket: &Socket, timeout: Duration) -> io::Result<()> {
         socket.set_tcp_user_timeout(Some(timeout))
     }
 
     /// The bytes in a TCP socket's send queue, sent or not, that the peer has yet to acknowledge.
+    /// For a Unix socket, the memory of those that the peer has yet to read.
     pub fn unacknowledged_bytes(socket: &impl AsRawFd) -> usize {
         let mut bytes: libc::c_int = 0;
         // SAFETY: the descriptor is open while `socket` is borrowed, and this request writes one
@@ -80,6 +84,8 @@ mod platform {
 
 #[cfg(not(target_os = "linux"))]
 mod platform {
+    pub const URGENT: mio::Interest = mio::Interest::READABLE;
+
     pub fn set_delivery_timeout(
         _: &socket2::Socket,
         _: std::time::Duration,

@@ -40,7 +40,7 @@ use time_events::TimeEvents;
 pub use time_events::TimerId;
 
 /// The most file events taken from the kernel in a turn. The rest come in the next one.
-const EVENTS_PER_TURN: usize = 4096;
+const EVENTS_PER_TURN: usize = 16 * 1024;
 
 /// Whether the loop may block while it waits for events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +56,11 @@ pub enum Sleep {
 pub trait Handler {
     /// The source registered under `token` became ready. [`Ready`] says what that promises.
     fn file_event(&mut self, event_loop: &mut EventLoop, token: Token, ready: Ready) {}
+
+    /// The file event that follows has urgent data, for a source that asked for `Interest::PRIORITY`.
+    ///
+    /// A read stops short at the urgent mark, so a short read does not show that the source is empty.
+    fn urgent_data(&mut self, event_loop: &mut EventLoop, token: Token) {}
 
     /// `timer` is due. Return the delay until it fires again, or `None` to delete it.
     fn time_event(&mut self, event_loop: &mut EventLoop, timer: TimerId) -> Option<Duration> {
@@ -130,6 +135,9 @@ impl EventLoop {
                 result => result?,
             }
             for event in &events {
+                if event.is_priority() {
+                    handler.urgent_data(self, event.token());
+                }
                 handler.file_event(self, event.token(), Ready::of(event));
             }
             self.process_time_events(handler);

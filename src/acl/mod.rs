@@ -13,6 +13,7 @@ mod command_rules;
 mod command_set;
 mod error;
 mod files;
+mod globs;
 mod log;
 mod rule_list;
 mod secrets;

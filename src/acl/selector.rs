@@ -5,9 +5,10 @@
 use super::catalog::Catalog;
 use super::command_rules::CommandRules;
 use super::error::RuleError;
+use super::globs::Globs;
 use super::rule_list::RuleList;
 use super::{Channels, Denial, is_one_word};
-use crate::stringmatch::string_match;
+use crate::work::Work;
 
 /// What rules are read against.
 pub struct Context {
@@ -36,8 +37,8 @@ struct ChannelRules {
     all: bool,
     /// Every rule, with whether it is a plain name.
     listed: RuleList<bool>,
-    /// The rules that are not plain names, which alone must be tried one by one.
-    globs: Vec<Vec<u8>>,
+    /// The rules that are not plain names.
+    globs: Globs,
 }
 
 #[derive(Default)]
@@ -129,7 +130,7 @@ impl Selector {
         }
         let is_plain = !pattern.iter().any(|byte| b"*?[\\".contains(byte));
         if !is_plain && channels.listed.get(pattern).is_none() {
-            channels.globs.push(pattern.to_vec());
+            channels.globs.insert(pattern);
         }
         channels.listed.get_or_push(pattern, is_plain);
         Ok(())
@@ -157,11 +158,12 @@ impl Selector {
     pub fn allows_channel(&self, name: &[u8]) -> bool {
         self.channels.all
             || self.channels.listed.get(name) == Some(&true)
-            || self
-                .channels
-                .globs
-                .iter()
-                .any(|glob| string_match(glob, name))
+            || self.channels.globs.allows(name)
+    }
+
+    /// Checking `name` takes no more than this.
+    pub fn work_to_check(&self, name: &[u8]) -> Work {
+        Work::REQUEST + self.channels.globs.work_to_check(name)
     }
 
     /// A pattern must equal a rule: whether one glob stays within another is not worked out.

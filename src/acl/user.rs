@@ -159,8 +159,18 @@ impl User {
         } else {
             Selector::allows_channel
         };
-        self.all_selectors().any(Selector::has_all_channels)
+        self.has_all_channels()
             || names.all(|name| self.all_selectors().any(|selector| allows(selector, name)))
+    }
+
+    pub fn has_all_channels(&self) -> bool {
+        self.all_selectors().any(Selector::has_all_channels)
+    }
+
+    /// Checking `name` against every selector takes no more than this.
+    pub fn work_to_check(&self, name: &[u8]) -> Work {
+        let each = self.all_selectors().map(|it| it.work_to_check(name));
+        each.fold(Work::NONE, |sum, work| sum + work)
     }
 
     /// The rules given outside any parentheses.

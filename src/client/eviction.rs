@@ -45,6 +45,9 @@ pub struct Evictions {
     pub latest: VecDeque<Eviction>,
     /// All clients, by [`Reason`].
     counts: [u64; 4],
+    /// One message may cut thousands, and a line costs a system call. So each line waits until a
+    /// client is freed, which is done a slice at a time.
+    unlogged: VecDeque<String>,
 }
 
 impl Evictions {
@@ -56,12 +59,18 @@ impl Evictions {
         self.counts = Default::default();
     }
 
+    pub fn log_next(&mut self) {
+        if let Some(line) = self.unlogged.pop_front() {
+            log::warn!("{line}");
+        }
+    }
+
     pub(super) fn record(&mut self, client: &Client, reason: Reason, limit: usize, at: Nanos) {
         let backlog = client.output.len();
-        log::warn!(
-            "Closing client {client} backlog={backlog} limit={limit} ({})",
-            reason.name()
-        );
+        let why = reason.name();
+        self.unlogged.push_back(format!(
+            "Closing client {client} backlog={backlog} limit={limit} ({why})"
+        ));
         self.counts[reason as usize] += 1;
         if client.is_subscribed() {
             let name = client.name[..client.name.len().min(NAME_BYTES_KEPT)].into();

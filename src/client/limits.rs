@@ -13,6 +13,10 @@ const PARSED_ARGUMENTS_BYTES: usize = 32 << 20;
 /// fixed buffer that Redis does not count.
 const SMALLEST_OUTPUT_LIMIT: usize = 16 * 1024;
 const MOST_INPUT_PER_ROUND: usize = 512 * 1024;
+const MOST_OUTPUT_PER_ROUND: usize = 16 << 20;
+const MOST_BACKLOG_PER_ROUND: usize = 8 << 20;
+/// Under `write-interval-ms`, a backlog of this size is worth a write of its own.
+const MOST_DELAYED: usize = 32 * 1024;
 
 /// One class's output limits. `usize::MAX` is no limit.
 #[derive(Clone, Copy)]
@@ -56,6 +60,12 @@ pub struct Limits {
     /// How much input may run before its output is offered to the sockets. It is a small part of
     /// the limits, so that the server's own batching never cuts a reader who keeps up.
     pub input_per_round: usize,
+    /// How much memory may be queued before that, for all clients together.
+    pub output_per_round: usize,
+    /// How large one client's backlog may grow before that, as many patterns multiply its share.
+    pub backlog_per_round: usize,
+    /// Nothing has to be done about a smaller backlog than this when a message joins it.
+    pub backlog_alarm: usize,
 }
 
 impl Limits {
@@ -75,11 +85,22 @@ impl Limits {
         if normal.hard == usize::MAX {
             normal.hard = reply_backlog.saturating_add(request);
         }
+        let subscriber_alarm = pubsub.lowest().min(monitor.lowest());
+        let backlog_per_round = (pubsub.hard / 4).min(MOST_BACKLOG_PER_ROUND);
+        let most_delayed = if config.write_interval_ms > 0 {
+            MOST_DELAYED
+        } else {
+            usize::MAX
+        };
+        let all_clients = or_unlimited(config.maxmemory_clients_bytes());
         Self {
             normal,
             pubsub,
             monitor,
-            subscriber_alarm: pubsub.lowest().min(monitor.lowest()),
+            subscriber_alarm,
+            backlog_per_round,
+            backlog_alarm: subscriber_alarm.min(backlog_per_round).min(most_delayed),
+            output_per_round: (all_clients / 4).clamp(1, MOST_OUTPUT_PER_ROUND),
             reply_alarm: SMALLEST_OUTPUT_LIMIT.min(reply_backlog),
             reply_backlog,
             query,

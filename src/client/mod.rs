@@ -6,6 +6,7 @@ mod keys;
 mod limits;
 mod phase;
 mod query;
+mod quota;
 mod reply;
 mod sending;
 mod state;

@@ -145,7 +145,7 @@ impl Reply<'_> {
     #[inline(always)]
     fn append(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> &mut Self {
         if let Some(output) = &mut self.output {
-            encode(output.chunk(self.blocks));
+            output.append(self.blocks, encode);
         }
         self
     }

@@ -60,7 +60,7 @@ impl Clients {
     #[inline]
     pub fn send_direct(&mut self, id: ClientId, encode: impl FnOnce(&mut Vec<u8>)) {
         let (client, blocks) = self.with_blocks(id);
-        encode(client.output.chunk(blocks));
+        client.output.append(blocks, encode);
         self.delivered(id);
     }
 
@@ -71,7 +71,19 @@ impl Clients {
             client.flush = Flush::Queued;
             self.pending_messages.push_back(id);
         }
-        if client.output.len() >= self.limits.subscriber_alarm {
+        if client.output.len() >= self.limits.backlog_alarm {
+            self.backlog_has_grown(id);
+        }
+    }
+
+    #[cold]
+    fn backlog_has_grown(&mut self, id: ClientId) {
+        let backlog = self[id].output.len();
+        self.end_delay(id);
+        if self[id].flush == Flush::Queued && backlog >= self.limits.backlog_per_round {
+            self.quota.has_large_backlog = true;
+        }
+        if backlog >= self.limits.subscriber_alarm {
             self.check_output_limits(id);
         }
     }
@@ -108,7 +120,11 @@ impl Clients {
     /// Has a client's replies written: at once, or after the messages that are waiting.
     pub fn schedule_write(&mut self, id: ClientId, after_messages: bool) {
         let client = &mut self.slots[id.slot as usize];
-        if client.flush == Flush::Idle && !client.output.is_empty() {
+        if client.output.is_empty() {
+            return;
+        }
+        client.has_reply = true;
+        if matches!(client.flush, Flush::Idle | Flush::Delayed) {
             client.flush = Flush::Queued;
             let queue = if after_messages {
                 &mut self.pending_messages
@@ -137,11 +153,30 @@ impl Clients {
 
     /// Takes note of how a visit to a client's socket ended. What is `Queued` gets another.
     pub fn visited(&mut self, id: ClientId, flush: Flush) {
-        self[id].flush = flush;
+        let client = &mut self[id];
+        client.flush = flush;
+        client.has_reply &= flush != Flush::Idle;
         if flush == Flush::Queued {
             self.pending_messages.push_back(id);
         }
-        self.account(id);
+    }
+
+    /// Lets a client that is due a write wait for more, if it has only a few messages.
+    pub fn delay_write(&mut self, id: ClientId) -> bool {
+        let is_small = self[id].output.len() < self.limits.backlog_alarm;
+        let client = &mut self[id];
+        let may_wait = is_small && client.is_open() && !client.has_reply;
+        if may_wait {
+            client.flush = Flush::Delayed;
+        }
+        may_wait
+    }
+
+    pub fn end_delay(&mut self, id: ClientId) {
+        if self[id].flush == Flush::Delayed {
+            self[id].flush = Flush::Queued;
+            self.pending_messages.push_back(id);
+        }
     }
 
     /// Takes note that a client's socket has room.

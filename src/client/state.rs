@@ -55,6 +55,8 @@ pub enum Flush {
     Idle,
     /// It is in a queue of clients to write to (Redis: `CLIENT_PENDING_WRITE`).
     Queued,
+    /// It has messages, and waits for the end of its write interval.
+    Delayed,
     /// The socket is full, and an event will say when it has room.
     Blocked,
 }
@@ -123,9 +125,12 @@ pub struct Client {
     pub protocol: Protocol,
     pub(super) output: Output,
 
-    pub phase: Phase,
+    /// Its output holds more than messages, so its next write must not be delayed.
+    pub(super) has_reply: bool,
     /// The server's extension has taken requests whose replies it has yet to send.
     pub is_owed_replies: bool,
+    pub phase: Phase,
+
     /// By [`Kind`], each in subscription order.
     pub subscriptions: [List<OfClient>; 3],
     pub user: UserId,
@@ -141,7 +146,7 @@ pub struct Client {
     pub query: Option<Box<Query>>,
     /// Since when its backlog has been over the soft limit.
     pub(super) over_soft_since: Option<Nanos>,
-    /// Its share of [`Clients::memory`](super::Clients::memory).
+    /// Its input, as counted in [`Clients::memory`](super::Clients::memory).
     pub(super) accounted: usize,
 
     /// The number that CLIENT ID shows. It is never reused.
@@ -182,6 +187,7 @@ impl Client {
             db: 0,
             last_command: None,
             query: None,
+            has_reply: false,
             phase: Phase::Idle,
             is_owed_replies: false,
             over_soft_since: None,

@@ -9,6 +9,7 @@ use slab::Slab;
 
 use super::eviction::Evictions;
 use super::limits::Limits;
+use super::quota::Quota;
 use super::state::{Client, ClientId, Flush, Life, Peer};
 use crate::output::{Blocks, Span};
 use crate::time::Nanos;
@@ -20,11 +21,12 @@ pub struct Clients {
     created: u64,
     pub blocks: Blocks,
     pub limits: Limits,
+    pub quota: Quota,
     pub evictions: Evictions,
     /// The time when the server last looked at its clock.
     pub now: Nanos,
-    /// The memory that clients hold outside of blocks.
-    private_bytes: usize,
+    /// The memory of all clients' input.
+    input_bytes: usize,
 
     /// The client whose command is running.
     pub current: Option<ClientId>,
@@ -51,9 +53,10 @@ impl Clients {
             created: 0,
             blocks: Blocks::default(),
             limits,
+            quota: Quota::default(),
             evictions: Evictions::default(),
             now: 0,
-            private_bytes: 0,
+            input_bytes: 0,
             current: None,
             own_messages: Vec::new(),
             own_bytes: 0,
@@ -129,16 +132,16 @@ impl Clients {
 /// Memory.
 impl Clients {
     /// The memory of all clients' input and output. Shared bytes count once.
+    #[inline]
     pub fn memory(&self) -> usize {
-        self.blocks.allocated() + self.private_bytes
+        self.blocks.memory() + self.input_bytes
     }
 
-    /// Brings a client's part of [`Self::memory`] up to date. Deliveries do not, to stay cheap, so
-    /// the total may lack one chunk for each stalled subscriber until the cron comes by.
+    /// Brings a client's input in [`Self::memory`] up to date. Its output always is.
     pub fn account(&mut self, id: ClientId) {
         let client = &mut self.slots[id.slot as usize];
-        let bytes = client.input_bytes() + client.output.private_bytes();
-        self.private_bytes = self.private_bytes - client.accounted + bytes;
+        let bytes = client.input_bytes();
+        self.input_bytes = self.input_bytes - client.accounted + bytes;
         client.accounted = bytes;
     }
 
@@ -157,6 +160,28 @@ impl Clients {
     }
 }
 
+/// The quota of a round.
+impl Clients {
+    /// Whether no more messages should be queued until the waiting ones are written.
+    #[inline]
+    pub fn needs_writes(&self) -> bool {
+        self.quota.has_large_backlog
+            || self.blocks.ever_queued() >= self.quota.queued_ceiling
+            || self.is_at_memory_ceiling()
+    }
+
+    #[inline]
+    pub fn is_at_memory_ceiling(&self) -> bool {
+        self.memory() >= self.quota.memory_ceiling
+    }
+
+    pub fn renew_quota(&mut self) {
+        let allowed = self.limits.output_per_round as u64;
+        self.quota.queued_ceiling = self.blocks.ever_queued() + allowed;
+        self.quota.has_large_backlog = false;
+    }
+}
+
 /// Closing.
 impl Clients {
     /// Stops serving a client, and closes it once its output is sent.
@@ -171,7 +196,8 @@ impl Clients {
 
     /// Has the scheduler come by even with nothing to write, as that is when it closes a client.
     pub fn schedule_visit(&mut self, id: ClientId) {
-        if self[id].flush == Flush::Idle {
+        self[id].has_reply = true;
+        if matches!(self[id].flush, Flush::Idle | Flush::Delayed) {
             self[id].flush = Flush::Queued;
             self.pending_messages.push_back(id);
         }
@@ -213,10 +239,11 @@ impl Clients {
     #[cfg(test)]
     pub fn check_invariants(&self) {
         let clients = || self.slots.iter().map(|(_, client)| client);
-        self.blocks
-            .check_invariants(clients().flat_map(|client| client.output.spans()));
+        let spans = clients().flat_map(|client| client.output.spans());
+        let private = clients().map(|client| client.output.private_bytes()).sum();
+        self.blocks.check_invariants(spans, private);
         assert_eq!(
-            self.private_bytes,
+            self.input_bytes,
             clients().map(|client| client.accounted).sum()
         );
         assert_eq!(

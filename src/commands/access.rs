@@ -1,13 +1,14 @@
-//! Where ACL rules meet a request: the check before every command, the record of refusals, and
-//! the closing of clients that lose access.
-//!
-//! Invariant: an open client's user may hold all its subscriptions. So a delivery checks nothing.
+//! Where ACL rules meet a request: the check before every command, and the record of refusals.
 
 use crate::acl::{Channels, Denial, Refusal, UserId};
-use crate::client::{Client, ClientId, Kind};
+use crate::client::{ClientId, Wait};
 use crate::command_table::{CommandId, flag};
 use crate::resp::Argv;
-use crate::server::{Outcome, Server};
+use crate::server::{Command, LongCheck, Outcome, Server, Stop};
+use crate::work::Work;
+
+/// A check does this much however late it is, so that one of ordinary size is never put off.
+const UNINTERRUPTED_WORK: Work = Work::SUBSCRIPTION.times(1000);
 
 /// Refuses, counts and logs a command that the client's user may not run.
 #[inline]
@@ -16,7 +17,14 @@ pub fn check_access(server: &mut Server, id: ClientId, number: CommandId, argv: 
     if server.acl.unrestricted(user) {
         return Ok(());
     }
-    let Err(denial) = permission(server, user, number, argv) else {
+    let verdict = if server.commands[number].has(flag::SUBSCRIBES) {
+        check_in_slices(server, id, number, argv).ok_or(Stop::Retry(Wait::Turn))?
+    } else {
+        let name = argv.get(1).unwrap_or_default();
+        server.note_work(work_to_check(server, user, name));
+        permission(server, user, number, argv)
+    };
+    let Err(denial) = verdict else {
         return Ok(());
     };
     record_denial(server, id, number, argv, denial);
@@ -36,6 +44,68 @@ pub fn check_access(server: &mut Server, id: ClientId, number: CommandId, argv: 
     })
 }
 
+/// The verdict of [`permission`] on a command that may name any number of channels. `None` if the
+/// deadline came first: the next call goes on from there.
+fn check_in_slices(
+    server: &mut Server,
+    id: ClientId,
+    number: CommandId,
+    argv: &Argv,
+) -> Option<Result<(), Denial>> {
+    let command = server.commands[number];
+    let user = server.clients[id].user;
+    let earlier = server.reviews.long_checks.remove(&id);
+    let mut check = earlier.unwrap_or(LongCheck {
+        selector: 0,
+        channel: 0,
+        denial: Denial::Command,
+    });
+    let mut done = Work::NONE;
+    loop {
+        let user = server.acl.user(user);
+        let Some(selector) = user.and_then(|it| it.all_selectors().nth(check.selector)) else {
+            return Some(Err(check.denial));
+        };
+        let Some(name) = argv.get(1 + check.channel) else {
+            return Some(Ok(()));
+        };
+        let channels = channels_of(command, std::iter::once(name));
+        match selector.check(number, argv.get(1), channels) {
+            Ok(()) => check.channel += 1,
+            Err(denial) => {
+                if denial != Denial::Command {
+                    check.denial = check.denial.max(Denial::Channel(check.channel));
+                }
+                check.selector += 1;
+                check.channel = 0;
+            }
+        }
+        let work = selector.work_to_check(name);
+        done += work;
+        if server.charge(work) && done >= UNINTERRUPTED_WORK {
+            server.reviews.long_checks.insert(id, check);
+            return None;
+        }
+    }
+}
+
+/// The most that the check of one channel can cost `user`.
+pub fn work_to_check(server: &Server, user: UserId, name: &[u8]) -> Work {
+    let user = server.acl.user(user);
+    user.map_or(Work::NONE, |user| user.work_to_check(name))
+}
+
+/// What a command's `names` are to the rules.
+fn channels_of<I>(command: &Command, names: I) -> Channels<I> {
+    if command.has(flag::PATTERNS) {
+        Channels::Patterns(names)
+    } else if command.has(flag::PUBLISHES | flag::SUBSCRIBES) {
+        Channels::Names(names)
+    } else {
+        Channels::None
+    }
+}
+
 /// Whether `user` may make this request. A refused channel is `argv[1 + index]`.
 pub fn permission(
     server: &Server,
@@ -52,13 +122,7 @@ pub fn permission(
     } else {
         usize::MAX
     });
-    let channels = if command.has(flag::PATTERNS) {
-        Channels::Patterns(names)
-    } else if command.has(flag::PUBLISHES | flag::SUBSCRIBES) {
-        Channels::Names(names)
-    } else {
-        Channels::None
-    };
+    let channels = channels_of(command, names);
     server.acl.check(user, number, argv.get(1), channels)
 }
 
@@ -108,43 +172,4 @@ pub fn log_refusal(
         now_ms,
         server.config.acllog_max_len,
     );
-}
-
-/// Closes the clients of the `changed` users that may not go on as they are
-/// (Redis: `ACLKillPubsubClientsIfNeeded`).
-pub fn close_revoked(server: &mut Server, changed: impl Fn(UserId) -> bool) {
-    for id in server
-        .clients
-        .select(|client| changed(client.user) && is_revoked(server, client))
-    {
-        server.kill(id);
-    }
-}
-
-/// Whether a client's user is gone, or may not have one of the client's subscriptions.
-pub fn is_revoked(server: &Server, client: &Client) -> bool {
-    let Some(user) = server.acl.user(client.user) else {
-        return true;
-    };
-    let may_keep =
-        |kind| user.may_hold(server.pubsub.names_of(client, kind), kind == Kind::Pattern);
-    let may_finish = unfinished_subscribe(server, client)
-        .is_none_or(|(names, are_patterns)| user.may_hold(names, are_patterns));
-    !(may_finish && Kind::ALL.into_iter().all(may_keep))
-}
-
-/// The names that a suspended SUBSCRIBE has yet to add, and whether they are patterns. They were
-/// checked when it began, and will not be again.
-fn unfinished_subscribe<'a>(
-    server: &Server,
-    client: &'a Client,
-) -> Option<(impl Iterator<Item = &'a [u8]> + use<'a>, bool)> {
-    let unfinished = client.phase.unfinished()?;
-    let query = client.query.as_ref()?;
-    let command = server.commands[unfinished.command];
-    let argv = query.parser.argv(query.pending());
-    let names = argv.from(unfinished.next_argument);
-    command
-        .has(flag::SUBSCRIBES)
-        .then_some((names, command.has(flag::PATTERNS)))
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use log::{info, warn};
 
-use super::access::{close_revoked, permission};
+use super::access::permission;
 use super::arguments::{error_about, integer, shown, subcommand_syntax_error};
 use super::client::EVERY_NODE;
 use super::help::help;
@@ -95,7 +95,7 @@ fn setuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let applied = server.acl.set_user(&argv[2], &rules);
     applied.map_err(|error| [b"ERR ", error.reply().as_slice()].concat())?;
     if let Some(changed) = existing.filter(|_| may_revoke_channels(&rules)) {
-        close_revoked(server, |user| user == changed);
+        server.review_access(server.clients.select(|client| client.user == changed));
     }
     server.clients.reply(id).ok();
     Ok(())
@@ -328,7 +328,7 @@ fn load(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     if server.acl.default_is_open() && !was_open {
         warn!("After ACL LOAD the default user needs no password");
     }
-    close_revoked(server, |_| true);
+    server.review_access(server.clients.select(|_| true));
     server.clients.reply(id).ok();
     Ok(())
 }

@@ -4,6 +4,7 @@ use crate::client::ClientId;
 use crate::config::Access;
 use crate::resp::{Argv, parse_integer};
 use crate::server::{Server, Stop};
+use crate::stringmatch::{LONGEST_WILD_PATTERN, is_too_long};
 
 pub const SYNTAX_ERROR: &str = "ERR syntax error";
 pub const NOT_AN_INTEGER: &str = "ERR value is not an integer or out of range";
@@ -60,4 +61,14 @@ pub fn is_allowed(server: &Server, id: ClientId, access: Access) -> bool {
         Access::Yes => true,
         Access::Local => server.clients[id].peer.remote.is_local(),
     }
+}
+
+/// Refuses a glob that could take seconds to match.
+pub fn check_pattern(pattern: &[u8]) -> Result<(), Stop> {
+    if is_too_long(pattern) {
+        let text =
+            format!("ERR A pattern with ? or [ cannot be longer than {LONGEST_WILD_PATTERN} bytes");
+        return Err(text.into());
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! Logging in.
 
-use super::access::{is_revoked, log_refusal};
+use super::access::log_refusal;
 use super::arguments::SYNTAX_ERROR;
 use crate::acl::{Categories, DEFAULT_NAME, UserId};
 use crate::client::ClientId;
@@ -49,9 +49,10 @@ pub fn log_in(
     };
     let client = &mut server.clients[id];
     let is_another = client.user != user;
-    (client.user, client.authenticated) = (user, true);
-    if is_another && is_revoked(server, &server.clients[id]) {
-        server.kill(id);
+    client.user = user;
+    client.authenticated = true;
+    if is_another {
+        server.review_own_access(id);
     }
     Ok(())
 }

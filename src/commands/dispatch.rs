@@ -27,13 +27,23 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
         client.phase.park(Wait::Extension, None);
         return Progress::Parked;
     }
+    // A full round is written out before more is added to it.
+    if command.has(flag::PUBLISHES | flag::RUNS_QUEUE) && server.clients.needs_writes() {
+        return Progress::NextRound;
+    }
     trace!(
-        "{client}: calls {} with {} arguments",
+        "{}: calls {} with {} arguments",
+        server.clients[id],
         command.name,
         argv.len() - 1
     );
-    if let Err(Stop::Error(text)) = admit(server, id, number, argv) {
-        return reject(server, id, Some(number), &text);
+    match admit(server, id, number, argv) {
+        Ok(()) => {}
+        Err(Stop::Error(text)) => return reject(server, id, Some(number), &text),
+        Err(Stop::Retry(until) | Stop::Suspend { until, .. }) => {
+            server.clients[id].phase.park(until, None);
+            return Progress::Parked;
+        }
     }
     if server.is_paused(id, command) {
         server.clients[id].phase.park(Wait::Unpause, None);

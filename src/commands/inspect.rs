@@ -7,14 +7,14 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use super::arguments::{integer_from, keyword, subcommand_syntax_error};
+use super::arguments::{check_pattern, integer_from, keyword, subcommand_syntax_error};
 use super::help::help;
 use crate::client::{Address, Client, ClientId, Kind, Reply};
 use crate::command_table::flag::{ADMIN, ANY_STATE, PUBSUB};
 use crate::pubsub::Topic;
 use crate::resp::Argv;
 use crate::server::{Command, Outcome, Server, Stop};
-use crate::stringmatch::string_match;
+use crate::stringmatch::{Passes, string_match};
 use crate::time::MILLISECOND;
 
 /// The release of Redis that our extensions extend, for COMMAND DOCS.
@@ -126,12 +126,18 @@ fn names(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome 
     if argv.len() > 3 {
         return Err(subcommand_syntax_error(argv));
     }
-    let all = server.pubsub.topics(kind).iter().map(|entry| entry.key());
+    let all = || server.pubsub.topics(kind).iter().map(|entry| entry.key());
+    let glob = argv.get(2).unwrap_or_default();
+    check_pattern(glob)?;
+    let passes = Passes::of(glob);
+    if passes != Passes::default() && !all().all(|name| passes.can_afford(name)) {
+        return Err("ERR A name is too long to try this pattern on".into());
+    }
     let wanted = |name: &&[u8]| argv.get(2).is_none_or(|glob| string_match(glob, name));
     server
         .clients
         .reply(id)
-        .bulks(Vec::from_iter(all.filter(wanted)).into_iter());
+        .bulks(Vec::from_iter(all().filter(wanted)).into_iter());
     Ok(())
 }
 
@@ -164,6 +170,9 @@ fn subscribers(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
         5 if argv.is(3, "limit") => count(argv, 4)?,
         _ => return Err("ERR syntax error: only LIMIT and a count may follow the channel".into()),
     };
+    if kind == Kind::Channel && !server.pubsub.can_match(&argv[2]) {
+        return Err("ERR The channel's name is too long to try the subscribed patterns on".into());
+    }
     let receivers = server.pubsub.receivers(kind, &argv[2]);
     let open = receivers.filter(|receiver| server.clients[receiver.client].is_open());
     let rows = Vec::from_iter(open.take(limit).map(|receiver| {

@@ -79,8 +79,11 @@ pub fn execute(
     run: fn(&mut Server, ClientId, CommandId, &Argv),
 ) {
     server.clients.reply(id).array(transaction.len());
+    // From here on the commands are being spent, and count against no limit.
+    server.clients.account(id);
     server.without_deadline(|server| {
         for (number, argv) in transaction.commands() {
+            server.limit_clients_memory_now();
             run(server, id, number, &argv);
             server.clients.check_output_limits(id);
         }

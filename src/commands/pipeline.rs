@@ -6,8 +6,9 @@
 
 use log::{Level, log_enabled};
 
-use super::access::permission;
+use super::access::{permission, work_to_check};
 use super::observe::record_call;
+use super::pubsub::check_publish;
 use crate::client::{Client, ClientId, Kind};
 use crate::command_table::{CommandId, flag};
 use crate::pubsub::BATCH_MESSAGES;
@@ -72,16 +73,24 @@ fn publish_more(
     let mut count = 0;
     let mut length = 0;
     let mut checked = model.channel();
+    let mut checking = Work::NONE;
     while count < BATCH_MESSAGES
         && length < most_bytes.min(BATCH_BYTES)
         && let Some(message) = model.next(&input[length..])
-        && (allows_any || message.channel() == checked || is_allowed(server, id, number, &message))
     {
+        let channel = message.channel();
+        if !allows_any && channel != checked {
+            checking += work_to_check(server, client.user, channel);
+            if checking > server.work_per_streak() || !is_allowed(server, id, number, &message) {
+                break;
+            }
+            checked = channel;
+        }
         length += message.len();
-        checked = message.channel();
         messages[count] = message;
         count += 1;
     }
+    server.note_work(checking);
     (count > 0).then(|| publish_batch(server, id, number, &messages[..count]))
 }
 
@@ -116,6 +125,7 @@ fn may_batch(server: &Server, client: &Client, number: CommandId) -> bool {
     // A batch stands in for the row's own handler, and for no other.
     !server.commands.is_replaced(number)
         && !is_watched
+&& !server.clients.needs_writes()
         // A message to the publisher itself has its place between two replies.
         && !client.is_subscribed()
         // Near a limit of its own, it must be parked or cut at the exact request.
@@ -124,6 +134,6 @@ fn may_batch(server: &Server, client: &Client, number: CommandId) -> bool {
 
 /// A refusal is left to the full checks, which know how to report it.
 fn is_allowed(server: &Server, id: ClientId, number: CommandId, message: &Repeat) -> bool {
-    !server.is_reserved(message.channel())
+    check_publish(server, Kind::Channel, message.channel()).is_ok()
         && permission(server, server.clients[id].user, number, &message.argv()).is_ok()
 }

@@ -2,6 +2,7 @@
 
 use log::trace;
 
+use super::arguments::check_pattern;
 use crate::client::{ClientId, Clients, Kind, Wait};
 use crate::command_table::flag::{
     ANY_STATE, DENYOOM, FAST, PATTERNS, PUBLISHES, PUBSUB, SESSION, SHARDED, SUBSCRIBES,
@@ -120,6 +121,9 @@ pub fn check_publish(server: &Server, kind: Kind, channel: &[u8]) -> Outcome {
                 .into(),
         );
     }
+    if kind == Kind::Channel && !server.pubsub.can_match(channel) {
+        return Err("ERR The channel's name is too long to try the subscribed patterns on".into());
+    }
     Ok(())
 }
 
@@ -129,6 +133,9 @@ pub fn check_publish(server: &Server, kind: Kind, channel: &[u8]) -> Outcome {
 pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
     if kind == Kind::Shard && server.clients[id].phase.is_executing() {
         return Err("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client".into());
+    }
+    if kind == Kind::Pattern && argv.resumed_at().is_none() {
+        argv.from(1).try_for_each(check_pattern)?;
     }
     let verb = SUBSCRIBED[kind as usize];
     for_each_name(server, argv, |server, name| {
@@ -181,7 +188,7 @@ fn unsubscribe_all(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -
             });
         }
         done += Work::SUBSCRIPTION;
-        if server.charge(Work::SUBSCRIPTION) && done >= UNINTERRUPTED_WORK {
+        if must_yield(server, Work::SUBSCRIPTION, done) {
             return Err(Stop::next_turn(1));
         }
     }
@@ -195,11 +202,18 @@ fn for_each_name(server: &mut Server, argv: &Argv, action: impl Fn(&mut Server, 
         action(server, &argv[at]);
         let work = Work::SUBSCRIPTION + Work::hashing(argv[at].len());
         done += work;
-        if at + 1 < argv.len() && server.charge(work) && done >= UNINTERRUPTED_WORK {
+        if must_yield(server, work, done) && at + 1 < argv.len() {
             return Err(Stop::next_turn(at + 1));
         }
     }
     Ok(())
+}
+
+/// Charges one step of a long command, and tells whether the rest has to wait for the next turn.
+#[inline]
+fn must_yield(server: &mut Server, step: Work, done: Work) -> bool {
+    let is_late = server.charge(step) && done >= UNINTERRUPTED_WORK;
+    is_late || server.has_much_to_announce()
 }
 
 /// By [`Kind`].

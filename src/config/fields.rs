@@ -55,6 +55,7 @@ pub struct Config {
 
     pub pattern_index: bool,
     pub busy_poll_us: u32,
+    pub write_interval_ms: u32,
     pub notify_pubsub_events: bool,
     pub upstream: UpstreamConfig,
 
@@ -66,6 +67,7 @@ pub struct Config {
     pub latency_monitor_threshold: u64,
 
     pub shutdown_timeout: u32,
+    pub shutdown_stall_timeout: u32,
     /// All the options of `shutdown-on-sigterm`, for CONFIG GET. Only `now` has an effect.
     pub shutdown_on_sigterm: String,
     pub shutdown_on_sigterm_now: bool,
@@ -133,6 +135,7 @@ impl Default for Config {
             maxmemory_clients: ClientMemory::Bytes(0),
             pattern_index: true,
             busy_poll_us: 0,
+            write_interval_ms: 0,
             notify_pubsub_events: false,
             upstream: UpstreamConfig::default(),
             metrics_port: 0,
@@ -142,6 +145,7 @@ impl Default for Config {
             latency_tracking_info_percentiles: vec![50.0, 99.0, 99.9],
             latency_monitor_threshold: 0,
             shutdown_timeout: 10,
+            shutdown_stall_timeout: 2,
             shutdown_on_sigterm: "default".into(),
             shutdown_on_sigterm_now: false,
             shutdown_on_sigint: "default".into(),

@@ -308,6 +308,11 @@ const PUBSUB: &[Setting] = &[
         "Microseconds to keep polling before sleeping, trading CPU for latency",
     ),
     Setting::new(
+        "write-interval-ms",
+        field!(write_interval_ms, Integer(0, 1000)),
+        "Milliseconds between writes of messages to one subscriber, trading latency for CPU",
+    ),
+    Setting::new(
         "notify-pubsub-events",
         field!(notify_pubsub_events, YesNo),
         "Announce when a channel gains its first subscriber or loses its last",
@@ -584,6 +589,11 @@ const PROCESS: &[Setting] = &[
         "shutdown-timeout",
         field!(shutdown_timeout, COUNT),
         "Seconds that a shutdown waits for output to be sent",
+    ),
+    Setting::new(
+        "shutdown-stall-timeout",
+        field!(shutdown_stall_timeout, COUNT),
+        "Seconds after which a shutdown gives up on a reader that takes nothing",
     ),
     Setting::new(
         "shutdown-on-sigterm",

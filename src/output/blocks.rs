@@ -86,6 +86,10 @@ pub struct Blocks {
     lanes: [Option<u32>; AUDIENCE_LANES + 2],
     /// The capacity of all blocks: shared bytes count once here.
     allocated: usize,
+    /// What outputs hold outside of blocks: their chunks, and their queues of spans.
+    private: usize,
+    /// The bytes of blocks and of `private` that have been given up, ever.
+    freed: u64,
     next_waste_check: usize,
     spare_blocks: Pool,
     spare_chunks: Pool,
@@ -97,6 +101,8 @@ impl Default for Blocks {
             blocks: Slab::new(),
             lanes: [None; AUDIENCE_LANES + 2],
             allocated: 0,
+            private: 0,
+            freed: 0,
             next_waste_check: TOLERATED_WASTE,
             spare_blocks: Pool::default(),
             spare_chunks: Pool::default(),
@@ -105,8 +111,27 @@ impl Default for Blocks {
 }
 
 impl Blocks {
-    pub fn allocated(&self) -> usize {
-        self.allocated
+    /// The memory of all clients' output. Shared bytes count once.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        self.allocated + self.private
+    }
+
+    /// All the memory that output has ever taken. It only grows.
+    #[inline]
+    pub fn ever_queued(&self) -> u64 {
+        self.freed + self.memory() as u64
+    }
+
+    #[inline]
+    pub(super) fn add_private(&mut self, bytes: usize) {
+        self.private += bytes;
+    }
+
+    #[inline]
+    pub(super) fn free_private(&mut self, bytes: usize) {
+        self.private -= bytes;
+        self.freed += bytes as u64;
     }
 
     #[inline]
@@ -197,6 +222,7 @@ impl Blocks {
     fn free(&mut self, number: u32) {
         let Block { bytes, lane, .. } = self.blocks.remove(number as usize);
         self.allocated -= bytes.capacity();
+        self.freed += bytes.capacity() as u64;
         self.next_waste_check = self.next_waste_check.min(self.waste_check_from_here());
         match lane {
             Some(lane) => self.lanes[lane.0] = None,
@@ -256,9 +282,10 @@ impl Blocks {
         self.spare_chunks.drop_unused();
     }
 
-    /// Panics unless the reference counts are those of `spans`.
+    /// Panics unless the reference counts are those of `spans`, and the rest is `private` bytes.
     #[cfg(test)]
-    pub fn check_invariants(&self, spans: impl Iterator<Item = Span>) {
+    pub fn check_invariants(&self, spans: impl Iterator<Item = Span>, private: usize) {
+        assert_eq!(self.private, private);
         let mut wanted = std::collections::BTreeMap::new();
         for span in spans.filter(|span| !span.is_empty()) {
             *wanted.entry(span.block as usize).or_default() += span.len();

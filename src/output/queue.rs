@@ -48,13 +48,15 @@ impl Output {
         self.chunk.len() + self.earlier.len() * size_of::<Span>()
     }
 
-    /// The buffer to append to (Redis: `addReply`). One append stays under 3 GiB.
-    #[inline]
-    pub fn chunk(&mut self, blocks: &mut Blocks) -> &mut Vec<u8> {
+    /// Lets `encode` append to the client's own bytes (Redis: `addReply`). It adds under 3 GiB.
+    #[inline(always)]
+    pub fn append(&mut self, blocks: &mut Blocks, encode: impl FnOnce(&mut Vec<u8>)) {
         if self.chunk.len() >= CHUNK_BYTES || self.chunk.capacity() == 0 {
             self.start_chunk(blocks);
         }
-        &mut self.chunk
+        let before = self.chunk.len();
+        encode(&mut self.chunk);
+        blocks.add_private(self.chunk.len() - before);
     }
 
     fn start_chunk(&mut self, blocks: &mut Blocks) {
@@ -71,26 +73,30 @@ impl Output {
         if !self.chunk.is_empty() {
             self.seal(blocks);
         }
-        self.push(span);
+        self.push(blocks, span);
     }
 
     #[inline]
-    fn push(&mut self, span: Span) {
+    fn push(&mut self, blocks: &mut Blocks, span: Span) {
         self.span_bytes += span.len();
         if !self.last.try_extend(span) {
             let previous = std::mem::replace(&mut self.last, span);
             if !previous.is_empty() {
                 self.earlier.push_back(previous);
+                blocks.add_private(size_of::<Span>());
             }
         }
     }
 
     fn seal(&mut self, blocks: &mut Blocks) {
+        blocks.free_private(self.chunk.len());
         if self.chunk.len() >= BLOCK_BYTES / 2 {
             let chunk = std::mem::take(&mut self.chunk);
-            self.push(blocks.adopt(chunk));
+            let span = blocks.adopt(chunk);
+            self.push(blocks, span);
         } else if !self.chunk.is_empty() {
-            self.push(blocks.store_scrap(&self.chunk));
+            let span = blocks.store_scrap(&self.chunk);
+            self.push(blocks, span);
             self.chunk.clear();
         }
     }
@@ -123,8 +129,8 @@ impl Output {
         while length > 0 {
             let first = self.earlier.front_mut().unwrap_or(&mut self.last);
             let sent = first.split_front(length);
-            if first.is_empty() {
-                self.earlier.pop_front();
+            if first.is_empty() && self.earlier.pop_front().is_some() {
+                blocks.free_private(size_of::<Span>());
             }
             length -= sent.len();
             blocks.release(sent);
@@ -133,6 +139,7 @@ impl Output {
 
     /// Drops everything, and gives the chunk back: an idle client holds no buffer.
     pub fn clear(&mut self, blocks: &mut Blocks) {
+        blocks.free_private(self.private_bytes());
         while let Some(span) = self.earlier.pop_front() {
             blocks.release(span);
         }
@@ -197,7 +204,7 @@ mod tests {
             let bytes = vec![step as u8; random.choice([1, 10, 100, 20_000, 70_000]).unwrap()];
             match random.u8(..4) {
                 0 => {
-                    outputs[who].chunk(&mut blocks).extend_from_slice(&bytes);
+                    outputs[who].append(&mut blocks, |out| out.extend_from_slice(&bytes));
                     models[who].extend_from_slice(&bytes);
                 }
                 1 => {
@@ -223,12 +230,13 @@ mod tests {
                 "step {step}"
             );
             assert_eq!(outputs[who].len(), models[who].len());
-            blocks.check_invariants(outputs.iter().flat_map(Output::spans));
+            let private = outputs.iter().map(Output::private_bytes).sum();
+            blocks.check_invariants(outputs.iter().flat_map(Output::spans), private);
         }
         outputs
             .iter_mut()
             .for_each(|output| output.clear(&mut blocks));
-        assert_eq!(blocks.allocated(), 0);
+        assert_eq!(blocks.memory(), 0);
     }
 
     #[test]
@@ -237,7 +245,7 @@ mod tests {
         for _ in 0..500 {
             broadcast(&mut blocks, 0, &[1; 100], &mut outputs);
         }
-        assert_eq!(blocks.allocated(), BLOCK_BYTES);
+        assert_eq!(blocks.memory(), BLOCK_BYTES);
         assert!(
             outputs
                 .iter()
@@ -254,7 +262,7 @@ mod tests {
             if blocks.is_wasteful() {
                 stalled[0].repack(&mut blocks);
             }
-            assert!(blocks.allocated() < 10 << 20);
+            assert!(blocks.memory() < 10 << 20);
         }
         assert_eq!(contents(&stalled[0], &blocks), b"rare".repeat(2000));
     }

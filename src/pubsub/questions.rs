@@ -2,7 +2,9 @@
 
 use super::PubSub;
 use super::lists::{Subscription, Topic};
-use crate::client::{Client, ClientId, Kind};
+use crate::adlist::Linked;
+use crate::arena::Index;
+use crate::client::{Client, ClientId, Kind, OfClient};
 
 /// One delivery that a publish would make.
 pub struct Receiver<'a> {
@@ -29,6 +31,19 @@ impl PubSub {
     pub fn names_of(&self, client: &Client, kind: Kind) -> impl Iterator<Item = &[u8]> + use<'_> {
         let nodes = client.subscriptions[kind as usize].iter(&self.subscriptions);
         nodes.map(move |node| self.topics(kind)[node.topic].key())
+    }
+
+    /// The name that a subscription is to, and the next node in its client's list.
+    pub fn name_and_next(&self, kind: Kind, node: Index) -> (&[u8], Option<Index>) {
+        let subscription = &self.subscriptions[node];
+        let next = Linked::<OfClient>::links(subscription).next();
+        (self.topics(kind)[subscription.topic].key(), next)
+    }
+
+    /// Whether trying the patterns on `channel` would not stall the server.
+    #[inline]
+    pub fn can_match(&self, channel: &[u8]) -> bool {
+        self.matcher.passes.can_afford(channel)
     }
 
     /// How many subscriptions a publish would reach.

@@ -7,7 +7,8 @@
 //!
 //! A *round* bounds bytes. The server queues a batch of messages and then writes them all, one
 //! write to each client. Publishers may add only so much before those writes are done. Without
-//! that they could outrun the server's own writes, and get a healthy subscriber cut.
+//! that they could outrun the server's own writes, and fill its memory or get a healthy subscriber
+//! cut. What they send is counted here, and what that makes the server queue in its clients' quota.
 
 use crate::server::Server;
 use crate::time::{MILLISECOND, Nanos};
@@ -31,7 +32,7 @@ pub struct Round {
 impl Round {
     /// Whether publishers have to wait for the next round.
     pub fn is_full(&self, server: &Server) -> bool {
-        self.input >= server.clients.limits.input_per_round
+        self.input >= server.clients.limits.input_per_round || server.clients.needs_writes()
     }
 
     pub fn add_input(&mut self, bytes: usize) {
@@ -39,10 +40,11 @@ impl Round {
     }
 
     /// Begins a new round if the last is over. Returns how many writes are left to make.
-    pub fn begin_or_continue(&mut self, server: &Server) -> usize {
+    pub fn begin_or_continue(&mut self, server: &mut Server) -> usize {
         if self.is_over() {
             self.writes_left = server.clients.pending_messages.len();
             self.input = 0;
+            server.clients.renew_quota();
         }
         self.writes_left
     }

@@ -26,6 +26,7 @@ use crate::config::{Config, LoadError};
 use crate::process::{self, HeapTrimmer};
 use crate::relay::{self, LinkId};
 use crate::server::Server;
+use crate::sys;
 use crate::time::{MICROSECOND, Nanos, SECOND};
 use crate::work::Work;
 
@@ -70,6 +71,13 @@ pub struct Reactor {
     /// Whether `busy-poll-us` kept the last poll from sleeping.
     is_polling: bool,
     stopping: bool,
+    write_timer: Option<WriteTimer>,
+}
+
+/// Wakes the loop for a write that `write-interval-ms` has delayed.
+struct WriteTimer {
+    id: TimerId,
+    due: Nanos,
 }
 
 impl Reactor {
@@ -112,6 +120,7 @@ impl Reactor {
             last_activity: 0,
             is_polling: false,
             stopping: false,
+            write_timer: None,
         })
     }
 
@@ -175,13 +184,11 @@ impl Reactor {
                 return stream.discard_input();
             }
         };
-        let (token, both) = (
-            Source::Client(id).into(),
-            Interest::READABLE | Interest::WRITABLE,
-        );
+        let token = Source::Client(id).into();
+        let interest = Interest::READABLE | Interest::WRITABLE | sys::URGENT;
         let registered = event_loop
             .file_events()
-            .create(stream.source(), token, both);
+            .create(stream.source(), token, interest);
         self.scheduler.attach(id, stream);
         if let Err(error) = registered {
             self.server.kill(id);
@@ -237,6 +244,20 @@ impl Reactor {
             let now = self.server.now();
             let duration = start.elapsed().as_nanos() as Nanos;
             self.server.stats.longest_turn.record(now, duration);
+        }
+    }
+
+    fn set_write_timer(&mut self, event_loop: &mut EventLoop) {
+        let Some(due) = self.scheduler.next_delayed_write() else {
+            return;
+        };
+        if self.write_timer.as_ref().is_some_and(|set| set.due <= due) {
+            return;
+        }
+        let delay = Duration::from_nanos(due.saturating_sub(self.server.now()));
+        let id = event_loop.create_time_event(delay);
+        if let Some(later) = self.write_timer.replace(WriteTimer { id, due }) {
+            event_loop.delete_time_event(later.id);
         }
     }
 
@@ -314,6 +335,7 @@ impl Handler for Reactor {
         }
         let read_ahead = self.is_polling && self.scheduler.read_ahead(&mut self.server);
         self.scheduler.turn(&mut self.server);
+        self.set_write_timer(event_loop);
         if self.server.as_relay().is_some() {
             let relay = self.server.relay();
             self.dialer.follow(relay);

@@ -87,6 +87,14 @@ impl Transport for Stream {
         }
     }
 
+    fn untaken_bytes(&self) -> usize {
+        match self {
+            Self::Tcp(socket) => sys::unacknowledged_bytes(socket),
+            Self::Unix(socket) => sys::unacknowledged_bytes(socket),
+            Self::Tls(stream) => sys::unacknowledged_bytes(stream.socket()),
+        }
+    }
+
     fn has_unacknowledged(&self) -> bool {
         self.tcp()
             .is_some_and(|socket| sys::unacknowledged_bytes(socket) > 0)

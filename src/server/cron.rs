@@ -28,6 +28,8 @@ impl Server {
         self.stats.peak_memory = self.stats.peak_memory.max(self.host.used_memory());
         self.end_pause_if_due();
         self.clients_cron();
+        self.reset_memory_ceiling();
+        self.limit_clients_memory();
         self.pubsub.cron();
         self.hooks().cron(self);
         self.cron.runs += 1;
@@ -61,7 +63,7 @@ impl Server {
         if idle_seconds > 0 {
             self.clients.shrink(id);
         }
-        self.clients.account(id);
+
         // A soft limit runs out even if nothing more is published.
         self.clients.check_output_limits(id);
     }

@@ -60,4 +60,6 @@ pub enum Progress {
     Published,
     /// The client is parked, and the request stays first in its input.
     Parked,
+    /// It has not run, and stays first in the input until the waiting messages are written.
+    NextRound,
 }

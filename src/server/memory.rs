@@ -1,9 +1,26 @@
 //! The limits on the server as a whole: `maxmemory` and `maxmemory-clients`.
+//!
+//! Finding whom to cut takes a look at every client. So each look ends by working out how far the
+//! total may grow before the next is needed: the *ceiling*. Publishers wait while the total is at
+//! the ceiling, which is what makes the limit hold at every moment.
 
 use std::cmp::Reverse;
 
 use super::Server;
 use crate::client::{Client, Flush, Reason};
+
+/// Cutting goes on until this part of the limit is free. Without that room, stalled clients just
+/// under the limit would let each round have only one message.
+const HEADROOM: usize = 64;
+
+/// Who may be cut.
+#[derive(Clone, Copy, PartialEq)]
+enum Victims {
+    /// Those who make the server hold on to bytes: their socket is full, or they have input here.
+    Holders,
+    /// Also those who have yet to be offered their output.
+    Anyone,
+}
 
 impl Server {
     pub fn is_out_of_memory(&self) -> bool {
@@ -12,28 +29,69 @@ impl Server {
 
     /// Cuts the largest clients until all fit in `maxmemory-clients` (Redis: `evictClients`).
     ///
-    /// It runs after the writes, so a reader that keeps up holds nothing and is never chosen.
+    /// A reader that keeps up is never chosen: the publishers wait until it has been written to.
+    #[inline]
     pub fn limit_clients_memory(&mut self) {
-        self.clients.repack_if_wasteful();
-        let limit = self.config.maxmemory_clients_bytes();
-        if limit == 0 || self.clients.memory() <= limit {
-            return;
+        if self.clients.is_at_memory_ceiling() {
+            self.evict_clients(Victims::Holders);
         }
-        // Others do not pay for a NO-EVICT client's backlog, nor for what is about to be written.
-        let holds_on =
-            |client: &Client| client.flush() == Flush::Blocked || client.input_bytes() > 0;
-        let mut victims = self
-            .clients
-            .select(|client| !client.no_evict && holds_on(client));
-        victims.sort_by_cached_key(|&id| Reverse(self.clients[id].memory()));
-        let mut held: usize = victims.iter().map(|&id| self.clients[id].memory()).sum();
-        for id in victims {
-            // `held` counts shared bytes many times, the total only once: the lesser is the truth.
-            if held.min(self.clients.memory()) <= limit {
+    }
+
+    /// The same inside a transaction, which can wait for no write and so must cut any client.
+    #[inline]
+    pub fn limit_clients_memory_now(&mut self) {
+        if self.clients.is_at_memory_ceiling() {
+            self.evict_clients(Victims::Anyone);
+        }
+    }
+
+    /// Sets the ceiling back to the limit, as the reason for a higher one may have passed.
+    pub(super) fn reset_memory_ceiling(&mut self) {
+        self.clients.quota.memory_ceiling = match self.config.maxmemory_clients_bytes() {
+            0 => usize::MAX,
+            limit => limit.saturating_add(1),
+        };
+    }
+
+    #[cold]
+    fn evict_clients(&mut self, victims: Victims) {
+        let limit = self.config.maxmemory_clients_bytes();
+        let target = limit - limit / HEADROOM;
+        let may_be_cut = |client: &Client| {
+            let holds_on = client.flush() == Flush::Blocked || client.input_bytes() > 0;
+            holds_on || victims == Victims::Anyone
+        };
+
+        // Others do not pay for a NO-EVICT client, nor for what is about to be written.
+        let mut candidates = Vec::new();
+        let mut held = 0;
+        let mut about_to_be_written = 0;
+        for (id, client) in self.clients.iter() {
+            if client.no_evict || client.memory() == 0 {
+                continue;
+            }
+            if may_be_cut(client) {
+                candidates.push(id);
+                held += client.memory();
+            } else {
+                about_to_be_written += client.memory();
+            }
+        }
+        // `held` counts shared bytes many times, the total only once: the lesser is the truth.
+        if held.min(self.clients.memory()) > target {
+            candidates.sort_by_cached_key(|&id| Reverse(self.clients[id].memory()));
+        }
+        for id in candidates {
+            if held.min(self.clients.memory()) <= target {
                 break;
             }
             held -= self.clients[id].memory();
             self.clients.evict(id, Reason::ClientsMemory, limit);
         }
+
+        let total = self.clients.memory();
+        let counted = total.min(held + about_to_be_written);
+        let spared = total - counted;
+        self.clients.quota.memory_ceiling = spared + limit + 1;
     }
 }

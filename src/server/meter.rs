@@ -65,6 +65,7 @@ impl Server {
     /// Sets when the work that follows should stop, and leave the rest for a later turn.
     pub fn set_deadline(&mut self, deadline: Nanos) {
         self.meter.deadline = deadline;
+        self.dropped_in_slice = 0;
     }
 
     #[inline]

@@ -10,6 +10,7 @@ mod handler;
 mod memory;
 mod meter;
 mod pause;
+mod review;
 mod settings;
 mod shutdown;
 
@@ -32,6 +33,7 @@ pub use cron::HZ;
 pub use events::EVENT_PREFIX;
 pub use extension::{Extension, Hooks, InfoSection};
 pub use handler::{Command, Handler, Outcome, Progress, Stop};
+pub use review::LongCheck;
 
 /// The version of Redis whose bytes we match. Clients decide by it what they may send.
 pub const REDIS_VERSION: &str = "8.8.0";
@@ -62,12 +64,17 @@ pub struct Server {
     /// The commands of Redis that we lack, and that the log has already told about.
     pub advised_commands: BTreeSet<Vec<u8>>,
 
+    pub reviews: review::Reviews,
+    /// What one of the changes that wait to be announced will cost, once that has been worked out.
+    work_per_announcement: Option<Work>,
     meter: meter::Meter,
     cron: cron::Cron,
     pause: Option<pause::Pause>,
     shutdown: Option<shutdown::Shutdown>,
     /// Clients that have stopped listening, and had more subscriptions than one turn could end.
     leaving: VecDeque<ClientId>,
+    /// The subscriptions that closing clients have lost since the deadline was set.
+    dropped_in_slice: usize,
 }
 
 impl Server {
@@ -96,11 +103,14 @@ impl Server {
             run_id,
             http_warned: None,
             advised_commands: BTreeSet::new(),
+            reviews: Default::default(),
+            work_per_announcement: None,
             meter: Default::default(),
             cron: Default::default(),
             pause: None,
             shutdown: None,
             leaving: VecDeque::new(),
+            dropped_in_slice: 0,
         };
 
         server.apply_settings();
@@ -166,6 +176,7 @@ impl Server {
 
     /// Forgets a client whose connection has been closed (Redis: `freeClient`).
     pub fn free_client(&mut self, id: ClientId) {
+        self.clients.evictions.log_next();
         debug!("Closed {}", self.clients[id]);
         self.hooks().client_freed(self, id);
         self.clients.disconnected(id);
@@ -174,6 +185,7 @@ impl Server {
 
     /// Ends the subscriptions of a client that is closing. A huge one takes several turns.
     fn stop_listening(&mut self, id: ClientId) {
+        self.abandon_review(id);
         self.hooks().client_stopped(self, id);
         if !self.drop_subscriptions(id) {
             self.leaving.push_back(id);
@@ -185,8 +197,9 @@ impl Server {
     /// Ends a client's subscriptions and its MONITOR in silence, for as long as the turn allows
     /// (Redis: `pubsubUnsubscribeAllChannels`). Returns whether none is left.
     pub fn drop_subscriptions(&mut self, id: ClientId) -> bool {
-        /// So that a client of ordinary size is always gone by the next command.
-        const ALWAYS: usize = 1000;
+        /// So that a client of ordinary size is gone by the next command, unless a crowd goes.
+        const ALWAYS_PER_CLIENT: usize = 1000;
+        const ALWAYS_PER_SLICE: usize = 5000;
         if std::mem::take(&mut self.clients[id].monitor) {
             self.monitors.retain(|&monitor| monitor != id);
         }
@@ -194,7 +207,11 @@ impl Server {
         for kind in Kind::ALL {
             while self.pubsub.unsubscribe_oldest(&mut self.clients, id, kind) {
                 dropped += 1;
-                if self.charge(Work::SUBSCRIPTION) && dropped >= ALWAYS {
+                self.dropped_in_slice += 1;
+                let may_stop =
+                    dropped >= ALWAYS_PER_CLIENT || self.dropped_in_slice >= ALWAYS_PER_SLICE;
+                let is_late = self.charge(Work::SUBSCRIPTION) && may_stop;
+                if is_late || self.has_much_to_announce() {
                     return false;
                 }
             }
@@ -210,13 +227,20 @@ impl Server {
             if self.clients.get(id).is_some() {
                 self.stop_listening(id);
             }
+            if self.has_much_to_announce() {
+                break;
+            }
         }
+        self.continue_reviews();
         self.hooks().before_sleep(self);
         self.announce_changes();
     }
 
     /// Whether [`Self::before_sleep`] has something to do.
     pub fn has_work(&self) -> bool {
-        !self.leaving.is_empty() || self.has_changes_to_announce() || self.hooks().has_work(self)
+        !self.leaving.is_empty()
+            || self.has_reviews()
+            || self.has_changes_to_announce()
+            || self.hooks().has_work(self)
     }
 }

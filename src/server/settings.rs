@@ -46,6 +46,7 @@ impl Server {
 
     pub(super) fn apply_settings(&mut self) {
         self.clients.limits = Limits::new(&self.config);
+        self.reset_memory_ceiling();
         self.pubsub.use_index(self.config.pattern_index);
         self.acl
             .set_pubsub_default(self.config.acl_pubsub_default_allchannels);

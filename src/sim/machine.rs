@@ -204,6 +204,10 @@ impl Transport for Socket {
         self.0.borrow_mut().finished = true;
     }
 
+    fn untaken_bytes(&self) -> usize {
+        self.0.borrow().in_flight
+    }
+
     fn has_unacknowledged(&self) -> bool {
         self.0.borrow().in_flight > 0
     }

@@ -72,7 +72,7 @@ struct Sent {
 
 impl PubSub {
     /// Publishes and answers `messages` for a `publisher` that has no subscription, until about
-    /// `most_work` is done. The first is always published.
+    /// `most_work` is done or the round is full. The first is always published.
     pub fn publish_batch(
         &mut self,
         clients: &mut Clients,
@@ -100,7 +100,7 @@ impl PubSub {
                 }
                 done += sent.messages;
                 work += sent.work;
-                if work >= most_work {
+                if work >= most_work || clients.needs_writes() {
                     break 'batch;
                 }
             }

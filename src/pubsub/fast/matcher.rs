@@ -14,6 +14,7 @@ use crate::client::{ClientId, Clients};
 use crate::pubsub::PubSub;
 use crate::pubsub::frame::Head;
 use crate::pubsub::message::Message;
+use crate::stringmatch::Passes;
 use crate::work::Work;
 
 /// Up to this many nodes, walking `pubsub_patterns` is as quick as asking the index.
@@ -28,6 +29,8 @@ pub struct Matcher {
     /// The setting `pattern-index`.
     pub is_on: bool,
     pub(super) index: PatternIndex,
+    /// What all the patterns together can cost.
+    pub passes: Passes,
 
     /// The channel that the matches below are for, while `are_matches_kept`.
     channel: Vec<u8>,
@@ -49,10 +52,12 @@ struct Receiver {
 impl Matcher {
     pub fn add_pattern(&mut self, entry: Index, pattern: &[u8]) {
         self.index.insert(entry, pattern);
+        self.passes += Passes::of(pattern);
     }
 
     pub fn remove_pattern(&mut self, entry: Index, pattern: &[u8]) {
         self.index.remove(entry, pattern);
+        self.passes -= Passes::of(pattern);
     }
 
     /// To be called whenever `pubsub_patterns` changes.

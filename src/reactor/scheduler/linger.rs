@@ -7,6 +7,8 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
+use super::connection::Connection;
+use super::headway::Headway;
 use super::transport::Transport;
 use crate::client::ClientId;
 use crate::time::{Nanos, SECOND};
@@ -24,6 +26,7 @@ struct Lingerer<T> {
     /// When there was last a reason to wait.
     active: Nanos,
     grace: Nanos,
+    headway: Headway,
 }
 
 impl<T: Transport> Lingerer<T> {
@@ -65,21 +68,22 @@ impl<T: Transport> Lingering<T> {
         self.connections.is_empty()
     }
 
-    /// Closes `transport`, now if that is safe.
-    pub fn close(
-        &mut self,
-        id: ClientId,
-        transport: T,
-        was_slow: bool,
-        now: Nanos,
-        scrap: &mut [u8],
-    ) {
+    /// Closes a connection, now if that is safe.
+    pub fn close(&mut self, connection: Connection<T>, now: Nanos, scrap: &mut [u8]) {
+        let Connection {
+            id,
+            transport,
+            was_slow,
+            headway,
+            ..
+        } = connection;
         let grace = if was_slow { SLOW_READER_GRACE } else { 0 };
         let mut lingerer = Lingerer {
             transport,
             since: now,
             active: now,
             grace,
+            headway,
         };
         let is_done = lingerer.is_done(now, scrap);
         lingerer.transport.finish();
@@ -98,10 +102,14 @@ impl<T: Transport> Lingering<T> {
         }
     }
 
-    /// An acknowledgement raises no event, so it has to be looked for.
-    pub fn cron(&mut self, now: Nanos, scrap: &mut [u8]) {
+    /// An acknowledgement raises no event, so it has to be looked for. A peer that has taken
+    /// nothing for as long as `patience` is given up.
+    pub fn cron(&mut self, now: Nanos, patience: Option<Nanos>, scrap: &mut [u8]) {
         self.connections.retain(|_, lingerer| {
-            !lingerer.is_done(now, scrap) && (self.unlimited || now - lingerer.since < LONGEST)
+            lingerer.headway.look(&lingerer.transport, now);
+            let is_stalled = patience.is_some_and(|most| lingerer.headway.stalled_for(now) >= most);
+            let is_overdue = !self.unlimited && now - lingerer.since >= LONGEST;
+            !(lingerer.is_done(now, scrap) || is_stalled || is_overdue)
         });
     }
 }

@@ -3,7 +3,8 @@
 //! That takes the poll's system call out of a request's latency. Any other client would wait for
 //! these reads, so they are few, and are made only while one client is the only one sending.
 
-use super::{Scheduler, Transport, find};
+use super::connection::find;
+use super::{Scheduler, Transport};
 use crate::server::Server;
 
 /// Reads between two polls. More gain nothing.
@@ -24,7 +25,7 @@ impl<T: Transport> Scheduler<T> {
                 && let Some(connection) = find(&mut this.connections, id)
             {
                 connection.readable = true;
-                this.serve(server, id);
+                this.serve(server, id, false);
             }
         });
         server.stats.reads != reads_before

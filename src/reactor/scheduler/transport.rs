@@ -29,4 +29,7 @@ pub trait Transport {
 
     /// Whether the kernel holds bytes that the peer has not acknowledged.
     fn has_unacknowledged(&self) -> bool;
+
+    /// How much the kernel holds for the peer. It falls as the peer reads.
+    fn untaken_bytes(&self) -> usize;
 }

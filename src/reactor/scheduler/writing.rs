@@ -1,0 +1,106 @@
+//! The scheduler's writes, and the closing of connections.
+
+use std::io::ErrorKind;
+
+use log::trace;
+
+use super::connection::find;
+use super::lines::Line;
+use super::{Scheduler, Transport};
+use crate::client::{ClientId, Flush, Life};
+use crate::server::Server;
+use crate::work::Work;
+
+/// A client is not written to again in the same round once it has taken this much.
+const BYTES_PER_VISIT: usize = 4 << 20;
+
+impl<T: Transport> Scheduler<T> {
+    /// Goes on with the round, or starts one (Redis: `handleClientsWithPendingWrites`).
+    pub(super) fn write_messages(&mut self, server: &mut Server) {
+        self.end_delays(server);
+        let writes = self.round.begin_or_continue(server);
+        self.in_slice(server, writes, |this, server| {
+            this.round.count_write();
+            if let Some(id) = server.clients.pending_messages.pop_front()
+                && !this.delay_write(server, id)
+            {
+                this.write(server, id);
+            }
+        });
+        if self.round.is_over() {
+            // They go first, or those who never had to wait would keep going first.
+            for id in self.next_round.drain(..).rev() {
+                self.lines.get(Line::Busy).push_front(id);
+            }
+        }
+    }
+
+    pub(super) fn write_replies(&mut self, server: &mut Server) {
+        let waiting = server.clients.pending_replies.len();
+        self.in_slice(server, waiting, |this, server| {
+            if let Some(id) = server.clients.pending_replies.pop_front() {
+                this.write(server, id);
+            }
+        });
+    }
+
+    /// Hands a client's output to the kernel (Redis: `writeToClient`).
+    pub(super) fn write(&mut self, server: &mut Server, id: ClientId) {
+        let Some(connection) = find(&mut self.connections, id) else {
+            return;
+        };
+        if server.stays_under_review(id) {
+            return server.clients.visited(id, Flush::Queued);
+        }
+        let mut written = 0;
+        let flush = loop {
+            let output = server.clients[id].output();
+            if output.is_empty() {
+                break Flush::Idle;
+            } else if written >= BYTES_PER_VISIT {
+                break Flush::Queued;
+            }
+            match connection.write(output, &server.clients.blocks) {
+                Ok(length) => {
+                    written += length;
+                    server.stats.writes += 1;
+                    server.clients.written(id, length);
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break Flush::Blocked,
+                Err(error) => return connection.fail(server, &error),
+            }
+        };
+        server.stats.net_output_bytes += written as u64;
+        server.note_work(Work::writing(written));
+        server.clients.visited(id, flush);
+        connection.headway.wrote(written, server.now());
+        connection.was_slow |= flush == Flush::Blocked;
+
+        let client = &server.clients[id];
+        trace!("{client}: wrote {written} bytes, {} left", client.backlog());
+        if flush == Flush::Idle && client.life() == Life::Draining && !client.is_owed_replies {
+            self.close_gently(server, id);
+        }
+    }
+
+    fn close_gently(&mut self, server: &mut Server, id: ClientId) {
+        server.clients.close_async(id);
+        if let Some(connection) = self.connections[id.slot as usize].take() {
+            self.lingering.unlimited = server.is_shutting_down();
+            let scrap = self.input.space();
+            self.lingering.close(connection, server.now(), scrap);
+            server.note_work(Work::CONNECTION);
+        }
+    }
+
+    /// Redis: `freeClientsInAsyncFreeQueue`.
+    pub(super) fn close_connections(&mut self, server: &mut Server) {
+        let waiting = server.clients.to_close.len();
+        self.in_slice(server, waiting, |this, server| {
+            if let Some(id) = server.clients.to_close.pop_front() {
+                this.connections[id.slot as usize] = None;
+                server.free_client(id);
+            }
+        });
+    }
+}
