@@ -10,6 +10,7 @@ use super::quoted_if;
 use super::rule_list::RuleList;
 use super::selector::{Audience, Context, Selector};
 use crate::split_args::split_args;
+use crate::work::Work;
 
 #[derive(Default)]
 pub struct User {

@@ -312,9 +312,16 @@ impl Handler for Reactor {
         }
     }
 
+    fn urgent_data(&mut self, _: &mut EventLoop, token: Token) {
+        if let Source::Client(id) = token.into() {
+            self.scheduler.urgent_data(id);
+        }
+    }
+
     fn time_event(&mut self, _: &mut EventLoop, timer: TimerId) -> Option<Duration> {
         self.begin_turn();
-        if self.http.wake(timer) {
+        let ends_delay = self.write_timer.take_if(|it| it.id == timer).is_some();
+        if ends_delay || self.http.wake(timer) {
             return None;
         }
         self.http.cron();

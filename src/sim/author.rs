@@ -109,7 +109,13 @@ impl Author<'_> {
         );
         let echo = vec!["echo".into(), self.payload(length)];
         self.requests.insert(at, echo);
-        self.say("exec");
+        self.exec();
+    }
+
+    /// The model cannot tell whom `maxmemory-clients` cuts in the middle of a transaction.
+    fn exec(&mut self) {
+        let is_limited = self.scenario.clients_memory.is_some();
+        self.say(if is_limited { "discard" } else { "exec" });
     }
 
     fn transaction(&mut self) {
@@ -123,7 +129,11 @@ impl Author<'_> {
                 _ => self.publish(),
             }
         }
-        self.say_one_of(&["exec", "exec", "exec", "exec", "discard"]);
+        if self.one_in(5) {
+            self.say("discard");
+        } else {
+            self.exec();
+        }
     }
 
     fn change_subscriptions(&mut self, verb: &str) {

@@ -65,6 +65,8 @@ fn the_server_does_what_the_model_says() {
         "pauses",
         "hard cuts",
         "soft cuts",
+        "memory cuts",
+        "delayed writes",
         "revocations",
         "protocol errors",
         "drained by a shutdown",

@@ -15,6 +15,9 @@ pub type Words = Rc<[Bytes]>;
 
 pub const EVENT_PREFIX: &[u8] = b"__pubsub__:";
 
+/// More than a message has besides its channel and payload.
+const FRAMING: usize = 64;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum State {
     #[default]
@@ -127,6 +130,9 @@ pub struct Model {
     pub guest: Option<Guest>,
     pub pause: Option<Pause>,
     pub shutting_down: bool,
+    /// The most bytes that one message has queued, and those read from all clients in this turn.
+    pub largest_fan_out: usize,
+    pub read_in_turn: usize,
     era: u64,
     pub tally: Tally,
 }
@@ -209,6 +215,8 @@ impl Model {
         for (who, pattern) in Vec::from_iter(self.patterns.iter().filter(matches).cloned()) {
             deliveries += self.deliver(who, &[b"pmessage", &pattern, channel, payload]);
         }
+        let fan_out = deliveries * (FRAMING + channel.len() + payload.len());
+        self.largest_fan_out = self.largest_fan_out.max(fan_out);
         self.tally.add("messages", 1);
         self.tally.add("unheard", u64::from(deliveries == 0));
         self.tally.add("deliveries", deliveries as u64);

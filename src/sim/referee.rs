@@ -12,6 +12,7 @@ use super::commands::Unfinished;
 use super::machine::{Ending, Wire};
 use super::model::{Model, State, Who};
 use crate::client::{Client, ClientId, Life, Reason, Wait};
+use crate::output::BLOCK_BYTES;
 use crate::server::Server;
 use crate::time::{Nanos, SECOND};
 
@@ -24,6 +25,8 @@ struct Connection {
     wire: Rc<RefCell<Wire>>,
     requests_run: u64,
     was_paused: bool,
+    /// What had been read from it by the last step.
+    bytes_read: usize,
     finished_at: Option<Nanos>,
 }
 
@@ -52,14 +55,15 @@ impl Referee {
     pub fn add(&mut self, id: ClientId, wire: Rc<RefCell<Wire>>) -> Who {
         let who = self.model.clients.len();
         self.model.clients.push(Default::default());
-        let (requests_run, was_paused, finished_at) = (0, false, None);
+
         self.connections.push(Connection {
             who,
             id,
             wire,
-            requests_run,
-            was_paused,
-            finished_at,
+            requests_run: 0,
+            was_paused: false,
+            bytes_read: 0,
+            finished_at: None,
         });
         who
     }
@@ -100,6 +104,7 @@ impl Referee {
                 );
             }
         }
+        check_memory(model, connections, server);
         connections.retain(|it| server.clients.get(it.id).is_some() || !it.wire.borrow().closed);
     }
 
@@ -306,6 +311,26 @@ impl Connection {
         model.announce_changes();
         model.run_request(self.who, unfinished);
     }
+}
+
+/// `maxmemory-clients` holds after every step, give or take one message's fan-out. Input, and the
+/// replies to it, are weighed at the end of the turn that read it.
+fn check_memory(model: &mut Model, connections: &mut [Connection], server: &Server) {
+    let Some(limit) = model.scenario.clients_memory else {
+        return;
+    };
+    for connection in connections {
+        let bytes_read = connection.wire.borrow().bytes_read;
+        model.read_in_turn +=
+            bytes_read - std::mem::replace(&mut connection.bytes_read, bytes_read);
+    }
+    let charged: usize = server.clients.iter().map(|(_, it)| it.memory()).sum();
+    let held = charged.min(server.clients.memory());
+    let allowed = limit + model.largest_fan_out + 2 * (model.read_in_turn + BLOCK_BYTES);
+    assert!(
+        held <= allowed,
+        "clients hold {held} bytes, the limit is {limit}"
+    );
 }
 
 fn check_bytes(number: usize, written: &[u8], owed: &std::collections::VecDeque<u8>) {

@@ -58,6 +58,7 @@ pub struct Scenario {
     pub giants: bool,
     pub acl: bool,
     pub pauses: bool,
+    pub write_interval_ms: u32,
     /// The names in use are the first so many.
     pub channels: usize,
     pub patterns: usize,
@@ -91,11 +92,12 @@ impl Scenario {
             pubsub,
             normal,
             reply_backlog: limit(3, 1 << 10),
-            clients_memory: limit(10, 128 << 10),
+            clients_memory: limit(5, 128 << 10),
             events: !giants && random.u8(..3) == 0,
             giants,
             acl: !giants && random.u8(..3) == 0,
             pauses: random.u8(..4) == 0,
+            write_interval_ms: one_of(random, &[0, 0, 0, 5]),
             channels: one_of(random, &[1, 2, 4, CHANNELS.len(), CHANNELS.len()]),
             patterns: one_of(random, &[0, 0, 1, 3, PATTERNS.len(), PATTERNS.len()]),
             fillers: if giants {
@@ -118,6 +120,7 @@ impl Scenario {
             text += &format!("client-output-buffer-limit {class} {hard} {soft} {seconds}\n");
         }
         text += &format!("client-reply-backlog {}\n", self.reply_backlog.unwrap_or(0));
+        text += &format!("write-interval-ms {}\n", self.write_interval_ms);
         text += &format!("maxmemory-clients {}\n", self.clients_memory.unwrap_or(0));
         text += if self.events {
             "notify-pubsub-events yes\n"

@@ -352,6 +352,16 @@ impl World {
         if self.has_exited {
             return;
         }
+        if let Some(due) = self.scheduler.next_delayed_write()
+            && self.random.u8(..4) == 0
+        {
+            self.now.update(|now| now.max(due));
+            self.referee
+                .borrow_mut()
+                .model
+                .tally
+                .add("delayed writes", 1);
+        }
         self.random.shuffle(&mut self.remotes);
         for remote in self.remotes.iter().filter(|_| self.random.u8(..8) != 0) {
             let event = remote.wire.borrow_mut().take_event();
@@ -363,6 +373,7 @@ impl World {
         }
         self.scheduler.turn(&mut self.server);
         self.referee.borrow_mut().observe(&self.server);
+        self.referee.borrow_mut().model.read_in_turn = 0;
         if self.server.is_shutting_down() {
             self.has_exited = self.scheduler.is_finished(&mut self.server);
             self.referee.borrow_mut().observe_shutdown(&self.server);
@@ -382,7 +393,8 @@ impl World {
             .remotes
             .iter()
             .any(|remote| remote.wire.borrow().has_event());
-        self.has_exited || !(has_event || self.scheduler.has_work(&self.server))
+        let has_timer = self.scheduler.next_delayed_write().is_some();
+        self.has_exited || !(has_event || has_timer || self.scheduler.has_work(&self.server))
     }
 
     fn settle(&mut self) {

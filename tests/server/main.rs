@@ -10,6 +10,7 @@ mod acl_files;
 mod checks;
 mod clients;
 mod config;
+mod crowds;
 mod delivery;
 mod documents;
 mod events;
@@ -28,6 +29,7 @@ mod shutdown;
 mod statistics;
 mod tls;
 mod transports;
+mod write_interval;
 
 use std::io::{Read, Write};
 use std::ops::Range;
