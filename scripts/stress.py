@@ -10,13 +10,14 @@ import os
 import sys
 
 import servers
+import stress_crowds
 import stress_faults
 import stress_limits
 import stress_scale
 from stress_client import Unexpected
 from stress_kit import Result, Row, Subject
 
-ROWS = [*stress_scale.ROWS, *stress_limits.ROWS, *stress_faults.ROWS]
+ROWS = [*stress_scale.ROWS, *stress_crowds.ROWS, *stress_limits.ROWS, *stress_faults.ROWS]
 TITLES = {"redis": "Redis", "valkey": "Valkey", "aecast": "aecast"}
 VERDICTS = {True: "met", False: "**missed**", None: "skipped"}
 

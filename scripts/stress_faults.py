@@ -80,12 +80,27 @@ def wait_ends(subject: Subject) -> Result:
             seconds_to_exit(trial, 12)
             return time.monotonic() - start
 
-    timeout = exit_after(lambda _: None, "--shutdown-timeout", "2")
+    patient = ["--shutdown-stall-timeout", "0"] if subject.name == "aecast" else []
+    timeout = exit_after(lambda _: None, "--shutdown-timeout", "2", *patient)
     second_signal, now = exit_after(terminate), exit_after(lambda trial: shutdown(trial, "NOW"))
     return Result(
         f"exits after {timeout:.1f} s, {second_signal:.1f} s and {now:.1f} s",
         1.9 <= timeout < 3 and 0.5 <= second_signal < 1.5 and 0.5 <= now < 1.5,
     )
+
+
+def dead_reader(subject: Subject) -> Result:
+    def exit_after(dead_seconds: float) -> float | None:
+        with subject.start() as trial:
+            queue_for_a_slow_reader(trial)
+            time.sleep(dead_seconds)
+            terminate(trial)
+            return seconds_to_exit(trial, 12)
+
+    lately, long_ago = exit_after(0), exit_after(3)
+    if lately is None or long_ago is None:
+        raise Unexpected("the server did not exit")
+    return Result(f"exits after {lately:.1f} s and {long_ago:.1f} s", 1.5 < lately < 3 and long_ago < 0.5)
 
 
 def enter_new_network() -> int:
@@ -232,6 +247,12 @@ ROWS = [
         "The reader never reads: `shutdown-timeout 2`; a second signal after 0.5 s; SHUTDOWN NOW after 0.5 s",
         "waits, and each ends the wait within 1 s",
         wait_ends,
+    ),
+    Row(
+        "shutdown-stall",
+        "SIGTERM, with a reader that has just stopped, and with one that stopped 3 s before",
+        "waits 2 s from the reader's last progress",
+        dead_reader,
     ),
     Row(
         "vanished",

@@ -176,8 +176,9 @@ fn a_monitor_is_shown_4_mib_of_a_command() {
         .connect()
         .send(request(&["PUBLISH", "c", &"x".repeat(5 << 20)]))
         .expect(":0\r\n");
-    let line = monitor.read();
-    assert!(line.text().len() >> 10 == 4096 && line.text().ends_with(" more bytes)\""));
+    let (rest, _) = monitor.send("QUIT\r\n").read_to_end();
+    let line = str::from_utf8(&rest).unwrap().lines().next().unwrap();
+    assert!(line.len() >> 10 == 4096 && line.ends_with(" more bytes)\""));
 }
 
 #[test]

@@ -227,7 +227,7 @@ fn silent_clients_make_way_and_are_closed() {
     slow.read_exact(&mut status_line).unwrap();
     assert_eq!(&status_line, b"HTTP/1.1 200 OK");
     for mut socket in silent {
-        assert_eq!(socket.read(&mut [0]).unwrap(), 0);
+        assert_eq!(socket.read_to_end(&mut Vec::new()).unwrap(), 0);
     }
 }
 

@@ -9,7 +9,8 @@ const QUEUED: usize = 400;
 
 /// A server that waits for as long as it is told to, its slow reader, and an operator.
 fn with_a_backlog(flags: &[&str]) -> (Server, Connection, Connection) {
-    let server = Server::start(&[&["--shutdown-timeout", "600"], flags].concat());
+    let patient = ["--shutdown-timeout", "600", "--shutdown-stall-timeout", "0"];
+    let server = Server::start(&[&patient, flags].concat());
     let ((reader, _), mut admin) = (server.slow_subscriber("s", "c"), server.connect());
     publish_numbered(&mut admin, "c", 0..QUEUED);
     (server, reader, admin)
@@ -53,6 +54,35 @@ fn a_slow_reader_gets_its_whole_backlog_and_no_reset_though_it_pings() {
         admin.expect_closed();
         assert_eq!(server.exit_status().code(), Some(0));
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_reader_that_takes_nothing_is_not_waited_for() {
+    let (mut server, _reader, mut admin) = with_a_backlog(&["--shutdown-stall-timeout", "1"]);
+    // The backlog of this one is all in the kernel.
+    let mut small = server.connect_narrow();
+    small.join("SUBSCRIBE small");
+    publish_numbered(&mut admin, "small", 0..1);
+    ask(&server, "SIGTERM");
+    assert_eq!(server.exit_status().code(), Some(0));
+    server.await_log("it has stopped reading");
+}
+
+#[test]
+fn a_reader_that_pauses_for_less_than_the_stall_timeout_gets_everything() {
+    let (mut server, mut reader, _) = with_a_backlog(&[]);
+    expect_numbered(&mut reader, "c", 0..10);
+    server.connect().ok("CONFIG SET shutdown-stall-timeout 3");
+    ask(&server, "SIGTERM");
+    for first in 10..18 {
+        std::thread::sleep(Duration::from_millis(500));
+        expect_numbered(&mut reader, "c", first..first + 1);
+    }
+    expect_numbered(&mut reader, "c", 18..QUEUED);
+    reader.expect_closed();
+    drop(reader);
+    assert_eq!(server.exit_status().code(), Some(0));
 }
 
 #[test]
