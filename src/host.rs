@@ -17,6 +17,13 @@ pub struct Usage {
 /// A setting that could not be put into effect, and why.
 pub type Refusal = (&'static str, String);
 
+/// Whose certificates are to be read again, even if their paths are the same.
+#[derive(Clone, Copy)]
+pub struct Reload {
+    pub tls: bool,
+    pub upstream_tls: bool,
+}
+
 pub trait Host {
     /// The monotonic clock.
     fn now(&self) -> Nanos;
@@ -30,6 +37,5 @@ pub trait Host {
     fn usage(&self) -> Usage;
 
     /// Carries out CONFIG SET outside the core: listeners, certificates, the log. All or nothing.
-    /// `reload_tls` asks to read the certificates again even if their paths are the same.
-    fn reconfigure(&mut self, old: &Config, new: &Config, reload_tls: bool) -> Result<(), Refusal>;
+    fn reconfigure(&mut self, old: &Config, new: &Config, reload: Reload) -> Result<(), Refusal>;
 }

@@ -59,7 +59,7 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 /// `PING [message]`. A RESP2 subscriber gets an array, since that is all it expects.
-fn ping_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+pub fn ping_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if argv.len() > 2 {
         return Err("ERR wrong number of arguments for 'ping' command".into());
     }

@@ -35,7 +35,7 @@ pub use info::default_info;
 pub use pipeline::{FastLane, Ran};
 // The parts from which an extension builds handlers of its own.
 pub use access::permission;
-pub use connection::{Hello, hello_command};
+pub use connection::{Hello, hello_command, ping_command};
 pub use dispatch::call;
 pub use multi::{execute, recheck, run_queued, start_executing};
 pub use pubsub::{check_publish, subscribe};

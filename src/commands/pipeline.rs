@@ -64,7 +64,7 @@ fn publish_more(
 ) -> Option<Ran> {
     let client = &server.clients[id];
     let number = client.last_command?;
-    if !may_batch(server, client, number) {
+    if !may_batch(server, client) {
         return None;
     }
     let allows_any = server.acl.unrestricted(client.user) && !server.config.notify_pubsub_events;
@@ -91,41 +91,52 @@ fn publish_more(
         count += 1;
     }
     server.note_work(checking);
-    (count > 0).then(|| publish_batch(server, id, number, &messages[..count]))
+    if count == 0 {
+        return None;
+    }
+    publish_batch(server, id, number, &messages[..count])
 }
 
-fn publish_batch(server: &mut Server, id: ClientId, number: CommandId, messages: &[Repeat]) -> Ran {
+fn publish_batch(
+    server: &mut Server,
+    id: ClientId,
+    number: CommandId,
+    messages: &[Repeat],
+) -> Option<Ran> {
     let kind = if server.commands[number].has(flag::SHARDED) {
         Kind::Shard
     } else {
         Kind::Channel
     };
     let started = server.now();
-    let most_work = server.work_per_streak();
-    let clients = &mut server.clients;
-    let batch = server
-        .pubsub
-        .publish_batch(clients, id, kind, messages, most_work);
-    let done = batch.messages;
-    server.note_work(batch.work);
+    let done = if server.commands.is_replaced(number) {
+        server.hooks().publish_batch(server, id, kind, messages)
+    } else {
+        let most_work = server.work_per_streak();
+        let clients = &mut server.clients;
+        let batch = server
+            .pubsub
+            .publish_batch(clients, Some(id), kind, messages, most_work);
+        server.note_work(batch.work);
+        batch.messages
+    };
+    let last = messages[..done].last()?;
     // A batch ends with any message that was heavy, so that is the one for the slow log.
     if !server.join_streak(done) {
-        record_call(server, id, number, &messages[done - 1].argv(), started);
+        record_call(server, id, number, &last.argv(), started);
     }
-    Ran {
+    Some(Ran {
         requests: done,
         bytes: messages[..done].iter().map(Repeat::len).sum(),
-    }
+    })
 }
 
-fn may_batch(server: &Server, client: &Client, number: CommandId) -> bool {
+fn may_batch(server: &Server, client: &Client) -> bool {
     let limits = &server.clients.limits;
     let most_backlog = limits.reply_backlog.min(limits.of(client).lowest());
     let is_watched = server.work_per_streak() == Work::NONE || log_enabled!(Level::Trace);
-    // A batch stands in for the row's own handler, and for no other.
-    !server.commands.is_replaced(number)
-        && !is_watched
-&& !server.clients.needs_writes()
+    !is_watched
+        && !server.clients.needs_writes()
         // A message to the publisher itself has its place between two replies.
         && !client.is_subscribed()
         // Near a limit of its own, it must be parked or cut at the exact request.

@@ -348,6 +348,16 @@ const UPSTREAM: &[Setting] = &[
         "Unanswered requests on a link at which publishers are paused",
     ),
     Setting::new(
+        "upstream-read-buffer-limit",
+        field!(upstream.read_buffer_limit, Size(KIB, isize::MAX as usize)),
+        "Messages read from the upstream that may wait to be fanned out",
+    ),
+    Setting::new(
+        "ping-checks-upstream",
+        field!(upstream.ping_checks, YesNo),
+        "Whether PING fails while the link is down, for a load balancer",
+    ),
+    Setting::new(
         "upstream-max-patterns",
         field!(upstream.max_patterns, Integer(0, 10_000)),
         "Patterns held upstream, past which a few wider ones stand in; 0 is no limit",
@@ -373,33 +383,28 @@ const UPSTREAM: &[Setting] = &[
         "upstream-tls-ca-cert-file",
         field!(upstream.ca_cert_file, Text),
         "Authorities that sign the upstream's certificate; the system's if empty",
-    )
-    .immutable(),
+    ),
     Setting::new(
         "upstream-tls-cert-file",
         field!(upstream.cert_file, Text),
         "The certificate chain to show the upstream",
-    )
-    .immutable(),
+    ),
     Setting::new(
         "upstream-tls-key-file",
         field!(upstream.key_file, Text),
         "Its private key",
-    )
-    .immutable(),
+    ),
     Setting::new(
         "upstream-tls-key-file-pass",
         field!(upstream.key_file_pass, Text),
         "That key's passphrase, if it is encrypted",
     )
-    .immutable()
     .secret(),
     Setting::new(
         "upstream-tls-server-name",
         field!(upstream.server_name, Text),
         "The only name to accept in the upstream's certificates",
-    )
-    .immutable(),
+    ),
 ];
 
 const PRESENT_AS: OneOf<PresentAs> = OneOf(&[

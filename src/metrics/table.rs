@@ -124,6 +124,8 @@ pub const METRICS: &[Row] = &[
         "Requests that it has yet to answer."),
     row("upstream_queue_publishes", Number("upstream_queue_publishes"),
         "Publishes that it has yet to answer."),
+    row("upstream_read_buffer_bytes", Number("upstream_read_buffer_bytes"),
+        "What has come from it and waits to be fanned out."),
     row("upstream_messages_forwarded_total", Number("upstream_messages_forwarded"),
         "Publishes sent to it."),
     row("upstream_messages_received_total", Number("upstream_messages_received"),

@@ -1,8 +1,10 @@
 //! Makes the connections that the relay wishes for, without ever blocking the loop.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::rc::Rc;
 use std::sync::mpsc;
 use std::thread;
 
@@ -31,13 +33,14 @@ enum Step {
 
 pub struct Dialer {
     file_events: FileEvents,
-    tls: Option<Connector>,
+    /// Shared with the server's host, through which CONFIG SET changes it.
+    tls: Rc<RefCell<Option<Connector>>>,
     /// Each with its host's name.
     attempts: BTreeMap<LinkId, (String, Step)>,
 }
 
 impl Dialer {
-    pub fn new(file_events: FileEvents, tls: Option<Connector>) -> Self {
+    pub fn new(file_events: FileEvents, tls: Rc<RefCell<Option<Connector>>>) -> Self {
         Self {
             file_events,
             tls,
@@ -103,7 +106,7 @@ impl Dialer {
     fn resolve(&self, id: LinkId, Endpoint { host, port }: Endpoint) -> io::Result<Step> {
         let ((mut bell, rope), (report, found)) = (UnixStream::pair()?, mpsc::channel());
         self.file_events
-            .create(&mut bell, Source::Uplink(id).into(), Interest::READABLE)?;
+            .create(&mut bell, Source::Link(id).into(), Interest::READABLE)?;
         thread::Builder::new()
             .name("aecast-lookup".into())
             .spawn(move || {
@@ -125,7 +128,7 @@ impl Dialer {
                 Ok(mut socket) => {
                     let both = Interest::READABLE | Interest::WRITABLE;
                     self.file_events
-                        .create(&mut socket, Source::Uplink(id).into(), both)?;
+                        .create(&mut socket, Source::Link(id).into(), both)?;
                     return Ok(Step::Connecting {
                         socket,
                         others: addresses,
@@ -139,7 +142,7 @@ impl Dialer {
 
     fn secure(&self, socket: TcpStream, host: String) -> io::Result<Stream> {
         socket.set_nodelay(true)?;
-        let Some(connector) = &self.tls else {
+        let Some(connector) = &*self.tls.borrow() else {
             return Ok(Stream::Tcp(socket));
         };
         Ok(Stream::Tls(Box::new(connector.connect(socket, &host)?)))

@@ -97,9 +97,10 @@ impl Reactor {
             trimmer = Some(HeapTrimmer::new(heap_bytes));
         }
         let upstream_tls = Connector::new(&config.upstream).map_err(LoadError::general)?;
+        let upstream_tls = Rc::new(RefCell::new(upstream_tls));
         let listeners = Listeners::new(event_loop.file_events().clone());
         let listeners = Rc::new(RefCell::new(listeners));
-        let server = new_server(config, role, listeners.clone())?;
+        let server = new_server(config, role, listeners.clone(), upstream_tls.clone())?;
         listeners
             .borrow_mut()
             .open(&server.config)
@@ -128,7 +129,12 @@ impl Reactor {
     pub fn check(config: Config, role: Role) -> Result<(), StartError> {
         Connector::new(&config.upstream).map_err(LoadError::general)?;
         let listeners = Listeners::new(EventLoop::new()?.file_events().clone());
-        let server = new_server(config, role, Rc::new(RefCell::new(listeners)))?;
+        let server = new_server(
+            config,
+            role,
+            Rc::new(RefCell::new(listeners)),
+            Rc::default(),
+        )?;
         Listeners::check(&server.config).map_err(StartError::Listen)
     }
 
@@ -151,11 +157,11 @@ impl Reactor {
         fatal.map_or(Ok(()), |reason| Err(io::Error::other(reason)))
     }
 
-    fn uplink_event(&mut self, id: LinkId, ready: Ready) {
+    fn link_event(&mut self, id: LinkId, ready: Ready) {
         if let Some(stream) = self.dialer.event(self.server.relay(), id) {
-            self.scheduler.attach_uplink(id, stream);
+            self.scheduler.attach_link(id, stream);
         }
-        self.scheduler.uplink_event(id, ready);
+        self.scheduler.link_event(id, ready);
     }
 
     fn accept_connections(&mut self, event_loop: &EventLoop) {
@@ -280,6 +286,7 @@ fn new_server(
     config: Config,
     role: Role,
     listeners: Rc<RefCell<Listeners>>,
+    upstream_tls: Rc<RefCell<Option<Connector>>>,
 ) -> Result<Server, StartError> {
     let mut seed = [0; 16];
     let mut run_id = [0; 20];
@@ -290,6 +297,7 @@ fn new_server(
         started: Instant::now(),
         role,
         listeners,
+        upstream_tls,
     });
     let families = commands::families(config.present_as);
     let mut server = Server::new(config, &families, host, &seed, hex::encode(run_id))?;
@@ -303,7 +311,7 @@ impl Handler for Reactor {
         self.had_event = true;
         match token.into() {
             Source::Client(id) => self.scheduler.event(&mut self.server, id, ready),
-            Source::Uplink(id) => self.uplink_event(id, ready),
+            Source::Link(id) => self.link_event(id, ready),
             Source::Listener if self.accepting == Accepting::Failed => {}
             Source::Listener => self.accepting = Accepting::Ready,
             Source::Http => self.http.event(),

@@ -8,8 +8,9 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::{TimeVal, TimeValLike};
 
 use super::listeners::Listeners;
+use super::tls::Connector;
 use crate::config::Config;
-use crate::host::{Host, Refusal, Usage};
+use crate::host::{Host, Refusal, Reload, Usage};
 use crate::time::Nanos;
 use crate::{process, sys};
 
@@ -26,6 +27,7 @@ pub struct Machine {
     pub started: Instant,
     pub role: Role,
     pub listeners: Rc<RefCell<Listeners>>,
+    pub upstream_tls: Rc<RefCell<Option<Connector>>>,
 }
 
 impl Host for Machine {
@@ -57,7 +59,25 @@ impl Host for Machine {
         }
     }
 
-    fn reconfigure(&mut self, old: &Config, new: &Config, reload_tls: bool) -> Result<(), Refusal> {
+    fn reconfigure(&mut self, old: &Config, new: &Config, reload: Reload) -> Result<(), Refusal> {
+        let connector = reload.upstream_tls.then(|| Connector::new(&new.upstream));
+        let connector = connector.transpose().map_err(blame)?;
+        self.reconfigure_serving(old, new, reload.tls)?;
+        if let Some(connector) = connector {
+            self.upstream_tls.replace(connector);
+        }
+        Ok(())
+    }
+}
+
+impl Machine {
+    /// The listeners and the process.
+    fn reconfigure_serving(
+        &self,
+        old: &Config,
+        new: &Config,
+        reload_tls: bool,
+    ) -> Result<(), Refusal> {
         let mut listeners = self.listeners.borrow_mut();
         let Role::Standalone { .. } = self.role else {
             return listeners.reconfigure(old, new, reload_tls);
@@ -73,4 +93,11 @@ impl Host for Machine {
             .reconfigure(old, new, reload_tls)
             .inspect_err(|_| _ = process::apply(new, old))
     }
+}
+
+/// Finds the setting that a connector's error is about.
+fn blame(reason: String) -> Refusal {
+    let files = ["upstream-tls-ca-cert-file", "upstream-tls-key-file"];
+    let named = files.into_iter().find(|name| reason.contains(name));
+    (named.unwrap_or("upstream-tls-cert-file"), reason)
 }

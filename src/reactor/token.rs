@@ -11,7 +11,7 @@ const _: () = assert!(usize::BITS >= 64, "a token holds a slot and a generation"
 pub enum Source {
     Client(ClientId),
     /// A relay's link, or the lookup of its host's name.
-    Uplink(LinkId),
+    Link(LinkId),
     /// Any of them: there are few, so all are tried.
     Listener,
     /// Any listener or connection of `metrics-port`.
@@ -26,13 +26,13 @@ const SIGNAL: usize = usize::MAX - 2;
 const STOP: usize = usize::MAX - 3;
 const HTTP: usize = usize::MAX - 4;
 /// In the place of a slot, of which there are never so many.
-const UPLINK: usize = u32::MAX as usize - 1;
+const LINK: usize = u32::MAX as usize - 1;
 
 impl From<Source> for Token {
     fn from(source: Source) -> Self {
         Token(match source {
             Source::Client(id) => (id.slot as usize) << 32 | id.generation as usize,
-            Source::Uplink(id) => UPLINK << 32 | id as usize,
+            Source::Link(id) => LINK << 32 | id as usize,
             Source::Listener => LISTENER,
             Source::Http => HTTP,
             Source::Signal => SIGNAL,
@@ -48,7 +48,7 @@ impl From<Token> for Source {
             HTTP => Self::Http,
             SIGNAL => Self::Signal,
             STOP => Self::Stop,
-            _ if token >> 32 == UPLINK => Self::Uplink(token as LinkId),
+            _ if token >> 32 == LINK => Self::Link(token as LinkId),
             _ => Self::Client(ClientId {
                 slot: (token >> 32) as u32,
                 generation: token as u32,

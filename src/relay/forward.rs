@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use super::discovery::is_redirection;
-use super::limits::{Limit, Limits, frame_cost, request_cost};
+use super::limits::{Limit, Limits, request_cost};
 use super::link::{Link, LinkId, Role};
 use super::reconnect::Reconnector;
 use super::request::{Expect, Forward, Spare, Ticket, Transaction};
@@ -185,15 +185,9 @@ impl Relay {
         for publish in group {
             let bytes = publish.channel.len() + publish.payload.len();
             let longest = publish.channel.len().max(publish.payload.len());
-            let request_bytes = request_cost(bytes);
-            // A message that no subscriber could take would cost other relays their links.
-            let one_copy = Load {
-                request_bytes,
-                echo_bytes: frame_cost(bytes),
-            };
-            limits.check(longest, one_copy)?;
+            limits.check_one(longest, bytes)?;
             total = total.plus(Load {
-                request_bytes,
+                request_bytes: request_cost(bytes),
                 echo_bytes: self.topics.echo(publish.kind, publish.channel, bytes),
             });
         }
@@ -225,6 +219,7 @@ impl Relay {
             let payload_bytes = payload.len();
             let forward = Forward {
                 ticket,
+                count: 1,
                 kind,
                 channel: channel.into(),
                 payload_bytes,
@@ -316,19 +311,7 @@ impl Relay {
                 }
             }
             (Value::Error(error), _) => self.events.push_back(failure(forward.ticket, error)),
-            _ => {
-                let Forward {
-                    ticket,
-                    kind,
-                    channel,
-                    ..
-                } = forward;
-                self.events.push_back(Event::Accepted {
-                    ticket,
-                    kind,
-                    channel,
-                });
-            }
+            _ => self.events.push_back(Event::accepted(forward)),
         }
         link.redirecting &= link.publishes > 0;
     }

@@ -81,7 +81,7 @@ impl Relay {
         if name == self.name.as_bytes() {
             return Some(REACHES_ITSELF);
         }
-        (name.starts_with(NAME_PREFIX.as_bytes()) && !self.is_up()).then_some(NOT_LINKED)
+        (is_relay(name) && !self.is_up()).then_some(NOT_LINKED)
     }
 
     /// Takes the answer to HELLO.
@@ -155,7 +155,6 @@ impl Relay {
             return;
         }
         link.peer.limits.learn(limit, reply);
-        self.longest_argument = link.peer.limits.argument;
         let is_last = match (limit, reply.error()) {
             (Limit::Argument, None) => {
                 ask_for(link, Limit::QueryBuffer);
@@ -194,6 +193,11 @@ impl Relay {
         self.note_node_id();
         self.route_subscriptions();
     }
+}
+
+/// Whether a client of this name is the link of a relay.
+pub fn is_relay(name: &[u8]) -> bool {
+    name.starts_with(NAME_PREFIX.as_bytes())
 }
 
 fn auth(login: &Credentials) -> [&[u8]; 3] {

@@ -2,11 +2,11 @@
 
 use log::{debug, warn};
 
-use super::Relay;
 use super::greeting::{HEARTBEAT, ask_for};
 use super::limits::Limit;
 use super::link::{Link, LinkId, Role};
 use super::request::Expect;
+use super::{Event, Relay};
 use crate::client::Kind;
 use crate::time::{Nanos, SECOND};
 
@@ -81,6 +81,7 @@ impl Relay {
         self.counters.losses += 1;
         self.reviews.sweep(Kind::Shard);
         if link.role == Role::Main {
+            self.events.push_back(Event::Down);
             self.forget_covers();
             self.reviews.sweep(Kind::Channel);
             self.reviews.sweep(Kind::Pattern);

@@ -41,7 +41,7 @@ impl Limit {
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-    pub argument: usize,
+    argument: usize,
     query_buffer: usize,
     hard_output: usize,
     soft_output: usize,
@@ -85,6 +85,17 @@ impl Limits {
             request_bytes: self.query_buffer,
             echo_bytes: (self.hard_output / 4).min(self.soft_output / 2),
         }
+    }
+
+    /// [`Self::check`] for a publish with `bytes` of channel and payload, whoever listens here.
+    /// A message that no subscriber could take would cost other relays their links.
+    #[inline]
+    pub fn check_one(&self, longest_argument: usize, bytes: usize) -> Result<(), Limit> {
+        let load = Load {
+            request_bytes: request_cost(bytes),
+            echo_bytes: frame_cost(bytes),
+        };
+        self.check(longest_argument, load)
     }
 
     /// The limit that requests would pass even if they were alone on the link.

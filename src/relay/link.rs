@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::limits::Limits;
 use super::repair::Repairer;
-use super::request::{Expect, Key, TopicName, Transaction};
+use super::request::{Expect, Forward, Key, TopicName, Transaction};
 use super::window::{Load, Window};
 use crate::config::{Credentials, Endpoint};
 use crate::resp::{push_bulk, push_header};
@@ -168,6 +168,13 @@ impl Link {
         self.ungrouped_bytes += self.output.len() - start;
     }
 
+    /// Adds a part of a request that is already encoded.
+    #[inline]
+    pub fn add_bytes(&mut self, bytes: &[u8]) {
+        self.output.extend_from_slice(bytes);
+        self.ungrouped_bytes += bytes.len();
+    }
+
     pub fn expect(&mut self, expect: Expect) {
         self.pending.push_back(Pending {
             expect,
@@ -190,7 +197,41 @@ impl Link {
         self.pending.front().map(|pending| &pending.expect)
     }
 
+    /// Takes what one reply answers.
     pub fn take_expected(&mut self) -> Option<Expect> {
+        match self.take_publishes(1) {
+            Some(forward) => Some(Expect::Publish(forward)),
+            None => self.pop_pending(),
+        }
+    }
+
+    /// Takes the next publishes, if they come next and as far as they share an entry.
+    pub fn take_publishes(&mut self, most: usize) -> Option<Forward> {
+        let Expect::Publish(forward) = &mut self.pending.front_mut()?.expect else {
+            return None;
+        };
+        if forward.count > most {
+            return Some(forward.split_off(most));
+        }
+        match self.pop_pending() {
+            Some(Expect::Publish(forward)) => Some(forward),
+            _ => None,
+        }
+    }
+
+    /// How many of the next replies, up to `most`, are for publishes whose tickets are not ordered.
+    pub fn unordered_publishes(&self, most: usize) -> usize {
+        let mut count = 0;
+        for pending in &self.pending {
+            match &pending.expect {
+                Expect::Publish(it) if !it.ticket.is_ordered && count < most => count += it.count,
+                _ => break,
+            }
+        }
+        count.min(most)
+    }
+
+    fn pop_pending(&mut self) -> Option<Expect> {
         let pending = self.pending.pop_front()?;
         if pending.ends_group {
             self.window.pop(self.peer.limits.window());

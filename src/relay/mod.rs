@@ -9,14 +9,15 @@
 //! | `limits`, `window` | the upstream's limits, and staying within them |
 //! | `receive`, `repair` | what each reply and message means |
 //! | `forward` | publishes on their way up |
+//! | `batch` | the same two, for many values at once |
 //! | `topics`, `subscriptions`, `review` | what is held upstream, and keeping that in step with what is wanted |
-//! | `claims` | which commands wait for it |
+//! | `reservations` | which commands wait for it |
 //! | `folding`, `cover` | holding many patterns by a few |
 //! | `topology`, `greeting`, `health`, `reconnect` | a link's life: opening, logging in, heartbeats, loss |
 //! | `discovery`, `slots` | finding the masters of a Sentinel or a Cluster |
 //! | `probes` | noticing that a server which answers is the wrong one |
 
-mod claims;
+mod batch;
 mod clients;
 mod cover;
 mod discovery;
@@ -31,6 +32,7 @@ mod receive;
 mod reconnect;
 mod repair;
 mod request;
+mod reservations;
 mod review;
 mod slots;
 mod status;
@@ -46,22 +48,23 @@ use crate::config::{Endpoint, UpstreamConfig};
 use crate::dict::Seed;
 use crate::name::Name;
 use crate::time::Nanos;
-pub use claims::{ClaimId, Standing};
 pub use clients::install;
 pub use forward::{LINK_DOWN, LINK_LOST, Publish, Readiness};
 use link::Link;
 pub use link::LinkId;
 pub use receive::Message;
 pub use request::Ticket;
+pub use reservations::{ReservationId, ReservationStatus};
 
 /// Queues and buffers that have been larger keep room for this many items.
 const IDLE_ROOM: usize = 1024;
 
 /// What the server has to act on, in order, and before it hands in more bytes.
 pub enum Event {
-    /// The upstream has accepted a publish.
+    /// The upstream has accepted `count` publishes, from that of `ticket` on.
     Accepted {
         ticket: Ticket,
+        count: usize,
         kind: Kind,
         channel: Name,
     },
@@ -71,6 +74,19 @@ pub enum Event {
     Wake(ClientId),
     /// A topic's subscribers may have missed a message, and are to be disconnected.
     Gap { kind: Kind, name: Name },
+    /// The main link is lost. The gaps follow later.
+    Down,
+}
+
+impl Event {
+    fn accepted(forward: request::Forward) -> Self {
+        Self::Accepted {
+            ticket: forward.ticket,
+            count: forward.count,
+            kind: forward.kind,
+            channel: forward.channel,
+        }
+    }
 }
 
 pub struct Relay {
@@ -80,8 +96,8 @@ pub struct Relay {
     pub to_connect: VecDeque<(LinkId, Endpoint)>,
     /// Why the server must not go on. Only its first attempts to connect can set this.
     pub fatal: Option<String>,
-    /// The upstream closes a link that sends a longer one, which would hurt every client.
-    pub longest_argument: usize,
+    /// What has been read from the links and not handed in yet. It is only shown.
+    pub buffered_bytes: usize,
 
     /// The client name of its links, by which a server knows them for its own.
     name: String,
@@ -93,7 +109,7 @@ pub struct Relay {
     topics: topics::Topics,
     reviews: review::Reviews,
     folding: folding::Folding,
-    claims: claims::Claims,
+    reservations: reservations::Reservations,
     waiting: forward::Waiting,
     deduplicator: receive::Deduplicator,
     counters: status::Counters,
@@ -110,7 +126,7 @@ impl Relay {
             events: VecDeque::new(),
             to_connect: VecDeque::new(),
             fatal: None,
-            longest_argument: limits::Limits::default().argument,
+            buffered_bytes: 0,
             name: format!("{}{run_id}", greeting::NAME_PREFIX),
             now: 0,
             random: fastrand::Rng::with_seed(jitter),
@@ -119,12 +135,19 @@ impl Relay {
             topics: topics::Topics::new(seed),
             reviews: Default::default(),
             folding: Default::default(),
-            claims: Default::default(),
+            reservations: Default::default(),
             waiting: Default::default(),
             deduplicator: Default::default(),
             counters: Default::default(),
             config,
         }
+    }
+
+    /// Takes the settings after CONFIG SET.
+    pub fn reconfigure(&mut self, config: UpstreamConfig) {
+        self.config = config;
+        self.waiting.has_news = true;
+        self.renew_logins();
     }
 
     /// Lets time pass. It is due about ten times a second.
@@ -136,7 +159,6 @@ impl Relay {
         self.audit_shards();
         self.open_links();
         self.use_main_link_if_best();
-        self.renew_logins();
         self.retry_subscriptions();
         self.plan_covers_if_stale();
         self.advance();

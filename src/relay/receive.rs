@@ -8,6 +8,7 @@ use super::link::{LinkId, Role};
 use super::request::{Expect, TopicName, Transaction};
 use super::{IDLE_ROOM, Relay};
 use crate::client::Kind;
+use crate::resp::Repeat;
 use crate::resp::reply::{self, Items, Reply, Unreadable, Value};
 
 const OUT_OF_STEP: &str = "it sent a reply that answers no request";
@@ -148,11 +149,9 @@ impl Relay {
                 )
             }
             // After a migration, a node may still send what has come by another link.
-            b"smessage" if role == Role::Shard => (
-                Kind::Shard,
-                name?,
-                self.topics.live_on(id, Kind::Shard, name?).is_some(),
-            ),
+            b"smessage" if role == Role::Shard => {
+                (Kind::Shard, name?, self.topics.has_shard_channel(id, name?))
+            }
             b"smessage" => (Kind::Shard, name?, true),
             b"sunsubscribe" if role == Role::Shard => {
                 self.shard_channel_ended(id, name?);
@@ -170,6 +169,18 @@ impl Relay {
             payload: text()?.into(),
         })
         .filter(|_| is_new))
+    }
+
+    /// Lets the deduplicator know how a batch ended, since further copies of that may follow.
+    pub(super) fn note_last_message(&mut self, id: LinkId, message: &Repeat) {
+        // The verb, or else the pattern.
+        let source = &message.argv()[0];
+        if message.is_by_pattern() {
+            self.deduplicator.is_open = false;
+            self.is_first_copy(id, source, message.channel());
+        } else if source == b"message" {
+            self.deduplicator.start(message.channel());
+        }
     }
 
     fn is_first_copy(&mut self, id: LinkId, pattern: &[u8], channel: &[u8]) -> bool {

@@ -60,6 +60,10 @@ impl Repairer {
         !self.torn.is_empty()
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.torn.is_empty() && self.strays.is_empty()
+    }
+
     pub fn keep_stray(&mut self, stray: &[u8]) {
         self.strays.push_back(stray.into());
     }

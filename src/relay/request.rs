@@ -63,16 +63,36 @@ pub struct Transaction {
 pub struct Ticket {
     pub client: ClientId,
     pub number: u64,
+    /// Its answer has an exact place among the messages, since the client may get some of them.
+    pub is_ordered: bool,
 }
 
-/// A publish that has no answer yet.
+/// A publish that has no answer yet, or several in a row that differ only in their payloads.
 pub struct Forward {
+    /// That of the first.
     pub ticket: Ticket,
+    pub count: usize,
     pub kind: Kind,
     pub channel: Name,
     pub payload_bytes: usize,
     /// Only for a Cluster's shard channel.
     pub spare: Option<Box<Spare>>,
+}
+
+impl Forward {
+    /// Takes the first `count` publishes, which are not all of them.
+    pub fn split_off(&mut self, count: usize) -> Self {
+        let ticket = self.ticket;
+        self.ticket.number += count as u64;
+        self.count -= count;
+        Self {
+            ticket,
+            count,
+            channel: self.channel.as_ref().into(),
+            spare: None,
+            ..*self
+        }
+    }
 }
 
 /// What it takes to send a publish again.

@@ -71,24 +71,24 @@ impl Relay {
     /// Notes that a topic has no local subscriber.
     pub fn vacated(&mut self, kind: Kind, name: &[u8]) {
         if let Some(key) = self.topics.find(kind, name) {
-            self.drop_unclaimed(key);
+            self.drop_unreserved(key);
         }
     }
 
-    pub(super) fn drop_unclaimed(&mut self, key: Key) {
-        if self.claims.on(key).next().is_none() {
+    pub(super) fn drop_unreserved(&mut self, key: Key) {
+        if self.reservations.on(key).next().is_none() {
             self.set_heard(key, None);
             self.set_wanted(key, false);
             self.review(key);
         }
     }
 
-    pub(super) fn has_reviews(&self) -> bool {
+    pub fn has_reviews(&self) -> bool {
         self.reviews.is_sweeping() || !self.reviews.queued.is_empty()
     }
 
     /// Runs one review from the queue, and one of a sweep.
-    pub(super) fn review_next(&mut self) {
+    pub fn review_next(&mut self) {
         if let Some(key) = self.reviews.next_queued()
             && self.topics.first_from(key) == Some(key)
         {
@@ -264,7 +264,8 @@ impl Relay {
             } else {
                 *unheard - 1
             };
-            self.claims.set_live(key, !was_heard, &mut self.events);
+            self.reservations
+                .set_live(key, !was_heard, &mut self.events);
         }
     }
 }

@@ -15,7 +15,7 @@ pub struct Counters {
 
 impl Relay {
     /// Names and values.
-    pub fn status(&self) -> [(&'static str, String); 15] {
+    pub fn status(&self) -> [(&'static str, String); 16] {
         let state = match self.is_up() {
             true => "up",
             false if self.topology.is_starting => "connecting",
@@ -52,6 +52,7 @@ impl Relay {
                 "queue_publishes",
                 (sum(|link| link.publishes) + self.waiting.len()).to_string(),
             ),
+            ("read_buffer_bytes", self.buffered_bytes.to_string()),
             ("messages_forwarded", counters.forwarded.to_string()),
             ("messages_received", counters.received.to_string()),
             ("losses", counters.losses.to_string()),

@@ -124,7 +124,7 @@ impl Relay {
     fn refused(&mut self, id: LinkId, key: Key, error: &[u8]) {
         self.set_state(key, State::Refused(id));
         self.set_heard(key, None);
-        self.claims.refuse(key, error, &mut self.events);
+        self.reservations.refuse(key, error, &mut self.events);
         // Subscribers that were kept through a loss would now hear nothing, for good.
         self.report_gap(key);
         if self.topics[key].is_cover {

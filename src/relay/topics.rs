@@ -116,6 +116,12 @@ impl Topics {
         Some(&mut self[key]).filter(|topic| topic.state == State::Live(link))
     }
 
+    /// Whether `link` has confirmed a shard channel.
+    pub fn has_shard_channel(&self, link: LinkId, name: &[u8]) -> bool {
+        let key = self.find(Kind::Shard, name);
+        key.is_some_and(|key| self[key].state == State::Live(link))
+    }
+
     /// Finds a topic, or adds one that is not needed for anything yet.
     pub fn add(&mut self, kind: Kind, name: &[u8]) -> Key {
         let new = || Topic {

@@ -26,6 +26,22 @@ impl<'a> Repeat<'a> {
         Self::after_name(input, name)
     }
 
+    /// The RESP3 message at the start of `input`, which has the same form. That of a pattern has
+    /// the pattern in the place of the command's name.
+    pub fn first_push(input: &'a [u8]) -> Option<Self> {
+        const BY_PATTERN: &[u8] = b">4\r\n$8\r\npmessage\r\n";
+        const OTHERS: [&[u8]; 2] = [b">3\r\n$7\r\nmessage\r\n", b">3\r\n$8\r\nsmessage\r\n"];
+        let name_at = match input.starts_with(BY_PATTERN) {
+            true => BY_PATTERN.len(),
+            false => OTHERS.iter().any(|it| input.starts_with(it)).then_some(4)?,
+        };
+        Self::after_name(input, bulk(input, name_at)?)
+    }
+
+    pub fn is_by_pattern(&self) -> bool {
+        self.bytes.starts_with(b">4")
+    }
+
     /// The request at the start of `input`, if it spells its command as this one does.
     #[inline]
     pub fn next(&self, input: &'a [u8]) -> Option<Self> {

@@ -8,9 +8,9 @@ use std::any::Any;
 
 use super::Server;
 use super::handler::Progress;
-use crate::client::ClientId;
+use crate::client::{ClientId, Kind};
 use crate::config::Config;
-use crate::resp::Argv;
+use crate::resp::{Argv, Repeat};
 
 pub struct Extension {
     pub hooks: &'static dyn Hooks,
@@ -38,6 +38,12 @@ pub trait Hooks {
     /// Takes a request that no row of the command table serves. `None` leaves it to be refused.
     fn unknown_command(&self, _: &mut Server, _: ClientId, _: &Argv) -> Option<Progress> {
         None
+    }
+
+    /// Takes pipelined publishes that have passed their checks, as the handler that it has put in
+    /// their row would. Returns how many, from the first on. The rest go to that handler.
+    fn publish_batch(&self, _: &mut Server, _: ClientId, _: Kind, _: &[Repeat]) -> usize {
+        0
     }
 
     /// Sends an error to a client that the extension owes replies, once it has sent those.

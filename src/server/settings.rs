@@ -9,7 +9,7 @@ use super::Server;
 use crate::acl::DEFAULT_NAME;
 use crate::client::Limits;
 use crate::config::{Config, Directive, LoadError};
-use crate::host::Refusal;
+use crate::host::{Refusal, Reload};
 
 impl Server {
     /// Changes to `new`, in which the settings called `names` were just given. All or nothing.
@@ -24,7 +24,11 @@ impl Server {
         if let Some(file) = new.aclfile.as_mut().filter(|_| new.dir != self.config.dir) {
             *file = path::absolute(&file).map_err(|error| ("dir", error.to_string()))?;
         }
-        self.host.reconfigure(&self.config, &new, given("tls-"))?;
+        let reload = Reload {
+            tls: given("tls-"),
+            upstream_tls: given("upstream-tls-"),
+        };
+        self.host.reconfigure(&self.config, &new, reload)?;
         // Repeating that there is none must not remove a password that ACL rules gave.
         let sets_password = given("requirepass")
             && !(new.requirepass.is_empty() && self.config.requirepass.is_empty());

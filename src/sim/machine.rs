@@ -10,7 +10,7 @@ use ae::Ready;
 use fastrand::Rng;
 
 use crate::config::Config;
-use crate::host::{Host, Refusal, Usage};
+use crate::host::{Host, Refusal, Reload, Usage};
 use crate::reactor::Transport;
 use crate::time::{MILLISECOND, Nanos};
 
@@ -41,7 +41,7 @@ impl Host for VirtualHost {
         Usage::default()
     }
 
-    fn reconfigure(&mut self, _: &Config, _: &Config, _: bool) -> Result<(), Refusal> {
+    fn reconfigure(&mut self, _: &Config, _: &Config, _: Reload) -> Result<(), Refusal> {
         Ok(())
     }
 }

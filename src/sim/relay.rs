@@ -188,7 +188,7 @@ impl World {
             let Some(ready) = cable.ends[0].borrow_mut().take_event() else {
                 continue;
             };
-            scheduler.uplink_event(cable.id, ready);
+            scheduler.link_event(cable.id, ready);
             is_awake = true;
         }
         sockets.retain(|(_, wire)| !wire.borrow().closed);
@@ -218,7 +218,7 @@ impl World {
             let ends = [self.wire(), self.accept(0)];
             self.nodes[relay]
                 .scheduler
-                .attach_uplink(id, Socket(ends[0].clone()));
+                .attach_link(id, Socket(ends[0].clone()));
             self.cables.push(Cable {
                 relay,
                 id,

@@ -1,4 +1,4 @@
-"""Debian's HAProxy in front of two relays, with the example's configuration, through a rolling restart."""
+"""Debian's HAProxy in front of two relays."""
 
 import csv
 import socket
@@ -11,6 +11,11 @@ from upstreams import Wire, url
 
 ROOT = CLIENTS / "operations"
 EXAMPLE = servers.ROOT / "docs/examples/haproxy.cfg"
+
+
+def haproxy(config_file):
+    libraries = {"LD_LIBRARY_PATH": str(ROOT / "usr/lib" / sysconfig.get_config_var("MULTIARCH"))}
+    return background([ROOT / "usr/sbin/haproxy", "-f", config_file], env=libraries)
 
 
 def relays_up(admin_socket):
@@ -39,8 +44,7 @@ def test_clients_move_to_the_other_relay_and_unready_relays_get_none(tmp_path):
             text = text.replace(f"{address}:6379 port 9121", f"{HOST}:{relays[name].port} port {metrics_ports[name]}")
         assert "10.0.0." not in text
         (tmp_path / "haproxy.cfg").write_text(text)
-        libraries = {"LD_LIBRARY_PATH": str(ROOT / "usr/lib" / sysconfig.get_config_var("MULTIARCH"))}
-        stack.enter_context(background([ROOT / "usr/sbin/haproxy", "-f", tmp_path / "haproxy.cfg"], env=libraries))
+        stack.enter_context(haproxy(tmp_path / "haproxy.cfg"))
         eventually(lambda: relays_up(admin) == set(relays), "both relays")
 
         def subscriber():
@@ -63,3 +67,19 @@ def test_clients_move_to_the_other_relay_and_unready_relays_get_none(tmp_path):
 
         upstream.process.terminate()
         eventually(lambda: relays_up(admin) == set(), "relays without an upstream to be taken out")
+
+
+def test_redis_check_takes_out_a_relay_whose_ping_checks_the_upstream(start, stack, tmp_path):
+    upstream, admin = stack.enter_context(servers.running("redis")), tmp_path / "admin"
+    relays = {it: start("--upstream", url(upstream.port), "--ping-checks-upstream", it) for it in ("yes", "no")}
+    lines = ["global", f"stats socket {admin}", "maxconn 90", "listen relays", f"bind {HOST}:{servers.free_port()}"]
+    lines += ["option redis-check", "timeout check 500ms"]
+    lines += [f"server {name} {HOST}:{relay.port} check inter 100ms" for name, relay in relays.items()]
+    (tmp_path / "haproxy.cfg").write_text("\n".join(lines) + "\n")
+    stack.enter_context(haproxy(tmp_path / "haproxy.cfg"))
+    eventually(lambda: relays_up(admin) == {"yes", "no"}, "both relays")
+    upstream.process.terminate()
+    upstream.process.wait()
+    eventually(lambda: relays_up(admin) == {"no"}, "one to be taken out")
+    stack.enter_context(servers.running("redis", port=upstream.port))
+    eventually(lambda: relays_up(admin) == {"yes", "no"}, "it to come back")

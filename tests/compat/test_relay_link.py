@@ -1,8 +1,11 @@
 """The relay's link is never deaf while it says `up`, and no single client can cost it."""
 
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import servers
-from support import HOST, SERVER, eventually
+from support import DEADLINE_SECONDS, HOST, SERVER, eventually
 from upstreams import QUICK_SYNC, Publisher, Wire, call, is_in_sync, linked, status, url
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
@@ -47,6 +50,42 @@ def test_overlapping_patterns_cost_no_link(start, stack, upstream, listen, patte
     publisher.send(*[("PUBLISH", "news", payload) for payload in [*payloads, "end"]])
     assert last.payloads(b"end") == payloads
     assert (status(relay)["losses"], call(upstream.port, "PUBSUB", "NUMPAT")) == (0, 1)
+
+
+def test_a_burst_of_twice_the_output_limit_reaches_all_who_keep_up(start, stack, upstream):
+    relay, messages = linked(start("--upstream", url(upstream.port))), 4096
+    body = b"$4\r\nnews\r\n$16384\r\n" + b"x" * 16384 + b"\r\n"
+    expected = messages * len(b"*3\r\n$7\r\nmessage\r\n" + body)
+
+    def connect(node):
+        return stack.enter_context(socket.create_connection((HOST, node.port), DEADLINE_SECONDS))
+
+    def count_bytes(subscriber):
+        buffer, total = bytearray(MIB), 0
+        while total < expected and (length := subscriber.recv_into(buffer)):
+            total += length
+        return total
+
+    subscribers = [connect(relay) for _ in range(30)]
+    for subscriber in subscribers:
+        subscriber.sendall(b"SUBSCRIBE news\r\n")
+        assert subscriber.recv(100).endswith(b":1\r\n")
+    with ThreadPoolExecutor(len(subscribers)) as pool:
+        totals = pool.map(count_bytes, subscribers)
+        connect(upstream).sendall((b"*3\r\n$7\r\nPUBLISH\r\n" + body) * messages)
+        assert list(totals) == [expected] * len(subscribers)
+    assert status(relay)["losses"] == 0
+
+
+def test_many_subscribes_pass_through_a_chain_beside_a_publisher(start, stack, upstream):
+    edge = linked(start("--upstream", url(linked(start("--upstream", url(upstream.port))).port)))
+    listener, names = stack.enter_context(Wire(edge.port)), [f"name-{n}" for n in range(5000)]
+    with Publisher(edge.port, "PUBLISH", "other", "p") as publisher:
+        listener.send(*[("SUBSCRIBE", name) for name in names[:2000]], ("SUBSCRIBE", *names[2000:]))
+        assert [listener.read()[1].decode() for _ in names] == names
+        assert len(call(upstream.port, "PUBSUB", "CHANNELS")) == len(names)
+        publisher.goes_on(20)
+    assert not publisher.errors
 
 
 def test_a_steady_subscriber_misses_nothing_while_covers_change(start, upstream, listen):

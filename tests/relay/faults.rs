@@ -119,6 +119,32 @@ fn nonsense_from_the_upstream_is_a_loss_and_no_answer() {
 }
 
 #[test]
+fn ping_can_be_made_to_check_the_link() {
+    let (mock, relay, mut link) = Mock::linked(&["--upstream-loss", "keep"]);
+    let mut listener = subscriber(&relay, &mut link, "a");
+    let mut checker = relay.connect();
+    drop(link);
+    wait_for(&relay, "upstream_state", "down");
+    checker
+        .say("PING; CONFIG SET ping-checks-upstream yes; PING; PING x")
+        .hear("PONG; OK; -ERR The upstream link is down; -ERR The upstream link is down");
+    listener.say("PING").hear("pong ");
+    let _link = mock.greet("standalone");
+    wait_for(&relay, "upstream_state", "up");
+    checker.say("PING").hear("PONG");
+}
+
+#[test]
+fn a_relay_behind_one_that_keeps_its_subscribers_learns_of_the_loss() {
+    let (upstream, middle) = pair(&["--upstream-loss", "keep"]);
+    let edge = relay_to(middle.port, &[]);
+    let mut listener = edge.subscriber("SUBSCRIBE a");
+    drop(upstream);
+    listener.expect_closed();
+    wait_for(&edge, "upstream_state", "down");
+}
+
+#[test]
 fn an_attribute_before_any_frame_is_skipped() {
     let (_mock, relay, mut link) = Mock::linked(&[]);
     let noted = |frame: &str| format!("|1; +note; *2; :1; :2; {frame}");

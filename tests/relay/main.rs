@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod bursts;
 mod cluster;
 mod faults;
 mod folding;

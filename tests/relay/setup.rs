@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::common::tls::Identity;
 use crate::common::{Server, eventually, free_port, refused_start};
 use crate::mock::Mock;
 use crate::{Script, pair, relay_to, wait_for, words};
@@ -151,6 +152,36 @@ fn a_new_login_takes_over_a_working_link() {
     listener.hear("message a 1");
 
     admin.say("CLIENT KILL USER new").hear("1");
+    wait_for(&relay, "upstream_reconnects", "1");
+}
+
+#[test]
+fn new_certificates_are_for_the_next_link_and_spare_the_present_one() {
+    let (old, new) = (Identity::generate(), Identity::generate());
+    let upstream = old.serve(&[]);
+    let files = old.files();
+    let url = format!("rediss://localhost:{}", upstream.port);
+    let flags = format!(
+        "--upstream {url} --upstream-tls-ca-cert-file ca \
+         --upstream-tls-cert-file cert --upstream-tls-key-file key"
+    );
+    let relay = Server::start_with_files(
+        &files.each_ref().map(|(name, text)| (*name, &text[..])),
+        &Vec::from_iter(flags.split(' ')),
+    );
+    let mut listener = relay.subscriber("SUBSCRIBE a");
+    let (mut client, mut admin) = (relay.connect(), upstream.connect_unix("socket"));
+    client.refused("CONFIG SET upstream-tls-key-file none", "none");
+
+    for (name, text) in new.files() {
+        fs::write(upstream.path(name), &text).unwrap();
+        fs::write(relay.path(name), &text).unwrap();
+    }
+    admin.ok("CONFIG SET tls-cert-file cert");
+    client.ok("CONFIG SET upstream-tls-cert-file cert");
+    client.say("PUBLISH a 1").hear("1");
+    listener.hear("message a 1");
+    admin.check("CLIENT KILL TYPE pubsub", ":1\r\n");
     wait_for(&relay, "upstream_reconnects", "1");
 }
 

@@ -1,6 +1,6 @@
 //! What waits for the upstream, and what does not.
 
-use crate::common::{Connection, Server, eventually};
+use crate::common::{Connection, Server, eventually, request};
 use crate::mock::Mock;
 use crate::{Script, resp3, wait_for, words};
 
@@ -47,6 +47,40 @@ fn no_subscriber_is_confirmed_before_the_upstream_has() {
     link.gets("UNSUBSCRIBE a")
         .reply(">unsubscribe a 1; >message b once");
     second.hear("message b once");
+}
+
+#[test]
+fn a_pipeline_of_subscribes_does_not_wait_for_each_in_turn() {
+    let flags = ["--user", "default", "on", "nopass", "+@all", "&n*"];
+    let (_mock, relay, mut link) = Mock::linked(&flags);
+    let mut client = relay.connect();
+    let each = |form: fn(usize) -> String| Vec::from_iter((1..=300).map(form)).join("; ");
+    let requests = each(|n| format!("SUBSCRIBE n{n}"));
+    client.say(&format!(
+        "{requests}; SUBSCRIBE shut; PING; SSUBSCRIBE n0; RESET"
+    ));
+    link.gets(&requests)
+        .gets("SSUBSCRIBE n0")
+        .reply(&each(|n| format!(">subscribe n{n} {n}")));
+    client
+        .hear(&each(|n| format!("subscribe n{n} {n}")))
+        .hear("-NOPERM...; pong ");
+    link.reply(">ssubscribe n0 1");
+    client.hear("ssubscribe n0 1; RESET");
+    wait_for(&relay, "upstream_subscriptions", "0");
+}
+
+#[test]
+fn a_publish_does_not_queue_behind_all_of_a_long_subscribe() {
+    let (_mock, relay, mut link) = Mock::linked(&[]);
+    let (mut subscriber, mut publisher) = (relay.connect(), relay.connect());
+    let names = (0..30_000).map(|n| format!("name-{n}"));
+    let command = Vec::from_iter(["SUBSCRIBE".into()].into_iter().chain(names));
+    subscriber.send(request(&command));
+    wait_for(&relay, "upstream_subscriptions_pending", "30000");
+    publisher.say("PUBLISH a 1");
+    let ahead = (0..).take_while(|_| link.next() != "PUBLISH a 1").count();
+    assert!(ahead < 3000, "{ahead}");
 }
 
 #[test]

@@ -71,12 +71,12 @@ struct Sent {
 }
 
 impl PubSub {
-    /// Publishes and answers `messages` for a `publisher` that has no subscription, until about
-    /// `most_work` is done or the round is full. The first is always published.
+    /// Publishes `messages` until about `most_work` is done or the round is full. The first is
+    /// always published. A `publisher`, which must have no subscription, is answered for each.
     pub fn publish_batch(
         &mut self,
         clients: &mut Clients,
-        publisher: ClientId,
+        publisher: Option<ClientId>,
         kind: Kind,
         messages: &[Repeat],
         most_work: Work,
@@ -94,9 +94,11 @@ impl PubSub {
             while done < route.end {
                 let burst = &messages[done..route.end];
                 let sent = self.send_some(clients, kind, route.channel, patterns, burst);
-                let mut reply = clients.reply(publisher);
-                for _ in 0..sent.messages {
-                    reply.count(sent.deliveries_each);
+                if let Some(publisher) = publisher {
+                    let mut reply = clients.reply(publisher);
+                    for _ in 0..sent.messages {
+                        reply.count(sent.deliveries_each);
+                    }
                 }
                 done += sent.messages;
                 work += sent.work;

@@ -14,10 +14,12 @@ mod headway;
 mod interval;
 mod lines;
 mod linger;
+mod links;
+mod pace;
 mod read_ahead;
+mod read_buffer;
 mod reading;
 mod transport;
-mod uplinks;
 mod writing;
 
 use ae::Ready;
@@ -34,8 +36,9 @@ use handshakes::Handshakes;
 use interval::Delays;
 use lines::{Line, Lines};
 use linger::Lingering;
+use links::Links;
+use pace::Pace;
 pub use transport::Transport;
-use uplinks::Uplinks;
 
 /// Outside a shutdown, the cron looks at a reader's headway once in this many runs.
 const RUNS_PER_LOOK: usize = 5;
@@ -54,7 +57,8 @@ pub struct Scheduler<T> {
     last_senders: [Option<ClientId>; 2],
     handshakes: Handshakes,
     lingering: Lingering<T>,
-    uplinks: Uplinks<T>,
+    links: Links<T>,
+    pace: Pace,
     /// Called after each step of a turn, so that the simulation can follow in the same order.
     #[cfg(test)]
     pub observer: Box<dyn FnMut(&Server)>,
@@ -73,7 +77,8 @@ impl<T> Default for Scheduler<T> {
             last_senders: [None; 2],
             handshakes: Handshakes::default(),
             lingering: Lingering::default(),
-            uplinks: Uplinks::default(),
+            links: Links::default(),
+            pace: Pace::default(),
             #[cfg(test)]
             observer: Box::new(|_| {}),
         }
@@ -116,7 +121,7 @@ impl<T: Transport> Scheduler<T> {
     pub fn turn(&mut self, server: &mut Server) {
         server.stats.turns += 1;
         if server.as_relay().is_some() {
-            self.read_uplinks(server);
+            self.read_links(server);
         }
         self.read_lines(server);
         if server.has_work() {
@@ -126,7 +131,7 @@ impl<T: Transport> Scheduler<T> {
         #[cfg(test)]
         (self.observer)(server);
         if server.as_relay().is_some() {
-            self.write_uplinks(server);
+            self.write_links(server);
         }
 
         self.write_messages(server);
@@ -148,7 +153,7 @@ impl<T: Transport> Scheduler<T> {
         !self.lines.is_empty()
             || queues.iter().any(|queue| !queue.is_empty())
             || server.has_work()
-            || self.uplinks_have_work(server)
+            || self.links_have_work(server)
     }
 
     /// Takes up to `steps` steps, as far as one slice of time goes.
@@ -173,7 +178,7 @@ impl<T: Transport> Scheduler<T> {
 
     /// Runs the server's cron, and closes connections whose time is up.
     pub fn cron(&mut self, server: &mut Server) {
-        self.vouch_for_uplinks(server);
+        self.links_cron(server);
         start_slice(server);
         server.cron();
         self.cron_runs += 1;

@@ -75,6 +75,9 @@ impl<T: Transport> Scheduler<T> {
         server.clients.visited(id, flush);
         connection.headway.wrote(written, server.now());
         connection.was_slow |= flush == Flush::Blocked;
+        if !self.links.is_empty() {
+            self.pace.note_write(server, id, flush);
+        }
 
         let client = &server.clients[id];
         trace!("{client}: wrote {written} bytes, {} left", client.backlog());
@@ -99,6 +102,7 @@ impl<T: Transport> Scheduler<T> {
         self.in_slice(server, waiting, |this, server| {
             if let Some(id) = server.clients.to_close.pop_front() {
                 this.connections[id.slot as usize] = None;
+                this.pace.forget(id);
                 server.free_client(id);
             }
         });

@@ -41,19 +41,25 @@ impl Answers {
         self.missing == 0
     }
 
-    /// Adds a place, and returns its number.
-    pub fn reserve(&mut self, is_wanted: bool) -> u64 {
-        self.places.push_back(Place {
+    /// Adds `count` places, and returns the number of the first.
+    pub fn reserve(&mut self, count: usize, is_wanted: bool) -> u64 {
+        let number = self.first + self.places.len() as u64;
+        let place = || Place {
             answer: None,
             is_wanted,
-        });
-        self.missing += 1;
-        self.first + self.places.len() as u64 - 1
+        };
+        self.places.resize_with(self.places.len() + count, place);
+        self.missing += count;
+        number
     }
 
-    pub fn fill(&mut self, number: u64, answer: Answer) {
-        self.places[(number - self.first) as usize].answer = Some(answer);
-        self.missing -= 1;
+    /// Gives one answer to `count` places, from that of `number` on.
+    pub fn fill(&mut self, number: u64, count: usize, answer: &Answer) {
+        let start = (number - self.first) as usize;
+        for place in self.places.range_mut(start..start + count) {
+            place.answer = Some(answer.clone());
+        }
+        self.missing -= count;
     }
 
     /// Takes the first, if it has come.

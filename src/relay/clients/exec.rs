@@ -4,17 +4,18 @@
 //! transaction of their own. Once it has answered those, the commands run here, and each publish
 //! only reports its answer. If the upstream refuses, nothing runs.
 
-use super::publish::{check_lengths, wait_until_ready};
-use super::subscribe::{claim, release_claim, wait_for_claim};
-use crate::client::{ClientId, Kind, Transaction, Wait};
+use super::names::kind_of;
+use super::publish::wait_until_ready;
+use super::subscribe::{release_reservation, reserve, wait_for_reservation};
+use crate::client::{ClientId, Transaction, Wait};
 use crate::command_table::CommandId;
-use crate::command_table::flag::{PATTERNS, PUBLISHES, SHARDED, SUBSCRIBES};
+use crate::command_table::flag::{PUBLISHES, SHARDED, SUBSCRIBES};
 use crate::commands::{
     aborted_because, call, check_publish, execute, permission, recheck, run_queued, start_executing,
 };
 use crate::relay::{LINK_LOST, Publish};
 use crate::resp::Argv;
-use crate::server::{Command, Outcome, Server, Stop};
+use crate::server::{Outcome, Server, Stop};
 
 const WAIT_FOR_UPSTREAM: Stop = Stop::Suspend {
     until: Wait::Extension,
@@ -36,7 +37,7 @@ pub fn exec(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
         }
     };
     server.clients[id].phase.finish_executing();
-    release_claim(server, id);
+    release_reservation(server, id);
     server.session(id).answers = None;
     outcome
 }
@@ -58,15 +59,10 @@ fn is_lost(error: &[u8]) -> bool {
 /// Takes the transaction as far through the upstream as it can go now.
 fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
     if server.session(id).answers.is_none() {
-        if server.session(id).claiming.is_none() {
-            for (number, argv) in transaction.commands() {
-                if server.commands[number].has(PUBLISHES | SUBSCRIBES) {
-                    check_lengths(server, &argv)?;
-                }
-            }
-            claim_queued(server, id, transaction);
+        if server.session(id).reserving.is_none() {
+            reserve_queued(server, id, transaction);
         }
-        wait_for_claim(server, id, 1)?;
+        wait_for_reservation(server, id, 1)?;
         forward_queued(server, id, transaction)?;
     }
     let Some(answers) = &server.session(id).answers else {
@@ -83,17 +79,7 @@ fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outc
     }
 }
 
-fn kind_of(command: &Command) -> Kind {
-    if command.has(SHARDED) {
-        Kind::Shard
-    } else if command.has(PATTERNS) {
-        Kind::Pattern
-    } else {
-        Kind::Channel
-    }
-}
-
-fn claim_queued(server: &mut Server, id: ClientId, transaction: &Transaction) {
+fn reserve_queued(server: &mut Server, id: ClientId, transaction: &Transaction) {
     let user = server.clients[id].user;
     for (number, argv) in transaction.commands() {
         let command = server.commands[number];
@@ -101,7 +87,7 @@ fn claim_queued(server: &mut Server, id: ClientId, transaction: &Transaction) {
         let subscribes = command.has(SUBSCRIBES) && !command.has(SHARDED);
         if subscribes && permission(server, user, number, &argv).is_ok() {
             for name in argv.from(1) {
-                claim(server, id, kind_of(command), name);
+                reserve(server, id, kind_of(command), name);
             }
         }
     }
@@ -128,7 +114,7 @@ fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
             recheck(server, id, number, &argv).and_then(|()| check_publish(server, kind, channel));
         if let Err(Stop::Error(error)) = verdict {
             let answers = server.session(id).answers.get_or_insert_default();
-            answers.fill(ticket.number, Err(error.into()));
+            answers.fill(ticket.number, 1, &Err(error.into()));
         } else {
             publishes.push(Publish {
                 ticket,

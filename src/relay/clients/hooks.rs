@@ -1,10 +1,12 @@
 //! What a relay does when the core calls on its extension.
 
 use super::state::{Session, State};
-use super::subscribe::release_claim;
+use super::subscribe::release_reservation;
+use super::{prefetch, publish};
 use crate::client::{ClientId, Kind, Wait};
 use crate::config::Config;
 use crate::relay::Relay;
+use crate::resp::Repeat;
 use crate::server::{EVENT_PREFIX, Hooks, InfoSection, Server};
 use crate::work::Work;
 
@@ -14,36 +16,48 @@ const IDLE_ROOM: usize = 1024;
 pub struct RelayHooks;
 
 impl Hooks for RelayHooks {
+    fn publish_batch(
+        &self,
+        server: &mut Server,
+        id: ClientId,
+        kind: Kind,
+        batch: &[Repeat],
+    ) -> usize {
+        publish::publish_batch(server, id, kind, batch)
+    }
+
     /// The client is then parked, so that errors cannot pile up.
     fn defer_error(&self, server: &mut Server, id: ClientId, text: &[u8]) {
         let ticket = server.issue_ticket(id);
         server.clients[id].phase.park(Wait::Extension, None);
-        server.answer(ticket, Err(text.into()));
+        server.answer(ticket, 1, Err(text.into()));
     }
 
     fn client_stopped(&self, server: &mut Server, id: ClientId) {
-        release_claim(server, id);
+        release_reservation(server, id);
     }
 
     fn client_freed(&self, server: &mut Server, id: ClientId) {
-        release_claim(server, id);
+        release_reservation(server, id);
         *server.session(id) = Session::default();
     }
 
     fn has_work(&self, server: &Server) -> bool {
-        let (Some(relay), Some(vacated)) = (server.as_relay(), &server.pubsub.vacated) else {
-            return false;
-        };
-        relay.has_released_claims() || !relay.events.is_empty() || !vacated.is_empty()
+        let state = server.extension.state.downcast_ref::<State>();
+        let vacated = server.pubsub.vacated.as_ref();
+        state.is_some_and(State::has_work) || vacated.is_some_and(|topics| !topics.is_empty())
     }
 
     fn before_sleep(&self, server: &mut Server) {
+        prefetch::run(server);
         drop_unneeded_subscriptions(server);
+        review_subscriptions(server);
         server.relay().advance();
         server.act_on_relay_events();
     }
 
     fn cron(&self, server: &mut Server) {
+        prefetch::release_used(server);
         let now = server.now();
         server.relay().tick(now);
         server.act_on_relay_events();
@@ -51,7 +65,7 @@ impl Hooks for RelayHooks {
 
     fn settings_changed(&self, server: &mut Server, old: &Config) {
         let relay = &mut State::of(&mut server.extension).relay;
-        relay.config = server.config.upstream.clone();
+        relay.reconfigure(server.config.upstream.clone());
         if old.notify_pubsub_events && !server.config.notify_pubsub_events {
             // These are ordinary channels from now on, whose messages come from the upstream.
             for entry in server.pubsub.topics(Kind::Channel).iter() {
@@ -96,11 +110,24 @@ fn drop_unneeded_subscriptions(server: &mut Server) {
         match next {
             Some((kind, name)) if has_subscribers(kind, name.as_ref()) => {}
             Some((kind, name)) => relay.vacated(kind, name.as_ref()),
-            None if !relay.has_released_claims() => break,
+            None if !relay.has_released_reservations() => break,
             None => {}
         }
-        relay.tidy_claim(has_subscribers);
+        relay.tidy_reservation(has_subscribers);
         if server.charge(Work::SUBSCRIPTION) {
+            break;
+        }
+    }
+}
+
+/// Goes on with the work that a lost link or a change of covers has left.
+fn review_subscriptions(server: &mut Server) {
+    /// So many run however late it is, so that the other chores cannot starve them.
+    const STEPS: usize = 32;
+    while server.relay().has_reviews() {
+        (0..STEPS).for_each(|_| server.relay().review_next());
+        server.act_on_relay_events();
+        if server.charge(Work::SUBSCRIPTION * STEPS) {
             break;
         }
     }

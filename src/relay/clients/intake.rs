@@ -1,7 +1,10 @@
 //! What comes from the upstream: its messages are published, and its answers passed on.
 
 use super::answers::{Answer, Due};
+use super::names::is_local;
 use crate::client::{ClientId, Kind, Life, ReplyMode, Wait};
+use crate::relay::batch::{Download, Model};
+use crate::relay::greeting::is_relay;
 use crate::relay::{Event, LinkId, Message, Ticket};
 use crate::server::Server;
 use crate::work::Work;
@@ -20,32 +23,84 @@ impl Server {
     /// Takes what a link has sent, until the deadline passes or `most_bytes` are consumed.
     pub fn take_from_upstream(&mut self, link: LinkId, bytes: &[u8], most_bytes: usize) -> Intake {
         let mut intake = Intake::default();
-        while !intake.interrupted
-            && let Some((length, message)) = self.relay().receive(link, &bytes[intake.consumed..])
-        {
+        let mut model = None;
+        let mut download = None;
+        while !intake.interrupted {
+            let rest = &bytes[intake.consumed..];
+            // The first value is often the only one, and then a batch is not worth setting up.
+            let batched = match (intake.consumed, rest) {
+                (0, _) | (_, []) => 0,
+                _ => {
+                    let download = download.get_or_insert_with(Download::new);
+                    self.take_batch(link, model.as_ref(), rest, download)
+                }
+            };
+            let length = match batched {
+                1.. => batched,
+                0 => match self.take_value(link, rest, &mut model) {
+                    Some(length) => length,
+                    None => break,
+                },
+            };
             intake.consumed += length;
-            // Announcements are about one server's subscribers, so the upstream's are not ours.
-            if let Some(Message {
-                kind,
-                channel,
-                payload,
-            }) = message
-                && !(kind == Kind::Channel && self.is_reserved(&channel))
-            {
-                let published = self
-                    .pubsub
-                    .publish(&mut self.clients, kind, &channel, &payload);
-                self.note_work(published.work);
-            }
             intake.exec = self.act_on_relay_events();
-            let is_due = self.charge(Work::REPLY) || intake.consumed >= most_bytes;
+            let is_due = self.charge(Work::REPLY)
+                || intake.consumed >= most_bytes
+                || self.clients.needs_writes();
             // A publisher that has its answer may count on the message being queued.
-            let splits_a_pair = bytes[intake.consumed - length] == b':'
-                && bytes.get(intake.consumed) == Some(&b'>');
+            let splits_a_pair = batched == 0 && rest[0] == b':' && rest.get(length) == Some(&b'>');
             intake.interrupted = intake.exec.is_some() || (is_due && !splits_a_pair);
         }
         self.act_on_relay_events();
         intake
+    }
+
+    /// Takes one reply or message, and returns its length. A new message becomes the `model`.
+    fn take_value<'a>(
+        &mut self,
+        link: LinkId,
+        bytes: &'a [u8],
+        model: &mut Option<Model<'a>>,
+    ) -> Option<usize> {
+        let (length, message) = self.relay().receive(link, bytes)?;
+        *model = None;
+        if let Some(Message {
+            kind,
+            channel,
+            payload,
+        }) = message
+            && !is_local(self, kind, &channel)
+        {
+            let clients = &mut self.clients;
+            let published = self.pubsub.publish(clients, kind, &channel, &payload);
+            self.note_work(published.work);
+            *model = Model::of(kind, &bytes[..length]);
+        }
+        Some(length)
+    }
+
+    /// Takes what continues the `model`, and returns its length, which may be zero.
+    fn take_batch<'a>(
+        &mut self,
+        link: LinkId,
+        model: Option<&Model<'a>>,
+        bytes: &'a [u8],
+        download: &mut Download<'a>,
+    ) -> usize {
+        let kind = model.map_or(Kind::Channel, |model| model.kind);
+        let is_wanted = |channel: &[u8]| !is_local(self, kind, channel);
+        let relay = self.as_relay().expect("the server is a relay");
+        relay.scan_download(link, model, bytes, download, is_wanted);
+        let mut published = 0;
+        if let messages @ [_, ..] = download.messages() {
+            let clients = &mut self.clients;
+            let batch = self
+                .pubsub
+                .publish_batch(clients, None, kind, messages, Work::UNKNOWN);
+            self.note_work(batch.work + Work::BATCHED_REQUEST * batch.messages);
+            published = batch.messages;
+        }
+        self.relay().finish_download(link, download, published)
     }
 
     /// Returns a client whose EXEC can now run, if there is one. It is woken in any case.
@@ -55,27 +110,39 @@ impl Server {
             match event {
                 Event::Accepted {
                     ticket,
+                    count,
                     kind,
                     channel,
                 } => {
                     let receivers = self.pubsub.count_receivers(kind, channel.as_ref());
-                    exec = self.answer(ticket, Ok(receivers)).or(exec);
+                    exec = self.answer(ticket, count, Ok(receivers)).or(exec);
                 }
-                Event::Failed { ticket, error } => exec = self.answer(ticket, Err(error)).or(exec),
+                Event::Failed { ticket, error } => {
+                    exec = self.answer(ticket, 1, Err(error)).or(exec)
+                }
                 Event::Wake(id) => self.wake_from_upstream(id),
-                Event::Gap { kind, name } => {
-                    let topic = self.pubsub.topic(kind, name.as_ref());
-                    let nodes = topic
-                        .into_iter()
-                        .flat_map(|topic| self.pubsub.subscribers(topic));
-                    let open = nodes.filter(|node| self.clients[node.client].is_open());
-                    for id in Vec::from_iter(open.map(|node| node.client)) {
+                Event::Gap { kind, name } => self.close_subscribers(kind, &name),
+                // A relay behind this one must not go on saying that it is up.
+                Event::Down => {
+                    for id in self.clients.select(|client| is_relay(&client.name)) {
                         self.close_after_reply(id);
                     }
                 }
             }
         }
         exec
+    }
+
+    fn close_subscribers(&mut self, kind: Kind, name: &[u8]) {
+        let Some(topic) = self.pubsub.topic(kind, name) else {
+            return;
+        };
+        let subscribers = self.pubsub.subscribers(topic).map(|node| node.client);
+        let open = Vec::from_iter(subscribers.filter(|&id| self.clients[id].is_open()));
+        self.note_work(Work::SUBSCRIPTION * topic.subscribers.len());
+        for id in open {
+            self.close_after_reply(id);
+        }
     }
 
     fn wake_from_upstream(&mut self, id: ClientId) {
@@ -92,26 +159,38 @@ impl Server {
 
     /// Gives a publish a place among its client's replies.
     pub(super) fn issue_ticket(&mut self, id: ClientId) -> Ticket {
+        self.issue_tickets(id, 1)
+    }
+
+    /// The same for `count` in a row. Returns the ticket of the first.
+    pub(super) fn issue_tickets(&mut self, id: ClientId, count: usize) -> Ticket {
         let client = &mut self.clients[id];
+        let is_ordered = client.is_subscribed() || client.phase.is_executing();
         let is_wanted = client.reply_mode == ReplyMode::On;
         client.is_owed_replies = true;
         let answers = self.session(id).answers.get_or_insert_default();
         Ticket {
             client: id,
-            number: answers.reserve(is_wanted),
+            number: answers.reserve(count, is_wanted),
+            is_ordered,
         }
     }
 
-    /// Fills a place, and sends the replies that waited for it. Returns the client if that
+    /// Fills `count` places, and sends the replies that waited for them. Returns the client if that
     /// completes what its EXEC waits for.
-    pub(super) fn answer(&mut self, ticket: Ticket, answer: Answer) -> Option<ClientId> {
+    pub(super) fn answer(
+        &mut self,
+        ticket: Ticket,
+        count: usize,
+        answer: Answer,
+    ) -> Option<ClientId> {
         let id = ticket.client;
         let life = self.clients.get(id)?.life();
         if !matches!(life, Life::Open | Life::Draining) {
             return None;
         }
         let mut answers = self.session(id).answers.take()?;
-        answers.fill(ticket.number, answer);
+        answers.fill(ticket.number, count, &answer);
         while !answers.for_exec
             && let Some(due) = answers.take()
         {

@@ -6,15 +6,18 @@
 //! | File | Job |
 //! |---|---|
 //! | `state`, `answers` | what the relay keeps for each client, and the replies that it owes |
-//! | `publish`, `subscribe`, `exec`, `hello` | the handlers |
+//! | `publish`, `subscribe`, `exec`, `connection`, `names` | the handlers |
+//! | `prefetch` | subscribing ahead of a pipeline |
 //! | `intake` | messages and answers from the upstream |
 //! | `hooks` | what the core tells the relay |
 
 mod answers;
+mod connection;
 mod exec;
-mod hello;
 mod hooks;
 mod intake;
+mod names;
+mod prefetch;
 mod publish;
 mod state;
 mod subscribe;
@@ -31,7 +34,7 @@ use state::State;
 use subscribe::subscribe;
 
 /// The rows that a relay changes.
-const HANDLERS: [(&str, Handler, Order); 7] = [
+const HANDLERS: [(&str, Handler, Order); 8] = [
     (
         "publish",
         |server, id, argv| publish(server, id, argv, Kind::Channel),
@@ -58,7 +61,8 @@ const HANDLERS: [(&str, Handler, Order); 7] = [
         Order::AfterOwedReplies,
     ),
     ("exec", exec::exec, Order::AfterOwedReplies),
-    ("hello", hello::hello, Order::AfterOwedReplies),
+    ("hello", connection::hello, Order::AfterOwedReplies),
+    ("ping", connection::ping, Order::AfterOwedReplies),
 ];
 
 /// Makes `server` a relay, if its settings name an upstream.

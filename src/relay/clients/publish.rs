@@ -6,7 +6,7 @@
 use crate::client::{ClientId, Kind, Wait};
 use crate::commands::check_publish;
 use crate::relay::{LINK_DOWN, Publish, Readiness};
-use crate::resp::Argv;
+use crate::resp::{Argv, Repeat};
 use crate::server::{Outcome, Server, Stop};
 use crate::work::Work;
 
@@ -20,7 +20,6 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
         return report_publish(server, id, kind, channel);
     }
     check_publish(server, kind, channel)?;
-    check_lengths(server, argv)?;
 
     // Over several links, a subscriber's own message could overtake the answer that precedes it.
     let is_exposed = server.relay().is_cluster() && server.clients[id].is_subscribed();
@@ -43,6 +42,24 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     Ok(())
 }
 
+/// Forwards the first of `messages`, which follow a publish that went the plain way.
+pub fn publish_batch(server: &mut Server, id: ClientId, kind: Kind, messages: &[Repeat]) -> usize {
+    let owed = server.session(id).answers.as_ref().map_or(0, |it| it.len());
+    if owed + messages.len() > MOST_ANSWERS {
+        return 0;
+    }
+    let Some(upload) = server.relay().plan_upload(kind, messages) else {
+        let is_taken = |message: &&Repeat| {
+            server.relay().readiness(kind, message.channel()) == Readiness::Ready
+                && publish(server, id, &message.argv(), kind).is_ok()
+        };
+        return messages.iter().take_while(is_taken).count();
+    };
+    let first = server.issue_tickets(id, upload.messages);
+    server.relay().upload(&upload, first, kind, messages);
+    upload.messages
+}
+
 /// A publish inside EXEC. It went upstream before EXEC began to run, and is not sent again.
 fn report_publish(server: &mut Server, id: ClientId, kind: Kind, channel: &[u8]) -> Outcome {
     let answers = &mut server.session(id).answers;
@@ -51,15 +68,6 @@ fn report_publish(server: &mut Server, id: ClientId, kind: Kind, channel: &[u8])
     due.answer.map_err(Vec::from)?;
     let receivers = server.pubsub.count_receivers(kind, channel);
     server.clients.reply(id).count(receivers);
-    Ok(())
-}
-
-/// Refuses a request for which the upstream would close the link.
-pub fn check_lengths(server: &mut Server, argv: &Argv) -> Outcome {
-    let longest = server.relay().longest_argument;
-    if argv.from(1).any(|argument| argument.len() > longest) {
-        return Err("ERR An argument is longer than the upstream's proto-max-bulk-len".into());
-    }
     Ok(())
 }
 

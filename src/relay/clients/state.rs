@@ -1,14 +1,26 @@
 //! All that a relay adds to the server's state, and the way to it from a [`Server`].
 
+use std::collections::{BTreeMap, VecDeque};
+
 use super::answers::Answers;
 use crate::client::ClientId;
-use crate::relay::{ClaimId, Relay};
+use crate::relay::{Relay, ReservationId};
 use crate::server::{Extension, Server};
 
 pub struct State {
     pub relay: Relay,
     /// By client slot. A client's entry is cleared when its connection goes.
     sessions: Vec<Session>,
+    /// Clients whose SUBSCRIBE has just begun to wait. Their input can be seen once they are parked.
+    pub to_prefetch: VecDeque<ClientId>,
+    pub prefetches: BTreeMap<ClientId, Prefetch>,
+}
+
+/// The names that wait in a client's input.
+pub struct Prefetch {
+    pub reservation: ReservationId,
+    /// The client's count of commands once it has run all that were looked at.
+    pub until: u64,
 }
 
 /// What one client waits for from the upstream.
@@ -17,13 +29,13 @@ pub struct Session {
     /// The replies that it is owed.
     pub answers: Option<Box<Answers>>,
     /// The subscriptions that its command is about to make.
-    pub claiming: Option<Claiming>,
+    pub reserving: Option<Reserving>,
 }
 
-/// The claim of the command that a client is parked at.
-pub struct Claiming {
-    pub id: ClaimId,
-    /// The position of the first argument that is not claimed yet.
+/// The reservation of the command that a client is parked at.
+pub struct Reserving {
+    pub id: ReservationId,
+    /// The position of the first argument that is not reserved yet.
     pub next_argument: usize,
 }
 
@@ -32,6 +44,8 @@ impl State {
         Self {
             relay,
             sessions: Vec::new(),
+            to_prefetch: VecDeque::new(),
+            prefetches: BTreeMap::new(),
         }
     }
 
@@ -40,6 +54,12 @@ impl State {
     pub fn of(extension: &mut Extension) -> &mut Self {
         let state = extension.state.downcast_mut();
         state.expect("the server is a relay")
+    }
+
+    pub fn has_work(&self) -> bool {
+        let relay = &self.relay;
+        let is_untidy = relay.has_released_reservations() || relay.has_reviews();
+        is_untidy || !relay.events.is_empty() || !self.to_prefetch.is_empty()
     }
 
     /// The client must be connected, or else the slot may be another's.

@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use super::Shared;
 use crate::resp::reply::{self, Value};
+use crate::resp::{push_bulk, push_header};
 use crate::sim::machine::Ending;
 use crate::sim::model::Tally;
 use crate::stringmatch::string_match;
@@ -80,7 +81,13 @@ impl Client {
     }
 
     fn send(&mut self, line: String, due: impl IntoIterator<Item = Due>) {
-        self.wire.borrow_mut().send((line + "\r\n").as_bytes());
+        let words = Vec::from_iter(line.split(' '));
+        let mut request = Vec::new();
+        push_header(&mut request, b'*', words.len());
+        for word in words {
+            push_bulk(&mut request, word.as_bytes());
+        }
+        self.wire.borrow_mut().send(&request);
         self.due.extend(due);
     }
 

@@ -1,0 +1,246 @@
+//! Moves the bytes of a relay's links.
+//!
+//! The upstream closes a link that falls behind, so reading comes first: each turn empties the
+//! sockets into read buffers. What those hold then counts as a publisher's input. It waits for a
+//! round of writes like any other, and for the [pace](super::pace) of the subscribers.
+
+use std::collections::BTreeMap;
+use std::io::{ErrorKind, IoSlice};
+
+use ae::Ready;
+
+use super::connection::find;
+use super::pace::LONGEST_DELAY;
+use super::read_buffer::ReadBuffer;
+use super::{Scheduler, Transport};
+use crate::networking::process_input;
+use crate::relay::LinkId;
+use crate::server::Server;
+use crate::work::Work;
+
+/// The kernel takes this much at once only while the peer reads, so that is a sign of life.
+const LARGE_WRITE: usize = 32 * 1024;
+/// More than an upstream can send during a turn, and still only milliseconds of reading.
+const READ_PER_TURN: usize = 16 << 20;
+
+struct LinkSocket<T> {
+    transport: T,
+    input: ReadBuffer,
+    readable: bool,
+    writable: bool,
+    peer_closed: bool,
+    /// Why no more will come. The link is lost once all that came before is dealt with.
+    ending: Option<String>,
+}
+
+pub struct Links<T> {
+    sockets: BTreeMap<LinkId, LinkSocket<T>>,
+    /// The link that was served last. The next turn begins after it, so that none starves.
+    last: LinkId,
+}
+
+impl<T> Default for Links<T> {
+    fn default() -> Self {
+        Self {
+            sockets: BTreeMap::new(),
+            last: 0,
+        }
+    }
+}
+
+impl<T> Links<T> {
+    pub fn is_empty(&self) -> bool {
+        self.sockets.is_empty()
+    }
+
+    /// How much more the read buffers may take between them.
+    fn room(&self, server: &Server) -> usize {
+        let limit = server.config.upstream.read_buffer_limit;
+        limit.saturating_sub(self.buffered_bytes())
+    }
+
+    fn buffered_bytes(&self) -> usize {
+        self.sockets.values().map(|link| link.input.len()).sum()
+    }
+}
+
+impl<T: Transport> Scheduler<T> {
+    /// Takes charge of the connection that a link wished for.
+    pub fn attach_link(&mut self, id: LinkId, transport: T) {
+        let link = LinkSocket {
+            transport,
+            input: ReadBuffer::default(),
+            readable: true,
+            writable: true,
+            peer_closed: false,
+            ending: None,
+        };
+        self.links.sockets.insert(id, link);
+    }
+
+    /// Takes note of an event. It may be for a link that is gone.
+    pub fn link_event(&mut self, id: LinkId, ready: Ready) {
+        if let Some(link) = self.links.sockets.get_mut(&id) {
+            link.readable |= ready.readable || link.transport.is_buffered();
+            link.writable |= ready.writable;
+            link.peer_closed |= ready.peer_closed;
+        }
+    }
+
+    pub(super) fn links_have_work(&self, server: &Server) -> bool {
+        let Some(relay) = server.as_relay() else {
+            return false;
+        };
+        let room = self.links.room(server);
+        let has_work = |(&id, link): (&LinkId, &LinkSocket<T>)| {
+            link.may_read(room)
+                || link.ending.is_some()
+                || (link.input.is_ready() && !self.pace.is_paused())
+                || (link.writable && !relay.output(id).is_empty())
+        };
+        !relay.to_connect.is_empty() || self.links.sockets.iter().any(has_work)
+    }
+
+    /// Runs before the relay's own cron.
+    pub(super) fn links_cron(&mut self, server: &mut Server) {
+        self.pace.resume();
+        for (&id, link) in &self.links.sockets {
+            // Input that we have not come to is no silence of the upstream.
+            if link.readable || link.input.is_ready() {
+                server.relay().heard(id);
+            }
+        }
+    }
+
+    /// Reads all that has come, and then deals with as much as a slice allows.
+    pub(super) fn read_links(&mut self, server: &mut Server) {
+        let mut room = self.links.room(server);
+        for (&id, link) in &mut self.links.sockets {
+            let mut read = 0;
+            while link.may_read(room) && read < READ_PER_TURN {
+                let Some(length) = link.read(server, self.input.space()) else {
+                    break;
+                };
+                server.relay().heard(id);
+                room = room.saturating_sub(length);
+                read += length;
+            }
+        }
+        let sockets = self.links.sockets.values();
+        let waiting = sockets.filter(|link| link.has_input()).count();
+        self.in_slice(server, waiting, |this, server| {
+            let Links { sockets, last } = &mut this.links;
+            let after_last = sockets.range(last.wrapping_add(1)..);
+            let mut in_turn = after_last.chain(sockets.iter());
+            if let Some((&id, _)) = in_turn.find(|(_, link)| link.has_input())
+                && !this.round.is_full(server)
+            {
+                *last = id;
+                this.serve_link(server, id);
+            }
+        });
+        server.relay().buffered_bytes = self.links.buffered_bytes();
+    }
+
+    /// Hands the server what a link has brought, until a budget or the pace says stop.
+    fn serve_link(&mut self, server: &mut Server, id: LinkId) {
+        let is_crowded = self.links.room(server) < server.config.upstream.read_buffer_limit / 4;
+        let link = self.links.sockets.get_mut(&id).expect("it has input");
+        // Subscribers are waited for only while that is no danger to the link.
+        let waiting_since = link.input.waiting_since().unwrap_or(server.now());
+        let is_overdue = server.now() - waiting_since >= LONGEST_DELAY;
+        let is_urgent = is_crowded || is_overdue || link.ending.is_some();
+        if is_urgent {
+            self.pace.resume();
+        }
+        while link.input.is_ready() {
+            let bytes = link.input.front();
+            if !is_urgent && !self.pace.admits(server, bytes.len()) {
+                return;
+            }
+            let most_bytes = server.clients.limits.input_per_round;
+            let intake = server.take_from_upstream(id, bytes, most_bytes);
+            link.input.consume(intake.consumed);
+            self.round.add_input(intake.consumed);
+            if let Some(client) = intake.exec {
+                if let Some(connection) = find(&mut self.connections, client) {
+                    let processed = process_input(server, &mut self.input, client, 0, 1);
+                    connection.interrupted = processed.interrupted;
+                }
+                continue;
+            }
+            if intake.interrupted {
+                return;
+            }
+            link.input.refill();
+            if self.round.is_full(server) || server.charge(Work::copying(link.input.front().len()))
+            {
+                break;
+            }
+        }
+        if let Some(reason) = link.ending.as_ref().filter(|_| !link.input.is_ready()) {
+            server.relay().fail(id, reason);
+        }
+    }
+
+    /// Also closes the connections of links that the relay has given up.
+    pub(super) fn write_links(&mut self, server: &mut Server) {
+        self.links.sockets.retain(|&id, link| {
+            link.write(server, id);
+            server.relay().has_link(id)
+        });
+    }
+}
+
+impl<T: Transport> LinkSocket<T> {
+    fn has_input(&self) -> bool {
+        self.input.is_ready() || self.ending.is_some()
+    }
+
+    /// One that lacks the rest of a value reads even without room, or it would wait for ever.
+    fn may_read(&self, room: usize) -> bool {
+        self.readable && self.ending.is_none() && (room > 0 || !self.input.is_ready())
+    }
+
+    /// Returns the length, if anything came.
+    fn read(&mut self, server: &Server, space: &mut [u8]) -> Option<usize> {
+        // A write that waited for the handshake gets no event of its own.
+        self.writable |= self.transport.is_handshaking();
+        match self.transport.read(space) {
+            Ok(0) => self.ending = Some("it closed the connection".into()),
+            Ok(length) => {
+                self.readable =
+                    length == space.len() || self.peer_closed || self.transport.is_buffered();
+                self.input.push(&space[..length], server.now());
+                return Some(length);
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.readable = false,
+            Err(error) => self.ending = Some(error.to_string()),
+        }
+        None
+    }
+
+    fn write(&mut self, server: &mut Server, id: LinkId) {
+        let relay = server.relay();
+        if !self.writable || relay.output(id).is_empty() {
+            return;
+        }
+        match self.transport.write(&[IoSlice::new(relay.output(id))]) {
+            Ok(length) => {
+                relay.written(id, length);
+                if length >= LARGE_WRITE {
+                    relay.heard(id);
+                }
+                server.note_work(Work::SYSCALL + Work::writing(length));
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
+            // What the peer sent before it left is still worth reading, and then the read fails.
+            Err(_) => {
+                self.writable = false;
+                self.readable = true;
+                self.peer_closed = true;
+            }
+        }
+    }
+}

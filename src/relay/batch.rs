@@ -1,0 +1,223 @@
+//! Pipelined publishes on their way up, and their messages on the way down, in batches.
+//!
+//! - Replaces: one call of [`Relay::publish`] or [`Relay::receive`] for each value.
+//! - Gains: the bytes are not decoded and encoded again, and publishes in a row on one channel
+//!   share one entry in the link's queue and one event.
+//! - Held to the plain path by: the simulation `sim::relay`.
+//!
+//! In both directions a batch continues a *model*: a value that has just gone the plain way.
+
+use super::forward::Readiness;
+use super::limits::request_cost;
+use super::link::{LinkId, Role};
+use super::request::{Expect, Forward, Ticket};
+use super::window::Load;
+use super::{Event, Relay};
+use crate::client::Kind;
+use crate::pubsub::BATCH_MESSAGES;
+use crate::resp::Repeat;
+
+/// Publishes that a link has room for.
+pub struct Upload {
+    link: LinkId,
+    pub messages: usize,
+    echo_bytes: usize,
+}
+
+/// Up.
+impl Relay {
+    /// How many of `messages` can go together now. The rest need the plain path's care.
+    pub fn plan_upload(&mut self, kind: Kind, messages: &[Repeat]) -> Option<Upload> {
+        let id = self.topology.main.link?;
+        let by_slot = kind == Kind::Shard && self.is_cluster();
+        if by_slot || self.readiness(kind, b"") != Readiness::Ready {
+            return None;
+        }
+        let link = &self.links[&id];
+        let limits = link.peer.limits;
+        let window = limits.window();
+        let room = self.config.queue_limit - link.queued_bytes();
+        let mut total = Load::default();
+        let mut count = 0;
+        for message in messages {
+            let bytes = message.body().len();
+            let load = Load {
+                request_bytes: request_cost(bytes),
+                echo_bytes: self.topics.echo(kind, message.channel(), bytes),
+            };
+            let is_plain =
+                !link.repairer.needs_ping(bytes) && limits.check_one(bytes, bytes).is_ok();
+            if !is_plain || total.request_bytes >= room || !total.plus(load).fits_in(window) {
+                break;
+            }
+            total = total.plus(load);
+            count += 1;
+        }
+        (count > 0).then_some(Upload {
+            link: id,
+            messages: count,
+            echo_bytes: total.echo_bytes,
+        })
+    }
+
+    /// Sends what was planned. The tickets are those from `first` on.
+    pub fn upload(&mut self, upload: &Upload, first: Ticket, kind: Kind, messages: &[Repeat]) {
+        let link = self.links.get_mut(&upload.link).expect("it is up");
+        let opening: &[u8] = match kind {
+            Kind::Shard => b"*3\r\n$8\r\nSPUBLISH\r\n",
+            _ => b"*3\r\n$7\r\nPUBLISH\r\n",
+        };
+        let mut ticket = first;
+        let messages = &messages[..upload.messages];
+        for burst in messages.chunk_by(|one, next| one.channel() == next.channel()) {
+            for message in burst {
+                link.add_bytes(opening);
+                link.add_bytes(message.body());
+            }
+            link.expect(Expect::Publish(Forward {
+                ticket,
+                count: burst.len(),
+                kind,
+                channel: burst[0].channel().into(),
+                payload_bytes: burst[0].payload().len(),
+                spare: None,
+            }));
+            ticket.number += burst.len() as u64;
+        }
+        link.end_group(upload.echo_bytes);
+        link.publishes += messages.len();
+        self.counters.forwarded += messages.len() as u64;
+    }
+}
+
+/// A message that was new, whose frame the next ones may repeat up to the channel.
+///
+/// Those are new too: a further copy of one message would come by another subscription.
+pub struct Model<'a> {
+    pub kind: Kind,
+    frame: Repeat<'a>,
+}
+
+impl<'a> Model<'a> {
+    pub fn of(kind: Kind, frame: &'a [u8]) -> Option<Self> {
+        let frame = Repeat::first_push(frame)?;
+        Some(Self { kind, frame })
+    }
+}
+
+/// How far some of a link's input reaches.
+#[derive(Clone, Copy, Default)]
+pub struct Extent {
+    pub bytes: usize,
+    /// The publishes whose answers are in it.
+    accepted: usize,
+}
+
+/// Messages that repeat a model, and the answers to publishes between them.
+pub struct Download<'a> {
+    messages: [Repeat<'a>; BATCH_MESSAGES],
+    count: usize,
+    /// By the number of messages: all that comes before the next one, or before its answer.
+    extents: [Extent; BATCH_MESSAGES + 1],
+}
+
+impl<'a> Download<'a> {
+    pub fn new() -> Self {
+        Self {
+            messages: [const { Repeat::EMPTY }; BATCH_MESSAGES],
+            count: 0,
+            extents: [Extent::default(); BATCH_MESSAGES + 1],
+        }
+    }
+
+    pub fn messages(&self) -> &[Repeat<'a>] {
+        &self.messages[..self.count]
+    }
+}
+
+/// Down.
+impl Relay {
+    /// Fills `download` from the start of `bytes`, without acting on any of it. It stops at a
+    /// message whose channel is not `is_wanted`.
+    pub fn scan_download<'a>(
+        &self,
+        id: LinkId,
+        model: Option<&Model<'a>>,
+        bytes: &'a [u8],
+        download: &mut Download<'a>,
+        is_wanted: impl Fn(&[u8]) -> bool,
+    ) {
+        let mut extent = Extent::default();
+        download.count = 0;
+        download.extents[0] = extent;
+        let Some(link) = self.links.get(&id).filter(|it| it.repairer.is_idle()) else {
+            return;
+        };
+        let most_accepted = link.unordered_publishes(BATCH_MESSAGES);
+        let mut checked = model.map_or(&[][..], |model| model.frame.channel());
+        while download.count < BATCH_MESSAGES {
+            let mut rest = &bytes[extent.bytes..];
+            if extent.accepted < most_accepted
+                && let Some(length) = count_length(rest)
+            {
+                extent.accepted += 1;
+                extent.bytes += length;
+                rest = &rest[length..];
+                // An answer is taken only together with the message behind it.
+                if !rest.starts_with(b">") {
+                    download.extents[download.count] = extent;
+                    continue;
+                }
+            }
+            let Some(message) = model.and_then(|model| model.frame.next(rest)) else {
+                break;
+            };
+            let channel = message.channel();
+            if channel != checked {
+                let is_astray =
+                    link.role == Role::Shard && !self.topics.has_shard_channel(id, channel);
+                if is_astray || !is_wanted(channel) {
+                    break;
+                }
+                checked = channel;
+            }
+            extent.bytes += message.len();
+            download.messages[download.count] = message;
+            download.count += 1;
+            download.extents[download.count] = extent;
+        }
+    }
+
+    /// Acts on a download as far as its first `published` messages. Returns that length.
+    pub fn finish_download(&mut self, id: LinkId, download: &Download, published: usize) -> usize {
+        let Extent {
+            bytes,
+            mut accepted,
+        } = download.extents[published];
+        if let Some(last) = download.messages[..published].last() {
+            self.counters.received += published as u64;
+            self.note_last_message(id, last);
+        }
+        let Some(link) = self.links.get_mut(&id).filter(|_| accepted > 0) else {
+            return bytes;
+        };
+        link.publishes -= accepted;
+        link.redirecting &= link.publishes > 0;
+        while accepted > 0 {
+            let forward = link.take_publishes(accepted).expect("they were counted");
+            accepted -= forward.count;
+            self.events.push_back(Event::accepted(forward));
+        }
+        self.waiting.has_news |= link.queued_bytes() <= self.config.queue_limit / 2;
+        bytes
+    }
+}
+
+/// The length of the reply at the start of `bytes`, if it is a count of receivers.
+#[inline]
+fn count_length(bytes: &[u8]) -> Option<usize> {
+    let text = bytes.strip_prefix(b":")?;
+    let digits = text.iter().take(10).take_while(|it| it.is_ascii_digit());
+    let digits = digits.count();
+    (digits > 0 && text[digits..].starts_with(b"\r\n")).then_some(digits + ":\r\n".len())
+}

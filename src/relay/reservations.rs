@@ -1,0 +1,122 @@
+//! A *reservation* keeps topics subscribed upstream while they have no subscriber here, and tells
+//! when all of them are confirmed. A command that is about to subscribe makes one.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use slab::Slab;
+
+use super::request::Key;
+use super::{Event, Relay};
+use crate::client::{ClientId, Kind};
+
+pub type ReservationId = usize;
+
+pub enum ReservationStatus<'a> {
+    Waiting,
+    Confirmed,
+    /// With the upstream's error.
+    Refused(&'a [u8]),
+}
+
+struct Reservation {
+    /// Who is woken when it is confirmed or refused.
+    client: Option<ClientId>,
+    topics: Vec<Key>,
+    /// How many of them are not live.
+    missing: usize,
+    refusal: Option<Box<[u8]>>,
+}
+
+#[derive(Default)]
+pub struct Reservations {
+    slots: Slab<Reservation>,
+    by_topic: BTreeSet<(Key, ReservationId)>,
+    /// Reservations that have ended. Their topics are let go one by one, since there may be millions.
+    released: VecDeque<ReservationId>,
+}
+
+impl Reservations {
+    pub fn on(&self, key: Key) -> impl Iterator<Item = ReservationId> {
+        self.by_topic
+            .range((key, 0)..=(key, ReservationId::MAX))
+            .map(|&(_, id)| id)
+    }
+
+    /// Tells the reservations on a topic that it has become live, or has ceased to be.
+    pub fn set_live(&mut self, key: Key, is_live: bool, events: &mut VecDeque<Event>) {
+        for id in Vec::from_iter(self.on(key)) {
+            let reservation = &mut self.slots[id];
+            reservation.missing = if is_live {
+                reservation.missing - 1
+            } else {
+                reservation.missing + 1
+            };
+            if reservation.missing == 0 {
+                events.extend(reservation.client.map(Event::Wake));
+            }
+        }
+    }
+
+    pub fn refuse(&mut self, key: Key, error: &[u8], events: &mut VecDeque<Event>) {
+        for id in Vec::from_iter(self.on(key)) {
+            self.slots[id].refusal.get_or_insert_with(|| error.into());
+            events.extend(self.slots[id].client.map(Event::Wake));
+        }
+    }
+}
+
+impl Relay {
+    pub fn open_reservation(&mut self, client: Option<ClientId>) -> ReservationId {
+        self.reservations.slots.insert(Reservation {
+            client,
+            topics: Vec::new(),
+            missing: 0,
+            refusal: None,
+        })
+    }
+
+    pub fn reserve(&mut self, id: ReservationId, kind: Kind, name: &[u8]) {
+        let (key, is_live) = self.want(kind, name);
+        if self.reservations.by_topic.insert((key, id)) {
+            let reservation = &mut self.reservations.slots[id];
+            reservation.topics.push(key);
+            reservation.missing += usize::from(!is_live);
+        }
+    }
+
+    /// A confirmed reservation goes back to waiting if a link is lost.
+    pub fn reservation_status(&self, id: ReservationId) -> ReservationStatus<'_> {
+        match &self.reservations.slots[id] {
+            Reservation {
+                refusal: Some(error),
+                ..
+            } => ReservationStatus::Refused(error),
+            Reservation { missing: 0, .. } => ReservationStatus::Confirmed,
+            _ => ReservationStatus::Waiting,
+        }
+    }
+
+    pub fn release(&mut self, id: ReservationId) {
+        self.reservations.released.push_back(id);
+    }
+
+    pub fn has_released_reservations(&self) -> bool {
+        !self.reservations.released.is_empty()
+    }
+
+    /// Lets go of one topic of a released reservation. It stays subscribed if it `has_subscribers`.
+    pub fn tidy_reservation(&mut self, has_subscribers: impl FnOnce(Kind, &[u8]) -> bool) {
+        let Some(&id) = self.reservations.released.front() else {
+            return;
+        };
+        if let Some(key) = self.reservations.slots[id].topics.pop() {
+            self.reservations.by_topic.remove(&(key, id));
+            if !has_subscribers(key.kind, self.topics.name(key)) {
+                self.drop_unreserved(key);
+            }
+        } else {
+            self.reservations.slots.remove(id);
+            self.reservations.released.pop_front();
+        }
+    }
+}
