@@ -9,7 +9,7 @@ x-relay: &relay
     dockerfile: Containerfile
   command: >-
     --upstream redis://redis:6379 --metrics-port 9121
-    --maxmemory 320mb --maxmemory-clients 192mb
+    --maxmemory 256mb --maxmemory-clients 128mb
     --client-query-buffer-limit 32mb --proto-max-bulk-len 16mb --client-reply-backlog 16mb
   depends_on: [redis]
   mem_limit: 512m
