@@ -63,7 +63,7 @@ install: $(PROGRAMS)
 	install -d "$(DESTDIR)$(BINDIR)" "$(DESTDIR)$(UNITDIR)" "$(DESTDIR)$(DOCDIR)/docs/examples"
 	install -m 755 $(PROGRAMS) "$(DESTDIR)$(BINDIR)"
 	install -d "$(DESTDIR)$(MANDIR)/man1"
-	for program in $(firstword $(PROGRAMS)); do \
+	for program in $(PROGRAMS); do \
 	    page="$(DESTDIR)$(MANDIR)/man1/$${program##*/}.1"; \
 	    "$$program" --man-page > "$$page" && chmod 644 "$$page" || exit; \
 	done

@@ -71,6 +71,7 @@ check_deb() {
     dpkg-deb -x "$work"/deb/aecast_*.deb "$work/deb/root"
     grep -q "^ExecStart=/usr/bin/aecast-server /etc/aecast/aecast.conf" "$work/deb/root/usr/lib/systemd/system/aecast.service"
     zgrep -q 'maxclients' "$work/deb/root/usr/share/man/man1/aecast-server.1.gz"
+    zgrep -q 'subscribers' "$work/deb/root/usr/share/man/man1/aecast-benchmark.1.gz"
     carries_a_message "$work/deb/root/usr/bin" "$work/deb/root/etc/aecast/aecast.conf"
 }
 

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::common::Server;
 use crate::mock::{Fault, Mock, PASSWORD, listen, start};
-use crate::{assert_fails_with, benchmark, report};
+use crate::{assert_fails_with, benchmark, command, report};
 
 #[test]
 fn a_sound_server_passes_under_every_shape_of_load() {
@@ -138,6 +138,23 @@ fn trouble_with_the_server_is_one_line() {
     ];
     for (fault, flags, expected) in cases {
         assert_fails_with(start(fault), &format!("-c 1 -n 10 {flags}"), expected);
+    }
+}
+
+#[test]
+fn the_manual_page_has_every_flag_of_the_help() {
+    let print = |flag| {
+        let output = command(flag).output().unwrap();
+        assert!(output.status.success(), "{flag}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let help = print("--help");
+    let page = print("--man-page").replace(r"\-", "-");
+    let words = help.split(|letter: char| letter != '-' && !letter.is_alphanumeric());
+    let flags = Vec::from_iter(words.filter(|word| word.starts_with("--")));
+    assert!(flags.contains(&"--subscribers"), "{help}");
+    for flag in flags {
+        assert!(page.contains(flag), "the page lacks {flag}");
     }
 }
 

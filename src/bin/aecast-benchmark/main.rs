@@ -32,7 +32,7 @@ mod workload;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::error::{Context, Result};
 use crate::options::Options;
@@ -45,11 +45,28 @@ const EXIT_UNFINISHED: u8 = 1;
 const EXIT_VERIFICATION_FAILED: u8 = 3;
 
 fn main() -> ExitCode {
-    let status = benchmark(&Options::parse()).unwrap_or_else(|error| {
+    let options = Options::parse();
+    let result = if options.man_page {
+        print_man_page()
+    } else {
+        benchmark(&options)
+    };
+    let status = result.unwrap_or_else(|error| {
         eprintln!("aecast-benchmark: {error}");
         EXIT_UNFINISHED
     });
     status.into()
+}
+
+fn print_man_page() -> Result<u8> {
+    clap_mangen::Man::new(Options::command())
+        .title("AECAST-BENCHMARK")
+        // An empty one would be left out, and the version would be read in its place.
+        .date("\"\"")
+        .source(concat!("aecast ", env!("CARGO_PKG_VERSION")))
+        .render(&mut io::stdout())
+        .context("cannot print the manual page")?;
+    Ok(0)
 }
 
 fn benchmark(options: &Options) -> Result<u8> {

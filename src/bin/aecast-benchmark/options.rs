@@ -35,6 +35,9 @@ pub struct Options {
     /// Print this help
     #[arg(long, action = ArgAction::HelpLong)]
     help: (),
+    /// Print this help as a manual page, in roff
+    #[arg(long, exclusive = true)]
+    pub man_page: bool,
 
     /// Host name or address
     #[arg(short, long, default_value = "127.0.0.1", help_heading = "Server")]
