@@ -3,6 +3,7 @@
 #
 # The first run installs them beside the peers, without root and without starting a service.
 # COMPAT_SERVER=redis runs the same tests against Redis, which proves the tests themselves.
+# COMPAT_NO_SKIPS=1 fails a test that would be skipped.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)

@@ -84,6 +84,8 @@ pub const METRICS: &[Row] = &[
     row("connections_total", Number("total_connections_received"), "Connections accepted."),
     row("connections_refused_total", Number("rejected_connections"),
         "Connections refused, for maxclients or protected mode."),
+    row("tls_handshakes_failed_total", Number("tls_handshakes_failed"),
+        "Clients' TLS handshakes that failed."),
     row("logins_refused_total", Number("acl_access_denied_auth"), "Logins that failed."),
     row("acl_refusals_total", By { label: "reason", cases: &[
         ("command", "acl_access_denied_cmd"),

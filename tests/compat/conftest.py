@@ -1,5 +1,6 @@
 """Every test gets a server of its own, so counters start at zero and no test sees another's clients."""
 
+import os
 from contextlib import ExitStack
 
 import certificates
@@ -11,6 +12,15 @@ from upstreams import Wire
 
 def pytest_report_header():
     return f"server: {servers.find(SERVER)}"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI a skip is a failure, or else a check could stop running unnoticed."""
+    report = yield
+    if report.skipped and os.environ.get("COMPAT_NO_SKIPS"):
+        report.outcome = "failed"
+    return report
 
 
 @pytest.fixture

@@ -5,9 +5,12 @@ import socket
 import sysconfig
 from contextlib import ExitStack
 
+import pytest
 import servers
-from support import CLIENTS, HOST, background, connect, eventually
+from support import CLIENTS, HOST, SERVER, background, connect, eventually
 from upstreams import Wire, url
+
+pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 
 ROOT = CLIENTS / "operations"
 EXAMPLE = servers.ROOT / "docs/examples/haproxy.cfg"
