@@ -54,6 +54,8 @@ pub mod flag {
     pub const NOT_QUEUED: u32 = 1 << 21;
     /// It runs the commands that were queued: EXEC.
     pub const RUNS_QUEUE: u32 = 1 << 22;
+    /// It charges all its work, so quick calls in a row can be timed together.
+    pub const IN_STREAKS: u32 = 1 << 15;
     /// Its arguments are keys: WATCH.
     pub const NAMES_KEYS: u32 = 1 << 28;
 }

@@ -14,7 +14,7 @@ use crate::work::Work;
 /// The most that one read takes. It holds several large messages, so that they share a write.
 const READ_BYTES: usize = 320 * 1024;
 /// Room in front of a read for the unfinished request from the one before.
-const HEADROOM: usize = 2048;
+const HEADROOM: usize = 16 * 1024;
 /// Keeping this much of a client's input cannot wait for the end of the turn to be weighed.
 const LARGE_INPUT: usize = 256 * 1024;
 /// This many requests run however late it is, so that a short pipeline's effect is never a matter
@@ -234,7 +234,7 @@ fn keep_query(server: &mut Server, input: &mut Input, id: ClientId, query: Box<Q
     let is_too_much = unparsed + client.transaction_bytes() > most_unparsed
         || query.pending().len() + query.parser.capacity() / 2 > most_in_all;
     if query.pending().is_empty() {
-        input.spare = Some(query).filter(|query| query.capacity() <= 4 * HEADROOM);
+        input.spare = Some(query).filter(|query| query.capacity() <= 2 * HEADROOM);
     } else if client.is_open() {
         client.query = Some(query);
     }

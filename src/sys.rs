@@ -13,10 +13,18 @@ mod platform {
 
     use nix::syslog::{Facility, LogFlags, openlog};
     use nix::unistd::{SysconfVar, sysconf};
-    use socket2::Socket;
+    use socket2::{SockAddr, Socket};
 
     /// Asks for an event when urgent data comes.
     pub const URGENT: mio::Interest = mio::Interest::PRIORITY;
+
+    /// A connection is born with the options that its listener has.
+    pub const OPTIONS_ARE_INHERITED: bool = true;
+
+    /// Accepts a connection that does not block, in one call.
+    pub fn accept(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
+        listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
+    }
 
     /// Drops the connection when sent bytes stay unacknowledged, or unsendable, for `timeout`.
     pub fn set_delivery_timeout(socket: &Socket, timeout: Duration) -> io::Result<()> {
@@ -85,6 +93,15 @@ mod platform {
 #[cfg(not(target_os = "linux"))]
 mod platform {
     pub const URGENT: mio::Interest = mio::Interest::READABLE;
+    pub const OPTIONS_ARE_INHERITED: bool = false;
+
+    pub fn accept(
+        listener: &socket2::Socket,
+    ) -> std::io::Result<(socket2::Socket, socket2::SockAddr)> {
+        let (socket, remote) = listener.accept()?;
+        socket.set_nonblocking(true)?;
+        Ok((socket, remote))
+    }
 
     pub fn set_delivery_timeout(
         _: &socket2::Socket,

@@ -46,6 +46,33 @@ impl Reply<'_> {
         self.header(b':', count)
     }
 
+    /// `times` replies that are all the same count.
+    #[inline]
+    pub fn counts(&mut self, count: usize, times: usize) -> &mut Self {
+        self.append(|out| (0..times).for_each(|_| push_header(out, b':', count)))
+    }
+
+    /// `times` replies that are all the same `encoded` value.
+    #[inline]
+    pub fn repeat(&mut self, encoded: &[u8], times: usize) -> &mut Self {
+        self.append(|out| (0..times).for_each(|_| out.extend_from_slice(encoded)))
+    }
+
+    /// The confirmation that a client has joined or left `name` (Redis: `addReplyPubsubSubscribed`).
+    #[inline]
+    pub fn subscription(&mut self, verb: &str, name: &[u8], count: usize) -> &mut Self {
+        if name.len() > LONGEST_PIECE {
+            return self.push(3).bulk(verb).bulk(name).count(count);
+        }
+        let opening = self.by_protocol(b'*', b'>');
+        self.append(|out| {
+            push_header(out, opening, 3);
+            push_bulk(out, verb.as_bytes());
+            push_bulk(out, name);
+            push_header(out, b':', count);
+        })
+    }
+
     pub fn integer(&mut self, value: impl itoa::Integer) -> &mut Self {
         self.append(|out| {
             out.push(b':');

@@ -14,6 +14,10 @@ use super::state::{Client, ClientId, Flush, Life, Peer};
 use crate::output::{Blocks, Span};
 use crate::time::Nanos;
 
+/// From this many clients on, the table grows by at least `LEAST_GROWTH` slots.
+const CROWD: usize = 1024;
+const LEAST_GROWTH: usize = 11 * 1024;
+
 pub struct Clients {
     pub(super) slots: Slab<Client>,
     /// The connected clients, by the number that CLIENT ID shows (Redis: `clients_index`).
@@ -70,6 +74,10 @@ impl Clients {
     /// Redis: `createClient`.
     pub fn create(&mut self, peer: Peer, authenticated: bool) -> ClientId {
         self.created += 1;
+        // Each move leaves the old slots behind as a hole in the heap, so a crowd gets few moves.
+        if self.slots.len() == self.slots.capacity() && self.slots.len() >= CROWD {
+            self.slots.reserve_exact(self.slots.len().max(LEAST_GROWTH));
+        }
         let slot = self
             .slots
             .insert(Client::new(self.created, peer, authenticated, self.now));

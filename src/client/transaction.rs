@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::command_table::CommandId;
-use crate::resp::{Argv, OwnedArgv};
+use crate::resp::{Argv, OwnedArgv, Repeat};
 
 #[derive(Default)]
 pub struct Transaction {
@@ -18,6 +18,8 @@ struct Queued {
     command: CommandId,
     /// Its positions among the transaction's arguments.
     positions: Range<usize>,
+    /// If it came in a batch, the bytes from its request to the end of the batch. Otherwise none.
+    rest_of_batch: Range<u32>,
 }
 
 impl Transaction {
@@ -49,15 +51,47 @@ impl Transaction {
         let first = self.arguments.len();
         self.arguments.extend(argv);
         let positions = first..self.arguments.len();
-        self.commands.push(Queued { command, positions });
+        self.commands.push(Queued {
+            command,
+            positions,
+            rest_of_batch: 0..0,
+        });
         self.flags |= flags;
+    }
+
+    /// Queues more requests for the command that was queued last, and keeps them as they came.
+    pub fn push_batch(&mut self, command: CommandId, requests: &[Repeat]) {
+        let length = requests.iter().map(Repeat::len).sum();
+        let end = (self.arguments.bytes().len() + length) as u32;
+        self.arguments.reserve(length, 3 * requests.len());
+        self.commands.reserve(requests.len());
+        for request in requests {
+            let first = self.arguments.len();
+            let start = self.arguments.bytes().len() as u32;
+            self.arguments.extend_verbatim(&request.argv());
+            self.commands.push(Queued {
+                command,
+                positions: first..self.arguments.len(),
+                rest_of_batch: start..end,
+            });
+        }
+    }
+
+    /// The requests of a batch, from the command `at` on, if that came in one.
+    pub fn batch_from(&self, at: usize) -> Option<&[u8]> {
+        let Range { start, end } = self.commands[at].rest_of_batch;
+        (start < end).then(|| &self.arguments.bytes()[start as usize..end as usize])
+    }
+
+    /// One command with its arguments.
+    pub fn command(&self, at: usize) -> (CommandId, Argv<'_>) {
+        let queued = &self.commands[at];
+        let argv = self.arguments.argv(queued.positions.clone());
+        (queued.command, argv)
     }
 
     /// Each command with its arguments, in order.
     pub fn commands(&self) -> impl Iterator<Item = (CommandId, Argv<'_>)> {
-        self.commands.iter().map(|queued| {
-            let argv = self.arguments.argv(queued.positions.clone());
-            (queued.command, argv)
-        })
+        (0..self.len()).map(|at| self.command(at))
     }
 }

@@ -54,7 +54,7 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
     {
         transaction.push(number, command.flags, argv);
         server.clients.reply(id).status("QUEUED");
-        return Progress::Done;
+        return Progress::after(command);
     }
     call(server, id, number, argv)
 }
@@ -105,16 +105,22 @@ fn admit(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> O
 /// Runs a command that has passed its checks, and accounts for it.
 #[inline]
 pub fn call(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> Progress {
-    let publishes = server.commands[number].has(flag::PUBLISHES);
+    let command = server.commands[number];
     let handler = server.commands.handler(number);
     server.switch_streak(number);
     let started = server.now();
 
     let progress = match handler(server, id, argv) {
-        // A quick publish is timed and counted later, together with its neighbours.
-        Ok(()) if publishes && server.join_streak(1) => return Progress::Published,
-        Ok(()) if publishes => Progress::Published,
-        Ok(()) => Progress::Done,
+        // A quick pub/sub command is timed and counted later, together with its neighbours.
+        Ok(())
+            if command.has(flag::IN_STREAKS)
+                && server.now() == started
+                && server.join_streak(1) =>
+        {
+            server.announce_changes();
+            return Progress::after(command);
+        }
+        Ok(()) => Progress::after(command),
         Err(Stop::Error(text)) => {
             server.stats.commands[number].failed += 1;
             server.reply_error(id, &text);

@@ -2,6 +2,7 @@
 
 use super::access::{permission, record_denial};
 use super::dispatch::call;
+use super::pipeline::run_queued_batch;
 
 use crate::acl::{Categories, Denial};
 use crate::client::{ClientId, Transaction};
@@ -82,9 +83,14 @@ pub fn execute(
     // From here on the commands are being spent, and count against no limit.
     server.clients.account(id);
     server.without_deadline(|server| {
-        for (number, argv) in transaction.commands() {
+        let mut at = 0;
+        while at < transaction.len() {
             server.limit_clients_memory_now();
-            run(server, id, number, &argv);
+            at += run_queued_batch(server, id, transaction, at).unwrap_or_else(|| {
+                let (number, argv) = transaction.command(at);
+                run(server, id, number, &argv);
+                1
+            });
             server.clients.check_output_limits(id);
         }
     });

@@ -3,13 +3,15 @@
 //! A client's PUBLISH has just passed every check. As long as only more of the same follow, nothing
 //! that those checks looked at can change, but for the channel. So the rest are taken in batches,
 //! with one check for each channel and one turn through the statistics for each batch.
+//!
+//! Inside MULTI a batch is queued as it came, so that EXEC can run it as a batch again.
 
 use log::{Level, log_enabled};
 
 use super::access::{permission, work_to_check};
 use super::observe::record_call;
 use super::pubsub::check_publish;
-use crate::client::{Client, ClientId, Kind};
+use crate::client::{Client, ClientId, Kind, Transaction};
 use crate::command_table::{CommandId, flag};
 use crate::pubsub::BATCH_MESSAGES;
 use crate::resp::Repeat;
@@ -51,25 +53,78 @@ impl<'a> FastLane<'a> {
         input: &[u8],
         most_bytes: usize,
     ) -> Option<Ran> {
-        publish_more(server, id, self.model.as_ref()?, input, most_bytes)
+        let model = self.model.as_ref()?;
+        let number = server.clients[id].last_command?;
+        let mut messages = [const { Repeat::EMPTY }; BATCH_MESSAGES];
+        let input = Input {
+            model,
+            bytes: input,
+            most_bytes,
+        };
+        let messages = take_batch(server, id, number, &input, &mut messages)?;
+        if server.clients[id].phase.is_in_transaction() {
+            queue_batch(server, id, number, messages)
+        } else {
+            publish_batch(server, id, number, messages)
+        }
     }
 }
 
-fn publish_more(
+/// Runs a batch of a transaction's publishes, from its command `at` on, if they were queued as
+/// one. Returns how many that was.
+pub fn run_queued_batch(
     server: &mut Server,
     id: ClientId,
-    model: &Repeat,
-    input: &[u8],
+    transaction: &Transaction,
+    at: usize,
+) -> Option<usize> {
+    let bytes = transaction.batch_from(at)?;
+    let (number, _) = transaction.command(at);
+    let model = &Repeat::first(bytes)?;
+    // The rules may have changed since it was queued.
+    if server.commands.is_replaced(number) || !is_allowed(server, id, number, model) {
+        return None;
+    }
+    server.switch_streak(number);
+    let mut messages = [const { Repeat::EMPTY }; BATCH_MESSAGES];
+    let input = Input {
+        model,
+        bytes,
+        most_bytes: BATCH_BYTES,
+    };
+    let messages = take_batch(server, id, number, &input, &mut messages)?;
+    let ran = publish_batch(server, id, number, messages)?;
+    server.charge(Work::BATCHED_REQUEST * ran.requests);
+    Some(ran.requests)
+}
+
+/// Requests that may repeat the command of `model`, which has passed its checks.
+struct Input<'a, 'm> {
+    model: &'m Repeat<'a>,
+    bytes: &'a [u8],
     most_bytes: usize,
-) -> Option<Ran> {
+}
+
+/// Fills `messages` from the start of the input, as far as they pass. Gives those, if any do.
+#[inline]
+fn take_batch<'a, 'b>(
+    server: &mut Server,
+    id: ClientId,
+    number: CommandId,
+    input: &Input<'a, '_>,
+    messages: &'b mut [Repeat<'a>; BATCH_MESSAGES],
+) -> Option<&'b [Repeat<'a>]> {
+    let Input {
+        model,
+        bytes: input,
+        most_bytes,
+    } = *input;
     let client = &server.clients[id];
-    let number = client.last_command?;
     if !may_batch(server, client) {
         return None;
     }
     let allows_any = server.acl.unrestricted(client.user) && !server.config.notify_pubsub_events;
 
-    let mut messages = [const { Repeat::EMPTY }; BATCH_MESSAGES];
     let mut count = 0;
     let mut length = 0;
     let mut checked = model.channel();
@@ -91,10 +146,25 @@ fn publish_more(
         count += 1;
     }
     server.note_work(checking);
-    if count == 0 {
-        return None;
-    }
-    publish_batch(server, id, number, &messages[..count])
+    (count > 0).then_some(&messages[..count])
+}
+
+fn queue_batch(
+    server: &mut Server,
+    id: ClientId,
+    number: CommandId,
+    messages: &[Repeat],
+) -> Option<Ran> {
+    let transaction = server.clients[id].phase.queuing()?;
+    transaction.push_batch(number, messages);
+    server
+        .clients
+        .reply(id)
+        .repeat(b"+QUEUED\r\n", messages.len());
+    Some(Ran {
+        requests: messages.len(),
+        bytes: messages.iter().map(Repeat::len).sum(),
+    })
 }
 
 fn publish_batch(

@@ -5,16 +5,16 @@ use log::trace;
 use super::arguments::check_pattern;
 use crate::client::{ClientId, Clients, Kind, Wait};
 use crate::command_table::flag::{
-    ANY_STATE, DENYOOM, FAST, PATTERNS, PUBLISHES, PUBSUB, SESSION, SHARDED, SUBSCRIBES,
-    WHILE_SUBSCRIBED,
+    ANY_STATE, DENYOOM, FAST, IN_STREAKS, PATTERNS, PUBLISHES, PUBSUB, SESSION, SHARDED,
+    SUBSCRIBES, WHILE_SUBSCRIBED,
 };
 use crate::resp::Argv;
 use crate::server::{Command, Outcome, Server, Stop};
 use crate::work::Work;
 
-const LEAVES: u32 = PUBSUB | SESSION | WHILE_SUBSCRIBED;
+const LEAVES: u32 = PUBSUB | SESSION | WHILE_SUBSCRIBED | IN_STREAKS;
 const JOINS: u32 = LEAVES | DENYOOM | SUBSCRIBES;
-const SENDS: u32 = PUBSUB | ANY_STATE | FAST | PUBLISHES;
+const SENDS: u32 = PUBSUB | ANY_STATE | FAST | PUBLISHES | IN_STREAKS;
 
 /// A command does this much however late it is, so that no message comes between the
 /// confirmations of one of ordinary size. The simulation needs it to stop after a few names.
@@ -221,10 +221,9 @@ const SUBSCRIBED: [&str; 3] = ["subscribe", "psubscribe", "ssubscribe"];
 const UNSUBSCRIBED: [&str; 3] = ["unsubscribe", "punsubscribe", "sunsubscribe"];
 
 fn confirm(clients: &mut Clients, id: ClientId, verb: &str, name: Option<&[u8]>, count: usize) {
-    clients
-        .confirmation(id)
-        .push(3)
-        .bulk(verb)
-        .bulk_or_null(name)
-        .count(count);
+    let mut reply = clients.confirmation(id);
+    match name {
+        Some(name) => reply.subscription(verb, name, count),
+        None => reply.push(3).bulk(verb).null().count(count),
+    };
 }

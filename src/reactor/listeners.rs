@@ -18,6 +18,7 @@ use super::token::Source;
 use crate::client::{Address, Peer};
 use crate::config::Config;
 use crate::host::Refusal;
+use crate::sys;
 
 const NOWHERE: &str = "Configured to not listen anywhere: set port, tls-port or unixsocket";
 
@@ -25,6 +26,8 @@ struct Listener {
     /// First, so that a Unix socket's file is dropped before the socket.
     kind: Kind,
     socket: Socket,
+    /// What it was tuned for. Its connections inherit that, which spares each six system calls.
+    keepalive_seconds: u32,
 }
 
 enum Kind {
@@ -63,7 +66,7 @@ impl Listeners {
         if let Some(path) = &config.unixsocket {
             let (_file, socket) = bind::listen_unix(config, path)?;
             let path = path.to_string_lossy().into();
-            self.add(socket, Kind::Unix { path, _file })?;
+            self.add(config, socket, Kind::Unix { path, _file })?;
         }
         if self.listeners.is_empty() {
             return Err(NOWHERE.into());
@@ -153,17 +156,26 @@ impl Listeners {
     fn open_ports(&mut self, config: &Config) -> Result<(), String> {
         refuse_shared_ports(config)?;
         for socket in bind::listen_tcp(config, config.port)? {
-            self.add(socket, Kind::Tcp)?;
+            self.add(config, socket, Kind::Tcp)?;
         }
         for socket in bind::listen_tcp(config, config.tls.port)? {
-            self.add(socket, Kind::Tls)?;
+            self.add(config, socket, Kind::Tls)?;
         }
         Ok(())
     }
 
-    fn add(&mut self, socket: Socket, kind: Kind) -> Result<(), String> {
+    fn add(&mut self, config: &Config, socket: Socket, kind: Kind) -> Result<(), String> {
+        let keepalive_seconds = config.tcp_keepalive;
+        if !matches!(kind, Kind::Unix { .. }) {
+            stream::tune(&socket, keepalive_seconds)
+                .map_err(|error| format!("Can't set up a listener: {error}"))?;
+        }
         self.watch(&socket, Source::Listener)?;
-        self.listeners.push(Listener { kind, socket });
+        self.listeners.push(Listener {
+            kind,
+            socket,
+            keepalive_seconds,
+        });
         Ok(())
     }
 
@@ -207,10 +219,10 @@ impl Listeners {
             // Taking turns keeps a flood on one from shutting out the others.
             self.listeners.rotate_left(1);
             let listener = &self.listeners[0];
-            match listener.socket.accept() {
+            match sys::accept(&listener.socket) {
                 Ok((socket, remote)) => {
                     return self
-                        .set_up(&listener.kind, socket, &remote, keepalive_seconds)
+                        .set_up(listener, socket, &remote, keepalive_seconds)
                         .map(Some);
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -222,12 +234,12 @@ impl Listeners {
 
     fn set_up(
         &self,
-        kind: &Kind,
+        listener: &Listener,
         socket: Socket,
         remote: &SockAddr,
         keepalive_seconds: u32,
     ) -> io::Result<(Stream, Peer)> {
-        socket.set_nonblocking(true)?;
+        let kind = &listener.kind;
         let fd = socket.as_raw_fd();
         if let Kind::Unix { path, .. } = kind {
             let (remote, local) = (Address::Unix(path.clone()), Address::Unix(path.clone()));
@@ -236,7 +248,9 @@ impl Listeners {
                 Peer { remote, local, fd },
             ));
         }
-        stream::tune(&socket, keepalive_seconds)?;
+        if !sys::OPTIONS_ARE_INHERITED || listener.keepalive_seconds != keepalive_seconds {
+            stream::tune(&socket, keepalive_seconds)?;
+        }
         let socket = TcpStream::from_std(socket.into());
         let remote = Address::Tcp(remote.as_socket().ok_or(ErrorKind::ConnectionAborted)?);
         let peer = Peer {

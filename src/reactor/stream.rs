@@ -114,6 +114,37 @@ pub fn tune(socket: &Socket, keepalive_seconds: u32) -> io::Result<()> {
         let probing = TcpKeepalive::new().with_time(idle).with_interval(interval);
         socket.set_tcp_keepalive(&probing.with_retries(PROBES))?;
         sys::set_delivery_timeout(socket, idle * 2)?;
+    } else {
+        socket.set_keepalive(false)?;
+        sys::set_delivery_timeout(socket, Duration::ZERO)?;
     }
     Ok(())
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_inherits_the_tuning_of_its_listener_and_can_shed_it() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let listener = Socket::from(listener);
+        tune(&listener, 30).unwrap();
+        let _client = std::net::TcpStream::connect(address).unwrap();
+        let (socket, _) = sys::accept(&listener).unwrap();
+
+        let seconds = Duration::from_secs;
+        assert!(socket.nonblocking().unwrap());
+        assert!(socket.tcp_nodelay().unwrap());
+        assert!(socket.keepalive().unwrap());
+        assert_eq!(socket.tcp_keepalive_time().unwrap(), seconds(30));
+        assert_eq!(socket.tcp_keepalive_interval().unwrap(), seconds(10));
+        assert_eq!(socket.tcp_keepalive_retries().unwrap(), 3);
+        assert_eq!(socket.tcp_user_timeout().unwrap(), Some(seconds(60)));
+
+        tune(&socket, 0).unwrap();
+        assert!(!socket.keepalive().unwrap());
+        assert_eq!(socket.tcp_user_timeout().unwrap(), None);
+    }
 }

@@ -96,6 +96,24 @@ impl OwnedArgv {
         }
     }
 
+    /// Appends a copy of all the bytes that `argv` points into, its framing included.
+    #[inline]
+    pub fn extend_verbatim(&mut self, argv: &Argv) {
+        let start = self.bytes.len() as u32;
+        self.bytes.extend_from_slice(argv.bytes);
+        let moved = |range: &Range<u32>| start + range.start..start + range.end;
+        self.ranges.extend(argv.ranges.iter().map(moved));
+    }
+
+    pub fn reserve(&mut self, bytes: usize, arguments: usize) {
+        self.bytes.reserve(bytes);
+        self.ranges.reserve(arguments);
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// The arguments at `positions`, as one request.
     pub fn argv(&self, positions: Range<usize>) -> Argv<'_> {
         Argv::new(&self.bytes, &self.ranges[positions])

@@ -6,9 +6,11 @@
 use std::ops::Range;
 
 use super::argv::Argv;
+use super::integer::parse_integer;
 use super::parser::short_header;
 
-/// A request such as `PUBLISH channel message`, with arguments of under 1000 bytes.
+/// A request such as `PUBLISH channel message`, with a channel of under 1000 bytes and a
+/// message of under 10,000.
 pub struct Repeat<'a> {
     bytes: &'a [u8],
     ranges: [Range<u32>; 3],
@@ -55,7 +57,8 @@ impl<'a> Repeat<'a> {
     #[inline(always)]
     fn after_name(input: &'a [u8], name: Range<u32>) -> Option<Self> {
         let channel = bulk(input, name.end as usize + 2)?;
-        let payload = bulk(input, channel.end as usize + 2)?;
+        let at = channel.end as usize + 2;
+        let payload = bulk(input, at).or_else(|| longer_bulk(input, at))?;
         Some(Self {
             bytes: &input[..payload.end as usize + 2],
             ranges: [name, channel, payload],
@@ -98,6 +101,17 @@ fn bulk(input: &[u8], at: usize) -> Option<Range<u32>> {
     let (start, end) = (at + header, at + header + length);
     (input.get(end..end + 2)? == b"\r\n" && input[start - 1] == b'\n')
         .then_some(start as u32..end as u32)
+}
+
+/// The same for a length of four digits.
+fn longer_bulk(input: &[u8], at: usize) -> Option<Range<u32>> {
+    let [b'$', digits @ .., b'\r', b'\n'] = input.get(at..at + 7)? else {
+        return None;
+    };
+    let length = usize::try_from(parse_integer(digits)?).ok()?;
+    let start = at + 7;
+    let end = start + length;
+    (input.get(end..end + 2)? == b"\r\n").then_some(start as u32..end as u32)
 }
 
 #[cfg(test)]

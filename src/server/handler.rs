@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::Server;
 use crate::client::{ClientId, Wait};
-use crate::command_table;
+use crate::command_table::{self, flag};
 use crate::resp::Argv;
 
 /// A command's code (Redis: `redisCommandProc`). Arity and permissions are already settled.
@@ -56,10 +56,22 @@ impl From<Vec<u8>> for Stop {
 pub enum Progress {
     /// It ran, was queued or was refused.
     Done,
-    /// It was a publish, and passed every check.
+    /// It was a publish, and passed every check. It ran or was queued.
     Published,
     /// The client is parked, and the request stays first in its input.
     Parked,
     /// It has not run, and stays first in the input until the waiting messages are written.
     NextRound,
+}
+
+impl Progress {
+    /// For a request for `command` that was accepted.
+    #[inline]
+    pub fn after(command: &Command) -> Self {
+        if command.has(flag::PUBLISHES) {
+            Self::Published
+        } else {
+            Self::Done
+        }
+    }
 }

@@ -4,7 +4,8 @@
 //! serves two ends:
 //!
 //! - Long work learns when it has passed the deadline that the reactor set, and stops.
-//! - Quick publishes in a row are timed together, as a *streak*, and each is counted with the mean.
+//! - Quick calls of one pub/sub command in a row are timed together, as a *streak*, and each is
+//!   counted with the mean.
 
 use super::Server;
 use crate::command_table::CommandId;

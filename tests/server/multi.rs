@@ -1,6 +1,6 @@
 //! MULTI, EXEC and DISCARD.
 
-use crate::common::{Server, message};
+use crate::common::{Server, message, request};
 
 const QUEUED: &str = "+QUEUED\r\n";
 
@@ -117,4 +117,37 @@ fn permissions_are_checked_again_at_exec() {
     server.connect().ok("ACL SETUSER u resetchannels &b");
     let replies = client.call("EXEC").to_string();
     assert!(replies.starts_with("[-NOPERM ACLs rules changed") && replies.ends_with(" 0]"));
+}
+
+/// Requests in RESP take the fast lane, both into the queue and out of it.
+#[test]
+fn a_batch_in_a_transaction_is_judged_message_by_message() {
+    const COUNT: usize = 300;
+    let server = Server::start(&["--user", "u", "on", "nopass", "+@all", "&a", "&b"]);
+    let mut subscriber = server.subscriber("SUBSCRIBE a b");
+    let channel_of = |n: usize| if n % 7 == 3 { "a" } else { "b" };
+    let payload_of = |n: usize| n.to_string().repeat(n * 5);
+    let publishes: Vec<u8> = (0..COUNT)
+        .flat_map(|n| request(&["PUBLISH", channel_of(n), &payload_of(n)]))
+        .collect();
+    let mut client = server.connect();
+    client
+        .ok("AUTH u x")
+        .ok("MULTI")
+        .send(publishes)
+        .expect(QUEUED.repeat(COUNT));
+    subscriber.expect_quiet();
+
+    server.connect().ok("ACL SETUSER u resetchannels &b");
+    let replies = client.call("EXEC");
+    assert_eq!(replies.list().len(), COUNT);
+    for (n, reply) in replies.list().iter().enumerate() {
+        if channel_of(n) == "b" {
+            assert_eq!(reply.integer(), 1, "reply {n}");
+            subscriber.expect(message("b", payload_of(n)));
+        } else {
+            assert!(reply.to_string().starts_with("-NOPERM"), "reply {n}");
+        }
+    }
+    subscriber.expect_quiet();
 }

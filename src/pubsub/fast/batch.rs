@@ -14,6 +14,7 @@ use std::hint::black_box;
 use std::ops::Range;
 
 use super::frames::Audience;
+use crate::adlist::Linked;
 use crate::arena::{Arena, Index};
 use crate::client::{ClientId, Clients, Kind};
 use crate::dict::Dict;
@@ -21,7 +22,7 @@ use crate::name::Name;
 use crate::output::{BLOCK_BYTES, Span};
 use crate::pubsub::PubSub;
 use crate::pubsub::frame::Head;
-use crate::pubsub::lists::{Subscription, Topic};
+use crate::pubsub::lists::{OfTopic, Subscription, Topic};
 use crate::resp::{Protocol, Repeat};
 use crate::stringmatch::string_match;
 use crate::work::Work;
@@ -30,6 +31,9 @@ use crate::work::Work;
 pub const BATCH_MESSAGES: usize = 64;
 /// A pattern is repeated in each message, and may be of any length.
 const MOST_BURST_BYTES: usize = BLOCK_BYTES / 2;
+/// Copies of a burst that add up to no more than this cost less than the kernel's gathering of a
+/// shared one.
+const MOST_COPIED: usize = 2048;
 /// Working space keeps room for this many matches when the cron comes by.
 const IDLE_ROOM: usize = 2000;
 
@@ -95,10 +99,9 @@ impl PubSub {
                 let burst = &messages[done..route.end];
                 let sent = self.send_some(clients, kind, route.channel, patterns, burst);
                 if let Some(publisher) = publisher {
-                    let mut reply = clients.reply(publisher);
-                    for _ in 0..sent.messages {
-                        reply.count(sent.deliveries_each);
-                    }
+                    clients
+                        .reply(publisher)
+                        .counts(sent.deliveries_each, sent.messages);
                 }
                 done += sent.messages;
                 work += sent.work;
@@ -270,14 +273,29 @@ fn payload_bytes(burst: &[Repeat]) -> usize {
     burst.iter().map(|message| message.payload().len()).sum()
 }
 
-/// Reads each topic's first subscription, only to have it in the cache when it is needed.
+/// Reads each topic's first few subscriptions, only to have them in the cache when they are needed.
+/// All lists advance together, so that their waits for memory overlap.
 fn preload(
     topics: &Dict<Name, Topic>,
     nodes: &Arena<Subscription>,
     entries: impl Iterator<Item = Index>,
 ) {
-    for node in entries.filter_map(|entry| topics[entry].value.subscribers.first()) {
-        black_box(nodes[node].client);
+    const NODES_EACH: usize = 8;
+    let mut cursors = [None; BATCH_MESSAGES];
+    let mut count = 0;
+    for (cursor, entry) in cursors.iter_mut().zip(entries) {
+        *cursor = topics[entry].value.subscribers.first();
+        count += 1;
+    }
+    for _ in 0..NODES_EACH {
+        let mut has_more = false;
+        for cursor in &mut cursors[..count] {
+            *cursor = cursor.and_then(|node| Linked::<OfTopic>::links(&nodes[node]).next());
+            has_more |= cursor.is_some();
+        }
+        if !black_box(has_more) {
+            break;
+        }
     }
 }
 
@@ -290,7 +308,8 @@ fn queue_burst(
     most_bytes: usize,
     encode: impl Fn(&mut Vec<u8>, Protocol),
 ) -> usize {
-    let audience = Audience::of(topic, nodes);
+    let is_worth_sharing = topic.subscribers.len() * most_bytes > MOST_COPIED;
+    let audience = Audience::of(topic, nodes).filter(|_| is_worth_sharing);
     let mut by_protocol = [Span::default(); 2];
     let mut deliveries = 0;
     for &Subscription { client, .. } in topic.subscribers.iter(nodes) {

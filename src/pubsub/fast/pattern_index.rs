@@ -27,7 +27,7 @@ use std::num::NonZeroU32;
 use crate::stringmatch::string_match;
 use crate::work::Work;
 use entries::{Bucket, Entries, Entry};
-use key::{Key, Place, keys};
+use key::{Key, Place, keys, plain_prefix};
 use trie::Trie;
 
 /// The tries of this many patterns tend to stay in the processor's cache.
@@ -53,6 +53,13 @@ impl PatternIndex {
 
     /// Adds a pattern under an id that is not in use. Ids index a table, so keep them small.
     pub fn insert(&mut self, id: NonZeroU32, pattern: &[u8]) {
+        self.len += 1;
+        if let Some(prefix) = plain_prefix(pattern) {
+            return self.prefixes.update(prefix, |bucket| match bucket.decided {
+                None => bucket.decided = Some(id),
+                Some(_) => self.entries.insert(bucket, id, Entry::new(pattern, 0)),
+            });
+        }
         // Between equally crowded keys, the longer one should occur in fewer channels.
         let (key_number, key) = (0..)
             .zip(keys(pattern))
@@ -65,11 +72,16 @@ impl PatternIndex {
                 entries.insert(bucket, id, Entry::new(pattern, key_number));
             }
         });
-        self.len += 1;
     }
 
     /// Removes a pattern that was inserted under `id`.
     pub fn remove(&mut self, id: NonZeroU32, pattern: &[u8]) {
+        self.len -= 1;
+        if let Some(prefix) = plain_prefix(pattern)
+            && self.entries.get(id).is_none()
+        {
+            return self.prefixes.update(prefix, |bucket| bucket.decided = None);
+        }
         // A pattern without an entry is decided by its key, the only one it has.
         let key_number = self.entries.get(id).map_or(0, |entry| entry.key_number);
         let key = keys(pattern)
@@ -82,7 +94,6 @@ impl PatternIndex {
                 entries.remove(bucket, id);
             }
         });
-        self.len -= 1;
     }
 
     /// Appends the id of each pattern that matches `channel`, once and in no particular order.

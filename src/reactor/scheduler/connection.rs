@@ -22,6 +22,8 @@ pub struct Connection<T> {
     pub readable: bool,
     /// The end of the input is waiting, perhaps behind data, and raises no further event.
     pub peer_closed: bool,
+    /// A read has met that end.
+    pub input_has_ended: bool,
     /// An urgent byte has come. A read stops short at it, though more is waiting (see tcp(7)).
     pub has_urgent_mark: bool,
     /// Its query has requests that were put off.
@@ -46,6 +48,7 @@ impl<T: Transport> Connection<T> {
             id,
             readable: false,
             peer_closed: false,
+            input_has_ended: false,
             has_urgent_mark: false,
             interrupted: false,
             queued: false,
@@ -83,7 +86,10 @@ impl<T: Transport> Connection<T> {
                 return length;
             }
             // The peer may have closed only its sending half, and still wants its replies.
-            Ok(0) => server.close_after_reply(self.id),
+            Ok(0) => {
+                self.input_has_ended = true;
+                server.close_after_reply(self.id);
+            }
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.has_urgent_mark = false,
             Err(error) if error.kind() == ErrorKind::Interrupted => return 0,
             Err(error) if self.transport.is_handshaking() => {

@@ -75,6 +75,7 @@ impl<T: Transport> Lingering<T> {
             transport,
             was_slow,
             headway,
+            input_has_ended,
             ..
         } = connection;
         let grace = if was_slow { SLOW_READER_GRACE } else { 0 };
@@ -85,7 +86,7 @@ impl<T: Transport> Lingering<T> {
             grace,
             headway,
         };
-        let is_done = lingerer.is_done(now, scrap);
+        let is_done = input_has_ended || lingerer.is_done(now, scrap);
         lingerer.transport.finish();
         if !is_done && (self.unlimited || self.connections.len() < MOST_CONNECTIONS) {
             self.connections.insert(id, lingerer);

@@ -47,6 +47,13 @@ impl Key {
     }
 }
 
+/// The key of a pattern of the commonest shape, `key*`. That is its only key, and decides it.
+pub fn plain_prefix(pattern: &[u8]) -> Option<&[u8]> {
+    let mut tokens = Tokens::new(pattern);
+    let prefix = tokens.take_plain(MAX_ANCHORED_LEN);
+    (tokens.rest() == b"*" && !prefix.is_empty()).then_some(prefix)
+}
+
 /// The keys of `pattern`: at least one, and always in the same order.
 pub fn keys(pattern: &[u8]) -> impl Iterator<Item = Key> {
     let mut keys = literals(pattern).flat_map(keys_of_literal).take(MAX_KEYS);

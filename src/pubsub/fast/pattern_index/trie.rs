@@ -22,7 +22,7 @@ pub struct Trie {
     label: Name,
     bucket: Bucket,
     edges: ByteSet,
-    children: Box<[Trie]>,
+    children: Vec<Trie>,
 }
 
 impl Trie {
@@ -152,17 +152,19 @@ impl Trie {
     }
 
     fn add_child(&mut self, byte: u8, child: Trie) {
-        let mut children = mem::take(&mut self.children).into_vec();
-        children.reserve_exact(1);
-        children.insert(self.edges.count_below(byte), child);
-        self.children = children.into();
+        // Most nodes have two children, and a vector would begin with room for four.
+        if self.children.is_empty() {
+            self.children.reserve_exact(2);
+        }
+        self.children.insert(self.edges.count_below(byte), child);
         self.edges.toggle(byte);
     }
 
     fn remove_child(&mut self, byte: u8) -> Trie {
-        let mut children = mem::take(&mut self.children).into_vec();
-        let child = children.remove(self.edges.count_below(byte));
-        self.children = children.into();
+        let child = self.children.remove(self.edges.count_below(byte));
+        if self.children.len() * 8 <= self.children.capacity() {
+            self.children.shrink_to(self.children.len() * 2);
+        }
         self.edges.toggle(byte);
         child
     }
