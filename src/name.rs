@@ -9,6 +9,13 @@ pub enum Name {
     Boxed(Box<[u8]>),
 }
 
+impl Name {
+    /// Whether `name` would take no memory of its own.
+    pub fn is_inline(name: &[u8]) -> bool {
+        name.len() <= INLINE_BYTES
+    }
+}
+
 impl From<&[u8]> for Name {
     fn from(name: &[u8]) -> Self {
         let mut bytes = [0; INLINE_BYTES];

@@ -4,6 +4,7 @@ mod describe;
 mod eviction;
 mod keys;
 mod limits;
+mod pace;
 mod phase;
 mod query;
 mod quota;

@@ -156,8 +156,11 @@ impl Clients {
         let client = &mut self[id];
         client.flush = flush;
         client.has_reply &= flush != Flush::Idle;
-        if flush == Flush::Queued {
-            self.pending_messages.push_back(id);
+        client.has_leftovers = flush != Flush::Idle;
+        match flush {
+            Flush::Queued => self.pending_messages.push_back(id),
+            Flush::Idle => self.ask_for_portion(id),
+            Flush::Delayed | Flush::Blocked => {}
         }
     }
 

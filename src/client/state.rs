@@ -127,12 +127,18 @@ pub struct Client {
 
     /// Its output holds more than messages, so its next write must not be delayed.
     pub(super) has_reply: bool,
+    /// Its socket did not take all of the last write.
+    pub(super) has_leftovers: bool,
     /// The server's extension has taken requests whose replies it has yet to send.
     pub is_owed_replies: bool,
     pub phase: Phase,
 
     /// By [`Kind`], each in subscription order.
     pub subscriptions: [List<OfClient>; 3],
+    /// Its places in the histories that it is catching up with, oldest first.
+    pub cursors: List<OfClient>,
+    /// It is in line for more of them.
+    pub(super) is_due_portion: bool,
     pub user: UserId,
     pub authenticated: bool,
     pub reply_mode: ReplyMode,
@@ -178,6 +184,8 @@ impl Client {
             protocol: Protocol::Resp2,
             output: Output::default(),
             subscriptions: Default::default(),
+            cursors: List::default(),
+            is_due_portion: false,
             user: UserId::DEFAULT,
             authenticated,
             reply_mode: ReplyMode::On,
@@ -188,6 +196,7 @@ impl Client {
             last_command: None,
             query: None,
             has_reply: false,
+            has_leftovers: false,
             phase: Phase::Idle,
             is_owed_replies: false,
             over_soft_since: None,
@@ -241,6 +250,12 @@ impl Client {
     #[inline]
     pub fn is_subscribed(&self) -> bool {
         self.subscriptions.iter().any(|list| !list.is_empty())
+    }
+
+    /// Whether kept messages are still to be queued for it.
+    #[inline]
+    pub fn is_catching_up(&self) -> bool {
+        !self.cursors.is_empty() && self.is_open()
     }
 
     /// In RESP2 a message looks like a reply, so a subscriber may send only a few commands.

@@ -45,6 +45,8 @@ pub struct Clients {
     pub pending_replies: VecDeque<ClientId>,
     /// Parked clients whose wait has ended (Redis: `unblocked_clients`).
     pub woken: VecDeque<ClientId>,
+    /// Clients that are catching up, and have taken all that was queued for them.
+    pub(super) due_portions: VecDeque<ClientId>,
     /// Clients whose connection is to be closed (Redis: `clients_to_close`).
     pub to_close: VecDeque<ClientId>,
 }
@@ -67,6 +69,7 @@ impl Clients {
             pending_messages: VecDeque::new(),
             pending_replies: VecDeque::new(),
             woken: VecDeque::new(),
+            due_portions: VecDeque::new(),
             to_close: VecDeque::new(),
         }
     }

@@ -4,7 +4,7 @@ use crate::acl::{Channels, Denial, Refusal, UserId};
 use crate::client::{ClientId, Wait};
 use crate::command_table::{CommandId, flag};
 use crate::resp::Argv;
-use crate::server::{Command, LongCheck, Outcome, Server, Stop};
+use crate::server::{Command, LongCheck, Outcome, Server, Stop, kind_of};
 use crate::work::Work;
 
 /// A check does this much however late it is, so that one of ordinary size is never put off.
@@ -69,6 +69,7 @@ fn check_in_slices(
         let Some(name) = argv.get(1 + check.channel) else {
             return Some(Ok(()));
         };
+        let name = judged_name(server, command, name);
         let channels = channels_of(command, std::iter::once(name));
         match selector.check(number, argv.get(1), channels) {
             Ok(()) => check.channel += 1,
@@ -93,6 +94,16 @@ fn check_in_slices(
 pub fn work_to_check(server: &Server, user: UserId, name: &[u8]) -> Work {
     let user = server.acl.user(user);
     user.map_or(Work::NONE, |user| user.work_to_check(name))
+}
+
+/// A subscription to a view is judged by the real channel, whose messages it would get.
+#[inline]
+fn judged_name<'a>(server: &Server, command: &Command, name: &'a [u8]) -> &'a [u8] {
+    if command.has(flag::SUBSCRIBES) {
+        server.pubsub.real_name(kind_of(command), name)
+    } else {
+        name
+    }
 }
 
 /// What a command's `names` are to the rules.
@@ -122,6 +133,7 @@ pub fn permission(
     } else {
         usize::MAX
     });
+    let names = names.map(|name| judged_name(server, command, name));
     let channels = channels_of(command, names);
     server.acl.check(user, number, argv.get(1), channels)
 }
@@ -133,17 +145,17 @@ pub fn record_denial(
     argv: &Argv,
     denial: Denial,
 ) {
+    let command = server.commands[number];
     let (counter, reason, object) = match denial {
         Denial::Command => (
             &mut server.stats.acl_denied_command,
             "command",
-            server.commands[number].name.as_bytes(),
+            command.name.as_bytes(),
         ),
-        Denial::Channel(index) => (
-            &mut server.stats.acl_denied_channel,
-            "channel",
-            &argv[1 + index],
-        ),
+        Denial::Channel(index) => {
+            let channel = judged_name(server, command, &argv[1 + index]);
+            (&mut server.stats.acl_denied_channel, "channel", channel)
+        }
     };
     *counter += 1;
     let user = server.acl.name(server.clients[id].user).to_vec();

@@ -99,6 +99,7 @@ fn rewrite(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 fn resetstat(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server.stats = Stats::new(server.stats.commands.len());
     server.pubsub.totals = Default::default();
+    server.pubsub.history.totals = Default::default();
     server.clients.evictions.reset_counts();
     server.hooks().reset_statistics(server);
     server.clients.reply(id).ok();

@@ -199,6 +199,23 @@ fn persistence_section(server: &Server, fields: &mut Fields) {
     fields.add_zeros("aof_enabled aof_rewrite_in_progress");
 }
 
+fn history_and_group_fields(server: &Server, fields: &mut Fields) {
+    let history = &server.pubsub.history;
+    let usage = history.usage();
+    let counts = server.pubsub.view_counts();
+    fields.add("history_channels", usage.channels);
+    fields.add("history_messages", usage.messages);
+    fields.add("history_memory", usage.memory);
+    fields.add("history_memory_limit", server.config.history_memory);
+    fields.add("history_subscriptions", counts.history_subscriptions);
+    fields.add("history_subscriptions_catching_up", usage.catching_up);
+    fields.add("history_messages_replayed", history.totals.replayed);
+    fields.add("history_messages_missed", history.totals.missed);
+    fields.add("history_messages_evicted", history.totals.evicted);
+    fields.add("queue_groups", counts.groups);
+    fields.add("queue_group_members", counts.group_members);
+}
+
 fn stats_section(server: &Server, fields: &mut Fields) {
     let (stats, totals) = (&server.stats, &server.pubsub.totals);
     let [commands, input, output] = stats.rates();
@@ -220,7 +237,7 @@ fn stats_section(server: &Server, fields: &mut Fields) {
     fields.add("tls_handshakes_failed", stats.tls_handshakes_failed);
     fields.add_zeros("expired_keys evicted_keys keyspace_hits keyspace_misses");
     fields.add("evicted_clients", cut(Reason::ClientsMemory));
-    fields.add("pubsub_channels", server.pubsub.topics(Kind::Channel).len());
+    fields.add("pubsub_channels", server.pubsub.channel_count());
     fields.add("pubsub_patterns", server.pubsub.topics(Kind::Pattern).len());
     fields.add(
         "pubsubshard_channels",
@@ -241,6 +258,7 @@ fn stats_section(server: &Server, fields: &mut Fields) {
         "pubsub_backlog_bytes",
         subscribers.map(|(_, c)| c.backlog()).sum::<usize>(),
     );
+    history_and_group_fields(server, fields);
     fields.add("total_error_replies", stats.error_replies);
     fields.add("total_reads_processed", stats.reads);
     fields.add("total_writes_processed", stats.writes);

@@ -11,7 +11,8 @@ use super::arguments::{check_pattern, integer_from, keyword, subcommand_syntax_e
 use super::help::help;
 use crate::client::{Address, Client, ClientId, Kind, Reply};
 use crate::command_table::flag::{ADMIN, ANY_STATE, PUBSUB};
-use crate::pubsub::Topic;
+use crate::dict::DictEntry;
+use crate::pubsub::{PubSub, Topic};
 use crate::resp::Argv;
 use crate::server::{Command, Outcome, Server, Stop};
 use crate::stringmatch::{Passes, string_match};
@@ -126,8 +127,18 @@ fn names(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome 
     if argv.len() > 3 {
         return Err(subcommand_syntax_error(argv));
     }
-    let all = || server.pubsub.topics(kind).iter().map(|entry| entry.key());
     let glob = argv.get(2).unwrap_or_default();
+    // Views are listed only for a glob that begins like one.
+    let pubsub = &server.pubsub;
+    let shows_views = pubsub.prefixes().reserve(glob);
+    let is_shown = |name: &&[u8]| shows_views || pubsub.view_name(kind, name).is_none();
+    let all = || {
+        pubsub
+            .topics(kind)
+            .iter()
+            .map(DictEntry::key)
+            .filter(is_shown)
+    };
     check_pattern(glob)?;
     let passes = Passes::of(glob);
     if passes != Passes::default() && !all().all(|name| passes.can_afford(name)) {
@@ -149,7 +160,7 @@ fn numsub(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome
         let topic = server.pubsub.topic(kind, name);
         reply
             .bulk(name)
-            .count(topic.map_or(0, |topic| topic.subscribers.len()));
+            .count(topic.map_or(0, |topic| server.pubsub.listener_count(topic)));
     }
     Ok(())
 }
@@ -198,6 +209,7 @@ fn stats(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let topic = server.pubsub.topic(Kind::Channel, &argv[2]);
     write_counters(
         server.clients.reply(id).map(3),
+        &server.pubsub,
         topic.unwrap_or(&Topic::default()),
     );
     Ok(())
@@ -205,17 +217,17 @@ fn stats(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 
 /// `PUBSUB TOP MESSAGES|BYTES|SUBSCRIBERS [count]`.
 fn top(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let measure: fn(&Topic) -> u64 = match keyword(&argv[2], &["messages", "bytes", "subscribers"])
-    {
-        _ if argv.len() > 4 => return Err(subcommand_syntax_error(argv)),
-        Some(0) => |topic| topic.messages,
-        Some(1) => |topic| topic.payload_bytes,
-        Some(_) => |topic| topic.subscribers.len() as u64,
-        None => return Err("ERR syntax error: choose MESSAGES, BYTES or SUBSCRIBERS".into()),
-    };
-    let channels = server.pubsub.topics(Kind::Channel).iter();
+    let measure: fn(&PubSub, &Topic) -> u64 =
+        match keyword(&argv[2], &["messages", "bytes", "subscribers"]) {
+            _ if argv.len() > 4 => return Err(subcommand_syntax_error(argv)),
+            Some(0) => |_, topic| topic.messages,
+            Some(1) => |_, topic| topic.payload_bytes,
+            Some(_) => |pubsub, topic| pubsub.listener_count(topic) as u64,
+            None => return Err("ERR syntax error: choose MESSAGES, BYTES or SUBSCRIBERS".into()),
+        };
+    let channels = server.pubsub.real_topics(Kind::Channel);
     let best = largest(
-        channels.map(|entry| (measure(&entry.value), entry.key())),
+        channels.map(|entry| (measure(&server.pubsub, &entry.value), entry.key())),
         count(argv, 3)?,
     );
     let mut reply = server.clients.reply(id);
@@ -223,7 +235,11 @@ fn top(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     for (name, topic) in
         best.filter_map(|name| Some((name, server.pubsub.topic(Kind::Channel, name)?)))
     {
-        write_counters(reply.map(4).bulk("channel").bulk(name), topic);
+        write_counters(
+            reply.map(4).bulk("channel").bulk(name),
+            &server.pubsub,
+            topic,
+        );
     }
     Ok(())
 }
@@ -332,8 +348,10 @@ impl Identity {
 }
 
 /// Three pairs of a map.
-fn write_counters(reply: &mut Reply, topic: &Topic) {
-    reply.bulk("subscribers").count(topic.subscribers.len());
+fn write_counters(reply: &mut Reply, pubsub: &PubSub, topic: &Topic) {
+    reply
+        .bulk("subscribers")
+        .count(pubsub.listener_count(topic));
     reply
         .bulk("messages")
         .integer(topic.messages)

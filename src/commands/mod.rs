@@ -28,6 +28,7 @@ mod server;
 mod syntax;
 mod timings;
 mod tracking;
+mod views;
 
 pub use auth::log_in_by_certificate;
 pub use dispatch::{process_command, resume_command};
@@ -38,7 +39,7 @@ pub use access::permission;
 pub use connection::{Hello, hello_command, ping_command};
 pub use dispatch::call;
 pub use multi::{execute, recheck, run_queued, start_executing};
-pub use pubsub::{check_publish, subscribe};
+pub use pubsub::{check_names, check_publish, subscribe};
 pub use reject::aborted_because;
 
 use crate::command_table::Family;

@@ -123,7 +123,7 @@ fn take_batch<'a, 'b>(
     if !may_batch(server, client) {
         return None;
     }
-    let allows_any = server.acl.unrestricted(client.user) && !server.config.notify_pubsub_events;
+    let allows_any = server.acl.unrestricted(client.user) && !server.reserves_names();
 
     let mut count = 0;
     let mut length = 0;

@@ -3,6 +3,7 @@
 use log::trace;
 
 use super::arguments::check_pattern;
+use super::views::check_views;
 use crate::client::{ClientId, Clients, Kind, Wait};
 use crate::command_table::flag::{
     ANY_STATE, DENYOOM, FAST, IN_STREAKS, PATTERNS, PUBLISHES, PUBSUB, SESSION, SHARDED,
@@ -121,6 +122,13 @@ pub fn check_publish(server: &Server, kind: Kind, channel: &[u8]) -> Outcome {
                 .into(),
         );
     }
+    if kind == Kind::Channel && server.pubsub.prefixes().reserve(channel) {
+        return Err(
+            "ERR __last__:, __since__: and __group__: names are for SUBSCRIBE: \
+                    publish on the channel itself"
+                .into(),
+        );
+    }
     if kind == Kind::Channel && !server.pubsub.can_match(channel) {
         return Err("ERR The channel's name is too long to try the subscribed patterns on".into());
     }
@@ -134,15 +142,26 @@ pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> 
     if kind == Kind::Shard && server.clients[id].phase.is_executing() {
         return Err("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client".into());
     }
-    if kind == Kind::Pattern && argv.resumed_at().is_none() {
-        argv.from(1).try_for_each(check_pattern)?;
+    if argv.resumed_at().is_none() {
+        check_names(server, argv, kind)?;
     }
     let verb = SUBSCRIBED[kind as usize];
     for_each_name(server, argv, |server, name| {
         server.pubsub.subscribe(&mut server.clients, id, kind, name);
         let count = server.clients[id].subscription_count(kind);
         confirm(&mut server.clients, id, verb, Some(name), count);
-    })
+    })?;
+    server.begin_catch_up(id);
+    Ok(())
+}
+
+/// Refuses a command whole if one of its names cannot be subscribed to.
+pub fn check_names(server: &mut Server, argv: &Argv, kind: Kind) -> Outcome {
+    match kind {
+        Kind::Channel => check_views(server, argv),
+        Kind::Pattern => argv.from(1).try_for_each(check_pattern),
+        Kind::Shard => Ok(()),
+    }
 }
 
 /// `UNSUBSCRIBE [channel...]`, `PUNSUBSCRIBE`, `SUNSUBSCRIBE` (Redis: `unsubscribeCommand`).

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use log::LevelFilter;
 
 use super::error::Origin;
+use super::history::HistoryRules;
 use super::presentation::{Announce, PresentAs};
 use super::upstream::UpstreamConfig;
 use super::values::{
@@ -57,6 +58,9 @@ pub struct Config {
     pub busy_poll_us: u32,
     pub write_interval_ms: u32,
     pub notify_pubsub_events: bool,
+    pub history: HistoryRules,
+    pub history_memory: usize,
+    pub queue_groups: bool,
     pub upstream: UpstreamConfig,
 
     pub metrics_port: u16,
@@ -137,6 +141,9 @@ impl Default for Config {
             busy_poll_us: 0,
             write_interval_ms: 0,
             notify_pubsub_events: false,
+            history: HistoryRules::default(),
+            history_memory: 64 * MIB,
+            queue_groups: false,
             upstream: UpstreamConfig::default(),
             metrics_port: 0,
             slowlog_log_slower_than: 10_000,

@@ -141,7 +141,10 @@ impl Loader {
             return Err(WRONG_COUNT.into());
         }
         let mut value = arguments.join(&b' ');
-        // `save` lines add up, until an empty one.
+        // `history` and `save` lines add up, until an empty one.
+        if setting.name == "history" && !value.is_empty() {
+            return self.config.history.add(&value);
+        }
         if setting.name == "save"
             && !value.is_empty()
             && let Some(earlier) = self.config.inert.get("save")

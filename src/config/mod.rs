@@ -14,6 +14,7 @@ mod error;
 mod fields;
 mod foreign;
 mod help;
+mod history;
 mod lines;
 mod load;
 mod man_page;
@@ -35,6 +36,7 @@ pub use command_line::{Invocation, from_args};
 pub use error::LoadError;
 pub use fields::{Config, Directive};
 pub use help::help;
+pub use history::{HistoryRule, Retention};
 #[cfg(any(test, fuzzing))]
 pub use load::from_bytes;
 pub use man_page::man_page;

@@ -104,6 +104,10 @@ fn directives(setting: &Setting, value: &[u8]) -> Vec<Vec<u8>> {
     let words = Vec::from_iter(syntax::words(value));
     match setting.name {
         "client-output-buffer-limit" => words.chunks(4).map(line).collect(),
+        "history" => {
+            let rules = words.chunks(3).map(line);
+            [line(&[b""])].into_iter().chain(rules).collect()
+        }
         "save" => vec![line(&[b""]), line(&words)],
         _ => vec![line(&words)],
     }

@@ -317,6 +317,25 @@ const PUBSUB: &[Setting] = &[
         field!(notify_pubsub_events, YesNo),
         "Announce when a channel gains its first subscriber or loses its last",
     ),
+    Setting::new(
+        "history",
+        Storage::Field {
+            get: |config| config.history.show(),
+            set: |config, text| config.history.replace(text),
+        },
+        "Keep messages for __last__ and __since__: a glob, a count and seconds; may be repeated",
+    )
+    .many_words(),
+    Setting::new(
+        "history-memory",
+        field!(history_memory, ANY_SIZE),
+        "Memory of all kept messages, past which the oldest go",
+    ),
+    Setting::new(
+        "queue-groups",
+        field!(queue_groups, YesNo),
+        "Let the subscribers of __group__:NAME:CHANNEL share a channel's messages",
+    ),
 ];
 
 const LOSS: OneOf<Loss> = OneOf(&[("disconnect", Loss::Disconnect), ("keep", Loss::Keep)]);

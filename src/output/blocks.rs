@@ -58,6 +58,12 @@ impl Span {
     }
 }
 
+/// A span that does not keep its block alive.
+pub struct WeakSpan {
+    span: Span,
+    serial: u64,
+}
+
 /// One of the few blocks that are being filled at any time.
 #[derive(Clone, Copy)]
 pub struct Lane(usize);
@@ -79,6 +85,8 @@ struct Block {
     wanted: usize,
     /// The lane that is still filling it.
     lane: Option<Lane>,
+    /// Tells it from the other blocks that have had its number.
+    serial: u64,
 }
 
 pub struct Blocks {
@@ -90,6 +98,7 @@ pub struct Blocks {
     private: usize,
     /// The bytes of blocks and of `private` that have been given up, ever.
     freed: u64,
+    last_serial: u64,
     next_waste_check: usize,
     spare_blocks: Pool,
     spare_chunks: Pool,
@@ -103,6 +112,7 @@ impl Default for Blocks {
             allocated: 0,
             private: 0,
             freed: 0,
+            last_serial: 0,
             next_waste_check: TOLERATED_WASTE,
             spare_blocks: Pool::default(),
             spare_chunks: Pool::default(),
@@ -172,11 +182,7 @@ impl Blocks {
     pub fn adopt(&mut self, bytes: Vec<u8>) -> Span {
         let wanted = bytes.len();
         Span {
-            block: self.insert(Block {
-                bytes,
-                wanted,
-                lane: None,
-            }),
+            block: self.insert(bytes, None),
             start: 0,
             end: wanted as u32,
         }
@@ -201,21 +207,38 @@ impl Blocks {
         }
     }
 
+    pub fn downgrade(&self, span: Span) -> WeakSpan {
+        let serial = self.blocks[span.block as usize].serial;
+        WeakSpan { span, serial }
+    }
+
+    /// The span with one more holder, unless its block has been freed.
+    pub fn upgrade(&mut self, weak: &WeakSpan) -> Option<Span> {
+        let block = self.blocks.get(weak.span.block as usize)?;
+        (block.serial == weak.serial).then(|| {
+            self.retain(weak.span);
+            weak.span
+        })
+    }
+
     fn open(&mut self, lane: Lane, room: usize) -> u32 {
         if let Some(full) = self.lanes[lane.0] {
             self.blocks[full as usize].lane = None;
         }
         let bytes = self.spare_blocks.take(room.max(BLOCK_BYTES));
-        let number = self.insert(Block {
-            bytes,
-            wanted: 0,
-            lane: Some(lane),
-        });
+        let number = self.insert(bytes, Some(lane));
         *self.lanes[lane.0].insert(number)
     }
 
-    fn insert(&mut self, block: Block) -> u32 {
-        self.allocated += block.bytes.capacity();
+    fn insert(&mut self, bytes: Vec<u8>, lane: Option<Lane>) -> u32 {
+        self.allocated += bytes.capacity();
+        self.last_serial += 1;
+        let block = Block {
+            wanted: bytes.len(),
+            bytes,
+            lane,
+            serial: self.last_serial,
+        };
         self.blocks.insert(block) as u32
     }
 

@@ -17,12 +17,19 @@ pub struct OfServer;
 #[derive(Default)]
 pub struct Topic {
     pub subscribers: List<OfTopic>,
+    /// For a channel, its [views](super::views), if it has any.
+    pub(super) viewed: Option<Index>,
     /// What was published to a channel since it gained its first subscriber.
     pub messages: u64,
     pub payload_bytes: u64,
 }
 
 impl Topic {
+    #[inline]
+    pub(super) fn is_unused(&self) -> bool {
+        self.subscribers.is_empty() && self.viewed.is_none()
+    }
+
     #[inline]
     pub(super) fn count(&mut self, messages: usize, payload_bytes: usize) {
         self.messages += messages as u64;
@@ -39,6 +46,8 @@ pub struct Subscription {
     pub(super) pubsub_pattern: Option<Index>,
     /// Its entry in the [`Finder`](super::fast::Finder), if it needs one.
     pub(super) finder_entry: Option<Index>,
+    /// Its place in a channel's [history](super::history), while it is catching up.
+    pub(super) cursor: Option<Index>,
     of_topic: Links,
     of_client: Links,
 }
@@ -50,6 +59,7 @@ impl Subscription {
             topic,
             pubsub_pattern: None,
             finder_entry: None,
+            cursor: None,
             of_topic: Links::default(),
             of_client: Links::default(),
         }

@@ -5,28 +5,38 @@
 //!
 //! A *topic* is a channel, a pattern or a shard channel. It has an entry in its kind's dict for
 //! exactly as long as it has a subscriber. Every list here is in subscription order.
+//!
+//! [`history`] and [`groups`] go beyond Redis, and are off by default. Clients reach them through
+//! [`views`], and a channel also has its entry while it has one of those.
 
 mod fast;
 mod frame;
+mod groups;
+mod history;
 mod lists;
 mod message;
 mod publish;
 mod questions;
 mod snapshot;
 mod subscribe;
+mod views;
 
 use std::collections::VecDeque;
+use std::ops::AddAssign;
 
 use crate::adlist::List;
 use crate::arena::Arena;
-use crate::client::Kind;
+use crate::client::{ClientId, Kind};
 use crate::dict::{Dict, Seed};
 use crate::name::Name;
+use crate::work::Work;
 pub use fast::BATCH_MESSAGES;
 pub use fast::PatternIndex;
+pub use history::Seen;
 pub use lists::Topic;
 use lists::{OfServer, PubsubPattern, Subscription};
 pub use snapshot::Snapshot;
+pub use views::{Form, Prefixes};
 
 /// How many buckets of each dict the cron moves, if the dict is being resized.
 const REHASH_STEPS: usize = 2000;
@@ -50,11 +60,37 @@ pub struct PubSub {
     matcher: fast::Matcher,
     lookahead: fast::Lookahead,
 
+    views: views::Views,
+    pub history: history::History,
+
     /// Changes that the server has yet to announce. `None` unless it wants them.
     pub changes: Option<VecDeque<Change>>,
     /// Topics that have lost their last subscriber. `None` unless an extension wants them.
     pub vacated: Option<VecDeque<(Kind, Name)>>,
     pub totals: Totals,
+}
+
+/// What came of a publish.
+#[derive(Default)]
+pub struct Published {
+    /// A client counts once for each of its subscriptions that matched, and a queue group once.
+    pub deliveries: usize,
+    pub work: Work,
+}
+
+impl AddAssign for Published {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.deliveries += other.deliveries;
+        self.work += other.work;
+    }
+}
+
+/// One delivery that a publish would make, or could make to a member of a queue group.
+pub struct Receiver<'a> {
+    pub client: ClientId,
+    /// The pattern that it would come by, or the name of the view.
+    pub pattern: Option<&'a [u8]>,
 }
 
 /// A channel gained its first subscriber, or lost its last.
@@ -88,7 +124,7 @@ impl Totals {
 }
 
 impl PubSub {
-    pub fn new(seed: &Seed) -> Self {
+    pub fn new(seed: &Seed, run_id: &str) -> Self {
         Self {
             pubsub_channels: Dict::new(seed),
             pubsubshard_channels: Dict::new(seed),
@@ -100,6 +136,8 @@ impl PubSub {
             finder: fast::Finder::new(seed),
             matcher: fast::Matcher::default(),
             lookahead: fast::Lookahead::default(),
+            views: views::Views::default(),
+            history: history::History::new(seed, run_id),
             changes: None,
             vacated: None,
             totals: Totals::default(),
@@ -117,6 +155,7 @@ impl PubSub {
             self.topics_mut(kind).rehash(REHASH_STEPS);
         }
         self.finder.rehash(REHASH_STEPS);
+        self.history.cron(REHASH_STEPS);
         self.matcher.shrink();
         self.lookahead.shrink();
     }

@@ -1,20 +1,14 @@
 //! Delivery.
 //!
 //! A channel's own subscribers get a message first, then those of the matching patterns, each in
-//! subscription order. Nothing is written here, and nothing is kept: a message is only queued on
-//! the clients that listen now.
+//! subscription order. Nothing is written here: a message is only queued on the clients that listen
+//! now. Nor is it kept for others, unless a `history` rule names its channel.
 
-use super::PubSub;
 use super::message::Message;
+use super::{PubSub, Published};
 use crate::client::{Clients, Kind};
 use crate::stringmatch::string_match;
 use crate::work::Work;
-
-pub struct Published {
-    /// A client counts once for each of its subscriptions that matched.
-    pub deliveries: usize,
-    pub work: Work,
-}
 
 impl PubSub {
     /// Queues a message for everyone who listens (Redis: `pubsubPublishMessage`).
@@ -29,6 +23,8 @@ impl PubSub {
     ) -> Published {
         let mut message = Message::new(kind, channel, payload);
         let mut matching = Work::NONE;
+        let keeping = self.keep(clients, kind, channel, [payload]);
+        let mut by_views = Published::default();
 
         // One lookup finds the channel's own subscribers.
         let (channels, nodes) = self.topics_and_nodes(kind);
@@ -38,6 +34,9 @@ impl PubSub {
             message.address_to(topic, nodes);
             for subscriber in topic.subscribers.iter(nodes) {
                 message.send_to(clients, subscriber.client);
+            }
+            if let Some(viewed) = topic.viewed {
+                by_views = self.send_to_views(clients, viewed, payload);
             }
         }
 
@@ -55,8 +54,8 @@ impl PubSub {
             }
         }
 
-        let deliveries = message.deliveries();
-        let work = matching + message.work();
+        let deliveries = message.deliveries() + by_views.deliveries;
+        let work = matching + message.work() + keeping + by_views.work;
         message.release(&mut clients.blocks);
         self.totals.count(1, payload.len(), deliveries);
         Published { deliveries, work }

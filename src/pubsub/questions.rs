@@ -1,17 +1,10 @@
 //! Looking at the subscriptions without changing them.
 
-use super::PubSub;
 use super::lists::{Subscription, Topic};
+use super::{PubSub, Receiver};
 use crate::adlist::Linked;
 use crate::arena::Index;
-use crate::client::{Client, ClientId, Kind, OfClient};
-
-/// One delivery that a publish would make.
-pub struct Receiver<'a> {
-    pub client: ClientId,
-    /// The pattern that it would come by.
-    pub pattern: Option<&'a [u8]>,
-}
+use crate::client::{Client, Kind, OfClient};
 
 impl PubSub {
     pub fn subscription_count(&self) -> usize {
@@ -49,7 +42,7 @@ impl PubSub {
     /// How many subscriptions a publish would reach.
     pub fn count_receivers(&mut self, kind: Kind, channel: &[u8]) -> usize {
         let own = self.topic(kind, channel);
-        let mut count = own.map_or(0, |topic| topic.subscribers.len());
+        let mut count = own.map_or(0, |topic| self.deliveries_to(topic));
         if kind == Kind::Channel {
             for entry in self.matching_patterns(channel) {
                 count += self.distinct_patterns[entry].value.subscribers.len();
@@ -70,11 +63,7 @@ impl PubSub {
         pubsub_patterns.sort_unstable_by_key(|&node| self.pattern_nodes[node].sequence);
 
         let own = self.topic(kind, channel).into_iter();
-        let own = own.flat_map(|topic| self.subscribers(topic));
-        let own = own.map(|subscription| Receiver {
-            client: subscription.client,
-            pattern: None,
-        });
+        let own = own.flat_map(|topic| self.listeners(topic));
         own.chain(pubsub_patterns.into_iter().map(|node| {
             let pubsub_pattern = &self.pattern_nodes[node];
             Receiver {
@@ -93,7 +82,7 @@ impl PubSub {
             self.topics(kind).check_invariants();
             for entry in self.topics(kind).iter() {
                 entry.value.subscribers.check_invariants(nodes);
-                assert!(!entry.value.subscribers.is_empty());
+                assert!(!entry.value.is_unused());
                 for node in self.subscribers(&entry.value) {
                     assert_eq!(self.topics(kind)[node.topic].key(), entry.key());
                     let found = self.find_subscription(kind, node.client, node.topic);
@@ -109,6 +98,8 @@ impl PubSub {
         assert_eq!(listed, nodes.len());
         let subscriptions = nodes.iter().map(|(_, node)| node);
         self.finder.check_invariants(subscriptions);
+        self.check_views();
+        self.history.check_invariants(clients, nodes);
 
         self.pubsub_patterns.check_invariants(&self.pattern_nodes);
         let in_order = self.pubsub_patterns.iter(&self.pattern_nodes);

@@ -29,7 +29,9 @@ impl PubSub {
         if kind == Kind::Pattern {
             self.append_pubsub_pattern(node);
         }
-        if is_first {
+        if let Some(view) = self.view_name(kind, name) {
+            self.join_view(clients, node, view, is_first);
+        } else if is_first {
             self.topic_added(kind, topic, name);
         }
     }
@@ -78,14 +80,17 @@ impl PubSub {
     /// Takes a subscription out of its lists and frees it.
     fn leave(&mut self, clients: &mut Clients, kind: Kind, node: Index) {
         let Subscription { client, topic, .. } = self.subscriptions[node];
+        let is_view = self.leave_view(clients, kind, node);
         let (topics, nodes) = self.topics_and_nodes(kind);
         topics[topic].value.subscribers.unlink_node(nodes, node);
         clients[client].subscriptions[kind as usize].unlink_node(nodes, node);
         let subscription = nodes.remove(node);
 
-        if topics[topic].value.subscribers.is_empty() {
+        if topics[topic].value.is_unused() {
             let deleted = topics.delete(topic);
-            self.topic_removed(kind, topic, deleted.key());
+            if !is_view {
+                self.topic_removed(kind, topic, deleted.key());
+            }
         }
         if let Some(pattern_node) = subscription.pubsub_pattern {
             self.remove_pubsub_pattern(pattern_node);
@@ -102,7 +107,7 @@ impl PubSub {
     }
 
     /// Tells those who keep track of topics that one has come.
-    fn topic_added(&mut self, kind: Kind, topic: Index, name: &[u8]) {
+    pub(super) fn topic_added(&mut self, kind: Kind, topic: Index, name: &[u8]) {
         match kind {
             Kind::Channel => self.note_change(name, true),
             Kind::Pattern => self.matcher.add_pattern(topic, name),
@@ -111,7 +116,7 @@ impl PubSub {
     }
 
     /// Tells those who keep track of topics that one has gone.
-    fn topic_removed(&mut self, kind: Kind, topic: Index, name: &[u8]) {
+    pub(super) fn topic_removed(&mut self, kind: Kind, topic: Index, name: &[u8]) {
         match kind {
             Kind::Channel => self.note_change(name, false),
             Kind::Pattern => self.matcher.remove_pattern(topic, name),

@@ -96,6 +96,11 @@ impl Relay {
         }
     }
 
+    /// How many of a reservation's topics are not live.
+    pub fn missing_from(&self, id: ReservationId) -> usize {
+        self.reservations.slots[id].missing
+    }
+
     pub fn release(&mut self, id: ReservationId) {
         self.reservations.released.push_back(id);
     }

@@ -25,6 +25,12 @@ impl Server {
         self.config.notify_pubsub_events && channel.starts_with(EVENT_PREFIX)
     }
 
+    /// Whether there is any channel that clients may not publish on.
+    #[inline]
+    pub fn reserves_names(&self) -> bool {
+        self.config.notify_pubsub_events || self.pubsub.prefixes().any()
+    }
+
     #[inline]
     pub fn announce_changes(&mut self) {
         let next = |server: &mut Self| server.pubsub.changes.as_mut()?.pop_front();

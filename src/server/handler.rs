@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::Server;
-use crate::client::{ClientId, Wait};
+use crate::client::{ClientId, Kind, Wait};
 use crate::command_table::{self, flag};
 use crate::resp::Argv;
 
@@ -11,6 +11,17 @@ use crate::resp::Argv;
 pub type Handler = fn(&mut Server, ClientId, &Argv) -> Outcome;
 pub type Command = command_table::Command<Handler>;
 pub type Outcome = Result<(), Stop>;
+
+/// The kind of topic that a command publishes on or subscribes to.
+pub fn kind_of(command: &Command) -> Kind {
+    if command.has(flag::SHARDED) {
+        Kind::Shard
+    } else if command.has(flag::PATTERNS) {
+        Kind::Pattern
+    } else {
+        Kind::Channel
+    }
+}
 
 /// Why a command did not end with its usual reply.
 pub enum Stop {

@@ -13,6 +13,7 @@ mod pause;
 mod review;
 mod settings;
 mod shutdown;
+mod views;
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -32,7 +33,7 @@ use crate::work::Work;
 pub use cron::HZ;
 pub use events::EVENT_PREFIX;
 pub use extension::{Extension, Hooks, InfoSection};
-pub use handler::{Command, Handler, Outcome, Progress, Stop};
+pub use handler::{Command, Handler, Outcome, Progress, Stop, kind_of};
 pub use review::LongCheck;
 
 /// The version of Redis whose bytes we match. Clients decide by it what they may send.
@@ -90,7 +91,7 @@ impl Server {
 
         let mut server = Self {
             clients: Clients::new(Limits::new(&config)),
-            pubsub: PubSub::new(seed),
+            pubsub: PubSub::new(seed, &run_id),
             acl: Acl::new(commands.facts()),
             stats: Stats::new(commands.ids().len()),
             commands,
@@ -232,6 +233,7 @@ impl Server {
             }
         }
         self.continue_reviews();
+        self.continue_history();
         self.hooks().before_sleep(self);
         self.announce_changes();
     }
@@ -240,6 +242,7 @@ impl Server {
     pub fn has_work(&self) -> bool {
         !self.leaving.is_empty()
             || self.has_reviews()
+            || self.has_history_work()
             || self.has_changes_to_announce()
             || self.hooks().has_work(self)
     }

@@ -11,6 +11,7 @@
 use std::collections::BTreeMap;
 
 use super::Server;
+use super::handler::kind_of;
 use crate::acl::{Denial, User};
 use crate::arena::Index;
 use crate::client::{Client, ClientId, Kind};
@@ -148,6 +149,7 @@ impl Server {
         let Some(user) = self.acl.user(client.user) else {
             return Step::Failed;
         };
+        let judge = |kind, name, next| judge(user, kind, self.pubsub.real_name(kind, name), next);
         let start_of = |kind: Kind| {
             let first = client.subscriptions[kind as usize].first();
             Step::Next(Place::Subscription(kind, first), Work::REQUEST)
@@ -155,12 +157,12 @@ impl Server {
         match place {
             _ if user.has_all_channels() => Step::Passed,
             Place::Argument(at) => match self.unfinished_subscription(client, at) {
-                Some((kind, name)) => judge(user, kind, name, Place::Argument(at + 1)),
+                Some((kind, name)) => judge(kind, name, Place::Argument(at + 1)),
                 None => start_of(Kind::Channel),
             },
             Place::Subscription(kind, Some(node)) => {
                 let (name, next) = self.pubsub.name_and_next(kind, node);
-                judge(user, kind, name, Place::Subscription(kind, next))
+                judge(kind, name, Place::Subscription(kind, next))
             }
             Place::Subscription(Kind::Channel, None) => start_of(Kind::Pattern),
             Place::Subscription(Kind::Pattern, None) => start_of(Kind::Shard),
@@ -169,7 +171,7 @@ impl Server {
     }
 
     /// The name that a client's suspended SUBSCRIBE will add `ahead` names from now.
-    fn unfinished_subscription<'a>(
+    pub(super) fn unfinished_subscription<'a>(
         &self,
         client: &'a Client,
         ahead: usize,
@@ -179,12 +181,9 @@ impl Server {
         let query = client.query.as_ref()?;
         let argv = query.parser.argv(query.pending());
         let name = argv.get(unfinished.next_argument + ahead)?;
-        let kind = if command.has(flag::PATTERNS) {
-            Kind::Pattern
-        } else {
-            Kind::Channel
-        };
-        command.has(flag::SUBSCRIBES).then_some((kind, name))
+        command
+            .has(flag::SUBSCRIBES)
+            .then_some((kind_of(command), name))
     }
 }
 

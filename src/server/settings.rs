@@ -56,6 +56,7 @@ impl Server {
             .set_pubsub_default(self.config.acl_pubsub_default_allchannels);
         self.slowlog.entries.truncate(self.config.slowlog_max_len);
         self.apply_event_setting();
+        self.apply_view_settings();
     }
 
     /// The lines that only count at the start: `user`, `aclfile` and `rename-command`.

@@ -43,7 +43,9 @@ impl Server {
         };
         if is_settled && !shutdown.has_closed_subscribers {
             shutdown.has_closed_subscribers = true;
-            for id in self.clients.select(Client::is_listening) {
+            // A reader that is catching up stays with the other clients, to be sent the rest.
+            let is_done = |client: &Client| client.is_listening() && !client.is_catching_up();
+            for id in self.clients.select(is_done) {
                 self.clients.close_after_reply(id);
             }
         }
@@ -67,7 +69,7 @@ impl Server {
         let waiting = self
             .clients
             .iter()
-            .filter(|(_, client)| client.backlog() > 0)
+            .filter(|(_, client)| client.backlog() > 0 || client.is_catching_up())
             .count();
         if self.now() >= deadline {
             if waiting > 0 {

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test file uses its own part of this")]
 
 mod connection;
+mod kept;
 #[path = "../../src/resp/reply.rs"]
 mod reply;
 mod server;
@@ -12,6 +13,8 @@ use std::time::{Duration, Instant};
 
 #[allow(unused_imports, reason = "as above")]
 pub use connection::{Connection, Value, message, request};
+#[allow(unused_imports, reason = "as above")]
+pub use kept::Kept;
 #[allow(unused_imports, reason = "as above")]
 pub use server::{PROGRAM, Server, free_port, refused_start};
 

@@ -7,6 +7,7 @@ mod bursts;
 mod cluster;
 mod faults;
 mod folding;
+mod history;
 mod limits;
 mod mock;
 mod ordering;

@@ -15,6 +15,8 @@ mod delivery;
 mod documents;
 mod events;
 mod faults;
+mod groups;
+mod history;
 mod inspect;
 mod keyless;
 mod limits;

@@ -6,9 +6,9 @@
 //! - Held to the plain path by: `the_server_does_what_the_model_says`, whose model takes one
 //!   request at a time.
 //!
-//! A burst is sent whole only if it goes to a single topic. When several match, their deliveries
-//! alternate, so each message takes the plain path. So it does for a subscriber near a limit,
-//! which must cut in at the exact message.
+//! A burst is sent whole only if it goes to a single topic. When several match, or the channel has
+//! views, their deliveries alternate, so each message takes the plain path. So it does for a
+//! subscriber near a limit, which must cut in at the exact message.
 
 use std::hint::black_box;
 use std::ops::Range;
@@ -201,11 +201,18 @@ impl PubSub {
     ) -> Sent {
         let whole = match (channel, patterns) {
             (None, []) => Some(self.count_burst(burst, 0, 0)),
-            (Some(channel), []) => self.send_burst(clients, kind, channel, burst),
+            (Some(channel), []) if !self.has_views(kind, channel) => {
+                self.send_burst(clients, kind, channel, burst)
+            }
             (None, &[pattern]) => self.send_burst(clients, Kind::Pattern, pattern, burst),
             _ => None,
         };
-        whole.unwrap_or_else(|| self.send_plainly(clients, kind, patterns, &burst[0]))
+        let Some(mut sent) = whole else {
+            return self.send_plainly(clients, kind, patterns, &burst[0]);
+        };
+        let payloads = burst.iter().map(Repeat::payload);
+        sent.work += self.keep(clients, kind, burst[0].channel(), payloads);
+        sent
     }
 
     fn send_plainly(

@@ -14,8 +14,14 @@ use crate::resp::Protocol;
 /// A body of this size is never copied for one receiver.
 const LARGE_BODY: usize = 1024;
 /// Nor is one of this size, once the copies of its message have added up to `MOST_COPIED`.
-const MEDIUM_BODY: usize = 256;
+pub const MEDIUM_BODY: usize = 256;
 const MOST_COPIED: usize = 16 * 1024;
+
+/// Whether to share a body of `bytes`, after `copied_bytes` were copied for other receivers.
+#[inline]
+pub fn is_worth_sharing(bytes: usize, copied_bytes: usize) -> bool {
+    bytes >= LARGE_BODY || (copied_bytes >= MOST_COPIED && bytes >= MEDIUM_BODY)
+}
 
 /// A number that is the same for topics with the same subscribers, and tends to differ otherwise.
 ///

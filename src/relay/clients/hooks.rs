@@ -2,7 +2,7 @@
 
 use super::state::{Session, State};
 use super::subscribe::release_reservation;
-use super::{prefetch, publish};
+use super::{history, prefetch, publish};
 use crate::client::{ClientId, Kind, Wait};
 use crate::config::Config;
 use crate::relay::Relay;
@@ -50,6 +50,7 @@ impl Hooks for RelayHooks {
 
     fn before_sleep(&self, server: &mut Server) {
         prefetch::run(server);
+        history::follow_rules(server);
         drop_unneeded_subscriptions(server);
         review_subscriptions(server);
         server.relay().advance();
@@ -64,11 +65,14 @@ impl Hooks for RelayHooks {
     }
 
     fn settings_changed(&self, server: &mut Server, old: &Config) {
+        if old.history != server.config.history {
+            history::hold_rules(server);
+        }
         let relay = &mut State::of(&mut server.extension).relay;
         relay.reconfigure(server.config.upstream.clone());
         if old.notify_pubsub_events && !server.config.notify_pubsub_events {
             // These are ordinary channels from now on, whose messages come from the upstream.
-            for entry in server.pubsub.topics(Kind::Channel).iter() {
+            for entry in server.pubsub.real_topics(Kind::Channel) {
                 if entry.key().starts_with(EVENT_PREFIX) {
                     relay.want(Kind::Channel, entry.key());
                 }
@@ -105,15 +109,18 @@ fn drop_unneeded_subscriptions(server: &mut Server) {
         if next.is_none() {
             vacated.shrink_to(IDLE_ROOM);
         }
-        let relay = &mut State::of(&mut server.extension).relay;
+        let state = State::of(&mut server.extension);
         let has_subscribers = |kind, name: &[u8]| server.pubsub.topic(kind, name).is_some();
         match next {
             Some((kind, name)) if has_subscribers(kind, name.as_ref()) => {}
-            Some((kind, name)) => relay.vacated(kind, name.as_ref()),
-            None if !relay.has_released_reservations() => break,
+            Some((kind, name)) => {
+                history::note_leaving(state, kind, name.as_ref());
+                state.relay.vacated(kind, name.as_ref());
+            }
+            None if !state.relay.has_released_reservations() => break,
             None => {}
         }
-        relay.tidy_reservation(has_subscribers);
+        state.relay.tidy_reservation(has_subscribers);
         if server.charge(Work::SUBSCRIPTION) {
             break;
         }

@@ -122,8 +122,9 @@ impl Server {
                 }
                 Event::Wake(id) => self.wake_from_upstream(id),
                 Event::Gap { kind, name } => self.close_subscribers(kind, &name),
-                // A relay behind this one must not go on saying that it is up.
                 Event::Down => {
+                    self.pubsub.history.begin_new_epochs();
+                    // A relay behind this one must not go on saying that it is up.
                     for id in self.clients.select(|client| is_relay(&client.name)) {
                         self.close_after_reply(id);
                     }
@@ -137,9 +138,9 @@ impl Server {
         let Some(topic) = self.pubsub.topic(kind, name) else {
             return;
         };
-        let subscribers = self.pubsub.subscribers(topic).map(|node| node.client);
+        let subscribers = self.pubsub.listeners(topic).map(|node| node.client);
         let open = Vec::from_iter(subscribers.filter(|&id| self.clients[id].is_open()));
-        self.note_work(Work::SUBSCRIPTION * topic.subscribers.len());
+        self.note_work(Work::SUBSCRIPTION * open.len());
         for id in open {
             self.close_after_reply(id);
         }

@@ -9,11 +9,13 @@
 //! | `publish`, `subscribe`, `exec`, `connection`, `names` | the handlers |
 //! | `prefetch` | subscribing ahead of a pipeline |
 //! | `intake` | messages and answers from the upstream |
+//! | `history` | holding what the `history` rules name |
 //! | `hooks` | what the core tells the relay |
 
 mod answers;
 mod connection;
 mod exec;
+mod history;
 mod hooks;
 mod intake;
 mod names;
@@ -76,6 +78,7 @@ pub fn install(server: &mut Server, seed: &Seed) {
         state: Box::new(State::new(relay)),
     };
     server.pubsub.vacated = Some(VecDeque::new());
+    history::hold_rules(server);
     for (name, handler, order) in HANDLERS {
         server.commands.replace_handler(name, handler, order);
     }

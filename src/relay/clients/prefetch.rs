@@ -89,6 +89,7 @@ fn reserve_names(server: &mut Server, id: ClientId, argv: &Argv, reservation: Re
     }
     let kind = kind_of(command);
     for name in argv.from(1) {
+        let name = server.pubsub.real_name(kind, name);
         if !is_local(server, kind, name) {
             server.relay().reserve(reservation, kind, name);
         }

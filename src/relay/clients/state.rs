@@ -14,6 +14,18 @@ pub struct State {
     /// Clients whose SUBSCRIBE has just begun to wait. Their input can be seen once they are parked.
     pub to_prefetch: VecDeque<ClientId>,
     pub prefetches: BTreeMap<ClientId, Prefetch>,
+    pub held_rules: HeldRules,
+}
+
+/// The globs of the `history` rules, upstream.
+#[derive(Default)]
+pub struct HeldRules {
+    pub present: Option<ReservationId>,
+    /// Held until the upstream has answered for the present ones, so that no message falls between.
+    pub earlier: Vec<ReservationId>,
+    /// How many globs were not live when a subscription that may have stood in for them ended.
+    pub missing_at_a_gap: usize,
+    pub has_warned: bool,
 }
 
 /// The names that wait in a client's input.
@@ -46,6 +58,7 @@ impl State {
             sessions: Vec::new(),
             to_prefetch: VecDeque::new(),
             prefetches: BTreeMap::new(),
+            held_rules: HeldRules::default(),
         }
     }
 

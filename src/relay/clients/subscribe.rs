@@ -3,6 +3,7 @@
 //! The command waits until the upstream has confirmed every name, and only then runs as it always
 //! does. So a subscription is live once the client sees it confirmed.
 
+use super::history::{follow_rules, glob_for, refuse_groups};
 use super::names::is_local;
 use super::prefetch;
 use super::state::{Reserving, State};
@@ -16,9 +17,17 @@ use crate::work::Work;
 const NOT_SUBSCRIBED: &str = "ERR The upstream has not confirmed the subscription";
 
 pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
+    follow_rules(server);
+    if argv.resumed_at().is_none() {
+        refuse_groups(server, argv, kind)?;
+        commands::check_names(server, argv, kind)?;
+    }
     if server.clients[id].phase.is_executing() {
         // EXEC has reserved the names. SSUBSCRIBE it leaves to the usual handler to refuse.
-        let is_live = |name| is_local(server, kind, name) || server.relay().is_live(kind, name);
+        let is_live = |name| {
+            let name = server.pubsub.real_name(kind, name);
+            is_local(server, kind, name) || server.relay().is_live(kind, name)
+        };
         if kind != Kind::Shard && !argv.from(1).all(is_live) {
             return Err(NOT_SUBSCRIBED.into());
         }
@@ -63,9 +72,13 @@ fn reserving(server: &mut Server, id: ClientId) -> &mut Reserving {
 
 /// Has the upstream subscribe to `name` for the client's command.
 pub fn reserve(server: &mut Server, id: ClientId, kind: Kind, name: &[u8]) {
-    if !is_local(server, kind, name) {
+    let real_name = server.pubsub.real_name(kind, name);
+    if !is_local(server, kind, real_name) {
         let reservation = reserving(server, id).id;
-        server.relay().reserve(reservation, kind, name);
+        server.relay().reserve(reservation, kind, real_name);
+        if let Some(glob) = glob_for(server, kind, name) {
+            server.relay().reserve(reservation, Kind::Pattern, &glob);
+        }
     }
 }
 

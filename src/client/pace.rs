@@ -1,0 +1,39 @@
+//! How fast a client reads, for the features that go by it: catch-ups and queue groups.
+
+use super::state::ClientId;
+use super::table::Clients;
+
+impl Clients {
+    /// The backlog, and what the current client's command has sent to that client itself.
+    #[inline]
+    pub fn owed_bytes(&self, id: ClientId) -> usize {
+        self[id].backlog() + usize::from(self.current == Some(id)) * self.own_bytes
+    }
+
+    /// Whether its socket did not take all of the last write, or it is halfway to a limit.
+    #[inline]
+    pub fn is_behind(&self, id: ClientId) -> bool {
+        self[id].has_leftovers || self.owed_bytes(id) >= self.limits.subscriber_alarm / 2
+    }
+
+    /// Puts a client in line for more kept messages, if it is owed any.
+    #[inline]
+    pub fn ask_for_portion(&mut self, id: ClientId) {
+        let client = &mut self[id];
+        if client.is_catching_up() && !std::mem::replace(&mut client.is_due_portion, true) {
+            self.due_portions.push_back(id);
+        }
+    }
+
+    pub fn portions_due(&self) -> usize {
+        self.due_portions.len()
+    }
+
+    /// Takes the first client out of that line. `None` if it is owed nothing any more.
+    pub fn next_due_portion(&mut self) -> Option<ClientId> {
+        let id = self.due_portions.pop_front()?;
+        self.get(id)?;
+        self[id].is_due_portion = false;
+        self[id].is_catching_up().then_some(id)
+    }
+}

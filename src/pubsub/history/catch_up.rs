@@ -1,0 +1,238 @@
+//! Sending a reader what it missed, at its own pace.
+//!
+//! A reader gets a small *portion*, and the next only once its socket has taken that. So a catch-up
+//! of any length holds little memory, and never comes near an output limit.
+
+use super::cursor::Cursor;
+use super::id::Seen;
+use crate::adlist::Links;
+use crate::arena::Index;
+use crate::client::{ClientId, Clients};
+use crate::pubsub::PubSub;
+use crate::pubsub::fast::frames::Audience;
+use crate::pubsub::views::{Envelope, Form, Payload, ViewName};
+use crate::work::Work;
+
+/// A portion ends before it passes this. The simulation needs it to end after a few messages.
+const PORTION_BYTES: usize = if cfg!(test) { 300 } else { 32 * 1024 };
+/// To keep up with the publishers, a backlog may grow to this. It is several rounds' worth.
+const MOST_BACKLOG: usize = 2 << 20;
+/// Portions are only made larger while all clients together hold less than this.
+const MOST_MEMORY: usize = 16 << 20;
+/// A portion takes no further subscription after this much. Nor does a publish that drops many
+/// messages go on offering them to readers.
+const MOST_WORK: Work = Work::STEP.times(200_000);
+
+impl PubSub {
+    /// Gives a new subscription a cursor, if its name asks for messages that `log` has.
+    pub(in crate::pubsub) fn begin_catch_up(
+        &mut self,
+        clients: &mut Clients,
+        subscription: Index,
+        log: Index,
+        name: ViewName,
+    ) {
+        let history = &mut self.history;
+        history.update(log, &mut Work::default());
+        let first_valid = history.store.first_valid(log, clients.now);
+        let kept = history.store.log(log);
+        let seen = Seen::parse(name.argument).unwrap_or_default();
+        let wanted = match name.form {
+            Form::Last => kept.end.saturating_sub(1),
+            _ if seen.epoch == kept.epoch.text() => kept.epoch_start.saturating_add(seen.number),
+            _ => 0,
+        };
+        let cursor = Cursor {
+            subscription,
+            form: name.form,
+            log,
+            position: wanted.max(first_valid),
+            live_from: kept.end,
+            last_end: kept.end,
+            of_log: Links::default(),
+            of_client: Links::default(),
+        };
+        if cursor.position < kept.end {
+            history.open_cursor(clients, &mut self.subscriptions, cursor);
+            clients.ask_for_portion(self.subscriptions[subscription].client);
+        }
+    }
+
+    /// Queues a reader's next portion, from its oldest subscription on. Returns the work.
+    pub fn send_portion(&mut self, clients: &mut Clients, id: ClientId) -> Work {
+        let mut work = Work::NONE;
+        let most_backlog = most_backlog(clients);
+        let backlog_before = clients[id].backlog();
+        let mut limit = (backlog_before + PORTION_BYTES).min(most_backlog);
+        while clients[id].is_open()
+            && work < MOST_WORK
+            && let Some(cursor) = clients[id].cursors.first()
+        {
+            let history = &mut self.history;
+            history.update(history.cursors[cursor].log, &mut work);
+            history.skip_what_is_gone(cursor);
+            // The portion is on top of what was published since the last, so the reader gains.
+            let place = &mut history.cursors[cursor];
+            let end = history.store.log(place.log).end;
+            let mut extra = end - std::mem::replace(&mut place.last_end, end);
+            if clients.memory() > MOST_MEMORY {
+                extra = 0;
+            }
+
+            while !self.history.is_at_end(cursor) {
+                let backlog = clients[id].backlog();
+                let bytes = self.next_message_bytes(cursor);
+                if extra > 0 {
+                    extra -= 1;
+                    limit = (limit + bytes).min(most_backlog);
+                }
+                // A message that is larger than a portion is one by itself.
+                let goes_alone = backlog == backlog_before
+                    && backlog < most_backlog
+                    && clients.has_room(id, bytes);
+                if backlog > 0 && backlog + bytes > limit && !goes_alone {
+                    return work;
+                }
+                work += self.send_next(clients, cursor);
+            }
+            self.history
+                .close_cursor(clients, &mut self.subscriptions, cursor);
+            work += Work::SUBSCRIPTION;
+        }
+        work
+    }
+
+    /// Ends the catch-ups of `__last__` in a log, as a live message is about to follow.
+    pub(in crate::pubsub) fn send_last_if_owed(
+        &mut self,
+        clients: &mut Clients,
+        log: Index,
+    ) -> Work {
+        let mut work = Work::NONE;
+        let mut next = self.history.store.log(log).cursors.first();
+        while let Some(cursor) = next {
+            next = self.history.cursors[cursor].next_in_log();
+            work += Work::STEP;
+            if self.history.cursors[cursor].form != Form::Last {
+                continue;
+            }
+            self.history.skip_what_is_gone(cursor);
+            if !self.history.is_at_end(cursor) {
+                work += self.send_next(clients, cursor);
+            }
+            self.history
+                .close_cursor(clients, &mut self.subscriptions, cursor);
+        }
+        work
+    }
+
+    /// Sends a log's oldest message to the readers who are owed it next, if they have room.
+    ///
+    /// A full log drops a message for each that is published. So a reader at its far end is sent
+    /// as much as any live subscriber, and misses nothing unless it is too slow for that.
+    pub(super) fn send_before_dropping(
+        &mut self,
+        clients: &mut Clients,
+        log: Index,
+        work: &mut Work,
+    ) {
+        let kept = self.history.store.log(log);
+        let position = kept.start();
+        if *work >= MOST_WORK || kept.get(position).is_none() {
+            return;
+        }
+        *work += Work::STEP * kept.cursors.len();
+        let most_backlog = most_backlog(clients);
+        let mut owed = Vec::new();
+        let mut next = kept.cursors.first();
+        while let Some(cursor) = next {
+            let place = &self.history.cursors[cursor];
+            let client = self.subscriptions[place.subscription].client;
+            if place.position == position
+                && clients.owed_bytes(client) + self.next_message_bytes(cursor) <= most_backlog
+            {
+                owed.push(cursor);
+            }
+            next = place.next_in_log();
+        }
+
+        *work += self.send_kept(clients, &owed);
+        for cursor in owed {
+            if self.history.is_at_end(cursor) {
+                self.history
+                    .close_cursor(clients, &mut self.subscriptions, cursor);
+            }
+        }
+    }
+
+    /// Sends a cursor its next message, unless that alone would get the reader cut at every attempt.
+    fn send_next(&mut self, clients: &mut Clients, cursor: Index) -> Work {
+        let subscription = &self.subscriptions[self.history.cursors[cursor].subscription];
+        let hard_limit = clients.limits.of(&clients[subscription.client]).hard;
+        if self.next_message_bytes(cursor) < hard_limit {
+            return self.send_kept(clients, &[cursor]);
+        }
+        self.history.cursors[cursor].position += 1;
+        self.history.totals.missed += 1;
+        Work::STEP
+    }
+
+    /// At least what a cursor's next message adds to a backlog.
+    fn next_message_bytes(&self, cursor: Index) -> usize {
+        let cursor = &self.history.cursors[cursor];
+        let topic = self.subscriptions[cursor.subscription].topic;
+        let kept = self.history.store.log(cursor.log).get(cursor.position);
+        let kept = &self.history.store.messages[kept.expect("the cursor is at a message")];
+        Envelope::most_bytes(self.pubsub_channels[topic].key(), &kept.payload)
+    }
+
+    /// Sends one kept message to `cursors`, which are all at it, and moves them on.
+    fn send_kept(&mut self, clients: &mut Clients, cursors: &[Index]) -> Work {
+        let history = &mut self.history;
+        let Some(first) = cursors.first().map(|&first| &history.cursors[first]) else {
+            return Work::NONE;
+        };
+        let position = first.position;
+        let log = history.store.log(first.log);
+        let stamp = log.stamp(position);
+        let kept = log.get(position).expect("the cursor is at a message");
+        let kept = &mut history.store.messages[kept];
+        let mut payload = Payload::new(&kept.payload);
+        if let Some(stored) = kept.lent.as_ref().and_then(|it| clients.blocks.upgrade(it)) {
+            payload.stored = stored;
+        }
+
+        // Neighbours who subscribed to the same name share an envelope.
+        let subscription_of = |cursor| &self.subscriptions[history.cursors[cursor].subscription];
+        let have_one_name =
+            |&one: &Index, &next: &Index| subscription_of(one).topic == subscription_of(next).topic;
+        for readers in cursors.chunk_by(have_one_name) {
+            let first = subscription_of(readers[0]);
+            let name = self.pubsub_channels[first.topic].key();
+            let shows_id = history.cursors[readers[0]].form == Form::Since;
+            let stamp = if shows_id { &*stamp } else { &[] };
+            let audience = (readers.len() > 1).then(|| Audience::new(first.client, readers.len()));
+            let mut envelope = Envelope::new(name, stamp, audience, &payload);
+            for &cursor in readers {
+                let is_sent = envelope.send(clients, subscription_of(cursor).client, &mut payload);
+                history.totals.replayed += u64::from(is_sent);
+                if is_sent && position < history.cursors[cursor].live_from {
+                    self.totals.delivered += 1;
+                    self.totals.delivered_bytes += payload.len() as u64;
+                }
+            }
+            envelope.release(&mut clients.blocks);
+        }
+        for &cursor in cursors {
+            history.cursors[cursor].position += 1;
+        }
+        if !payload.stored.is_empty() {
+            kept.lent = Some(Box::new(clients.blocks.downgrade(payload.stored)));
+        }
+        payload.release(&mut clients.blocks)
+    }
+}
+
+fn most_backlog(clients: &Clients) -> usize {
+    MOST_BACKLOG.min(clients.limits.subscriber_alarm / 2)
+}

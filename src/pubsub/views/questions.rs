@@ -1,0 +1,80 @@
+//! Counting a channel's subscribers with those of its views. To all who ask, a view's subscribers
+//! listen to the real channel, and the view is no channel of its own.
+
+use super::Counts;
+use super::name::Form;
+use crate::client::Kind;
+use crate::dict::DictEntry;
+use crate::name::Name;
+use crate::pubsub::lists::Topic;
+use crate::pubsub::{PubSub, Receiver};
+
+impl PubSub {
+    /// The topics of a kind, but for views.
+    pub fn real_topics(&self, kind: Kind) -> impl Iterator<Item = &DictEntry<Name, Topic>> {
+        let entries = self.topics(kind).iter();
+        entries.filter(move |entry| self.view_name(kind, entry.key()).is_none())
+    }
+
+    pub fn channel_count(&self) -> usize {
+        self.pubsub_channels.len() - self.views.nodes.len()
+    }
+
+    pub fn view_counts(&self) -> &Counts {
+        &self.views.counts
+    }
+
+    /// A topic's own subscribers, and then those of its views.
+    pub fn listeners<'a>(&'a self, topic: &'a Topic) -> impl Iterator<Item = Receiver<'a>> {
+        let under_name = |topic, pattern| {
+            self.subscribers(topic).map(move |subscription| Receiver {
+                client: subscription.client,
+                pattern,
+            })
+        };
+        let views = self.views.of(topic.viewed).flat_map(move |view| {
+            let entry = &self.pubsub_channels[view.topic];
+            under_name(&entry.value, Some(entry.key()))
+        });
+        under_name(topic, None).chain(views)
+    }
+
+    pub fn listener_count(&self, topic: &Topic) -> usize {
+        let views = self.views.of(topic.viewed);
+        let of_views = views.map(|view| self.pubsub_channels[view.topic].value.subscribers.len());
+        topic.subscribers.len() + of_views.sum::<usize>()
+    }
+
+    /// The same with each queue group as one, which is what PUBLISH answers.
+    pub(in crate::pubsub) fn deliveries_to(&self, topic: &Topic) -> usize {
+        let of_views = self.views.of(topic.viewed).map(|view| match view.form {
+            Form::Group => 1,
+            _ => self.pubsub_channels[view.topic].value.subscribers.len(),
+        });
+        topic.subscribers.len() + of_views.sum::<usize>()
+    }
+
+    /// Panics unless exactly the topics with views' names are tied to their real channels.
+    #[cfg(test)]
+    pub(in crate::pubsub) fn check_views(&self) {
+        let views = &self.views;
+        let mut counts = Counts::default();
+        let mut tied = 0;
+        for channel in self.real_topics(Kind::Channel) {
+            for view in views.of(channel.value.viewed) {
+                let entry = &self.pubsub_channels[view.topic];
+                let name = views.prefixes.parse(entry.key()).unwrap();
+                assert_eq!((name.form, name.channel), (view.form, channel.key()));
+                let turn = view.turn.map(|node| self.subscriptions[node].topic);
+                assert!(turn.is_none_or(|topic| topic == view.topic));
+                *counts.subscriptions_mut(view.form) += entry.value.subscribers.len();
+                counts.groups += usize::from(view.form == Form::Group);
+                tied += 1;
+            }
+        }
+        assert_eq!([views.nodes.len(), views.by_topic.len()], [tied; 2]);
+        let channels = self.real_topics(Kind::Channel).count();
+        assert_eq!(channels, self.channel_count());
+        assert_eq!(counts, views.counts);
+    }
+}
