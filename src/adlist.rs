@@ -105,11 +105,13 @@ impl<L> List<L> {
     /// Panics unless the forward links, the backward links and the length agree.
     #[cfg(test)]
     pub fn check_invariants<T: Linked<L>>(&self, nodes: &Arena<T>) {
-        let (mut previous, mut at) = (None, self.head);
+        let mut previous = None;
+        let mut at = self.head;
         for _ in 0..self.len {
             let links = nodes[at.expect("the list is shorter than its length")].links();
             assert_eq!(links.prev, previous, "a backward link is wrong");
-            (previous, at) = (at, links.next);
+            previous = at;
+            at = links.next;
         }
         assert_eq!(
             (at, self.tail),
@@ -162,8 +164,10 @@ mod tests {
         let indices: Vec<_> = (0..6)
             .map(|n| nodes.insert(Node(n, Default::default())))
             .collect();
-        let (mut left, mut right) = (List::<Side<0>>::default(), List::<Side<1>>::default());
-        let (mut left_model, mut right_model) = (Vec::new(), Vec::new());
+        let mut left = List::<Side<0>>::default();
+        let mut right = List::<Side<1>>::default();
+        let mut left_model = Vec::new();
+        let mut right_model = Vec::new();
         for _ in 0..5000 {
             toggle(
                 &mut left,

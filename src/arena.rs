@@ -54,7 +54,7 @@ impl<T> Arena<T> {
     }
 
     pub fn remove(&mut self, index: Index) -> T {
-        let (number, slot) = place_of(index);
+        let Place { page: number, slot } = place_of(index);
         let page = &mut self.pages[number];
         if page.len() == PAGE_SLOTS {
             self.with_room.push(number);
@@ -72,10 +72,10 @@ impl<T> Arena<T> {
 
     /// The lowest index in use from `start` on, for a walk that is interrupted by changes.
     pub fn first_from(&self, start: Index) -> Option<Index> {
-        let (first_page, first_slot) = place_of(start);
-        let mut pages = self.pages.iter().enumerate().skip(first_page);
+        let first = place_of(start);
+        let mut pages = self.pages.iter().enumerate().skip(first.page);
         pages.find_map(|(number, page)| {
-            let from = if number == first_page { first_slot } else { 0 };
+            let from = if number == first.page { first.slot } else { 0 };
             let slot = (from..page.capacity()).find(|&slot| page.contains(slot))?;
             Some(index_of(number, slot))
         })
@@ -97,9 +97,17 @@ fn index_of(page: usize, slot: usize) -> Index {
     index.expect("memory runs out long before four billion nodes")
 }
 
-fn place_of(index: Index) -> (usize, usize) {
+struct Place {
+    page: usize,
+    slot: usize,
+}
+
+fn place_of(index: Index) -> Place {
     let position = index.get() as usize - 1;
-    (position / PAGE_SLOTS, position % PAGE_SLOTS)
+    Place {
+        page: position / PAGE_SLOTS,
+        slot: position % PAGE_SLOTS,
+    }
 }
 
 impl<T> ops::Index<Index> for Arena<T> {
@@ -107,7 +115,7 @@ impl<T> ops::Index<Index> for Arena<T> {
 
     #[inline]
     fn index(&self, index: Index) -> &T {
-        let (page, slot) = place_of(index);
+        let Place { page, slot } = place_of(index);
         &self.pages[page][slot]
     }
 }
@@ -115,7 +123,7 @@ impl<T> ops::Index<Index> for Arena<T> {
 impl<T> ops::IndexMut<Index> for Arena<T> {
     #[inline]
     fn index_mut(&mut self, index: Index) -> &mut T {
-        let (page, slot) = place_of(index);
+        let Place { page, slot } = place_of(index);
         &mut self.pages[page][slot]
     }
 }

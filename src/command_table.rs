@@ -346,7 +346,8 @@ impl<H: Copy> CommandTable<H> {
 
     fn add_name(&mut self, name: &[u8], id: CommandId) -> bool {
         self.longest_name = self.longest_name.max(name.len());
-        self.names.find_or_add(name.to_ascii_lowercase(), || id).1
+        let (_, is_new) = self.names.find_or_add(name.to_ascii_lowercase(), || id);
+        is_new
     }
 }
 

@@ -105,11 +105,13 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
     /// Taking one step for all keys before the next lets the processor wait for many at once.
     pub fn find_together<const N: usize>(&mut self, keys: &[&[u8]]) -> [Option<Index>; N] {
         self.rehash(keys.len());
-        let (mut hashes, mut links) = ([0; N], [None; N]);
+        let mut hashes = [0; N];
+        let mut links = [None; N];
         if self.len() == 0 {
             return links;
         }
-        let (hashes, ht) = (&mut hashes[..keys.len()], &self.ht[0]);
+        let hashes = &mut hashes[..keys.len()];
+        let ht = &self.ht[0];
         hashes
             .iter_mut()
             .zip(keys)
@@ -204,7 +206,8 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
 
     /// Starts a rehash if the table is full or sparse (Redis: `dictExpand`, `dictResize`).
     fn resize_if_needed(&mut self) {
-        let (used, size) = (self.len(), self.ht[0].size());
+        let used = self.len();
+        let size = self.ht[0].size();
         let wanted = if used > size {
             used.next_power_of_two()
         } else if used * SPARSE < size {
@@ -243,7 +246,8 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
 
     /// Puts an entry at the head of its chain in `ht[table]`.
     fn link(&mut self, table: usize, index: Index) {
-        let (ht, entry) = (&mut self.ht[table], &mut self.entries[index]);
+        let ht = &mut self.ht[table];
+        let entry = &mut self.entries[index];
         let bucket = ht.bucket(entry.hash);
         entry.next = ht.table[bucket].replace(index);
     }
@@ -331,7 +335,8 @@ mod tests {
     #[test]
     fn it_behaves_like_a_map_while_it_grows_and_shrinks() {
         let mut random = fastrand::Rng::with_seed(2);
-        let (mut dict, mut model) = (Dict::new(&[7; 16]), BTreeMap::new());
+        let mut dict = Dict::new(&[7; 16]);
+        let mut model = BTreeMap::new();
         let mut checks_during_rehash = 0;
         for step in 0..12_000_u32 {
             let key = random.u16(..200).to_le_bytes();

@@ -102,13 +102,16 @@ fn parse_stream(
     limits: Limits,
     mut piece: impl FnMut() -> usize,
 ) -> (Vec<Words>, Result<usize, Vec<u8>>) {
-    let (mut parser, mut requests, mut arrived) = (Parser::default(), Vec::new(), 0);
+    let mut parser = Parser::default();
+    let mut requests = Vec::new();
+    let mut arrived = 0;
     loop {
         match parser.parse(&input[..arrived], limits) {
             Ok(Parsed::Request) => {
                 requests.push(parser.argv(input).from(0).map(Vec::from).collect());
                 let length = parser.reset();
-                (input, arrived) = (&input[length..], arrived - length);
+                input = &input[length..];
+                arrived = arrived - length;
             }
             Ok(Parsed::Incomplete) if arrived == input.len() => return (requests, Ok(arrived)),
             Ok(Parsed::Incomplete) => arrived = input.len().min(arrived + piece()),
@@ -123,7 +126,8 @@ fn glob(input: &[u8]) {
     let mut lines = input.split(|&byte| byte == b'\n');
     let channel = lines.next().unwrap_or_default();
     let mut patterns: Vec<(NonZeroU32, &[u8])> = Vec::new();
-    let (mut index, mut expected) = (PatternIndex::default(), Vec::new());
+    let mut index = PatternIndex::default();
+    let mut expected = Vec::new();
     let check = |index: &mut PatternIndex, expected: &[NonZeroU32]| {
         let mut found = Vec::new();
         index.find_matches(channel, &mut found);
@@ -191,7 +195,8 @@ fn naive_match(mut pattern: &[u8], text: &[u8]) -> bool {
 
 /// Takes a class off `pattern`: whether it is negated, and the ends of its ranges.
 fn naive_class(pattern: &mut &[u8]) -> (bool, Vec<[i8; 2]>) {
-    let (negated, mut ranges) = (pattern.starts_with(b"^"), Vec::new());
+    let negated = pattern.starts_with(b"^");
+    let mut ranges = Vec::new();
     *pattern = &pattern[usize::from(negated)..];
     loop {
         let (ends, rest) = match *pattern {
@@ -316,7 +321,8 @@ fn acl(input: &[u8]) {
         }
         rights
     };
-    let (mut from_acl_file, mut from_config) = (new_acl(), new_acl());
+    let mut from_acl_file = new_acl();
+    let mut from_config = new_acl();
     let text = acl.file_text();
     let shown = text.escape_ascii();
     from_acl_file.set_pubsub_default(true);

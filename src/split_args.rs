@@ -8,7 +8,9 @@ pub struct UnbalancedQuotes;
 
 /// The words of `line`.
 pub fn split_args(line: &[u8]) -> Result<Vec<Vec<u8>>, UnbalancedQuotes> {
-    let (mut rest, mut words, mut word) = (line, Vec::new(), Vec::new());
+    let mut rest = line;
+    let mut words = Vec::new();
+    let mut word = Vec::new();
     while next_word(&mut rest, &mut word)? {
         words.push(std::mem::take(&mut word));
     }
@@ -119,7 +121,8 @@ mod tests {
 
     #[test]
     fn every_byte_survives_quoting() {
-        let (word, mut line) = (Vec::from_iter(0..=255), Vec::new());
+        let word = Vec::from_iter(0..=255);
+        let mut line = Vec::new();
         push_quoted(&mut line, &word);
         assert!(line.iter().all(|byte| (b' '..=b'~').contains(byte)));
         assert_eq!(split_args(&line), Ok(vec![word]));

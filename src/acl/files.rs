@@ -64,7 +64,9 @@ impl Acl {
     /// afresh, but with `requirepass`: Redis drops the password and lets everyone in.
     pub fn load(&mut self, text: &[u8], file_name: &str) -> Result<(), String> {
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        let (mut loaded, mut newcomers, mut errors) = (BTreeMap::new(), 0, Vec::new());
+        let mut loaded = BTreeMap::new();
+        let mut newcomers = 0;
+        let mut errors = Vec::new();
         for (line, number) in split_lines(text).zip(1usize..) {
             match self.read_line(line, newcomers) {
                 Ok(None) => {}

@@ -52,7 +52,8 @@ impl User {
         let rules = join_selectors(words)?;
         // Whether a rule is valid never depends on the lists of patterns and commands. A trial
         // run without them saves copying a large user for each small change.
-        let (passwords, root) = (self.passwords.clone(), self.root.stand_in());
+        let passwords = self.passwords.clone();
+        let root = self.root.stand_in();
         for user in [
             &mut Self {
                 passwords,
@@ -107,7 +108,8 @@ impl User {
 
     /// Replaces the passwords by the one with this digest, or by `nopass`.
     pub fn set_only_password(&mut self, hash: Option<&[u8]>) {
-        (self.nopass, self.passwords) = (true, RuleList::default());
+        self.nopass = true;
+        self.passwords = RuleList::default();
         if let Some(hash) = hash {
             self.add_password(hash);
         }
@@ -258,7 +260,8 @@ fn checked_hash(hash: &[u8]) -> Result<&[u8], RuleError> {
 /// Makes one rule of each selector that is spread over several words
 /// (Redis: `ACLMergeSelectorArguments`).
 fn join_selectors(words: &[impl AsRef<[u8]>]) -> Result<Vec<Vec<u8>>, SetUserError> {
-    let (mut words, mut rules) = (words.iter().map(AsRef::as_ref), Vec::new());
+    let mut words = words.iter().map(AsRef::as_ref);
+    let mut rules = Vec::new();
     while let Some(first) = words.next() {
         let mut rule = first.to_vec();
         while first.starts_with(b"(") && !rule.ends_with(b")") {

@@ -91,7 +91,8 @@ const SUBCOMMANDS: &[Command] = &[
 
 /// `ACL SETUSER username [rule...]`.
 fn setuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let (existing, rules) = (server.acl.find(&argv[2]), Vec::from_iter(argv.from(3)));
+    let existing = server.acl.find(&argv[2]);
+    let rules = Vec::from_iter(argv.from(3));
     let applied = server.acl.set_user(&argv[2], &rules);
     applied.map_err(|error| [b"ERR ", error.reply().as_slice()].concat())?;
     if let Some(changed) = existing.filter(|_| may_revoke_channels(&rules)) {
@@ -225,7 +226,8 @@ fn log(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let mut reply = server.clients.reply(id);
     reply.array(entries.len());
     for entry in entries {
-        let (refusal, age_ms) = (&entry.refusal, now_ms.saturating_sub(entry.updated_ms));
+        let refusal = &entry.refusal;
+        let age_ms = now_ms.saturating_sub(entry.updated_ms);
         reply.map(10).bulk("count").integer(entry.count);
         reply
             .bulk("reason")
@@ -279,10 +281,8 @@ fn dryrun(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         Err(Denial::Command) => ("run", command.name.as_bytes(), "command"),
         Err(Denial::Channel(index)) => ("access", &request[1 + index], "channel"),
     };
-    let (middle, end) = (
-        format!(" has no permissions to {verb} the '"),
-        format!("' {noun}"),
-    );
+    let middle = format!(" has no permissions to {verb} the '");
+    let end = format!("' {noun}");
     let text = [
         b"User ",
         &argv[2],
@@ -320,7 +320,8 @@ fn genpass(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 
 /// `ACL LOAD`. A file with any fault changes nothing.
 fn load(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    let (path, was_open) = (acl_file(server)?, server.acl.default_is_open());
+    let path = acl_file(server)?;
+    let was_open = server.acl.default_is_open();
     server
         .load_users(&path)
         .map_err(|reason| format!("ERR {reason}"))?;

@@ -92,7 +92,8 @@ mod tests {
             ("user default on >pw", "192.0.2.1:1", true),
         ];
         for (setting, address, admitted) in cases {
-            let (now, random) = (Default::default(), fastrand::Rng::with_seed(0).into());
+            let now = Default::default();
+            let random = fastrand::Rng::with_seed(0).into();
             let host = Box::new(VirtualHost {
                 now,
                 random,

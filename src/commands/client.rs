@@ -260,7 +260,8 @@ fn kill(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 fn filtered(server: &Server, id: ClientId, argv: &Argv) -> Result<Vec<ClientId>, Stop> {
     const FILTERS: [&str; 7] = ["id", "type", "user", "addr", "laddr", "maxage", "skipme"];
     type Filter<'a> = Box<dyn Fn(&Client) -> bool + 'a>;
-    let (caller, now) = (server.clients[id].number, server.now());
+    let caller = server.clients[id].number;
+    let now = server.now();
     // As in Redis, a filter that is given twice keeps its last value.
     let mut filters: [Option<Filter>; 7] = Default::default();
     filters[6] = Some(Box::new(|client| client.number != caller));

@@ -212,7 +212,8 @@ fn docs(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 fn write_docs(reply: &mut Reply, command: &Command, group: &str) {
-    let (arguments, subcommands) = (syntax::parse(command.syntax), command.subcommands);
+    let arguments = syntax::parse(command.syntax);
+    let subcommands = command.subcommands;
     reply.bulk(command.name);
     reply.map(3 + usize::from(!arguments.is_empty()) + usize::from(!subcommands.is_empty()));
     reply

@@ -173,7 +173,8 @@ fn clients_section(server: &Server, fields: &mut Fields) {
 }
 
 fn memory_section(server: &Server, fields: &mut Fields) {
-    let (used, usage) = (server.host.used_memory(), server.host.usage());
+    let used = server.host.used_memory();
+    let usage = server.host.usage();
     fields.add_size("used_memory", used);
     fields.add_size("used_memory_rss", usage.resident_bytes);
     fields.add_size("used_memory_peak", server.stats.peak_memory.max(used));
@@ -217,7 +218,8 @@ fn history_and_group_fields(server: &Server, fields: &mut Fields) {
 }
 
 fn stats_section(server: &Server, fields: &mut Fields) {
-    let (stats, totals) = (&server.stats, &server.pubsub.totals);
+    let stats = &server.stats;
+    let totals = &server.pubsub.totals;
     let [commands, input, output] = stats.rates();
     let cut = |reason| server.clients.evictions.count(reason);
     fields.add("total_connections_received", stats.connections_received);
@@ -328,7 +330,9 @@ fn cluster_section(server: &Server, fields: &mut Fields) {
 
 fn commandstats_section(server: &Server, fields: &mut Fields) {
     for (number, stats) in server.stats.commands.iter().enumerate() {
-        let (calls, rejected, failed) = (stats.calls, stats.rejected, stats.failed);
+        let calls = stats.calls;
+        let rejected = stats.rejected;
+        let failed = stats.failed;
         if calls + rejected + failed > 0 {
             let usec = stats.time / MICROSECOND;
             let each = stats.time as f64 / (calls.max(1) * MICROSECOND) as f64;

@@ -289,12 +289,16 @@ fn slow(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 
 /// `PUBSUB EVICTIONS`.
 fn evictions(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    let (now, unix_now) = (server.now(), server.host.unix_time());
+    let now = server.now();
+    let unix_now = server.host.unix_time();
     let latest = server.clients.evictions.latest.clone();
     let mut reply = server.clients.reply(id);
     reply.array(latest.len());
     for cut in latest {
-        let (number, address, name, backlog) = (cut.number, cut.address, cut.name, cut.backlog);
+        let number = cut.number;
+        let address = cut.address;
+        let name = cut.name;
+        let backlog = cut.backlog;
         Identity {
             number,
             address,
@@ -327,7 +331,8 @@ struct Identity {
 
 impl Identity {
     fn of(client: &Client) -> Self {
-        let (address, name) = (client.peer.remote.clone(), client.name.clone());
+        let address = client.peer.remote.clone();
+        let name = client.name.clone();
         Self {
             number: client.number,
             address,

@@ -43,7 +43,8 @@ fn sequence(rest: &mut &'static str) -> Vec<Argument> {
             Some(_) => word(rest),
         };
         if let Some(after) = rest.strip_prefix("...") {
-            (argument.multiple, *rest) = (true, after);
+            argument.multiple = true;
+            *rest = after;
         }
         arguments.push(argument);
     }

@@ -162,7 +162,8 @@ impl Loader {
     /// A user is declared once, with one exception: CONFIG REWRITE cannot edit an included file,
     /// so a line that it added replaces the declaration there. (Redis then fails to start.)
     fn user(&mut self, user: Directive) -> Parsed<()> {
-        let (name, users) = (user.words[0].clone(), &mut self.config.users);
+        let name = user.words[0].clone();
+        let users = &mut self.config.users;
         let included = !self.including.is_empty();
         let place = match self.users.get(&name) {
             None => users.len(),

@@ -169,7 +169,8 @@ impl<'a> Document<'a> {
                 .iter()
                 .rposition(|entry| entry.directive == name)
         };
-        let (last_line, last_include) = (last(directive), last("include"));
+        let last_line = last(directive);
+        let last_include = last("include");
         let place = last_line.filter(|_| directive == "user" || last_line > last_include);
         let tail = self
             .entries

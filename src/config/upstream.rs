@@ -21,7 +21,8 @@ pub struct Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (host, port) = (self.host.escape_debug(), self.port);
+        let host = self.host.escape_debug();
+        let port = self.port;
         if self.host.contains(':') {
             write!(f, "[{host}]:{port}")
         } else {

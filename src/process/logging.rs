@@ -106,7 +106,8 @@ mod tests {
     #[test]
     fn lines_follow_the_name_when_the_file_is_rotated() {
         let dir = tempfile::tempdir().unwrap();
-        let (path, rotated) = (dir.path().join("log"), dir.path().join("log.1"));
+        let path = dir.path().join("log");
+        let rotated = dir.path().join("log.1");
         fs::write(&path, "old\n").unwrap();
         let mut log = LogFile(path.clone());
         log.write_all(b"one\n").unwrap();

@@ -44,7 +44,8 @@ pub fn enter(config: &Config) -> Result<(), ProcessError> {
 
 #[cfg(not(target_vendor = "apple"))]
 fn daemonize() -> io::Result<()> {
-    let (keep_directory, keep_standard_streams) = (true, false);
+    let keep_directory = true;
+    let keep_standard_streams = false;
     Ok(nix::unistd::daemon(keep_directory, keep_standard_streams)?)
 }
 

@@ -69,7 +69,8 @@ mod tests {
                 ..Config::default()
             })
         };
-        let (guard, path) = (create("pid"), dir.path().join("pid"));
+        let guard = create("pid");
+        let path = dir.path().join("pid");
         assert_eq!(
             fs::read_to_string(&path).unwrap(),
             format!("{}\n", process::id())

@@ -104,7 +104,8 @@ impl Dialer {
     }
 
     fn resolve(&self, id: LinkId, Endpoint { host, port }: Endpoint) -> io::Result<Step> {
-        let ((mut bell, rope), (report, found)) = (UnixStream::pair()?, mpsc::channel());
+        let (mut bell, rope) = UnixStream::pair()?;
+        let (report, found) = mpsc::channel();
         self.file_events
             .create(&mut bell, Source::Link(id).into(), Interest::READABLE)?;
         thread::Builder::new()

@@ -87,7 +87,8 @@ impl Reactor {
         config: Config,
         role: Role,
     ) -> Result<Self, StartError> {
-        let (mut signals, mut trimmer) = (None, None);
+        let mut signals = None;
+        let mut trimmer = None;
         if let Role::Standalone { heap_bytes } = role {
             // SIGHUP is caught only to be ignored, as in Redis.
             let signals = signals.insert(Signals::new([SIGINT, SIGTERM, SIGHUP])?);

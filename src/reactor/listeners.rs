@@ -242,7 +242,8 @@ impl Listeners {
         let kind = &listener.kind;
         let fd = socket.as_raw_fd();
         if let Kind::Unix { path, .. } = kind {
-            let (remote, local) = (Address::Unix(path.clone()), Address::Unix(path.clone()));
+            let remote = Address::Unix(path.clone());
+            let local = Address::Unix(path.clone());
             return Ok((
                 Stream::Unix(UnixStream::from_std(socket.into())),
                 Peer { remote, local, fd },

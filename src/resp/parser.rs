@@ -80,7 +80,8 @@ impl Parser {
             let Some((count, end)) = self.count_line(input, limits)? else {
                 return Ok(Parsed::Incomplete);
             };
-            (self.missing, self.parsed) = (count, end);
+            self.missing = count;
+            self.parsed = end;
         }
         while self.missing > 0 {
             let Some((length, start)) = self.length_line(input, limits)? else {
@@ -118,7 +119,9 @@ impl Parser {
     #[inline]
     pub fn reset(&mut self) -> usize {
         self.ranges.clear();
-        (self.missing, self.searched, self.inline) = (0, 0, false);
+        self.missing = 0;
+        self.searched = 0;
+        self.inline = false;
         std::mem::take(&mut self.parsed)
     }
 
@@ -126,7 +129,7 @@ impl Parser {
     #[inline]
     fn count_line(&mut self, input: &[u8], limits: Limits) -> Header {
         let (count, end) = match short_header(input, b'*') {
-            Some((count, length)) => (Some(count as i64), length),
+            Some(header) => (Some(header.number as i64), header.bytes),
             None => match self.header_line(input, "too big mbulk count string")? {
                 Some((line, end)) => (parse_integer(&line[1..]), end),
                 None => return Ok(None),
@@ -144,7 +147,7 @@ impl Parser {
     #[inline]
     fn length_line(&mut self, input: &[u8], limits: Limits) -> Header {
         let (length, end) = match short_header(&input[self.parsed..], b'$') {
-            Some((length, line)) => (Some(length), self.parsed + line),
+            Some(header) => (Some(header.number), self.parsed + header.bytes),
             None => match self.header_line(input, "too big bulk count string")? {
                 Some(([b'$', digits @ ..], end)) => (
                     parse_integer(digits).and_then(|length| length.try_into().ok()),
@@ -186,7 +189,8 @@ impl Parser {
             let start = self.ranges.last().map_or(0, |previous| previous.end);
             self.ranges.push(start..self.words.len() as u32);
         }
-        (self.inline, self.parsed) = (true, lf + 1);
+        self.inline = true;
+        self.parsed = lf + 1;
         Ok(Parsed::Request)
     }
 
@@ -209,14 +213,21 @@ impl Parser {
 /// A header's number and the position after it, or `None` until the whole line has come.
 type Header = Result<Option<(usize, usize)>, ProtocolError>;
 
-/// The number and length of a whole header of up to three digits, which is nearly every one.
+/// A whole header of up to three digits, which is nearly every one.
+pub(super) struct ShortHeader {
+    pub number: usize,
+    /// Its own length, with the line end.
+    pub bytes: usize,
+}
+
 #[inline]
-pub(super) fn short_header(input: &[u8], kind: u8) -> Option<(usize, usize)> {
+pub(super) fn short_header(input: &[u8], kind: u8) -> Option<ShortHeader> {
     let value = |digit: u8| usize::from(digit - b'0');
+    let header = |number, bytes| Some(ShortHeader { number, bytes });
     match *input {
         [first, ..] if first != kind => None,
-        [_, a @ b'0'..=b'9', b'\r', _, ..] => Some((value(a), 4)),
-        [_, a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', _, ..] => Some((value(a) * 10 + value(b), 5)),
+        [_, a @ b'0'..=b'9', b'\r', _, ..] => header(value(a), 4),
+        [_, a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', _, ..] => header(value(a) * 10 + value(b), 5),
         [
             _,
             a @ b'1'..=b'9',
@@ -225,7 +236,7 @@ pub(super) fn short_header(input: &[u8], kind: u8) -> Option<(usize, usize)> {
             b'\r',
             _,
             ..,
-        ] => Some((value(a) * 100 + value(b) * 10 + value(c), 6)),
+        ] => header(value(a) * 100 + value(b) * 10 + value(c), 6),
         _ => None,
     }
 }

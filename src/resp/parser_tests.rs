@@ -14,7 +14,10 @@ type Seen = (Vec<Request>, Option<ProtocolError>);
 
 /// Feeds `input` in pieces of the sizes that `piece` chooses.
 fn parse_in_pieces(input: &[u8], limits: Limits, mut piece: impl FnMut() -> usize) -> Seen {
-    let (mut parser, mut requests, mut start, mut end) = (Parser::default(), Vec::new(), 0, 0);
+    let mut parser = Parser::default();
+    let mut requests = Vec::new();
+    let mut start = 0;
+    let mut end = 0;
     loop {
         match parser.parse(&input[start..end], limits) {
             Ok(Parsed::Request) => {
@@ -80,7 +83,8 @@ fn model_request(input: &mut &[u8]) -> Result<Request, Option<ProtocolError>> {
 fn any_input_in_any_pieces_parses_as_the_model_says() {
     let mut random = fastrand::Rng::with_seed(3);
     let noise = b"*$\r\n\"'\\ -019x\0";
-    let (mut errors, mut requests) = (0, 0);
+    let mut errors = 0;
+    let mut requests = 0;
     for _ in 0..3000 {
         let mut input = Vec::new();
         for _ in 0..4 {

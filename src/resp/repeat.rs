@@ -97,8 +97,9 @@ impl<'a> Repeat<'a> {
 /// the bytes are passed on as they are.
 #[inline(always)]
 fn bulk(input: &[u8], at: usize) -> Option<Range<u32>> {
-    let (length, header) = short_header(input.get(at..)?, b'$')?;
-    let (start, end) = (at + header, at + header + length);
+    let header = short_header(input.get(at..)?, b'$')?;
+    let start = at + header.bytes;
+    let end = start + header.number;
     (input.get(end..end + 2)? == b"\r\n" && input[start - 1] == b'\n')
         .then_some(start as u32..end as u32)
 }
@@ -122,7 +123,8 @@ mod tests {
     #[test]
     fn what_it_takes_the_parser_reads_alike_and_is_fit_to_pass_on() {
         let request = b"*3\r\n$7\r\nPUBLISH\r\n$2\r\nab\r\n$10\r\n01234\r\n789\r\n";
-        let (first, mut random) = (Repeat::first(request).unwrap(), fastrand::Rng::with_seed(1));
+        let first = Repeat::first(request).unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
         let mut taken = 0;
         for _ in 0..20_000 {
             let mut input = request.repeat(2);

@@ -103,10 +103,8 @@ impl Author<'_> {
     /// Makes a transaction of the requests so far, and of one whose reply may pass `limit`.
     pub fn put_in_transaction(&mut self, limit: usize) {
         self.requests.insert(0, vec!["multi".into()]);
-        let (at, length) = (
-            self.random.usize(1..=self.requests.len()),
-            self.random.usize(..2 * limit),
-        );
+        let at = self.random.usize(1..=self.requests.len());
+        let length = self.random.usize(..2 * limit);
         let echo = vec!["echo".into(), self.payload(length)];
         self.requests.insert(at, echo);
         self.exec();
@@ -191,8 +189,10 @@ impl Author<'_> {
         let [verb_odds, channel_odds, length_odds, other_odds] =
             [[5, 99, 9999], [1, 12, 9999], [1, 12, 9999], [12, 99, 9999]]
                 .map(|odds| one_of(self.random, &[odds[0], odds[1], odds[2], odds[2]]));
-        let (mut verb, mut channel) = (self.publish_verb(), self.channel());
-        let (mut length, mut room) = (self.payload_length(), 3 * self.scenario.largest_payload);
+        let mut verb = self.publish_verb();
+        let mut channel = self.channel();
+        let mut length = self.payload_length();
+        let mut room = 3 * self.scenario.largest_payload;
         room = room.max(40_000);
         let longest = one_of(self.random, &[4, 20, 70, 400]);
         for _ in 0..self.random.usize(2..=longest) {
@@ -253,7 +253,8 @@ impl Author<'_> {
                 "config set pattern-index yes",
             ]),
             1..4 if self.scenario.pauses => {
-                let (write, all) = (format!("{pause} write"), format!("{pause} all"));
+                let write = format!("{pause} write");
+                let all = format!("{pause} all");
                 self.say_one_of(&[&write, &write, &all, "client unpause", "client unpause"]);
             }
             4..7 if self.scenario.acl => self.set_user(),

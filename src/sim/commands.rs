@@ -336,12 +336,14 @@ impl Model {
         words: &[Bytes],
         unfinished: Option<Unfinished>,
     ) {
-        let (kind, client) = (kind_of(verb), &self.clients[who]);
+        let kind = kind_of(verb);
+        let client = &self.clients[who];
         let names = if words.len() > 1 {
             let end = unfinished.map_or(words.len(), |it| it.next_argument);
             words[client.resume_at.unwrap_or(1)..end].to_vec()
         } else {
-            let (all, kept) = (&client.names[kind as usize], unfinished.map(|it| it.counts));
+            let all = &client.names[kind as usize];
+            let kept = unfinished.map(|it| it.counts);
             all.range(..all.len() - kept.unwrap_or_default()[kind as usize])
                 .cloned()
                 .collect()
@@ -414,7 +416,9 @@ impl Model {
             return Bytes::new();
         }
         let client = &mut self.clients[who];
-        (client.resp3, client.is_guest, client.transaction) = (false, false, None);
+        client.resp3 = false;
+        client.is_guest = false;
+        client.transaction = None;
         client.reply_mode = client
             .reply_mode
             .filter(|&mode| mode == ReplyMode::SkipThis);

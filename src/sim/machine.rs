@@ -118,7 +118,8 @@ impl Wire {
     /// The event that is due. It may have been raised before the server closed the socket.
     pub fn take_event(&mut self) -> Option<Ready> {
         std::mem::take(&mut self.has_event).then(|| {
-            let (peer_closed, is_spurious) = (self.ending.is_some(), self.random.u8(..32) == 0);
+            let peer_closed = self.ending.is_some();
+            let is_spurious = self.random.u8(..32) == 0;
             let readable = !self.arrived.is_empty() || peer_closed || is_spurious;
             let writable = self.in_flight < self.window || self.is_reset() || is_spurious;
             self.blocked &= !writable;

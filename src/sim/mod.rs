@@ -88,7 +88,8 @@ fn a_seed_replays_its_run() {
 #[test]
 #[ignore = "it runs for as long as it is asked to: make soak"]
 fn soak() {
-    let (started, seconds) = (Instant::now(), setting("SIM_SECONDS").unwrap_or(60));
+    let started = Instant::now();
+    let seconds = setting("SIM_SECONDS").unwrap_or(60);
     let first = setting("SIM_SEED").unwrap_or_else(|| fastrand::u64(..1 << 40));
     println!("{seconds} s, from seed {first}");
     let tally = run(

@@ -224,7 +224,8 @@ impl Model {
     }
 
     fn deliver(&mut self, who: Who, strings: &[&[u8]]) -> usize {
-        let (limit, client) = (self.limit_of(who), &mut self.clients[who]);
+        let limit = self.limit_of(who);
+        let client = &mut self.clients[who];
         if client.state != State::Open {
             return 0;
         }
@@ -268,9 +269,11 @@ impl Model {
     }
 
     pub fn check_limits(&mut self, who: Who) {
-        let (limit, client) = (self.limit_of(who), &mut self.clients[who]);
+        let limit = self.limit_of(who);
+        let client = &mut self.clients[who];
         let reaches = |limit: Option<usize>| limit.is_some_and(|at| client.backlog.len() >= at);
-        let (is_over_hard, is_over_soft) = (reaches(limit.hard), reaches(limit.soft));
+        let is_over_hard = reaches(limit.hard);
+        let is_over_soft = reaches(limit.soft);
         client.over_soft_since = is_over_soft.then(|| client.over_soft_since.unwrap_or(self.era));
         let is_overdue = client
             .over_soft_since
@@ -290,7 +293,8 @@ impl Model {
 
     /// The socket has taken `length` bytes.
     pub fn written(&mut self, who: Who, length: usize) {
-        let (limit, client) = (self.limit_of(who), &mut self.clients[who]);
+        let limit = self.limit_of(who);
+        let client = &mut self.clients[who];
         client.backlog.drain(..length);
         let is_under = |limit: Option<usize>| limit.is_none_or(|at| client.backlog.len() < at);
         client.held &= !is_under(self.scenario.reply_backlog);
@@ -304,7 +308,8 @@ impl Model {
     }
 
     pub fn shut_down(&mut self) {
-        (self.shutting_down, self.pause) = (true, None);
+        self.shutting_down = true;
+        self.pause = None;
         for client in &mut self.clients {
             if client.state == State::Open && client.is_subscribed() {
                 client.state = State::Draining;
@@ -319,7 +324,8 @@ impl Model {
     /// Drops a client's output. It is listed as a subscriber until it is freed.
     pub fn close(&mut self, who: Who) {
         let client = &mut self.clients[who];
-        (client.state, client.transaction) = (State::Closed, None);
+        client.state = State::Closed;
+        client.transaction = None;
         client.backlog.clear();
         client.own_messages.clear();
     }

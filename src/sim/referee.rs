@@ -90,7 +90,8 @@ impl Referee {
         for connection in connections.iter() {
             Self::follow_closing(model, connection, server);
             let client = server.clients.get(connection.id);
-            let (expected, number) = (&model.clients[connection.who], connection.who + 1);
+            let expected = &model.clients[connection.who];
+            let number = connection.who + 1;
             assert_eq!(
                 state_of(client),
                 expected.state,
@@ -109,8 +110,10 @@ impl Referee {
     }
 
     fn follow_closing(model: &mut Model, connection: &Connection, server: &Server) {
-        let (who, wire) = (connection.who, connection.wire.borrow());
-        let (client, expected) = (server.clients.get(connection.id), &model.clients[who]);
+        let who = connection.who;
+        let wire = connection.wire.borrow();
+        let client = server.clients.get(connection.id);
+        let expected = &model.clients[who];
         if state_of(client) == State::Closed && expected.state != State::Closed {
             let has_input = !expected.requests.is_empty() || expected.transaction.is_some();
             let evicted = server.clients.evictions.count(Reason::ClientsMemory);
@@ -147,7 +150,9 @@ impl Referee {
     /// Panics if anything is left undone, for when the server has no work and no event is due.
     pub fn check_nothing_is_stuck(&self) {
         for Connection { who, wire, .. } in &self.connections {
-            let (client, wire, number) = (&self.model.clients[*who], wire.borrow(), who + 1);
+            let client = &self.model.clients[*who];
+            let wire = wire.borrow();
+            let number = who + 1;
             if client.state == State::Closed {
                 assert!(
                     wire.closed || wire.finished,
@@ -184,7 +189,8 @@ impl Referee {
 
     /// Compares the counters behind INFO.
     pub fn check_counters(&self, server: &Server) {
-        let (tally, totals) = (&self.model.tally, &server.pubsub.totals);
+        let tally = &self.model.tally;
+        let totals = &server.pubsub.totals;
         let expected = ["messages", "deliveries", "unheard"].map(|what| tally.of(what));
         assert_eq!(
             [totals.published, totals.delivered, totals.unheard],
@@ -212,7 +218,9 @@ impl Referee {
 
 impl Connection {
     fn follow_socket(&mut self, model: &mut Model, now: Nanos) {
-        let (who, number, wire) = (self.who, self.who + 1, &mut *self.wire.borrow_mut());
+        let who = self.who;
+        let number = self.who + 1;
+        let wire = &mut *self.wire.borrow_mut();
         if !wire.written.is_empty() {
             check_bytes(number, &wire.written, &model.clients[who].backlog);
             model.written(who, std::mem::take(&mut wire.written).len());

@@ -64,8 +64,10 @@ struct World {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let (mut random, now) = (Rng::with_seed(seed), Rc::new(Cell::new(0)));
-        let (has_faults, keeps) = (random.u8(..3) > 0, random.u8(..3) == 0);
+        let mut random = Rng::with_seed(seed);
+        let now = Rc::new(Cell::new(0));
+        let has_faults = random.u8(..3) > 0;
+        let keeps = random.u8(..3) == 0;
         let loss = if keeps { "keep" } else { "disconnect" };
         let timeout = if has_faults { 1 } else { 1000 };
         let relay = format!(
@@ -79,7 +81,8 @@ impl World {
                 random: random.fork().into(),
                 looks_per_leap,
             };
-            let (config, key) = (from_bytes(settings.as_bytes()).unwrap(), random.u128(..));
+            let config = from_bytes(settings.as_bytes()).unwrap();
+            let key = random.u128(..);
             let mut server = Server::new(
                 config,
                 FAMILIES,
@@ -95,7 +98,9 @@ impl World {
                 sockets: Vec::new(),
             }
         });
-        let (nodes, cables, clients) = (nodes.into(), Vec::new(), Vec::new());
+        let nodes = nodes.into();
+        let cables = Vec::new();
+        let clients = Vec::new();
         let mut world = Self {
             random,
             now,
@@ -117,7 +122,8 @@ impl World {
     }
 
     fn accept(&mut self, at: usize) -> Shared {
-        let (wire, address) = (self.wire(), Address::Unix("sim".into()));
+        let wire = self.wire();
+        let address = Address::Unix("sim".into());
         let node = &mut self.nodes[at];
         let id = node
             .server
@@ -301,7 +307,8 @@ impl World {
     /// Each relay holds upstream just what its clients hold.
     fn check_subscriptions(&mut self) {
         for relay in [1, 2] {
-            let (upstream, local) = (&self.nodes[0].server, &self.nodes[relay].server);
+            let upstream = &self.nodes[0].server;
+            let local = &self.nodes[relay].server;
             let mut links = upstream.clients.iter().map(|(_, client)| client);
             let link = links
                 .find(|it| it.name.ends_with(local.run_id.as_bytes()))
@@ -321,10 +328,8 @@ impl Cable {
     /// Moves up to `most` bytes away from one end, and after the last of them its closing.
     /// Returns whether anything happened.
     fn carry(&self, from: usize, most: usize) -> bool {
-        let (mut source, mut sink) = (
-            self.ends[from].borrow_mut(),
-            self.ends[1 - from].borrow_mut(),
-        );
+        let mut source = self.ends[from].borrow_mut();
+        let mut sink = self.ends[1 - from].borrow_mut();
         let length = if self.is_frozen {
             0
         } else {
@@ -353,7 +358,8 @@ impl Cable {
 
 #[test]
 fn relays_tell_their_clients_what_the_upstream_did() {
-    let (replay, mut tally) = (setting("SIM_SEED"), Tally::default());
+    let replay = setting("SIM_SEED");
+    let mut tally = Tally::default();
     let count = setting("SIM_RUNS").unwrap_or(if replay.is_some() { 1 } else { QUICK_SEEDS });
     for seed in (replay.unwrap_or(0)..).take(count as usize) {
         let run = std::panic::AssertUnwindSafe(|| World::new(seed).run(&mut tally));

@@ -116,7 +116,8 @@ impl Scenario {
         let seconds = ERA * 3 / 2 / SECOND;
         let mut text = format!("shutdown-timeout {seconds}\nshutdown-stall-timeout 0\n");
         for (class, limit) in [("normal", self.normal), ("pubsub", self.pubsub)] {
-            let (hard, soft) = (limit.hard.unwrap_or(0), limit.soft.unwrap_or(0));
+            let hard = limit.hard.unwrap_or(0);
+            let soft = limit.soft.unwrap_or(0);
             text += &format!("client-output-buffer-limit {class} {hard} {soft} {seconds}\n");
         }
         text += &format!("client-reply-backlog {}\n", self.reply_backlog.unwrap_or(0));

@@ -66,7 +66,8 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, traces: bool) -> Self {
         let mut random = Rng::with_seed(seed);
-        let (scenario, now) = (Scenario::new(&mut random), Rc::new(Cell::new(0)));
+        let scenario = Scenario::new(&mut random);
+        let now = Rc::new(Cell::new(0));
         let looks_per_leap = scenario.looks_per_leap;
         let host = VirtualHost {
             now: now.clone(),
@@ -82,9 +83,12 @@ impl World {
             "sim".into(),
         );
         let referee = Rc::new(RefCell::new(Referee::new(Model::new(scenario.clone()))));
-        let (mut scheduler, observer) = (Scheduler::default(), referee.clone());
+        let mut scheduler = Scheduler::default();
+        let observer = referee.clone();
         scheduler.observer = Box::new(move |server| observer.borrow_mut().observe(server));
-        let (server, remotes, has_exited) = (server.unwrap(), Vec::new(), false);
+        let server = server.unwrap();
+        let remotes = Vec::new();
+        let has_exited = false;
         Self {
             scenario,
             random,
@@ -133,7 +137,8 @@ impl World {
         }
         let at = self.random.usize(..self.remotes.len());
         let most = one_of(&mut self.random, &[8, 100, 5000, 1 << 20, 1 << 20]);
-        let (length, remote) = (self.random.usize(1..=most), &mut self.remotes[at]);
+        let length = self.random.usize(1..=most);
+        let remote = &mut self.remotes[at];
         match self.random.u8(..200) {
             0..60 => {
                 self.write_requests(at, |author, role| author.go_on(role));
@@ -161,7 +166,8 @@ impl World {
             &[150, 4000, 64_000, 64_000, usize::MAX, usize::MAX],
         );
         let wire = Wire::new(self.random.u64(..), window, self.random.u8(..4) == 0);
-        let (wire, address) = (Rc::new(RefCell::new(wire)), Address::Unix("sim".into()));
+        let wire = Rc::new(RefCell::new(wire));
+        let address = Address::Unix("sim".into());
         let id = self.server.accept(Peer {
             remote: address.clone(),
             local: address,
@@ -176,7 +182,8 @@ impl World {
             Role::Publisher,
             Role::Both,
         ];
-        let (role, stalled) = (one_of(&mut self.random, &roles), self.random.u8(..6) == 0);
+        let role = one_of(&mut self.random, &roles);
+        let stalled = self.random.u8(..6) == 0;
         self.trace(|| format!("client {} connects: {role:?}, window {window}", who + 1));
         self.remotes.push(Remote {
             who,
@@ -196,7 +203,8 @@ impl World {
         if self.remotes[at].unsent.len() >= MOST_UNSENT {
             return;
         }
-        let (scenario, clients) = (&self.scenario, self.referee.borrow().model.clients.len());
+        let scenario = &self.scenario;
+        let clients = self.referee.borrow().model.clients.len();
         let mut author = Author {
             scenario,
             random: &mut self.random,
@@ -242,7 +250,8 @@ impl World {
     }
 
     fn queue(&mut self, at: usize, bytes: &[u8], words: Option<Vec<Bytes>>) {
-        let (number, start) = (self.remotes[at].who + 1, &bytes[..bytes.len().min(120)]);
+        let number = self.remotes[at].who + 1;
+        let start = &bytes[..bytes.len().min(120)];
         self.trace(|| format!("client {number} asks {}", start.escape_ascii()));
         let remote = &mut self.remotes[at];
         remote.unsent.extend_from_slice(bytes);
@@ -262,9 +271,11 @@ impl World {
         if self.random.u8(..4) == 0 {
             return self.queue(at, b"*3\r\n$7\r\nPUBLISH\r\n+a\r\n", None);
         }
-        let (ending, remote) = (one_of(&mut self.random, &endings), &mut self.remotes[at]);
+        let ending = one_of(&mut self.random, &endings);
+        let remote = &mut self.remotes[at];
         remote.send(self.random.usize(..=2 * remote.unsent.len()));
-        let (number, wire) = (remote.who + 1, remote.wire.clone());
+        let number = remote.who + 1;
+        let wire = remote.wire.clone();
         if wire.borrow().ending != Some(Ending::Reset) {
             wire.borrow_mut().end(ending);
             self.trace(|| format!("client {number} ends: {ending:?}"));

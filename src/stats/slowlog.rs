@@ -41,7 +41,8 @@ impl Slowlog {
         if kept < count {
             arguments.push(format!("... ({} more arguments)", count - kept).into_bytes());
         }
-        let (address, name) = (client.peer.remote.to_string(), shortened(&client.name));
+        let address = client.peer.remote.to_string();
+        let name = shortened(&client.name);
         let id = self.next_id;
         self.entries.push_front(Entry {
             id,

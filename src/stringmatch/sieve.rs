@@ -35,7 +35,8 @@ pub fn find(segment: &[u8], text: &[u8]) -> Option<usize> {
 /// The first of the starts `0..batch` at which every block fits.
 fn sift_batch(blocks: &mut [Block], text: &[u8], batch: usize) -> Option<usize> {
     let mut alive = vec![true; batch];
-    let (mut first, mut last) = (0, batch - 1);
+    let mut first = 0;
+    let mut last = batch - 1;
     for index in 0..blocks.len() {
         blocks[index].strike_out(&mut alive[first..=last], &text[first..]);
         let Some(dead) = alive[first..=last].iter().position(|&alive| alive) else {

@@ -166,7 +166,8 @@ fn model_class(class: &[u8], byte: i8) -> (bool, &[u8]) {
         [b']', ..] => return (false, &class[1..]),
         [b'\\', plain, ..] => (plain as i8 == byte, 2),
         [a, b'-', b, ..] => {
-            let (a, b) = (a as i8, b as i8);
+            let a = a as i8;
+            let b = b as i8;
             ((a..=b).contains(&byte) || (b..=a).contains(&byte), 3)
         }
         [plain, ..] => (plain as i8 == byte, 1),
@@ -186,7 +187,8 @@ fn short_patterns_of_any_syntax_agree_with_the_model() {
     let mut rng = Rng::with_seed(1);
     let mut matches = 0;
     for _ in 0..100_000 {
-        let (pattern_length, text_length) = (rng.usize(..9), rng.usize(1..6));
+        let pattern_length = rng.usize(..9);
+        let text_length = rng.usize(1..6);
         let pattern = random_bytes(&mut rng, b"aab***?[[]]^-\\\xff", pattern_length);
         let text = random_bytes(&mut rng, b"aaaabb*[]^-\\\0\xff", text_length);
         let expected = model(&pattern, &text);

@@ -141,7 +141,8 @@ impl Iterator for Ranges<'_> {
             [byte, rest @ ..] => (byte, byte, rest),
         };
         self.rest = rest;
-        let (from, to) = (signed_rank(*from), signed_rank(*to));
+        let from = signed_rank(*from);
+        let to = signed_rank(*to);
         Some((from.min(to), from.max(to)))
     }
 }

@@ -43,7 +43,8 @@ fn whatever_setuser_accepts_loads_back_from_either_file() {
                 _ = acl.set_user(&name, &[&awkward_rule(&mut rng), &awkward_rule(&mut rng)]);
             }
         }
-        let (mut from_acl_file, mut from_config) = (new_acl(), new_acl());
+        let mut from_acl_file = new_acl();
+        let mut from_config = new_acl();
         from_acl_file.set_pubsub_default(round % 2 == 0);
         from_acl_file.load(&acl.file_text(), "users.acl").unwrap();
         for line in acl.user_lines() {
@@ -64,7 +65,8 @@ fn model_allows(rules: &[&str], command: &str, args: [&str; 2]) -> bool {
             .iter()
             .any(|(name, of)| [command, parent].contains(name) && of.contains(&category))
     };
-    let (mut runs, mut globs) = (false, Vec::new());
+    let mut runs = false;
+    let mut globs = Vec::new();
     for rule in rules {
         match rule.split_at(1) {
             ("&", glob) => globs.push(glob),

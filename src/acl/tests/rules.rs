@@ -96,7 +96,8 @@ fn a_bad_rule_changes_nothing() {
 
 #[test]
 fn a_request_needs_one_selector_that_allows_all_of_it() {
-    let (no_command, channel) = (Err(Denial::Command), |index| Err(Denial::Channel(index)));
+    let no_command = Err(Denial::Command);
+    let channel = |index| Err(Denial::Channel(index));
     let cases = [
         ("+@all", "publish a", channel(0), "+@all grants no channels"),
         (

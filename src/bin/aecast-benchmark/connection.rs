@@ -116,7 +116,8 @@ impl Tail {
     ) -> Result<()> {
         // Copy only enough to finish the frame that was split, and go through the others where they lie.
         while !self.bytes.is_empty() && !input.is_empty() {
-            let (kept, added) = (self.bytes.len(), input.len().min(self.frame_bytes));
+            let kept = self.bytes.len();
+            let added = input.len().min(self.frame_bytes);
             self.bytes.extend_from_slice(&input[..added]);
             if let Some(length) = take(&self.bytes)? {
                 input = &input[length - kept..];
@@ -147,7 +148,8 @@ mod tests {
         let frames = ["abc;", ";", "longer than expected;", "def;", "g;"];
         let stream = frames.concat();
         for read_bytes in 1..=stream.len() {
-            let (mut tail, mut seen) = (Tail::new(4), Vec::new());
+            let mut tail = Tail::new(4);
+            let mut seen = Vec::new();
             for read in stream.as_bytes().chunks(read_bytes) {
                 let take = |input: &[u8]| {
                     let length = memchr::memchr(b';', input).map(|end| end + 1);

@@ -29,7 +29,8 @@ impl Stamp {
 
     fn decode(bytes: [u8; Self::BYTES]) -> Self {
         let bits = u128::from_le_bytes(bytes);
-        let (low, high) = (bits as u64, (bits >> 64) as u64);
+        let low = bits as u64;
+        let high = (bits >> 64) as u64;
         Self {
             sent_ns: low >> 16,
             publisher: low as usize % Self::MAX_PUBLISHERS,
@@ -69,11 +70,10 @@ impl Template {
     /// `encode` must end its frame with the payload and CRLF, as RESP and NATS both do.
     pub fn new(workload: &Workload, encode: impl Fn(&Topic, &[u8]) -> Vec<u8>) -> Self {
         let payload: Vec<u8> = (b'a'..=b'z').cycle().take(workload.payload_bytes).collect();
-        let (bytes, next) = (
-            encode(&workload.topic(0), &payload),
-            encode(&workload.topic(1), &payload),
-        );
-        let (digits, stamp_at) = (workload.digits(), bytes.len() - payload.len() - 2);
+        let bytes = encode(&workload.topic(0), &payload);
+        let next = encode(&workload.topic(1), &payload);
+        let digits = workload.digits();
+        let stamp_at = bytes.len() - payload.len() - 2;
         // The frames of channels 0 and 1 differ in the last digit of each number and nowhere else.
         let numbers_at = (0..stamp_at)
             .filter(|&at| bytes[at] != next[at])
@@ -109,10 +109,8 @@ impl Template {
             self.layout.write_channel(&mut self.bytes, first.channel);
             self.channel = first.channel;
         }
-        let (head, tail) = (
-            &self.bytes[..stamp_at],
-            &self.bytes[stamp_at + Stamp::BYTES..],
-        );
+        let head = &self.bytes[..stamp_at];
+        let tail = &self.bytes[stamp_at + Stamp::BYTES..];
         let is_next = |&(frame, sequence): &(&[u8], u64)| {
             frame[stamp_at..].starts_with(&Stamp { sequence, ..first }.encode())
                 && frame.starts_with(head)

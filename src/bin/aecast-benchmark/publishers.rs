@@ -98,11 +98,10 @@ impl<'a> Publishers<'a> {
 
     /// Takes what a publisher has read, and says whether any of it was waited for.
     pub fn receive(&mut self, publisher: usize, input: &[u8]) -> Result<bool> {
-        let (connection, awaited) = (
-            &mut self.connections[publisher],
-            &mut self.replies_awaited[publisher],
-        );
-        let (awaited_before, mut pinged) = (*awaited, false);
+        let connection = &mut self.connections[publisher];
+        let awaited = &mut self.replies_awaited[publisher];
+        let awaited_before = *awaited;
+        let mut pinged = false;
         connection.tail.feed(input, |input| {
             let Some((reply, length)) = self.protocol.parse(input)? else {
                 return Ok(None);

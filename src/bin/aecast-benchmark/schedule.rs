@@ -22,10 +22,8 @@ impl Schedule {
         } else {
             DEFAULT_PUBLISHES
         };
-        let (limit, rate) = (
-            requests.map_or(default, |n| n as u64),
-            rate.map(|rate| rate as u128),
-        );
+        let limit = requests.map_or(default, |n| n as u64);
+        let rate = rate.map(|rate| rate as u128);
         if let (Some(duration), Some(rate)) = (duration, rate) {
             // All that falls due is sent, however late, or a stall at the very end would go unseen.
             let due = (duration.as_nanos() * rate).div_ceil(NS_PER_SECOND) as u64;

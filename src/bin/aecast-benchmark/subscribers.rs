@@ -62,10 +62,13 @@ impl Subscribers {
         now: Duration,
         ledger: &Ledger,
     ) -> Result<bool> {
-        let (connection, subscriber) = (&mut self.connections[index], &mut self.members[index]);
-        let (now_ns, frame_bytes) = (now.as_nanos() as u64, self.template.bytes().len());
+        let connection = &mut self.connections[index];
+        let subscriber = &mut self.members[index];
+        let now_ns = now.as_nanos() as u64;
+        let frame_bytes = self.template.bytes().len();
         let passed_before = subscriber.verifier.passed();
-        let (mut pinged, mut ponged) = (false, false);
+        let mut pinged = false;
+        let mut ponged = false;
         connection.tail.feed(input, |input| {
             if let Some((stamp, count)) = self.template.recognize(input)
                 && let Some(seat) = ledger.audiences.seat(index, stamp.channel)

@@ -139,7 +139,8 @@ mod tests {
             ),
         ];
         for (arrivals, (lost, repeated, reordered), why) in cases {
-            let (mut verifier, mut faults) = (Verifier::new(1), Faults::default());
+            let mut verifier = Verifier::new(1);
+            let mut faults = Faults::default();
             arrivals
                 .iter()
                 .for_each(|&sequence| verifier.check(0, sequence..sequence + 1, &mut faults));
@@ -159,7 +160,8 @@ mod tests {
 
     #[test]
     fn one_publishers_gap_does_not_excuse_anothers_repeat() {
-        let (mut verifier, mut faults) = (Verifier::new(2), Faults::default());
+        let mut verifier = Verifier::new(2);
+        let mut faults = Faults::default();
         for (publisher, sequences) in [(0, 2..4), (1, 0..2), (1, 1..3)] {
             verifier.check(publisher, sequences, &mut faults);
         }

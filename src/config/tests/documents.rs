@@ -84,7 +84,9 @@ fn the_manual_gives_every_setting_with_its_default_and_whether_it_is_live() {
             line.split('|')
                 .map(|cell| cell.trim_matches([' ', '`', '†'])),
         );
-        let (name, default, live) = (cells[1], cells[2], cells[3]);
+        let name = cells[1];
+        let default = cells[2];
+        let live = cells[3];
         let row = catalog::find(name.as_bytes()).expect(name);
         let documented = from_bytes(format!("{name} {default}").as_bytes()).expect(name);
         assert!(

@@ -123,7 +123,8 @@ fn an_included_user_can_be_changed_but_not_deleted() {
 #[test]
 fn a_broken_file_is_left_alone_and_a_missing_one_is_made_again() {
     let files = Files::new(&[("main.conf", "port 1\n")]);
-    let (config, path) = (files.load().unwrap(), files.path("main.conf"));
+    let config = files.load().unwrap();
+    let path = files.path("main.conf");
     fs::write(&path, "half an edit").unwrap();
     assert!(
         config
@@ -144,7 +145,8 @@ fn replacing_keeps_links_and_permissions_and_leaves_nothing_behind() {
     let files = Files::new(&[("real/old", "old")]);
     fs::set_permissions(files.path("real/old"), Permissions::from_mode(0o640)).unwrap();
     for (name, mode) in [("old", 0o640), ("new", 0o600)] {
-        let (link, target) = (files.path(name), files.path("real").join(name));
+        let link = files.path(name);
+        let target = files.path("real").join(name);
         symlink(format!("real/{name}"), &link).unwrap();
         replace_file(&link, b"text").unwrap();
         assert!(link.is_symlink());
@@ -186,7 +188,8 @@ proptest! {
 
     #[test]
     fn what_is_written_loads_back(rounds in [changes(), changes()], include_last: bool) {
-        let (own, include) = ("timeout 9\nsave 5 5\nbind ::1\n", "include DIR/more\n");
+        let own = "timeout 9\nsave 5 5\nbind ::1\n";
+        let include = "include DIR/more\n";
         let main = if include_last { [own, include] } else { [include, own] }.concat();
         let more = "timeout 8\nsave 6 6\nclient-output-buffer-limit normal 1 1 1";
         let files = Files::new(&[("main.conf", &main), ("more", more)]);
@@ -196,7 +199,8 @@ proptest! {
                 config = config.with(&[(name.as_bytes(), &value)], false).unwrap_or(config);
             }
             config.rewrite(&[]).unwrap();
-            let (text, loaded) = (files.text(), files.load().unwrap());
+            let text = files.text();
+            let loaded = files.load().unwrap();
             prop_assert_eq!(differences(&loaded, &config), [""; 0]);
             prop_assert!(loaded.tls == config.tls);
             prop_assert_eq!(&loaded.bind, &config.bind);

@@ -159,7 +159,8 @@ impl PatternIndex {
     /// Panics unless every pattern is in the bucket of its key and nothing unused is kept.
     #[cfg(test)]
     pub fn check_invariants(&self) {
-        let (mut decided, mut listed) = (0, 0);
+        let mut decided = 0;
+        let mut listed = 0;
         for (place, trie) in [
             (Place::Prefix, &self.prefixes),
             (Place::Suffix, &self.suffixes),

@@ -104,10 +104,8 @@ impl Client {
 
     /// A command, and its payload, which tells all about it: `prefix/channel/client/number/padding`.
     fn publish(&mut self, random: &mut Rng) -> (String, String) {
-        let (prefix, channel) = (
-            random.choice(["", "", "s"]).unwrap(),
-            random.choice(CHANNELS).unwrap(),
-        );
+        let prefix = random.choice(["", "", "s"]).unwrap();
+        let channel = random.choice(CHANNELS).unwrap();
         let padding = "x".repeat(random.choice([0, 0, 300]).unwrap());
         self.sent += 1;
         let payload = format!("{prefix}/{channel}/{}/{}/{padding}", self.number, self.sent);
@@ -296,10 +294,8 @@ impl Client {
                     .iter()
                     .filter_map(|it| places.get(it.as_str()).copied()),
             );
-            let (is_whole, is_shut) = (
-                found.len() == payloads.len(),
-                payloads.concat().contains("shut"),
-            );
+            let is_whole = found.len() == payloads.len();
+            let is_shut = payloads.concat().contains("shut");
             let (outcome, holds) = match answer {
                 _ if answer.contains("NOPERM") => ("refused", found.is_empty() && is_shut),
                 _ if answer.contains("link is down") => ("down", found.is_empty()),

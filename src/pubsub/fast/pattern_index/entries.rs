@@ -58,15 +58,22 @@ pub struct Entries {
     pages: Vec<Option<Box<Page>>>,
 }
 
-/// The page and the slot of an id.
-fn locate(id: NonZeroU32) -> (usize, usize) {
+struct Place {
+    page: usize,
+    slot: usize,
+}
+
+fn locate(id: NonZeroU32) -> Place {
     let id = id.get() as usize;
-    (id / PAGE_LEN, id % PAGE_LEN)
+    Place {
+        page: id / PAGE_LEN,
+        slot: id % PAGE_LEN,
+    }
 }
 
 impl Entries {
     pub fn get(&self, id: NonZeroU32) -> Option<&Entry> {
-        let (page, slot) = locate(id);
+        let Place { page, slot } = locate(id);
         self.pages.get(page)?.as_ref()?[slot].as_ref()
     }
 
@@ -82,7 +89,7 @@ impl Entries {
             self[next].prev = Some(id);
         }
 
-        let (page, slot) = locate(id);
+        let Place { page, slot } = locate(id);
         if page >= self.pages.len() {
             self.pages.resize_with(page + 1, || None);
         }
@@ -108,7 +115,7 @@ impl Entries {
             self[first].list_len = list_len;
         }
 
-        let (page, slot) = locate(id);
+        let Place { page, slot } = locate(id);
         self.pages[page].take_if(|page| {
             page[slot] = None;
             page.iter().all(Option::is_none)
@@ -137,7 +144,7 @@ impl Index<NonZeroU32> for Entries {
 
 impl IndexMut<NonZeroU32> for Entries {
     fn index_mut(&mut self, id: NonZeroU32) -> &mut Entry {
-        let (page, slot) = locate(id);
+        let Place { page, slot } = locate(id);
         self.pages[page]
             .as_mut()
             .and_then(|page| page[slot].as_mut())

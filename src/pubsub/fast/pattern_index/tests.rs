@@ -64,7 +64,8 @@ fn a_node_can_have_a_child_for_every_byte() {
 
 #[test]
 fn work_follows_the_matches_and_not_the_number_of_patterns() {
-    let (long, huge) = ("long".repeat(50), "huge".repeat(300));
+    let long = "long".repeat(50);
+    let huge = "huge".repeat(300);
     let shapes = [
         "app.N.*".to_owned(),
         "*.N.event".to_owned(),

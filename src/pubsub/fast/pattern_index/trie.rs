@@ -25,6 +25,14 @@ pub struct Trie {
     children: Vec<Trie>,
 }
 
+/// How far the preloading for one text has come.
+#[derive(Clone, Copy)]
+struct Walk<'a> {
+    node: &'a Trie,
+    text: &'a [u8],
+    depth: usize,
+}
+
 impl Trie {
     /// Calls `visit` with each bucket in use whose key is a prefix of `text`. Returns the work done.
     #[inline(always)]
@@ -74,16 +82,24 @@ impl Trie {
         if self.children.is_empty() {
             return;
         }
-        let (mut walks, mut count) = ([(self, &[][..], 0); N], 0);
+        let mut walks = [Walk {
+            node: self,
+            text: &[],
+            depth: 0,
+        }; N];
+        let mut count = 0;
         for (walk, text) in walks.iter_mut().zip(texts) {
-            (walk.1, count) = (text, count + 1);
+            walk.text = text;
+            count += 1;
         }
         for _ in 0..MOST_LEVELS {
             let mut has_moved = false;
-            for (node, text, depth) in &mut walks[..count] {
-                let at = *depth + node.label.len();
-                if let Some(child) = byte_at(text, at).and_then(|byte| node.child(byte)) {
-                    (*node, *depth, has_moved) = (child, at + 1, true);
+            for walk in &mut walks[..count] {
+                let at = walk.depth + walk.node.label.len();
+                if let Some(child) = byte_at(walk.text, at).and_then(|byte| walk.node.child(byte)) {
+                    walk.node = child;
+                    walk.depth = at + 1;
+                    has_moved = true;
                 }
             }
             if !black_box(has_moved) {
