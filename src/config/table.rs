@@ -204,6 +204,11 @@ const TLS: &[Setting] = &[
         "Seconds for which a session can be resumed",
     ),
     Setting::new(
+        "tls-fast-records",
+        field!(tls.fast_records, YesNo),
+        "Encrypt TLS 1.3 by a faster path than OpenSSL's, after its handshake",
+    ),
+    Setting::new(
         "tls-handshake-timeout",
         field!(tls_handshake_timeout, POSITIVE),
         "Seconds that a handshake may take",

@@ -55,6 +55,7 @@ pub struct TlsConfig {
     pub session_caching: bool,
     pub session_cache_size: u32,
     pub session_cache_timeout: u32,
+    pub fast_records: bool,
 }
 
 impl Default for TlsConfig {
@@ -77,6 +78,7 @@ impl Default for TlsConfig {
             session_caching: true,
             session_cache_size: 20 * 1024,
             session_cache_timeout: 300,
+            fast_records: true,
         }
     }
 }

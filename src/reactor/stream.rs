@@ -74,7 +74,7 @@ impl Transport for Stream {
 
     fn certified_name(&self) -> Option<Vec<u8>> {
         match self {
-            Self::Tls(stream) => stream.certified_name(),
+            Self::Tls(stream) => stream.certified_name().map(<[u8]>::to_vec),
             Self::Tcp(_) | Self::Unix(_) => None,
         }
     }

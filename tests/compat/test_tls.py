@@ -93,6 +93,17 @@ def test_redis_cli(start_tls, keys):
         assert receive(pubsub) == ("message", b"news", b"hello")
 
 
+@pytest.mark.parametrize(
+    "options", ["", "-maxfraglen 512", "-record_padding 4096", "-ciphersuites TLS_AES_128_CCM_SHA256", "-tls1_2"]
+)
+def test_unusual_records(start_tls, options):
+    suites = "TLS_AES_256_GCM_SHA384:TLS_AES_128_CCM_SHA256"
+    _, port = start_tls("--tls-auth-clients", "no", "--tls-ciphersuites", suites)
+    text = "x" * 50_000
+    client = f"openssl s_client -quiet -nocommands -connect {HOST}:{port} {options}"
+    assert run(client.split(), input=f"ECHO {text}\r\nQUIT\r\n".encode()).endswith(f"\r\n{text}\r\n+OK\r\n")
+
+
 def test_a_new_certificate_drops_nobody(start_tls, keys):
     _, port = start_tls("--tls-auth-clients", "no")
     with connect(port, **tls_options(keys)) as client, subscribed(client, "news") as pubsub:

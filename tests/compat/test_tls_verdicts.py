@@ -1,7 +1,10 @@
 """The same files and `tls-*` settings, given to a live Redis and to aecast, must get the same verdict."""
 
+import os
+import re
 import socket
 import ssl
+import subprocess
 import time
 from contextlib import contextmanager
 
@@ -145,10 +148,11 @@ SET_UPS = {
     "no cipher in common": (REFUSED, {"ciphers": "AESGCM"}, {"version": TLS12, "ciphers": "CHACHA20"}),
     "a CBC cipher": (ADMITTED, {"ciphers": "HIGH:!aNULL"}, {"version": TLS12, "ciphers": "ECDHE+AES+SHA256:!AESGCM"}),
     "RSA key exchange": (ADMITTED, identity("rsa-2048"), {"version": TLS12, "ciphers": "kRSA"}),
-    "DHE": (ADMITTED, identity("rsa-2048"), {"version": TLS12, "ciphers": "kDHE"}),
+    # The two servers may read different files as openssl.cnf, and one may leave DHE out of its default list.
+    "DHE": (ADMITTED, identity("rsa-2048") | {"ciphers": "DEFAULT"}, {"version": TLS12, "ciphers": "kDHE"}),
     "DHE with parameters": (
         ADMITTED,
-        identity("rsa-2048") | {"dh_params_file": "dh.pem"},
+        identity("rsa-2048") | {"ciphers": "DEFAULT", "dh_params_file": "dh.pem"},
         {"version": TLS12, "ciphers": "kDHE"},
     ),
     "parameters that are none": (NO_START, {"dh_params_file": "root.crt"}, {}),
@@ -235,6 +239,44 @@ def test_which_cipher_is_chosen(certificate_folder, version, prefer_server):
             return secure.cipher()[2]
 
     assert both(key_bits) == (128 if prefer_server == "yes" else 256)
+
+
+def key_exchange(name, folder, options, shown="client", **settings):
+    """The group that `openssl s_client` ends up with, or None if it is not served."""
+    files = ["-cert", folder / f"{shown}.crt", "-key", folder / f"{shown}.key"]
+    with serving(name, folder, settings) as (_, port):
+        command = ["openssl", "s_client", "-brief", "-ign_eof", "-connect", f"{HOST}:{port}", *files, *options]
+        done = subprocess.run(
+            command, input="QUIT\r\n", capture_output=True, text=True, timeout=DEADLINE_SECONDS, check=False
+        )
+    if "+OK" not in done.stdout:
+        return None
+    return re.search(r"Temp Key: (?:ECDH, )?([\w-]+)", done.stderr)[1]
+
+
+@pytest.mark.parametrize(
+    ("offered", "options", "settings", "chosen"),
+    [
+        ("P-384:P-521:P-256:X25519", [], {}, {"X25519", "prime256v1"}),
+        ("P-521:P-256", [], {}, {"prime256v1"}),
+        ("P-256:X25519", [], {}, {"prime256v1"}),
+        ("P-384:P-521", [], {}, {"secp384r1"}),
+        ("P-384:P-256", ["-tls1_2"], {"shown": "p-384"}, {"secp384r1"}),
+        ("P-384:P-256", [], {"shown": "p-384", "protocols": "TLSv1.2"}, {"secp384r1"}),
+        ("P-384:P-256", [], {"shown": "p-384"}, {"prime256v1"}),
+    ],
+)
+def test_which_key_exchange_is_chosen(certificate_folder, monkeypatch, offered, options, settings, chosen):
+    monkeypatch.setenv("OPENSSL_CONF", os.devnull)
+    for name in ("redis", SERVER):
+        assert key_exchange(name, certificate_folder, ["-groups", offered, *options], **settings) in chosen, name
+
+
+def test_a_machine_may_forbid_the_cheap_key_exchanges(certificate_folder, monkeypatch, tmp_path):
+    policy = tmp_path / "openssl.cnf"
+    policy.write_text("openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n[c]\nGroups = P-384\n")
+    monkeypatch.setenv("OPENSSL_CONF", str(policy))
+    assert both(lambda name: key_exchange(name, certificate_folder, ["-groups", "P-384:X25519"])) == "secp384r1"
 
 
 def resumes(client, port, pause=0):

@@ -7,11 +7,17 @@ use foreign_types::ForeignTypeRef;
 use openssl::ssl::SslVersion;
 
 use crate::common::tls::{Identity, TlsClient};
-use crate::common::{Connection, free_port, message, request};
+use crate::common::{Connection, Server, free_port, message, request};
 use crate::{expect_numbered, publish_numbered};
 
 const TLS12: SslVersion = SslVersion::TLS1_2;
 const TLS13: SslVersion = SslVersion::TLS1_3;
+
+/// A server whose TLS 1.3 takes the fast path, and then one that leaves it to OpenSSL.
+fn on_both_paths(identity: &Identity) -> impl Iterator<Item = Server> {
+    let serve = |fast| identity.serve(&["--tls-fast-records", fast]);
+    ["yes", "no"].into_iter().map(serve)
+}
 
 fn is_served(mut client: Connection<TlsClient>) -> bool {
     let (stream, mut reply) = (client.stream(), [0; 7]);
@@ -24,21 +30,22 @@ fn is_served(mut client: Connection<TlsClient>) -> bool {
 #[test]
 fn large_messages_and_pipelines_pass_both_ways_in_either_version() {
     let identity = Identity::generate();
-    let server = identity.serve(&[]);
-    let [mut subscriber, mut publisher] = [TLS12, TLS13]
-        .map(|only| identity.client_as(Some(&identity.holder), only, server.connect()));
-    subscriber.join("SUBSCRIBE c");
-    let large = Vec::from_iter((0..3_000_000_u32).map(|number| (number % 251) as u8));
-    publisher
-        .send(request(&[&b"PUBLISH"[..], b"c", &large]))
-        .expect(":1\r\n");
-    publisher
-        .send("PUBLISH c m\r\n".repeat(10_000))
-        .expect(":1\r\n".repeat(10_000));
-    subscriber
-        .expect(message("c", large))
-        .expect(message("c", "m").repeat(10_000));
-    assert_eq!(subscriber.ok("QUIT").read_to_end(), (Vec::new(), true));
+    for server in on_both_paths(&identity) {
+        let [mut subscriber, mut publisher] = [TLS12, TLS13]
+            .map(|only| identity.client_as(Some(&identity.holder), only, server.connect()));
+        subscriber.join("SUBSCRIBE c");
+        let large = Vec::from_iter((0..3_000_000_u32).map(|number| (number % 251) as u8));
+        publisher
+            .send(request(&[&b"PUBLISH"[..], b"c", &large]))
+            .expect(":1\r\n");
+        publisher
+            .send("PUBLISH c m\r\n".repeat(10_000))
+            .expect(":1\r\n".repeat(10_000));
+        subscriber
+            .expect(message("c", large))
+            .expect(message("c", "m").repeat(10_000));
+        assert_eq!(subscriber.ok("QUIT").read_to_end(), (Vec::new(), true));
+    }
 }
 
 #[test]
@@ -118,14 +125,15 @@ fn bytes_inside_tls_count_towards_the_output_limit() {
 #[test]
 fn a_shutdown_delivers_a_backlog_and_says_goodbye() {
     let identity = Identity::generate();
-    let server = identity.serve(&[]);
-    let mut reader = identity.client(server.connect_narrow());
-    reader.join("SUBSCRIBE c");
-    publish_numbered(&mut server.connect_unix("socket"), "c", 0..100);
-    server.signal("TERM");
-    server.await_log("shutting down");
-    expect_numbered(&mut reader, "c", 0..100);
-    assert_eq!(reader.read_to_end(), (Vec::new(), true));
+    for server in on_both_paths(&identity) {
+        let mut reader = identity.client(server.connect_narrow());
+        reader.join("SUBSCRIBE c");
+        publish_numbered(&mut server.connect_unix("socket"), "c", 0..100);
+        server.signal("TERM");
+        server.await_log("shutting down");
+        expect_numbered(&mut reader, "c", 0..100);
+        assert_eq!(reader.read_to_end(), (Vec::new(), true));
+    }
 }
 
 #[test]
@@ -148,12 +156,13 @@ fn a_handshake_that_fails_or_never_ends_is_closed() {
 #[test]
 fn a_killed_client_is_told_so() {
     let identity = Identity::generate();
-    let server = identity.serve(&[]);
-    for version in [TLS12, TLS13] {
-        let mut victim = identity.client_as(Some(&identity.holder), version, server.connect());
-        let kill = format!("CLIENT KILL ID {}", victim.id());
-        server.connect_unix("socket").check(&kill, ":1\r\n");
-        assert_eq!(victim.read_to_end(), (Vec::new(), true), "{version:?}");
+    for server in on_both_paths(&identity) {
+        for version in [TLS12, TLS13] {
+            let mut victim = identity.client_as(Some(&identity.holder), version, server.connect());
+            let kill = format!("CLIENT KILL ID {}", victim.id());
+            server.connect_unix("socket").check(&kill, ":1\r\n");
+            assert_eq!(victim.read_to_end(), (Vec::new(), true), "{version:?}");
+        }
     }
 }
 
@@ -172,39 +181,41 @@ fn update_keys(client: &mut TlsClient, asks_the_server: bool) {
 #[test]
 fn a_subscriber_that_only_listens_may_update_its_keys_without_end() {
     let identity = Identity::generate();
-    let server = identity.serve(&[]);
-    let mut subscriber = identity.client(server.connect());
-    let mut publisher = server.connect_unix("socket");
-    subscriber.join("SUBSCRIBE c");
-    for asks_the_server in [false, true] {
-        // Together these are more than the server reads in one step.
-        server.signal("STOP");
-        for _ in 0..3000 {
-            update_keys(subscriber.stream(), asks_the_server);
+    for server in on_both_paths(&identity) {
+        let mut subscriber = identity.client(server.connect());
+        let mut publisher = server.connect_unix("socket");
+        subscriber.join("SUBSCRIBE c");
+        for asks_the_server in [false, true] {
+            // Together these are more than the server reads in one step.
+            server.signal("STOP");
+            for _ in 0..3000 {
+                update_keys(subscriber.stream(), asks_the_server);
+            }
+            subscriber.send("PING\r\n");
+            server.signal("CONT");
+            assert_eq!(subscriber.read().to_string(), "[pong ]");
+            publisher.check("PUBLISH c m", ":1\r\n");
+            subscriber.expect(message("c", "m"));
         }
-        subscriber.send("PING\r\n");
-        server.signal("CONT");
-        assert_eq!(subscriber.read().to_string(), "[pong ]");
-        publisher.check("PUBLISH c m", ":1\r\n");
-        subscriber.expect(message("c", "m"));
     }
 }
 
 #[test]
 fn a_client_that_stops_sending_still_gets_its_replies() {
     let identity = Identity::generate();
-    let server = identity.serve(&[]);
-    for says_goodbye in [true, false] {
-        let mut client = identity.client(server.connect());
-        client.send("PING\r\n".repeat(1000));
-        let session = &mut client.stream().0;
-        if says_goodbye {
-            session.shutdown().unwrap();
-        } else {
-            session.get_ref().shutdown(Shutdown::Write).unwrap();
+    for server in on_both_paths(&identity) {
+        for says_goodbye in [true, false] {
+            let mut client = identity.client(server.connect());
+            client.send("PING\r\n".repeat(1000));
+            let session = &mut client.stream().0;
+            if says_goodbye {
+                session.shutdown().unwrap();
+            } else {
+                session.get_ref().shutdown(Shutdown::Write).unwrap();
+            }
+            client.expect("+PONG\r\n".repeat(1000));
+            assert_eq!(client.read_to_end(), (Vec::new(), true));
         }
-        client.expect("+PONG\r\n".repeat(1000));
-        assert_eq!(client.read_to_end(), (Vec::new(), true));
     }
 }
 
@@ -275,4 +286,39 @@ fn failed_handshakes_are_all_counted_and_a_few_are_logged() {
     assert!(server.log().matches("TLS handshake with").count() < 50);
     admin.ok("CONFIG RESETSTAT");
     assert_eq!(admin.count("tls_handshakes_failed"), 0);
+}
+
+#[test]
+fn every_suite_of_tls_13_carries_messages() {
+    let identity = Identity::generate();
+    let suites = [
+        "AES_128_GCM_SHA256",
+        "AES_256_GCM_SHA384",
+        "CHACHA20_POLY1305_SHA256",
+    ];
+    for suite in suites.map(|suite| format!("TLS_{suite}")) {
+        let server = identity.serve(&["--tls-ciphersuites", &suite]);
+        let mut client = identity.client(server.connect());
+        let large = "x".repeat(100_000);
+        for _ in 0..2 {
+            client.send(request(&["ECHO", &large]));
+            assert!(client.read().text() == large, "{suite}");
+            update_keys(client.stream(), true);
+        }
+        let cipher = client.stream().0.ssl().current_cipher().unwrap();
+        assert_eq!(cipher.name(), suite);
+    }
+}
+
+#[test]
+fn a_forged_record_closes_its_connection_and_runs_nothing() {
+    let identity = Identity::generate();
+    for server in on_both_paths(&identity) {
+        let mut client = identity.client(server.connect());
+        client.expect_quiet();
+        let forged = [&b"\x17\x03\x03\x00\x17PING\r\n\x17"[..], &[0; 16]].concat();
+        client.stream().0.get_mut().write_all(&forged).unwrap();
+        let refusal = client.stream().read(&mut [0; 16]).unwrap_err();
+        assert!(refusal.to_string().contains("bad record mac"), "{refusal}");
+    }
 }

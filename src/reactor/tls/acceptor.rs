@@ -12,12 +12,13 @@ use openssl::ssl::{
 
 use super::files::{self, NamedPath};
 use super::stream::TlsStream;
-use super::{reason, unwrapped};
+use super::{fast, groups, reason, unwrapped};
 use crate::config::{TlsAuthClients, TlsConfig, TlsVersion};
 
 #[derive(Clone)]
 pub struct Acceptor {
     context: SslContext,
+    has_fast_records: bool,
 }
 
 impl Acceptor {
@@ -38,8 +39,12 @@ impl Acceptor {
         choose_dh_params(&mut context, tls)?;
         cache_sessions(&mut context, tls).map_err(|errors| reason::of(&errors))?;
         unwrapped::complete_chain(&mut context);
+        if tls.fast_records {
+            fast::collect_secrets(&mut context);
+        }
         Ok(Self {
-            context: context.build(),
+            context: groups::build_preferring_cheap(context),
+            has_fast_records: tls.fast_records,
         })
     }
 
@@ -47,6 +52,9 @@ impl Acceptor {
     pub fn accept(&self, socket: TcpStream) -> io::Result<TlsStream> {
         let mut ssl = Ssl::new(&self.context)?;
         ssl.set_accept_state();
+        if self.has_fast_records {
+            fast::expect_secrets(&mut ssl);
+        }
         TlsStream::new(ssl, socket)
     }
 }

@@ -19,8 +19,6 @@ pub fn new_context(method: SslMethod) -> Result<SslContextBuilder, String> {
     context.set_options(SslOptions::NO_COMPRESSION | SslOptions::NO_RENEGOTIATION);
     // Otherwise each idle connection keeps two buffers of 16 KiB.
     context.set_mode(SslMode::RELEASE_BUFFERS);
-    // Otherwise each record takes two system calls, one of them for its header.
-    context.set_read_ahead(true);
     Ok(context)
 }
 

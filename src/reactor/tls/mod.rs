@@ -2,12 +2,24 @@
 //!
 //! Redis uses the same library, so the same files and settings admit the same clients. Nothing
 //! here looks inside a certificate to judge it.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `acceptor`, `connector`, `files` | From settings to sessions, for clients and for an upstream |
+//! | `groups` | Which key exchange a client gets |
+//! | `stream` | A connection, as the scheduler sees it |
+//! | `session` | The handshake, and records the plain way: by OpenSSL |
+//! | `fast` | Records of TLS 1.3 the fast way |
+//! | `wire` | The socket |
 
 mod acceptor;
 mod connector;
+mod fast;
 mod files;
+mod groups;
 mod memory;
 mod reason;
+mod session;
 mod stream;
 mod unwrapped;
 mod wire;

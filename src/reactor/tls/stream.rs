@@ -1,214 +1,199 @@
-//! A TLS session over a non-blocking socket.
+//! A TLS connection over a non-blocking socket.
 
-use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::Shutdown;
 
 use mio::net::TcpStream;
-use openssl::nid::Nid;
-use openssl::ssl::{self, ErrorCode, Ssl, SslStream};
-use openssl::x509::X509VerifyResult;
+use openssl::ssl::Ssl;
 
-use super::memory::Footprint;
-use super::reason;
-use super::wire::Wire;
+use super::fast::{self, Records};
+use super::session::Session;
+use super::wire::{End, Wire};
 
-/// One call reads the socket this often at most, so that it stays short. A read takes 16 KiB.
-const READS_PER_CALL: usize = 4;
-/// One call encrypts five full records at most. A slow reader's connection holds on to as much.
-const BYTES_PER_WRITE: usize = 5 * 16 * 1024;
+/// One call encrypts about this much. A slow reader's connection holds on to as much.
+const BYTES_PER_WRITE: usize = 80 * 1024;
+/// Messages never fill this. It stops a peer who provokes alerts and does not read them.
+const MOST_UNSENT_BYTES: usize = 2 * BYTES_PER_WRITE;
 
-thread_local! {
-    /// Where the slices of a write are joined, since OpenSSL makes a record of each piece it gets.
-    static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    Handshaking,
-    Open,
-    /// It has failed, or we have said goodbye.
-    Ended,
+/// Who encrypts and decrypts.
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
+enum Layer {
+    OpenSsl(Session),
+    Fast(Records),
 }
 
 pub struct TlsStream {
-    session: SslStream<Wire>,
-    state: State,
-    /// Whether the last read used up the input, both the socket's and OpenSSL's.
-    is_drained: bool,
+    wire: Wire,
+    layer: Layer,
+    /// It stays true after a handshake that failed.
+    is_handshaking: bool,
+    has_said_goodbye: bool,
+    /// Whether the layer holds input that it has not come to.
+    has_more: bool,
+    /// What the next read reports, now that the plaintext before it has been read.
+    end: Option<End>,
     /// Plaintext that is encrypted, but whose records the kernel has not all taken. It is not
     /// reported as written until then, so it stays in the client's backlog and counts there.
     unreported: usize,
-    footprint: Footprint,
+    certified_name: Option<Vec<u8>>,
 }
 
 impl TlsStream {
     pub(super) fn new(ssl: Ssl, socket: TcpStream) -> io::Result<Self> {
         Ok(Self {
-            session: SslStream::new(ssl, Wire::new(socket))?,
-            state: State::Handshaking,
-            is_drained: false,
+            wire: Wire::new(socket),
+            layer: Layer::OpenSsl(Session::new(ssl)?),
+            is_handshaking: true,
+            has_said_goodbye: false,
+            has_more: false,
+            end: None,
             unreported: 0,
-            footprint: Footprint::handshaking(),
+            certified_name: None,
         })
     }
 
     pub fn socket(&self) -> &TcpStream {
-        &self.session.get_ref().socket
+        &self.wire.socket
     }
 
     pub fn socket_mut(&mut self) -> &mut TcpStream {
-        &mut self.session.get_mut().socket
+        &mut self.wire.socket
     }
 
-    /// It stays true after a handshake that failed.
     pub fn is_handshaking(&self) -> bool {
-        self.state == State::Handshaking
+        self.is_handshaking
     }
 
-    /// The first common name in the peer's certificate. One that fails its check ends the handshake.
-    pub fn certified_name(&self) -> Option<Vec<u8>> {
-        let certificate = self.session.ssl().peer_certificate()?;
-        let mut names = certificate.subject_name().entries_by_nid(Nid::COMMONNAME);
-        Some(names.next()?.data().as_slice().to_vec())
+    pub fn certified_name(&self) -> Option<&[u8]> {
+        self.certified_name.as_deref()
     }
 
     /// Whether a read has something to do, even if nothing new has reached the socket.
     pub fn is_buffered(&self) -> bool {
-        let has_own_records = self.unreported == 0 && self.session.get_ref().has_unsent();
-        !self.is_drained || has_own_records
+        let has_own_records = self.unreported == 0 && self.wire.unsent_bytes() > 0;
+        !self.wire.is_drained || self.has_more || self.end.is_some() || has_own_records
     }
 
     /// Reads plaintext, and moves the handshake along.
+    ///
+    /// `buffer` must hold 160 KiB: one read of the socket, behind the start of a record.
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
-            let result = self.read_step(buffer);
+            let length = self.read_step(buffer);
             // Even after a failure there may be an alert to send.
-            _ = self.session.get_mut().send();
-            match result {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                result => return result,
+            _ = self.wire.send();
+            if self.wire.unsent_bytes() > MOST_UNSENT_BYTES {
+                self.end = Some(End::Failed("the peer does not read its alerts".into()));
             }
-            // A short read does not rule out that the end of the input waits behind it.
-            if !self.session.get_ref().has_input() {
-                return Err(ErrorKind::WouldBlock.into());
-            }
-            // Clients take turns. An upstream is read until it has nothing more.
-            if self.session.ssl().is_server() {
-                return Err(ErrorKind::Interrupted.into());
+            match &self.end {
+                _ if length > 0 => return Ok(length),
+                Some(End::Closed) => return Ok(0),
+                Some(End::Failed(reason)) => return Err(io::Error::other(reason.clone())),
+                // A short read does not rule out that the end of the input waits behind it.
+                None if !self.has_more && !self.wire.has_input() => {
+                    return Err(ErrorKind::WouldBlock.into());
+                }
+                // Clients take turns. An upstream is read until it has nothing more.
+                None if self.is_server() => return Err(ErrorKind::Interrupted.into()),
+                None => {}
             }
         }
     }
 
-    /// A bounded piece of work. `WouldBlock` says only that it gave no plaintext.
-    fn read_step(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.is_drained = false;
-        self.session.get_mut().allow_reads(READS_PER_CALL);
-        // Our answer leaves only after this step, so the peer cannot bring on a second costly one.
-        if self.is_handshaking() {
-            match self.session.do_handshake() {
-                Ok(()) => {
-                    self.state = State::Open;
-                    self.footprint = Footprint::established();
-                }
-                Err(error) if error.code() == ErrorCode::WANT_READ => return Err(self.starved()),
-                // A health check connects and leaves. That is no failure.
-                Err(_) if !self.session.get_ref().has_heard => return Ok(0),
-                Err(error) => return Err(self.explain(error)),
-            }
+    /// Deals with one read of the socket, and returns the bytes of plaintext that it gave.
+    fn read_step(&mut self, buffer: &mut [u8]) -> usize {
+        self.wire.is_drained = false;
+        self.has_more = false;
+        if self.is_handshaking && self.end.is_none() {
+            self.shake_hands(buffer);
         }
-
-        let mut filled = 0;
-        while filled < buffer.len() {
-            let error = match self.session.ssl_read(&mut buffer[filled..]) {
-                Ok(length) => {
-                    filled += length;
-                    continue;
-                }
-                Err(error) => error,
-            };
-            let error = match error.code() {
-                ErrorCode::ZERO_RETURN => break,
-                // Many peers close without a word. A cut-off request is never run anyway.
-                ErrorCode::SYSCALL if error.io_error().is_none() => break,
-                ErrorCode::WANT_READ => self.starved(),
-                _ => {
-                    self.state = State::Ended;
-                    self.explain(error)
-                }
-            };
-            // After plaintext, the next call meets the same condition.
-            return if filled > 0 { Ok(filled) } else { Err(error) };
+        if self.is_handshaking || self.end.is_some() {
+            return 0;
         }
-        Ok(filled)
+        let decrypted = match &mut self.layer {
+            Layer::OpenSsl(session) => session.decrypt(&mut self.wire, buffer),
+            Layer::Fast(records) => records.decrypt(&mut self.wire, buffer),
+        };
+        self.end = decrypted.end;
+        if self.end.is_none() && !decrypted.has_more {
+            self.end = self.wire.end.take();
+        }
+        self.has_more = decrypted.has_more;
+        decrypted.length
     }
 
-    /// OpenSSL has dealt with all that it was given.
-    fn starved(&mut self) -> io::Error {
-        self.is_drained = self.session.get_ref().is_drained;
-        ErrorKind::WouldBlock.into()
+    fn shake_hands(&mut self, scrap: &mut [u8]) {
+        let Layer::OpenSsl(session) = &mut self.layer else {
+            unreachable!("the fast path begins after the handshake");
+        };
+        let earlier_bytes = self.wire.unsent_bytes();
+        match session.shake_hands(&mut self.wire, scrap) {
+            Ok(true) => {
+                self.is_handshaking = false;
+                self.certified_name = session.certified_name();
+                let tickets = &self.wire.outbox()[earlier_bytes..];
+                if let Some(records) = fast::take_over(session, tickets) {
+                    self.layer = Layer::Fast(records);
+                }
+            }
+            Ok(false) => {
+                self.end = self.wire.end.take().map(|end| match end {
+                    // A health check connects and leaves. That is no failure.
+                    _ if !self.wire.has_heard => End::Closed,
+                    End::Closed => End::Failed("the peer closed the connection".into()),
+                    failure => failure,
+                });
+            }
+            Err(reason) => self.end = Some(End::Failed(reason)),
+        }
+    }
+
+    fn is_server(&self) -> bool {
+        match &self.layer {
+            Layer::OpenSsl(session) => session.ssl().is_server(),
+            Layer::Fast(_) => true,
+        }
     }
 
     pub fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
-        self.session.get_mut().send()?;
-        if self.is_handshaking() {
+        self.wire.send()?;
+        if self.is_handshaking {
             return Err(ErrorKind::WouldBlock.into());
         }
         if self.unreported == 0 {
-            self.unreported = self.encrypt(slices).map_err(|error| self.explain(error))?;
-            self.session.get_mut().send()?;
+            let wire = &mut self.wire;
+            self.unreported = match &mut self.layer {
+                Layer::OpenSsl(session) => session.encrypt(wire, slices, BYTES_PER_WRITE)?,
+                Layer::Fast(records) => records.encrypt(wire.outbox(), slices, BYTES_PER_WRITE),
+            };
+            wire.send()?;
         }
         Ok(std::mem::take(&mut self.unreported))
     }
 
-    /// Turns the start of `slices` into records, and returns how many bytes that was.
-    fn encrypt(&mut self, slices: &[IoSlice]) -> Result<usize, ssl::Error> {
-        if let [only] = slices {
-            let length = only.len().min(BYTES_PER_WRITE);
-            return self.session.ssl_write(&only[..length]);
-        }
-        JOINED.with_borrow_mut(|joined| {
-            joined.clear();
-            for slice in slices {
-                let room = BYTES_PER_WRITE - joined.len();
-                joined.extend_from_slice(&slice[..slice.len().min(room)]);
-            }
-            self.session.ssl_write(joined)
-        })
-    }
-
     /// Tells the peer that nothing more will come. If the socket is full, a later read sends that.
     pub fn finish(&mut self) {
-        if self.send_close_notify().is_ok() {
-            _ = self.socket().shutdown(Shutdown::Write);
+        if self.say_goodbye().is_ok() {
+            _ = self.wire.socket.shutdown(Shutdown::Write);
         }
     }
 
-    fn send_close_notify(&mut self) -> io::Result<()> {
-        if self.state == State::Open {
-            self.state = State::Ended;
-            _ = self.session.shutdown();
+    fn say_goodbye(&mut self) -> io::Result<()> {
+        let has_failed = matches!(self.end, Some(End::Failed(_)));
+        if !self.is_handshaking && !has_failed && !self.has_said_goodbye {
+            self.has_said_goodbye = true;
+            match &mut self.layer {
+                Layer::OpenSsl(session) => session.close_notify(&mut self.wire),
+                Layer::Fast(records) => records.close_notify(self.wire.outbox()),
+            }
         }
-        self.session.get_mut().send()
-    }
-
-    fn explain(&self, error: ssl::Error) -> io::Error {
-        let verdict = self.session.ssl().verify_result();
-        let reason = match error.ssl_error() {
-            Some(errors) if verdict == X509VerifyResult::OK => reason::of(errors),
-            Some(errors) => format!("{}: {}", reason::of(errors), verdict.error_string()),
-            None => match error.into_io_error() {
-                Ok(error) => error.to_string(),
-                Err(_) => "the peer closed the connection".into(),
-            },
-        };
-        io::Error::other(reason)
+        self.wire.send()
     }
 }
 
 /// A peer that is cut off learns that it was us, and not an attacker, who ended the stream.
 impl Drop for TlsStream {
     fn drop(&mut self) {
-        _ = self.send_close_notify();
+        _ = self.say_goodbye();
     }
 }

@@ -4,19 +4,22 @@
 
 use std::ffi::{c_int, c_long};
 use std::net::IpAddr;
-use std::ptr;
+use std::{ptr, slice};
 
 use foreign_types::ForeignTypeRef;
 use openssl::error::ErrorStack;
-use openssl::ssl::SslContextBuilder;
+use openssl::nid::Nid;
+use openssl::ssl::{SslContextBuilder, SslRef, SslSessionRef};
 use openssl::x509::{X509Ref, X509VerifyResult};
 use openssl_sys as ffi;
 
 // From `openssl/ssl.h`.
+const SSL_CTRL_SET_GROUPS: c_int = 91;
 const SSL_CTRL_BUILD_CERT_CHAIN: c_int = 105;
 const SSL_CTRL_GET_CHAIN_CERTS: c_int = 115;
 unsafe extern "C" {
     fn SSL_CTX_set_timeout(context: *mut ffi::SSL_CTX, seconds: c_long) -> c_long;
+    fn SSL_SESSION_get_max_fragment_length(session: *const ffi::SSL_SESSION) -> u8;
 }
 
 /// Lets OpenSSL pick Diffie-Hellman parameters as strong as the certificate's key.
@@ -28,6 +31,40 @@ pub fn use_built_in_dh_params(context: &mut SslContextBuilder) {
 pub fn set_session_timeout(context: &mut SslContextBuilder, seconds: u32) {
     // SAFETY: the context is alive and not shared while it is borrowed.
     unsafe { SSL_CTX_set_timeout(context.as_ptr(), seconds.cast_signed().into()) };
+}
+
+/// Limits one session's key exchange to `groups`.
+pub fn set_groups(ssl: &mut SslRef, groups: &[Nid]) -> Result<(), ErrorStack> {
+    let mut numbers = Vec::from_iter(groups.iter().map(Nid::as_raw));
+    let count = numbers.len() as c_long;
+    let numbers = numbers.as_mut_ptr().cast();
+    // SAFETY: the session is alive and not shared while it is borrowed. The request copies `count`
+    // integers from its argument, which holds as many.
+    match unsafe { ffi::SSL_ctrl(ssl.as_ptr(), SSL_CTRL_SET_GROUPS, count, numbers) } {
+        1 => Ok(()),
+        _ => Err(ErrorStack::get()),
+    }
+}
+
+/// An extension of the client's hello. It is empty if there is none, or outside the hello's callback.
+pub fn hello_extension(ssl: &SslRef, kind: u32) -> &[u8] {
+    let mut start = ptr::null();
+    let mut length = 0;
+    // SAFETY: the session is alive while it is borrowed. On success `start` points at `length` bytes
+    // of the hello, which stay until the handshake moves on, and that takes a unique borrow.
+    unsafe {
+        match ffi::SSL_client_hello_get0_ext(ssl.as_ptr(), kind, &mut start, &mut length) {
+            1 if length > 0 => slice::from_raw_parts(start, length),
+            _ => &[],
+        }
+    }
+}
+
+/// Whether the client has asked for short records, in one of the four sizes of RFC 6066.
+pub fn limits_record_length(session: &SslSessionRef) -> bool {
+    // SAFETY: the session is alive while it is borrowed.
+    let size_code = unsafe { SSL_SESSION_get_max_fragment_length(session.as_ptr()) };
+    (1..=4).contains(&size_code)
 }
 
 /// If the certificate's file had no chain, builds one from the trusted authorities.

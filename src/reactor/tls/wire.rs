@@ -1,32 +1,46 @@
-//! The socket as OpenSSL sees it.
-//!
-//! What OpenSSL writes is collected, so that several records leave in one system call and no write
-//! of OpenSSL's ever has to be repeated. What it reads is rationed, so that a peer who sends
-//! records without end cannot keep it from returning.
+//! The socket under a TLS session, and the records that wait for room in it.
 
 use std::cell::Cell;
 use std::io::{self, ErrorKind, Read, Write};
 
 use mio::net::TcpStream;
 
-/// Messages never fill this. It stops a peer who provokes alerts and does not read them.
-const MOST_UNSENT_BYTES: usize = 256 * 1024;
+/// One read takes no more, so that decrypting it is quick.
+const BYTES_PER_READ: usize = 128 * 1024;
 
 thread_local! {
     /// Connections take turns with one buffer, so that an idle one has none.
     static SPARE_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
+/// What came of the records that have arrived.
+#[derive(Default)]
+pub struct Decrypted {
+    /// The bytes of plaintext.
+    pub length: usize,
+    /// Whether a further call may give more, even if nothing new arrives.
+    pub has_more: bool,
+    /// It follows the plaintext.
+    pub end: Option<End>,
+}
+
+/// Why no more plaintext will come.
+#[derive(Clone, Debug, PartialEq)]
+pub enum End {
+    Closed,
+    Failed(String),
+}
+
 pub struct Wire {
     pub socket: TcpStream,
     /// Records that the kernel has not taken yet.
     unsent: Vec<u8>,
-    /// How many more times OpenSSL may read the socket.
-    reads_left: usize,
-    /// Whether the last read found the socket empty, or left it so.
+    /// Whether a read has found the socket empty, or left it so, since this was last cleared.
     pub is_drained: bool,
     /// Whether the peer has ever sent a byte.
     pub has_heard: bool,
+    /// The end that a read has met.
+    pub end: Option<End>,
 }
 
 impl Wire {
@@ -34,16 +48,27 @@ impl Wire {
         Self {
             socket,
             unsent: Vec::new(),
-            reads_left: 0,
             is_drained: false,
             has_heard: false,
+            end: None,
         }
     }
 
-    /// Lets OpenSSL read the socket up to `reads` times. After that the socket seems empty.
-    pub fn allow_reads(&mut self, reads: usize) {
-        self.reads_left = reads;
-        self.is_drained = false;
+    /// One read. If that gives no byte, the fields say why.
+    pub fn receive(&mut self, buffer: &mut [u8]) -> usize {
+        let room = buffer.len().min(BYTES_PER_READ);
+        match self.socket.read(&mut buffer[..room]) {
+            // Many peers close without a word. A cut-off request is never run anyway.
+            Ok(0) => self.end = Some(End::Closed),
+            Ok(length) => {
+                self.has_heard = true;
+                self.is_drained = length < room;
+                return length;
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_drained = true,
+            Err(error) => self.end = Some(End::Failed(error.to_string())),
+        }
+        0
     }
 
     /// Whether a read would find bytes, the end of the input, or an error.
@@ -52,66 +77,36 @@ impl Wire {
         !peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
-    pub fn has_unsent(&self) -> bool {
-        !self.unsent.is_empty()
+    pub fn unsent_bytes(&self) -> usize {
+        self.unsent.len()
     }
 
-    /// Hands the collected records to the kernel. It succeeds only if none is left.
+    /// The buffer to add records to. They leave together, at the next [`Self::send`].
+    pub fn outbox(&mut self) -> &mut Vec<u8> {
+        if self.unsent.capacity() == 0 {
+            self.unsent = SPARE_BUFFER.take();
+        }
+        &mut self.unsent
+    }
+
+    /// Hands the records to the kernel. It succeeds only if none is left.
     pub fn send(&mut self) -> io::Result<()> {
-        if self.unsent.is_empty() {
+        if self.unsent.capacity() == 0 {
             return Ok(());
         }
         let mut sent = 0;
-        while sent < self.unsent.len() {
-            match self.socket.write(&self.unsent[sent..]) {
-                Ok(length) => sent += length,
-                Err(error) => {
-                    // This connection may stay slow, so it keeps no more room than it needs.
-                    self.unsent.drain(..sent);
-                    self.unsent.shrink_to_fit();
-                    return Err(error);
-                }
-            }
+        let mut outcome = Ok(());
+        while sent < self.unsent.len() && outcome.is_ok() {
+            outcome = (self.socket.write(&self.unsent[sent..])).map(|length| sent += length);
         }
-        self.unsent.clear();
-        SPARE_BUFFER.set(std::mem::take(&mut self.unsent));
-        Ok(())
-    }
-}
-
-impl Read for Wire {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.is_drained || self.reads_left == 0 {
-            return Err(ErrorKind::WouldBlock.into());
+        if sent == 0 && self.unsent.len() == self.unsent.capacity() {
+            return outcome;
         }
-        self.reads_left -= 1;
-        let result = self.socket.read(buffer);
-        match &result {
-            Ok(0) => {}
-            Ok(length) => {
-                self.has_heard = true;
-                self.is_drained = *length < buffer.len();
-            }
-            Err(error) => self.is_drained = error.kind() == ErrorKind::WouldBlock,
-        }
-        result
-    }
-}
-
-impl Write for Wire {
-    fn write(&mut self, records: &[u8]) -> io::Result<usize> {
-        if self.unsent.is_empty() {
-            self.unsent = SPARE_BUFFER.take();
-        }
-        if self.unsent.len() + records.len() > MOST_UNSENT_BYTES {
-            return Err(io::Error::other("the peer does not read its TLS records"));
-        }
-        self.unsent.extend_from_slice(records);
-        Ok(records.len())
-    }
-
-    /// [`Wire::send`] does this, once OpenSSL has returned.
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        // This connection may stay slow, so it keeps no more room than it needs.
+        let left = self.unsent[sent..].to_vec();
+        let mut buffer = std::mem::replace(&mut self.unsent, left);
+        buffer.clear();
+        SPARE_BUFFER.set(buffer);
+        outcome
     }
 }

@@ -1,0 +1,71 @@
+//! The fast path for TLS 1.3: once OpenSSL has admitted a client, its records are made here.
+//!
+//! After the handshake, all that is left of TLS 1.3 is two secrets and two counters. So we take
+//! those and free OpenSSL's session. The ciphers come from the `ring` crate, whose AES-GCM uses
+//! vector instructions that OpenSSL 3.0 does not. A message is also copied less often, and an idle
+//! client holds far less memory.
+//!
+//! Any other session stays on the plain path, in `session.rs`, as all do under
+//! `tls-fast-records no`.
+
+mod keys;
+mod records;
+
+use std::sync::{LazyLock, OnceLock};
+
+use openssl::ex_data::Index;
+use openssl::ssl::{Ssl, SslContextBuilder, SslRef};
+
+use super::session::Session;
+use super::unwrapped;
+use keys::{Suite, TrafficKey};
+pub use records::Records;
+
+/// Where a session's secrets wait for the end of its handshake.
+static SECRETS: LazyLock<Index<Ssl, Secrets>> =
+    LazyLock::new(|| Ssl::new_ex_index().expect("OpenSSL has room for an index"));
+
+#[derive(Default)]
+struct Secrets {
+    client: OnceLock<Vec<u8>>,
+    server: OnceLock<Vec<u8>>,
+}
+
+/// OpenSSL gives secrets out only as lines for a debugger's key log: a label, a nonce, the secret.
+pub fn collect_secrets(context: &mut SslContextBuilder) {
+    context.set_keylog_callback(|ssl, line| {
+        let Some(secrets) = ssl.ex_data(*SECRETS) else {
+            return;
+        };
+        let place = match line.split(' ').next() {
+            Some("CLIENT_TRAFFIC_SECRET_0") => &secrets.client,
+            Some("SERVER_TRAFFIC_SECRET_0") => &secrets.server,
+            _ => return,
+        };
+        if let Some(Ok(secret)) = line.rsplit(' ').next().map(hex::decode) {
+            _ = place.set(secret);
+        }
+    });
+}
+
+/// Makes room in a new session for what [`collect_secrets`] finds.
+pub fn expect_secrets(ssl: &mut SslRef) {
+    ssl.set_ex_data(*SECRETS, Secrets::default());
+}
+
+/// Takes over from a server's session whose handshake has just ended, if it is of a kind that we can.
+///
+/// `tickets` are the records that OpenSSL wrote in the last step of that handshake. They are the
+/// only ones that it has made with the server's secret.
+pub fn take_over(session: &mut Session, tickets: &[u8]) -> Option<Records> {
+    let ssl = session.ssl();
+    let secrets = ssl.ex_data(*SECRETS)?;
+    let suite = Suite::named(ssl.current_cipher()?.name())?;
+    if unwrapped::limits_record_length(ssl.session()?) {
+        return None;
+    }
+    let incoming = TrafficKey::new(suite, secrets.client.get()?.clone());
+    let mut outgoing = TrafficKey::new(suite, secrets.server.get()?.clone());
+    outgoing.skip(records::count(tickets));
+    Some(Records::new(incoming, outgoing, session.hand_over()))
+}
