@@ -99,6 +99,9 @@ fn remark_on(config: &Config, wanted_clients: usize) {
             config.maxclients
         );
     }
+    if config.upstream.passthrough && !config.upstream.passes_through() {
+        warn!("'upstream-passthrough' has no effect without 'upstream'");
+    }
     if !config.skipped_modules.is_empty() {
         warn!(
             "aecast stores no data, so these modules are skipped: {}",

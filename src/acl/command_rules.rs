@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::catalog::Catalog;
 use super::command_set::CommandSet;
 use super::error::RuleError;
+use super::foreign::ForeignCommand;
 use super::rule_list::RuleList;
 use super::{Categories, is_one_word};
 
@@ -89,6 +90,24 @@ impl CommandRules {
                 .is_some_and(|(given, allowed)| {
                     allowed.iter().any(|arg| arg.eq_ignore_ascii_case(given))
                 })
+    }
+
+    pub fn allows_foreign(&self, command: &ForeignCommand) -> bool {
+        let last = self
+            .listed
+            .last_where(|name, &allows| command.falls_under(name, allows));
+        last.copied().unwrap_or(self.from_all)
+    }
+
+    /// Whether they are just `+@all`, which also covers commands that we know nothing of.
+    #[inline]
+    pub fn allows_all_foreign(&self) -> bool {
+        self.from_all && self.listed.len() == 0
+    }
+
+    /// How many rules follow `+@all` or `-@all`.
+    pub fn len(&self) -> usize {
+        self.listed.len()
     }
 
     pub fn allows_all(&self, catalog: &Catalog) -> bool {

@@ -49,6 +49,20 @@ impl<V> RuleList<V> {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.by_name.len()
+    }
+
+    /// The value of the last rule that passes `test`.
+    pub fn last_where(&self, test: impl Fn(&[u8], &V) -> bool) -> Option<&V> {
+        let passing = self
+            .by_name
+            .iter()
+            .filter(|(name, (_, value))| test(name, value));
+        let (_, (_, value)) = passing.max_by_key(|(_, (place, _))| place)?;
+        Some(value)
+    }
+
     pub fn unordered_names(&self) -> impl Iterator<Item = &[u8]> {
         self.by_name.keys().map(Vec::as_slice)
     }

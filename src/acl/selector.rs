@@ -1,13 +1,15 @@
 //! One set of command, channel and key rules (Redis: `aclSelector`).
 //!
-//! Key rules grant nothing, since there are no keys. They are checked and kept to be shown.
+//! We have no keys, so key rules only matter for a [`ForeignCommand`].
 
 use super::catalog::Catalog;
 use super::command_rules::CommandRules;
 use super::error::RuleError;
+use super::foreign::ForeignCommand;
 use super::globs::Globs;
 use super::rule_list::RuleList;
 use super::{Channels, Denial, is_one_word};
+use crate::stringmatch::string_match;
 use crate::work::Work;
 
 /// What rules are read against.
@@ -27,9 +29,9 @@ pub enum Audience {
 }
 
 #[derive(Clone, Copy, Default)]
-struct KeyAccess {
-    read: bool,
-    write: bool,
+pub struct KeyAccess {
+    pub read: bool,
+    pub write: bool,
 }
 
 #[derive(Default)]
@@ -220,5 +222,37 @@ impl Selector {
         words.extend(self.channel_words());
         words.extend(self.command_words());
         words
+    }
+}
+
+/// Commands that another server runs.
+impl Selector {
+    /// Whether it allows any of them, on any key.
+    #[inline]
+    pub fn allows_all_data(&self) -> bool {
+        self.all_keys && self.commands.allows_all_foreign()
+    }
+
+    pub fn allows_foreign(&self, command: &ForeignCommand) -> bool {
+        self.commands.allows_foreign(command)
+    }
+
+    /// How many rules a check of one of them may read.
+    pub fn foreign_rules(&self) -> usize {
+        self.commands.len() + self.keys.len()
+    }
+
+    pub fn has_all_keys(&self) -> bool {
+        self.all_keys || self.keys.get(b"*").is_some_and(|it| it.read && it.write)
+    }
+
+    /// One rule has to grant all that is `needed`.
+    pub fn allows_key(&self, key: &[u8], needed: KeyAccess) -> bool {
+        let grants = |pattern: &[u8], granted: &KeyAccess| {
+            (granted.read || !needed.read)
+                && (granted.write || !needed.write)
+                && string_match(pattern, key)
+        };
+        self.all_keys || self.keys.last_where(grants).is_some()
     }
 }

@@ -2,6 +2,7 @@
 
 mod describe;
 mod eviction;
+mod holding;
 mod keys;
 mod limits;
 mod pace;

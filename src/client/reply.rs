@@ -165,7 +165,8 @@ impl Reply<'_> {
             .raw(b"\r\n")
     }
 
-    fn raw(&mut self, bytes: &[u8]) -> &mut Self {
+    /// Bytes that are RESP already.
+    pub fn raw(&mut self, bytes: &[u8]) -> &mut Self {
         self.append(|out| out.extend_from_slice(bytes))
     }
 

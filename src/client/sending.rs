@@ -120,7 +120,7 @@ impl Clients {
     /// Has a client's replies written: at once, or after the messages that are waiting.
     pub fn schedule_write(&mut self, id: ClientId, after_messages: bool) {
         let client = &mut self.slots[id.slot as usize];
-        if client.output.is_empty() {
+        if client.output().is_empty() {
             return;
         }
         client.has_reply = true;
@@ -138,7 +138,8 @@ impl Clients {
     /// Takes note that the socket accepted `length` bytes of the output.
     pub fn written(&mut self, id: ClientId, length: usize) {
         let client = &mut self.slots[id.slot as usize];
-        client.output.consume(&mut self.blocks, length);
+        let output = client.ahead.as_deref_mut().unwrap_or(&mut client.output);
+        output.consume(&mut self.blocks, length);
         client.traffic.bytes_out += length as u64;
         client.last_interaction = self.now;
         if client.over_soft_since.is_some() && client.output.len() < self.limits.of(client).soft {

@@ -131,6 +131,8 @@ pub struct Client {
     pub(super) has_leftovers: bool,
     /// The server's extension has taken requests whose replies it has yet to send.
     pub is_owed_replies: bool,
+    /// While a reply is unfinished, what is written in place of `output`.
+    pub(super) ahead: Option<Box<Output>>,
     pub phase: Phase,
 
     /// By [`Kind`], each in subscription order.
@@ -199,6 +201,7 @@ impl Client {
             has_leftovers: false,
             phase: Phase::Idle,
             is_owed_replies: false,
+            ahead: None,
             over_soft_since: None,
             accounted: 0,
             number,
@@ -228,8 +231,9 @@ impl Client {
         self.flush
     }
 
+    /// What is to be written next.
     pub fn output(&self) -> &Output {
-        &self.output
+        self.ahead.as_deref().unwrap_or(&self.output)
     }
 
     /// The bytes that it has yet to be sent.

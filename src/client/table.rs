@@ -227,6 +227,7 @@ impl Clients {
 
     /// Drops a client's input and output.
     fn drop_buffers(&mut self, id: ClientId) {
+        self.release_output(id);
         let (client, blocks) = self.with_blocks(id);
         client.output.clear(blocks);
         client.query = None;

@@ -53,7 +53,7 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
         && !command.has(flag::NOT_QUEUED)
     {
         transaction.push(number, command.flags, argv);
-        server.clients.reply(id).status("QUEUED");
+        server.reply_status(id, "QUEUED");
         return Progress::after(command);
     }
     call(server, id, number, argv)
@@ -90,16 +90,21 @@ fn admit(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> O
     }
     let client = &server.clients[id];
     if client.is_in_subscribed_mode() && !command.has(flag::WHILE_SUBSCRIBED) {
-        return Err(format!(
-            "ERR Can't execute '{name}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / \
-             RESET are allowed in this context"
-        )
-        .into());
+        return Err(not_while_subscribed(name));
     }
     if client.monitor && command.has(flag::PUBLISHES | flag::READONLY | flag::WRITE) {
         return Err("ERR Replica can't interact with the keyspace".into());
     }
     Ok(())
+}
+
+#[cold]
+pub fn not_while_subscribed(name: &str) -> Stop {
+    format!(
+        "ERR Can't execute '{name}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET \
+         are allowed in this context"
+    )
+    .into()
 }
 
 /// Runs a command that has passed its checks, and accounts for it.

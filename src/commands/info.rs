@@ -288,7 +288,7 @@ fn stats_section(server: &Server, fields: &mut Fields) {
     );
     fields.add("acl_access_denied_auth", stats.acl_denied_auth);
     fields.add("acl_access_denied_cmd", stats.acl_denied_command);
-    fields.add("acl_access_denied_key", 0);
+    fields.add("acl_access_denied_key", stats.acl_denied_key);
     fields.add("acl_access_denied_channel", stats.acl_denied_channel);
     fields.add("acl_access_denied_tls_cert", stats.acl_denied_tls_cert);
 }

@@ -35,12 +35,14 @@ pub use dispatch::{process_command, resume_command};
 pub use info::default_info;
 pub use pipeline::{FastLane, Ran};
 // The parts from which an extension builds handlers of its own.
-pub use access::permission;
+pub use access::{log_refusal, permission};
+pub use auth::log_in;
 pub use connection::{Hello, hello_command, ping_command};
-pub use dispatch::call;
+pub use dispatch::{call, not_while_subscribed};
 pub use multi::{execute, recheck, run_queued, start_executing};
+pub use observe::show_to_monitors;
 pub use pubsub::{check_names, check_publish, subscribe};
-pub use reject::aborted_because;
+pub use reject::{aborted_because, reject};
 
 use crate::command_table::Family;
 use crate::config::PresentAs;

@@ -62,9 +62,17 @@ pub fn record_call(
 /// Redis: `replicationFeedMonitors`.
 pub fn feed_monitors(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) {
     let command = server.commands[number];
-    if server.monitors.is_empty() || command.has(flag::ADMIN) {
-        return;
+    if !server.monitors.is_empty() && !command.has(flag::ADMIN) {
+        show_to_monitors(server, id, redacted(command.name, argv));
     }
+}
+
+/// Sends each monitor the line for a client's request.
+pub fn show_to_monitors<'a>(
+    server: &mut Server,
+    id: ClientId,
+    arguments: impl Iterator<Item = &'a [u8]>,
+) {
     let client = &server.clients[id];
     let time = server.host.unix_time();
     let origin = match &client.peer.remote {
@@ -76,7 +84,7 @@ pub fn feed_monitors(server: &mut Server, id: ClientId, number: CommandId, argv:
     let db = client.db;
     let mut line = format!("+{seconds}.{micros:06} [{db} {origin}]").into_bytes();
     let mut omitted = 0;
-    for argument in redacted(command.name, argv) {
+    for argument in arguments {
         let kept = argument
             .len()
             .min(MONITORED_BYTES.saturating_sub(line.len()));

@@ -155,6 +155,10 @@ fn queue_batch(
     number: CommandId,
     messages: &[Repeat],
 ) -> Option<Ran> {
+    // Each QUEUED then has to wait its turn.
+    if server.clients[id].is_owed_replies {
+        return None;
+    }
     let transaction = server.clients[id].phase.queuing()?;
     transaction.push_batch(number, messages);
     server

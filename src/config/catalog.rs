@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::fields::Config;
 use super::foreign;
-use super::setting::Setting;
+use super::setting::{Setting, Storage};
 use super::table::SECTIONS;
 
 /// Every setting: those with an effect, then the others.
@@ -27,6 +27,11 @@ pub fn find(name: &[u8]) -> Option<&'static Setting> {
 /// Whether the value of the setting `name` must be kept out of logs.
 pub fn is_secret(name: &[u8]) -> bool {
     find(name).is_some_and(|setting| setting.secret)
+}
+
+/// Whether `name` is a setting that does something here.
+pub fn has_effect(name: &[u8]) -> bool {
+    find(name).is_some_and(|setting| matches!(setting.storage, Storage::Field { .. }))
 }
 
 impl fmt::Debug for Config {

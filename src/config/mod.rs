@@ -31,7 +31,7 @@ mod upstream;
 mod values;
 
 pub use atomic_file::replace_file;
-pub use catalog::is_secret;
+pub use catalog::{has_effect, is_secret};
 pub use command_line::{Invocation, from_args};
 pub use error::LoadError;
 pub use fields::{Config, Directive};

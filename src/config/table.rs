@@ -357,6 +357,12 @@ const UPSTREAM: &[Setting] = &[
     .many_words()
     .masked(|config| config.upstream.public_urls()),
     Setting::new(
+        "upstream-passthrough",
+        field!(upstream.passthrough, YesNo),
+        "Whether commands that aecast lacks are sent to the upstream",
+    )
+    .immutable(),
+    Setting::new(
         "upstream-loss",
         field!(upstream.loss, LOSS),
         "Subscribers who may have missed a message: disconnect or keep",

@@ -62,6 +62,7 @@ pub struct UpstreamConfig {
     pub read_buffer_limit: usize,
     pub max_patterns: usize,
     pub ping_checks: bool,
+    pub passthrough: bool,
     pub ca_cert_file: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
@@ -84,6 +85,7 @@ impl Default for UpstreamConfig {
             read_buffer_limit: 256 * MIB,
             max_patterns: 16,
             ping_checks: false,
+            passthrough: false,
             ca_cert_file: None,
             cert_file: None,
             key_file: None,
@@ -94,6 +96,11 @@ impl Default for UpstreamConfig {
 }
 
 impl UpstreamConfig {
+    /// Whether clients get connections of their own to the upstream.
+    pub fn passes_through(&self) -> bool {
+        self.passthrough && !self.seeds.is_empty()
+    }
+
     /// No reason for a refusal repeats any of the text: in a bad URL the password may be anywhere.
     pub(super) fn set_urls(&mut self, text: &[u8]) -> Parsed<()> {
         let urls = words(text).map(parse_url).collect::<Parsed<Vec<_>>>()?;

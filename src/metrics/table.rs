@@ -150,6 +150,8 @@ pub const METRICS: &[Row] = &[
         "Publishes sent to it."),
     row("upstream_messages_received_total", Number("upstream_messages_received"),
         "Messages that came from it."),
+    row("upstream_passthrough_connections", Number("upstream_passthrough_connections"),
+        "Connections to it that single clients have."),
     row("upstream_losses_total", Number("upstream_losses"),
         "Links and shard subscriptions that were lost."),
     row("upstream_reconnects_total", Number("upstream_reconnects"), "Links that came back."),

@@ -148,6 +148,22 @@ impl Output {
         self.span_bytes = 0;
     }
 
+    /// Queues all of `later` behind what is here.
+    pub fn take_over(&mut self, blocks: &mut Blocks, mut later: Self) {
+        later.seal(blocks);
+        later.spans().for_each(|span| self.share(blocks, span));
+        later.clear(blocks);
+    }
+
+    /// All of it, in one piece.
+    pub fn into_bytes(mut self, blocks: &mut Blocks) -> Vec<u8> {
+        let mut pieces = Vec::from_iter(self.spans().map(|span| blocks.bytes(span)));
+        pieces.push(&self.chunk);
+        let bytes = pieces.concat();
+        self.clear(blocks);
+        bytes
+    }
+
     /// Gives up spare room, which only helps a client that is busy and keeps up.
     pub fn shrink(&mut self) {
         self.earlier.shrink_to(self.earlier.len() * 2);

@@ -70,7 +70,8 @@ pub fn apply(old: &Config, new: &Config) -> Result<(), (&'static str, String)> {
 /// which may be none (Redis: `adjustOpenFilesLimit`).
 pub fn fit_maxclients(config: &Config) -> usize {
     let wanted = config.maxclients;
-    let ideal = (wanted as u64).saturating_add(reserved_descriptors(config) + SPARE_DESCRIPTORS);
+    let for_clients = (wanted as u64).saturating_mul(descriptors_per_client(config));
+    let ideal = for_clients.saturating_add(reserved_descriptors(config) + SPARE_DESCRIPTORS);
     let limit = rlimit::increase_nofile_limit(ideal).or_else(|error| {
         warn!("Can't raise the limit on open files: {error}");
         rlimit::Resource::NOFILE.get_soft()
@@ -85,10 +86,13 @@ fn reserved_descriptors(config: &Config) -> u64 {
     }
 }
 
+fn descriptors_per_client(config: &Config) -> u64 {
+    1 + u64::from(config.upstream.passes_through())
+}
+
 fn clients_that_fit(config: &Config, descriptors: u64) -> usize {
-    descriptors
-        .saturating_sub(reserved_descriptors(config))
-        .min(config.maxclients as u64) as usize
+    let for_clients = descriptors.saturating_sub(reserved_descriptors(config));
+    (for_clients / descriptors_per_client(config)).min(config.maxclients as u64) as usize
 }
 
 #[cfg(test)]

@@ -10,12 +10,13 @@ use std::thread;
 
 use ae::{FileEvents, Interest};
 use mio::net::{TcpStream, UnixStream};
+use socket2::SockRef;
 
-use super::stream::Stream;
+use super::stream::{Stream, tune};
 use super::tls::Connector;
 use super::token::Source;
 use crate::config::Endpoint;
-use crate::relay::{LinkId, Relay};
+use crate::relay::{ConduitId, LinkId, Relay};
 
 enum Step {
     /// The system's resolver blocks, so a thread asks it. The thread closes the other end of
@@ -37,6 +38,8 @@ pub struct Dialer {
     tls: Rc<RefCell<Option<Connector>>>,
     /// Each with its host's name.
     attempts: BTreeMap<LinkId, (String, Step)>,
+    /// Where a link last reached each host that has a name.
+    reached: BTreeMap<String, SocketAddr>,
 }
 
 impl Dialer {
@@ -45,6 +48,7 @@ impl Dialer {
             file_events,
             tls,
             attempts: BTreeMap::new(),
+            reached: BTreeMap::new(),
         }
     }
 
@@ -67,7 +71,12 @@ impl Dialer {
     pub fn event(&mut self, relay: &mut Relay, id: LinkId) -> Option<Stream> {
         let (host, step) = self.attempts.remove(&id)?;
         let outcome = self.advance(id, step).and_then(|step| match step {
-            Step::Connected(socket) => self.secure(socket, host).map(Some),
+            Step::Connected(socket) => {
+                if relay.config.passthrough && relay.is_main_link(id) {
+                    self.reached.insert(host.clone(), socket.peer_addr()?);
+                }
+                self.secure(socket, host).map(Some)
+            }
             step => {
                 self.attempts.insert(id, (host, step));
                 Ok(None)
@@ -77,6 +86,33 @@ impl Dialer {
             .inspect_err(|error| relay.fail(id, &error.to_string()))
             .ok()
             .flatten()
+    }
+
+    /// Starts a conduit's connection. A name is not looked up again, since it could lead to another
+    /// server than the link's.
+    pub fn connect_conduit(
+        &self,
+        id: ConduitId,
+        endpoint: Endpoint,
+        keepalive_seconds: u32,
+    ) -> io::Result<Stream> {
+        let mut address = match self.reached.get(&endpoint.host) {
+            Some(&address) => address,
+            None => SocketAddr::new(
+                endpoint
+                    .host
+                    .parse()
+                    .map_err(|_| ErrorKind::HostUnreachable)?,
+                0,
+            ),
+        };
+        address.set_port(endpoint.port);
+        let mut socket = TcpStream::connect(address)?;
+        tune(&SockRef::from(&socket), keepalive_seconds)?;
+        let token = Source::Conduit(id.client.slot).into();
+        let both = Interest::READABLE | Interest::WRITABLE;
+        self.file_events.create(&mut socket, token, both)?;
+        self.secure(socket, endpoint.host)
     }
 
     fn advance(&self, id: LinkId, step: Step) -> io::Result<Step> {

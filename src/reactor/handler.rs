@@ -165,6 +165,30 @@ impl Reactor {
         self.scheduler.link_event(id, ready);
     }
 
+    /// Starts the connections that clients' data commands wait for, as far as one slice goes.
+    fn connect_conduits(&mut self) {
+        let server = &mut self.server;
+        if server
+            .as_passthrough()
+            .is_none_or(|it| it.to_connect.is_empty())
+        {
+            return;
+        }
+        start_slice(server);
+        while let Some((id, endpoint)) = server.passthrough().next_to_connect() {
+            match self
+                .dialer
+                .connect_conduit(id, endpoint, server.config.tcp_keepalive)
+            {
+                Ok(stream) => self.scheduler.attach_conduit(id, stream),
+                Err(error) => server.lose_conduit(id.client, &error.to_string()),
+            }
+            if server.charge(Work::CONNECTION) {
+                break;
+            }
+        }
+    }
+
     fn accept_connections(&mut self, event_loop: &EventLoop) {
         start_slice(&mut self.server);
         while self.accepting == Accepting::Ready && !self.server.charge(Work::CONNECTION) {
@@ -313,6 +337,7 @@ impl Handler for Reactor {
         match token.into() {
             Source::Client(id) => self.scheduler.event(&mut self.server, id, ready),
             Source::Link(id) => self.link_event(id, ready),
+            Source::Conduit(slot) => self.scheduler.conduit_event(&mut self.server, slot, ready),
             Source::Listener if self.accepting == Accepting::Failed => {}
             Source::Listener => self.accepting = Accepting::Ready,
             Source::Http => self.http.event(),
@@ -358,6 +383,7 @@ impl Handler for Reactor {
             if relay.fatal.is_some() {
                 event_loop.stop();
             }
+            self.connect_conduits();
         }
         if let Some(trimmer) = &mut self.trimmer {
             trimmer.observe(tls::estimated_bytes());

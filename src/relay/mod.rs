@@ -17,6 +17,8 @@
 //! | `discovery`, `slots` | finding the masters of a Sentinel or a Cluster |
 //! | `probes` | noticing that a server which answers is the wrong one |
 
+//! | `passthrough` | the commands that we lack, sent up a connection of the client's own |
+
 mod batch;
 mod clients;
 mod cover;
@@ -27,6 +29,7 @@ mod greeting;
 mod health;
 mod limits;
 mod link;
+mod passthrough;
 mod probes;
 mod receive;
 mod reconnect;
@@ -52,6 +55,7 @@ pub use clients::install;
 pub use forward::{LINK_DOWN, LINK_LOST, Publish, Readiness};
 use link::Link;
 pub use link::LinkId;
+pub use passthrough::ConduitId;
 pub use receive::Message;
 pub use request::Ticket;
 pub use reservations::{ReservationId, ReservationStatus};
@@ -175,6 +179,10 @@ impl Relay {
     /// Whether the relay still wants the connection of this link.
     pub fn has_link(&self, id: LinkId) -> bool {
         self.links.contains_key(&id)
+    }
+
+    pub fn is_main_link(&self, id: LinkId) -> bool {
+        self.topology.main.link == Some(id)
     }
 
     /// What is to be written to a link.

@@ -49,6 +49,9 @@ pub trait Hooks {
     /// Sends an error to a client that the extension owes replies, once it has sent those.
     fn defer_error(&self, _: &mut Server, _: ClientId, _text: &[u8]) {}
 
+    /// The same for a status, such as QUEUED.
+    fn defer_status(&self, _: &mut Server, _: ClientId, _text: &str) {}
+
     /// A client will run no further request. This may be said more than once.
     fn client_stopped(&self, _: &mut Server, _: ClientId) {}
 

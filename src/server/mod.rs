@@ -151,6 +151,15 @@ impl Server {
         self.clients.reply(id).error(text);
     }
 
+    /// Sends a status reply, behind those that the client is owed.
+    #[inline]
+    pub fn reply_status(&mut self, id: ClientId, text: &str) {
+        if self.clients[id].is_owed_replies {
+            return self.hooks().defer_status(self, id, text);
+        }
+        self.clients.reply(id).status(text);
+    }
+
     /// A client's line in CLIENT LIST.
     pub fn describe_client(&self, id: ClientId) -> String {
         let client = &self.clients[id];

@@ -37,6 +37,13 @@ impl Server {
             || (command.has(flag::RUNS_QUEUE) && has_queued_write)
     }
 
+    /// The same for a command that has no row.
+    #[inline]
+    pub fn is_paused_for(&mut self, is_write: bool) -> bool {
+        self.end_pause_if_due();
+        self.pause.is_some_and(|pause| pause.everything || is_write)
+    }
+
     pub fn unpause(&mut self) {
         if self.pause.take().is_some() {
             let is_paused = |client: &Client| client.phase.waits_for() == Some(Wait::Unpause);

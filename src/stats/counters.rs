@@ -40,6 +40,7 @@ pub struct Stats {
     pub longest_turn: RecentMax,
     pub acl_denied_auth: u64,
     pub acl_denied_command: u64,
+    pub acl_denied_key: u64,
     pub acl_denied_channel: u64,
     pub acl_denied_tls_cert: u64,
     pub peak_memory: usize,

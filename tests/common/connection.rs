@@ -259,7 +259,11 @@ impl<S: Read + Write> Connection<S> {
     /// One field of INFO.
     #[track_caller]
     pub fn info(&mut self, name: &str) -> String {
-        let (info, prefix) = (self.call("INFO all"), format!("{name}:"));
+        // With pass-through, `all` would ask the upstream, which may be a script that is not told.
+        let is_relays = name.starts_with("upstream_");
+        let section = if is_relays { "upstream" } else { "all" };
+        let info = self.call(&format!("INFO {section}"));
+        let prefix = format!("{name}:");
         let value = info
             .text()
             .lines()

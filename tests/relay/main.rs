@@ -11,6 +11,7 @@ mod history;
 mod limits;
 mod mock;
 mod ordering;
+mod passthrough;
 mod roles;
 mod setup;
 mod waiting;

@@ -8,6 +8,7 @@
 //!
 //! Invariant: a connection with something to do is in a queue, or an event will come for it.
 
+mod conduits;
 mod connection;
 mod handshakes;
 mod headway;
@@ -31,6 +32,7 @@ use crate::networking::Input;
 use crate::server::Server;
 use crate::time::{Nanos, SECOND};
 use crate::work::Work;
+use conduits::Conduits;
 use connection::{Connection, find};
 use handshakes::Handshakes;
 use interval::Delays;
@@ -58,6 +60,7 @@ pub struct Scheduler<T> {
     handshakes: Handshakes,
     lingering: Lingering<T>,
     links: Links<T>,
+    conduits: Conduits<T>,
     pace: Pace,
     /// Called after each step of a turn, so that the simulation can follow in the same order.
     #[cfg(test)]
@@ -78,6 +81,7 @@ impl<T> Default for Scheduler<T> {
             handshakes: Handshakes::default(),
             lingering: Lingering::default(),
             links: Links::default(),
+            conduits: Conduits::default(),
             pace: Pace::default(),
             #[cfg(test)]
             observer: Box::new(|_| {}),
@@ -122,6 +126,7 @@ impl<T: Transport> Scheduler<T> {
         server.stats.turns += 1;
         if server.as_relay().is_some() {
             self.read_links(server);
+            self.read_conduits(server);
         }
         self.read_lines(server);
         if server.has_work() {
@@ -132,6 +137,7 @@ impl<T: Transport> Scheduler<T> {
         (self.observer)(server);
         if server.as_relay().is_some() {
             self.write_links(server);
+            self.write_conduits(server);
         }
 
         self.write_messages(server);
@@ -153,6 +159,7 @@ impl<T: Transport> Scheduler<T> {
         !self.lines.is_empty()
             || queues.iter().any(|queue| !queue.is_empty())
             || server.has_work()
+            || self.conduits.have_work(server)
             || self.links_have_work(server)
     }
 
@@ -225,7 +232,7 @@ fn close_if_overdue(
         handshakes.failed(server, id, "it took longer than tls-handshake-timeout");
     }
     let is_stalled = patience.is_some_and(|most| connection.headway.stalled_for(now) >= most);
-    if is_stalled && server.clients[id].backlog() > 0 {
+    if is_stalled && !server.clients[id].output().is_empty() {
         warn!(
             "Giving up on {}: it has stopped reading",
             server.clients[id]

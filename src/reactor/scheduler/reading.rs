@@ -92,6 +92,7 @@ impl<T: Transport> Scheduler<T> {
             (Life::Closing | Life::Gone, _) => return,
             (Life::Draining, _) => connection.interrupted = false,
             (Life::Open, Some(Wait::Unpause)) if connection.peer_closed => return server.kill(id),
+            (Life::Open, Some(_)) if connection.peer_closed => return server.notice_hang_up(id),
             (Life::Open, Some(_)) => return,
             (Life::Open, None) => {}
         }

@@ -78,6 +78,7 @@ impl<T: Transport> Scheduler<T> {
         if !self.links.is_empty() {
             self.pace.note_write(server, id, flush);
         }
+        self.conduits.enqueue(id.slot);
 
         let client = &server.clients[id];
         trace!("{client}: wrote {written} bytes, {} left", client.backlog());

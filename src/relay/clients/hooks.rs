@@ -5,9 +5,9 @@ use super::subscribe::release_reservation;
 use super::{history, prefetch, publish};
 use crate::client::{ClientId, Kind, Wait};
 use crate::config::Config;
-use crate::relay::Relay;
-use crate::resp::Repeat;
-use crate::server::{EVENT_PREFIX, Hooks, InfoSection, Server};
+use crate::relay::{Relay, passthrough};
+use crate::resp::{Argv, Repeat};
+use crate::server::{EVENT_PREFIX, Hooks, InfoSection, Progress, Server};
 use crate::work::Work;
 
 /// The queue of vacated topics keeps room for this many when it is empty.
@@ -16,6 +16,11 @@ const IDLE_ROOM: usize = 1024;
 pub struct RelayHooks;
 
 impl Hooks for RelayHooks {
+    fn unknown_command(&self, server: &mut Server, id: ClientId, argv: &Argv) -> Option<Progress> {
+        server.as_passthrough()?;
+        passthrough::take_unknown(server, id, argv)
+    }
+
     fn publish_batch(
         &self,
         server: &mut Server,
@@ -23,23 +28,40 @@ impl Hooks for RelayHooks {
         kind: Kind,
         batch: &[Repeat],
     ) -> usize {
+        if passthrough::owes(server, id) {
+            return 0;
+        }
         publish::publish_batch(server, id, kind, batch)
     }
 
     /// The client is then parked, so that errors cannot pile up.
     fn defer_error(&self, server: &mut Server, id: ClientId, text: &[u8]) {
+        if passthrough::owes(server, id) {
+            return passthrough::defer_error(server, id, text);
+        }
         let ticket = server.issue_ticket(id);
         server.clients[id].phase.park(Wait::Extension, None);
         server.answer(ticket, 1, Err(text.into()));
     }
 
+    /// Only a conduit can owe replies to a client that is in a transaction.
+    fn defer_status(&self, server: &mut Server, id: ClientId, text: &str) {
+        passthrough::defer_status(server, id, text);
+    }
+
     fn client_stopped(&self, server: &mut Server, id: ClientId) {
         release_reservation(server, id);
+        if server.as_passthrough().is_some() {
+            passthrough::client_stopped(server, id);
+        }
     }
 
     fn client_freed(&self, server: &mut Server, id: ClientId) {
         release_reservation(server, id);
         *server.session(id) = Session::default();
+        if server.as_passthrough().is_some() {
+            server.passthrough().forget(id);
+        }
     }
 
     fn has_work(&self, server: &Server) -> bool {
@@ -55,6 +77,7 @@ impl Hooks for RelayHooks {
         review_subscriptions(server);
         server.relay().advance();
         server.act_on_relay_events();
+        passthrough::follow_master(server);
     }
 
     fn cron(&self, server: &mut Server) {
@@ -62,6 +85,9 @@ impl Hooks for RelayHooks {
         let now = server.now();
         server.relay().tick(now);
         server.act_on_relay_events();
+        if server.as_passthrough().is_some() {
+            passthrough::cron(server);
+        }
     }
 
     fn settings_changed(&self, server: &mut Server, old: &Config) {
@@ -81,7 +107,9 @@ impl Hooks for RelayHooks {
     }
 
     fn info_section(&self, server: &Server) -> Option<InfoSection> {
-        let status = server.as_relay()?.status().into_iter();
+        let connections = server.as_passthrough().map_or(0, |it| it.connections());
+        let connections = ("passthrough_connections", connections.to_string());
+        let status = server.as_relay()?.status().into_iter().chain([connections]);
         let fields = status.map(|(name, value)| (format!("upstream_{name}"), value));
         Some(InfoSection {
             title: "Upstream",
@@ -95,10 +123,13 @@ impl Hooks for RelayHooks {
 
     fn begin_shutdown(&self, server: &mut Server) {
         server.relay().wind_down();
+        if server.as_passthrough().is_some() {
+            passthrough::begin_shutdown(server);
+        }
     }
 
     fn is_settled(&self, server: &Server) -> bool {
-        server.as_relay().is_none_or(Relay::is_settled)
+        server.as_relay().is_none_or(Relay::is_settled) && passthrough::is_settled(server)
     }
 }
 

@@ -26,7 +26,7 @@ mod subscribe;
 
 use std::collections::VecDeque;
 
-use super::Relay;
+use super::{Relay, passthrough};
 use crate::client::Kind;
 use crate::command_table::Order;
 use crate::dict::Seed;
@@ -81,5 +81,9 @@ pub fn install(server: &mut Server, seed: &Seed) {
     history::hold_rules(server);
     for (name, handler, order) in HANDLERS {
         server.commands.replace_handler(name, handler, order);
+    }
+    if server.config.upstream.passthrough {
+        let passthrough = passthrough::install(server);
+        State::of(&mut server.extension).passthrough = Some(passthrough);
     }
 }

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::answers::Answers;
-use crate::client::ClientId;
+use crate::client::{ClientId, Clients};
+use crate::relay::passthrough::Passthrough;
 use crate::relay::{Relay, ReservationId};
 use crate::server::{Extension, Server};
 
 pub struct State {
     pub relay: Relay,
+    pub passthrough: Option<Passthrough>,
     /// By client slot. A client's entry is cleared when its connection goes.
     sessions: Vec<Session>,
     /// Clients whose SUBSCRIBE has just begun to wait. Their input can be seen once they are parked.
@@ -55,6 +57,7 @@ impl State {
     pub fn new(relay: Relay) -> Self {
         Self {
             relay,
+            passthrough: None,
             sessions: Vec::new(),
             to_prefetch: VecDeque::new(),
             prefetches: BTreeMap::new(),
@@ -97,6 +100,25 @@ impl Server {
     #[inline]
     pub fn relay(&mut self) -> &mut Relay {
         &mut State::of(&mut self.extension).relay
+    }
+
+    /// `None` unless the server is a relay with pass-through.
+    #[inline]
+    pub fn as_passthrough(&self) -> Option<&Passthrough> {
+        let state: &State = self.extension.state.downcast_ref()?;
+        state.passthrough.as_ref()
+    }
+
+    /// For code that runs only with pass-through.
+    #[inline]
+    pub fn passthrough(&mut self) -> &mut Passthrough {
+        self.passthrough_and_clients().0
+    }
+
+    #[inline]
+    pub fn passthrough_and_clients(&mut self) -> (&mut Passthrough, &Clients) {
+        let passthrough = State::of(&mut self.extension).passthrough.as_mut();
+        (passthrough.expect("pass-through is on"), &self.clients)
     }
 
     #[inline]

@@ -1,0 +1,138 @@
+//! The replies that a conduit waits for, in the order of its requests, and what each will mean.
+
+use std::collections::VecDeque;
+
+use crate::client::Kind;
+
+/// An empty queue keeps room for this many entries.
+const IDLE_ROOM: usize = 16;
+
+pub enum Expect {
+    // The client is owed these.
+    /// A reply to hand on as it is.
+    Reply,
+    /// No reply of the upstream's: these bytes are ours, and only wait for their turn.
+    Local(Vec<u8>),
+    /// The count of a publish, in place of which the client gets that of our own subscribers.
+    Receivers { kind: Kind, channel: Box<[u8]> },
+    /// If it is no error, the client has this database.
+    Select(u32),
+    /// If it is no error, the client has this name.
+    SetName(Box<[u8]>),
+    /// If it is an array, these are its items.
+    Exec(Box<Queue>),
+
+    // These answer requests of our own.
+    /// One whose outcome does not matter.
+    Ignored,
+    /// One that brings the conduit into step with its client. Nothing is passed until it has come.
+    Setup,
+    /// The same, but NOAUTH is no failure: the client may log in later.
+    Greeting,
+    /// To MULTI.
+    Multi,
+    /// One that the client's suspended command needs.
+    Answer,
+}
+
+impl Expect {
+    pub fn is_owed(&self) -> bool {
+        use Expect::*;
+        matches!(
+            self,
+            Reply | Local(_) | Receivers { .. } | Select(_) | SetName(_) | Exec(_)
+        )
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Awaited>()
+            + match self {
+                Self::Local(bytes) => bytes.len(),
+                Self::Receivers { channel: bytes, .. } | Self::SetName(bytes) => bytes.len(),
+                Self::Exec(items) => items.bytes,
+                _ => 0,
+            }
+    }
+}
+
+pub struct Awaited {
+    pub expect: Expect,
+    /// False under CLIENT REPLY OFF and SKIP.
+    pub is_wanted: bool,
+    /// Plain replies in a row share an entry, so a pipeline of any length takes no memory here.
+    times: usize,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    entries: VecDeque<Awaited>,
+    len: usize,
+    owed: usize,
+    bytes: usize,
+}
+
+impl Queue {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the client is owed any of them.
+    pub fn is_owed(&self) -> bool {
+        self.owed > 0
+    }
+
+    /// The memory that the entries take.
+    pub fn size(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn first(&self) -> Option<&Awaited> {
+        self.entries.front()
+    }
+
+    #[inline]
+    pub fn push(&mut self, expect: Expect, is_wanted: bool) {
+        self.len += 1;
+        self.owed += usize::from(expect.is_owed());
+        if let Some(last) = self.entries.back_mut()
+            && matches!((&last.expect, &expect), (Expect::Reply, Expect::Reply))
+            && last.is_wanted == is_wanted
+        {
+            last.times += 1;
+            return;
+        }
+        self.bytes += expect.size();
+        self.entries.push_back(Awaited {
+            expect,
+            is_wanted,
+            times: 1,
+        });
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<Expect> {
+        let first = self.entries.front_mut()?;
+        self.len -= 1;
+        self.owed -= usize::from(first.expect.is_owed());
+        if first.times > 1 {
+            first.times -= 1;
+            return Some(Expect::Reply);
+        }
+        self.bytes -= first.expect.size();
+        self.entries.pop_front().map(|first| first.expect)
+    }
+
+    /// Puts the items of an EXEC's array ahead of all that is awaited.
+    pub fn prepend(&mut self, items: Self, is_wanted: bool) {
+        self.len += items.len;
+        self.owed += items.owed;
+        self.bytes += items.bytes;
+        for item in items.entries.into_iter().rev() {
+            self.entries.push_front(Awaited { is_wanted, ..item });
+        }
+    }
+
+    pub fn shrink(&mut self) {
+        self.entries.shrink_to(IDLE_ROOM);
+    }
+}

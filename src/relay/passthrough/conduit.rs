@@ -1,0 +1,179 @@
+//! One client's own connection to the upstream: the bytes to send, and the state that is there.
+
+use super::awaited::{Expect, Queue};
+use crate::client::{ClientId, Transaction};
+use crate::config::Endpoint;
+use crate::resp::reply::ReplyEnd;
+use crate::resp::{push_bulk, push_header};
+use crate::time::Nanos;
+
+/// An idle conduit keeps this much room for requests.
+const IDLE_BYTES: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConduitId {
+    pub client: ClientId,
+    /// Tells it from the client's earlier conduits.
+    pub serial: u32,
+}
+
+/// How long a reply may take.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pace {
+    #[default]
+    Prompt,
+    /// As long as a script runs, or a command that we know nothing of.
+    Slow,
+    /// For ever: it waits for data to come, and then takes it.
+    Blocking,
+}
+
+/// The upstream's side of the client's transaction.
+#[derive(Default)]
+pub enum Multi {
+    #[default]
+    Closed,
+    /// The first MULTI of this login is under way.
+    Asked,
+    Refused(Vec<u8>),
+    Open(Box<Queued>),
+}
+
+/// What the upstream has queued since MULTI.
+#[derive(Default)]
+pub struct Queued {
+    /// What each item of EXEC's array will mean.
+    pub items: Queue,
+    /// The commands again, as the ACL is asked a second time at EXEC.
+    pub commands: Transaction,
+    pub may_write: bool,
+    /// What its messages will take in the upstream's output for the link.
+    pub echo_bytes: usize,
+    /// The error that EXEC will end with, for a command that could not be sent.
+    pub obstacle: Option<Vec<u8>>,
+}
+
+/// The value that is coming in.
+#[derive(Default)]
+pub struct Reading {
+    /// `None` between two values.
+    pub end: Option<ReplyEnd>,
+    pub is_push: bool,
+    /// A header that is not all here, to be read again with the next bytes.
+    pub unscanned: Vec<u8>,
+    /// So much of a reply that we have to look at.
+    pub collected: Vec<u8>,
+    /// The items of EXEC's array that are still to end.
+    pub items_left: usize,
+}
+
+pub struct Conduit {
+    pub id: ConduitId,
+    /// `None` while the relay, just started, does not know its master.
+    pub endpoint: Option<Endpoint>,
+    pub awaited: Queue,
+    /// That of the slowest request since nothing was awaited.
+    pub pace: Pace,
+    /// What the messages published since then take in the upstream's output for the link.
+    pub echo_bytes: usize,
+    pub reading: Reading,
+    /// The client's `bytes_out` at which it has been sent all that came from here.
+    pub sent_at: u64,
+
+    /// A command of the client's has run here, so its loss is the client's too. Until then it has
+    /// only carried our own questions, and can be replaced.
+    pub is_in_use: bool,
+    /// The replies that have to come before anything is passed.
+    pub setups: usize,
+    pub is_asking: bool,
+    pub multi: Multi,
+    /// The upstream has accepted a MULTI from this login.
+    pub takes_multi: bool,
+    pub is_watching: bool,
+    /// Its client has left. The upstream is told so once the output is written.
+    pub is_ending: bool,
+
+    /// When the cron last found that bytes had moved.
+    pub last_active: Nanos,
+    pub has_moved: bool,
+    /// How many commands the client had run by then.
+    pub commands_seen: u64,
+    /// It is in [`Passthrough::changed`](super::Passthrough::changed).
+    pub is_changed: bool,
+
+    output: Vec<u8>,
+    written: usize,
+}
+
+impl Conduit {
+    pub fn new(id: ConduitId, now: Nanos) -> Self {
+        Self {
+            id,
+            endpoint: None,
+            awaited: Queue::default(),
+            pace: Pace::Prompt,
+            echo_bytes: 0,
+            reading: Reading::default(),
+            sent_at: 0,
+            is_in_use: false,
+            setups: 0,
+            is_asking: false,
+            multi: Multi::Closed,
+            takes_multi: false,
+            is_watching: false,
+            is_ending: false,
+            last_active: now,
+            has_moved: false,
+            commands_seen: 0,
+            is_changed: false,
+            output: Vec::new(),
+            written: 0,
+        }
+    }
+
+    /// Sends a request of our own.
+    pub fn send(&mut self, words: &[&[u8]], expect: Expect) {
+        self.setups += usize::from(matches!(expect, Expect::Setup | Expect::Greeting));
+        self.encode(words[0], words[1..].iter().copied());
+        self.awaited.push(expect, false);
+    }
+
+    /// Adds a request to the output. The caller says what its reply will mean.
+    #[inline]
+    pub fn encode<'a>(&mut self, name: &[u8], rest: impl ExactSizeIterator<Item = &'a [u8]>) {
+        // Silence is timed from here, and not from the last reply.
+        self.has_moved |= self.awaited.len() == 0;
+        push_header(&mut self.output, b'*', 1 + rest.len());
+        push_bulk(&mut self.output, name);
+        rest.for_each(|word| push_bulk(&mut self.output, word));
+    }
+
+    /// What is to be written.
+    pub fn output(&self) -> &[u8] {
+        &self.output[self.written..]
+    }
+
+    pub fn consume_output(&mut self, length: usize) {
+        self.written += length;
+        // Moving the rest only when it is the smaller half keeps the cost linear.
+        if self.written > self.output.len() / 2 {
+            self.output.drain(..std::mem::take(&mut self.written));
+        }
+    }
+
+    /// Whether the client's command waits for a reply to a request of our own.
+    pub fn keeps_client_waiting(&self) -> bool {
+        self.setups > 0 || self.is_asking || matches!(self.multi, Multi::Asked)
+    }
+
+    /// Whether the client has been given only a part of some value.
+    pub fn is_inside_value(&self) -> bool {
+        let is_handed_on = self.reading.is_push || self.awaited.is_owed();
+        (self.reading.end.is_some() && is_handed_on) || self.reading.items_left > 0
+    }
+
+    pub fn shrink(&mut self) {
+        self.output.shrink_to(IDLE_BYTES);
+        self.awaited.shrink();
+    }
+}

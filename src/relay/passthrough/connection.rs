@@ -1,0 +1,207 @@
+//! The commands that change the state of a connection, which the client's conduit has to follow.
+//!
+//! Without a conduit in use they are only ours, and the next conduit is opened to match. With one,
+//! a change that matters is made only if both servers accept it.
+
+use super::awaited::Expect;
+use super::forward::{ask, is_in_use, pass, run_in_turn, run_locally};
+use super::opening::{LATER, open, send_labels};
+use crate::acl::DEFAULT_NAME;
+use crate::client::ClientId;
+use crate::commands::{Hello, log_in};
+use crate::config::Credentials;
+use crate::resp::reply;
+use crate::resp::{Argv, parse_integer};
+use crate::server::{Outcome, Server};
+
+/// `AUTH [username] password`.
+pub fn auth(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let login = match argv.len() {
+        2 => credentials(DEFAULT_NAME, &argv[1]),
+        3 => credentials(&argv[1], &argv[2]),
+        _ => return run_locally(server, id, argv),
+    };
+    let is_executing = server.clients[id].phase.is_executing();
+    if argv.len() == 2 && server.acl.default_is_open() && !is_executing {
+        return auth_upstream_only(server, id, argv, login);
+    }
+    let words: [&[u8]; 3] = [b"AUTH", &login.user, &login.password];
+    change_both(server, id, argv, &words, Some(login.clone()))
+}
+
+/// `AUTH password`, at a relay that asks for none. It is meant for the upstream, so that decides.
+fn auth_upstream_only(
+    server: &mut Server,
+    id: ClientId,
+    argv: &Argv,
+    login: Credentials,
+) -> Outcome {
+    if argv.resumed_at().is_none() && !is_in_use(server, id) {
+        open(server, id)?;
+    }
+    let verdict = ask_leave(server, id, &[b"AUTH", &login.password]);
+    if !is_in_use(server, id)
+        && !server
+            .passthrough()
+            .conduit(id)
+            .is_some_and(|it| it.is_asking)
+    {
+        server.passthrough().close(id);
+    }
+    verdict?;
+    log_in(server, id, &argv[0], &login.user, &login.password)?;
+    server.clients.reply(id).ok();
+    note_change(server, id, Some(login));
+    Ok(())
+}
+
+/// `HELLO [protover [AUTH username password] [SETNAME clientname]]`.
+pub fn hello(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let hello = Hello::parse(argv)?;
+    let Some(protocol) = hello.protocol else {
+        return run_locally(server, id, argv);
+    };
+    let version = protocol.version().to_string();
+    let mut words: Vec<&[u8]> = vec![b"HELLO", version.as_bytes()];
+    if let Some(login) = &hello.login {
+        words.extend([b"AUTH", login.user, login.password]);
+    }
+    if hello.name.is_some_and(|name| name.is_empty()) {
+        words.extend([&b"SETNAME"[..], b""]);
+    }
+    let login = hello.login.map(|it| credentials(it.user, it.password));
+    change_both(server, id, argv, &words, login)
+}
+
+fn credentials(user: &[u8], password: &[u8]) -> Credentials {
+    Credentials {
+        user: user.into(),
+        password: password.into(),
+    }
+}
+
+/// Runs a request here if the upstream, asked first, accepts the `words` that say the same.
+fn change_both(
+    server: &mut Server,
+    id: ClientId,
+    argv: &Argv,
+    words: &[&[u8]],
+    login: Option<Credentials>,
+) -> Outcome {
+    let is_acceptable = match &login {
+        Some(login) => server
+            .acl
+            .authenticate(&login.user, &login.password)
+            .is_some(),
+        None => !server.needs_auth(id),
+    };
+    let is_executing = server.clients[id].phase.is_executing();
+    let has_asked = argv.resumed_at().is_some();
+    let asks = has_asked || (is_acceptable && !is_executing && is_in_use(server, id));
+    if asks {
+        ask_leave(server, id, words)?;
+    }
+    let outcome = run_locally(server, id, argv);
+    match outcome {
+        Ok(()) if is_executing => follow(server, id, words, Expect::Setup),
+        Ok(()) => {}
+        // Our own rules have changed meanwhile, and the upstream cannot be taken back.
+        Err(_) if asks => server.lose_conduit(id, "it is out of step with its client"),
+        Err(_) => {}
+    }
+    outcome.map(|()| note_change(server, id, login))
+}
+
+/// Has the upstream run `words`. Its error becomes the command's.
+fn ask_leave(server: &mut Server, id: ClientId, words: &[&[u8]]) -> Outcome {
+    let answer = ask(server, id, words)?;
+    let error = reply::parse_head(&answer)
+        .ok()
+        .and_then(|it| it.value.error());
+    error.map_or(Ok(()), |error| Err(error.to_vec().into()))
+}
+
+/// Takes note of a new login or protocol.
+fn note_change(server: &mut Server, id: ClientId, login: Option<Credentials>) {
+    if let Some(login) = login {
+        server.passthrough().session(id).login = Some(Box::new(login));
+    }
+    if !start_afresh(server, id) {
+        let (passthrough, clients) = server.passthrough_and_clients();
+        let conduit = passthrough.sender(id);
+        conduit.takes_multi = false;
+        send_labels(conduit, &clients[id]);
+    }
+}
+
+/// Sends `words` after the fact, up a conduit that is in use.
+fn follow(server: &mut Server, id: ClientId, words: &[&[u8]], expect: Expect) {
+    if !start_afresh(server, id) {
+        server.passthrough().sender(id).send(words, expect);
+    }
+}
+
+/// Drops the client's conduit, and the error of its last one, unless it is in use.
+fn start_afresh(server: &mut Server, id: ClientId) -> bool {
+    let is_free = !is_in_use(server, id);
+    if is_free {
+        server.passthrough().close(id);
+        server.passthrough().session(id).refusal = None;
+    }
+    is_free
+}
+
+/// `SELECT index`.
+pub fn select(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let is_executing = server.clients[id].phase.is_executing();
+    if let Some(db) = database(server, argv)
+        && is_in_use(server, id)
+        && !is_executing
+    {
+        return pass(server, id, argv, Expect::Select(db));
+    }
+    run_in_turn(server, id, argv)?;
+    follow(server, id, &[b"SELECT", &argv[1]], Expect::Setup);
+    Ok(())
+}
+
+/// The database that a SELECT names, if we have it too.
+pub fn database(server: &Server, argv: &Argv) -> Option<u32> {
+    let db = u32::try_from(parse_integer(&argv[1])?).ok();
+    db.filter(|&db| db < server.config.databases)
+}
+
+/// `CLIENT SETNAME name`, `CLIENT NO-TOUCH ON|OFF`.
+pub fn label(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    run_locally(server, id, argv)?;
+    follow(
+        server,
+        id,
+        &[b"CLIENT", &argv[1], &argv[2]],
+        Expect::Ignored,
+    );
+    Ok(())
+}
+
+/// `RESET`. The next conduit is in the state of a new connection.
+pub fn reset(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    // The client must get all of a push that it has a part of.
+    if server
+        .passthrough()
+        .conduit(id)
+        .is_some_and(|it| it.is_inside_value())
+    {
+        return Err(LATER);
+    }
+    server.passthrough().forget(id);
+    run_locally(server, id, argv)
+}
+
+/// Whether a CLIENT TRACKING names another client. The upstream knows that one by another id.
+pub fn redirects(argv: &Argv) -> bool {
+    let mut at = 3;
+    while at < argv.len() && !argv.is(at, "redirect") {
+        at += if argv.is(at, "prefix") { 2 } else { 1 };
+    }
+    at < argv.len()
+}

@@ -1,0 +1,234 @@
+//! Requests on their way up a conduit, and replies of our own that have to wait behind them.
+
+use super::awaited::Expect;
+use super::catalog::{Facts, parent_of};
+use super::closing::wake;
+use super::conduit::{Conduit, Multi, Pace};
+use super::opening::{LATER, wait_until_open};
+use crate::acl::Categories;
+use crate::client::{ClientId, ReplyMode, Wait};
+use crate::command_table::CommandId;
+use crate::resp::Argv;
+use crate::server::{Outcome, Server, Stop};
+use crate::work::Work;
+
+const STOPPING: &str = "LOADING The server is shutting down, so the command was not run";
+/// The kernel takes this much at once only while the peer reads, so that is a sign of life.
+const LARGE_WRITE: usize = 32 * 1024;
+
+/// Whether the client is owed replies by its conduit.
+#[inline]
+pub fn owes(server: &mut Server, id: ClientId) -> bool {
+    server.clients[id].is_owed_replies && server.as_passthrough().is_some() && {
+        let conduit = server.passthrough().conduit(id);
+        conduit.is_some_and(|conduit| conduit.awaited.is_owed())
+    }
+}
+
+/// Whether a command of the client's has run on its conduit.
+pub fn is_in_use(server: &mut Server, id: ClientId) -> bool {
+    let conduit = server.passthrough().conduit(id);
+    conduit.is_some_and(|conduit| conduit.is_in_use)
+}
+
+/// Lets a command go on once the client's conduit can take a request.
+#[inline]
+pub fn wait_until_ready(server: &mut Server, id: ClientId) -> Outcome {
+    if server.clients[id].is_owed_replies && !owes(server, id) {
+        return Err(LATER);
+    }
+    if server.is_shutting_down() {
+        return Err(STOPPING.into());
+    }
+    wait_until_open(server, id)?;
+    let most_unwritten = server.config.upstream.queue_limit;
+    let most_awaited = server.clients.limits.reply_backlog;
+    let is_queuing = server.clients[id].phase.is_in_transaction();
+    let conduit = server.passthrough().sender(id);
+    // The core discards a transaction by itself when it refuses the EXEC.
+    if !is_queuing && !matches!(conduit.multi, Multi::Closed) {
+        abandon_transaction(conduit);
+    }
+    if conduit.output().len() >= most_unwritten || conduit.awaited.size() >= most_awaited {
+        return Err(LATER);
+    }
+    Ok(())
+}
+
+/// Drops what the upstream has queued and watches.
+pub fn abandon_transaction(conduit: &mut Conduit) {
+    let was_watching = std::mem::take(&mut conduit.is_watching);
+    match std::mem::take(&mut conduit.multi) {
+        Multi::Open(_) | Multi::Asked => conduit.send(&[b"DISCARD"], Expect::Ignored),
+        _ if was_watching => conduit.send(&[b"UNWATCH"], Expect::Ignored),
+        _ => {}
+    }
+}
+
+/// The first word of a request for the command that Redis calls `name`: as the client spelt it,
+/// unless `rename-command` has given it another.
+#[inline]
+pub fn first_word<'a>(name: &'a str, argv: &'a Argv) -> &'a [u8] {
+    if argv.is(0, name) || argv.is(0, parent_of(name)) {
+        &argv[0]
+    } else {
+        parent_of(name).as_bytes()
+    }
+}
+
+/// Sends a request up a conduit that is ready, with `name` as its first word. The client is then
+/// owed the reply.
+#[inline]
+pub fn send(server: &mut Server, id: ClientId, name: &[u8], argv: &Argv, expect: Expect) {
+    let client = &mut server.clients[id];
+    client.is_owed_replies = true;
+    let is_wanted = client.reply_mode == ReplyMode::On;
+    let conduit = server.passthrough().sender(id);
+    conduit.is_in_use = true;
+    let before = conduit.output().len();
+    conduit.encode(name, argv.from(1));
+    conduit.awaited.push(expect, is_wanted);
+    let length = conduit.output().len() - before;
+    server.note_work(Work::copying(length));
+}
+
+/// Passes a request that has a row in our own table.
+pub fn pass(server: &mut Server, id: ClientId, argv: &Argv, expect: Expect) -> Outcome {
+    wait_until_ready(server, id)?;
+    let number = row_of(server, argv);
+    let name = first_word(server.commands[number].name, argv);
+    send(server, id, name, argv, expect);
+    Ok(())
+}
+
+/// How long the reply to a request may take. `facts` is `None` if the catalog does not list it.
+#[inline]
+pub fn pace_of(facts: Option<&Facts>, argv: &Argv) -> Pace {
+    let Some(Facts { categories, .. }) = facts else {
+        return Pace::Slow;
+    };
+    let says_block = || (1..argv.len()).any(|at| argv.is(at, "block"));
+    if categories.contains(Categories::SCRIPTING) {
+        Pace::Slow
+    } else if !categories.contains(Categories::BLOCKING) {
+        Pace::Prompt
+    } else if categories.contains(Categories::STREAM) && !says_block() {
+        Pace::Prompt
+    } else {
+        Pace::Blocking
+    }
+}
+
+/// Has an error wait for the replies that the client's conduit [`owes`].
+pub fn defer_error(server: &mut Server, id: ClientId, text: &[u8]) {
+    server.stats.record_error(text);
+    let backlog = server.clients.set_output_aside(id);
+    server.clients.reply(id).error(text);
+    let reply = server.clients.restore_output(id, backlog);
+    defer(server, id, reply);
+}
+
+pub fn defer_status(server: &mut Server, id: ClientId, text: &str) {
+    if server.clients[id].reply_mode == ReplyMode::On {
+        defer(server, id, format!("+{text}\r\n").into());
+    }
+}
+
+/// Puts a reply of our own behind those that the client's conduit [`owes`].
+fn defer(server: &mut Server, id: ClientId, reply: Vec<u8>) {
+    if reply.is_empty() {
+        return;
+    }
+    let most_awaited = server.clients.limits.reply_backlog;
+    let conduit = server.passthrough().conduit(id).expect("it owes replies");
+    conduit.awaited.push(Expect::Local(reply), true);
+    if conduit.awaited.size() >= most_awaited {
+        server.clients[id].phase.park(Wait::Extension, None);
+    }
+}
+
+/// Puts a question of our own to the upstream, and suspends the client's command until it can give
+/// the whole reply. The client must not be owed anything.
+pub fn ask(server: &mut Server, id: ClientId, words: &[&[u8]]) -> Result<Vec<u8>, Stop> {
+    let passthrough = server.passthrough();
+    if let Some(answer) = passthrough.session(id).answer.take() {
+        // Many subscribers ask once, as they connect. They must not keep a conduit for that.
+        if !is_in_use(server, id) {
+            let passthrough = server.passthrough();
+            if !std::mem::replace(&mut passthrough.session(id).has_asked, true) {
+                passthrough.close(id);
+            }
+        }
+        return Ok(answer);
+    }
+    if !passthrough.conduit(id).is_some_and(|it| it.is_asking) {
+        wait_until_ready(server, id)?;
+        let conduit = server.passthrough().sender(id);
+        // Redis does not answer a failed login while it has other replies yet to write.
+        if conduit.awaited.len() > 0 {
+            return Err(LATER);
+        }
+        conduit.is_asking = true;
+        conduit.send(words, Expect::Answer);
+    }
+    Err(Stop::Suspend {
+        until: Wait::Extension,
+        next_argument: 1,
+    })
+}
+
+/// The row of a request that has reached a handler.
+pub fn row_of(server: &mut Server, argv: &Argv) -> CommandId {
+    let row = server.commands.lookup(argv).ok();
+    row.expect("it was dispatched")
+}
+
+/// Runs a request as a relay without pass-through would.
+pub fn run_locally(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let number = row_of(server, argv);
+    let handler = server.passthrough().local_handlers[number];
+    handler.expect("its row was changed")(server, id, argv)
+}
+
+/// The same, giving the reply to the caller and not to the client.
+pub fn local_reply(server: &mut Server, id: ClientId, argv: &Argv) -> Result<Vec<u8>, Stop> {
+    let backlog = server.clients.set_output_aside(id);
+    let outcome = run_locally(server, id, argv);
+    let reply = server.clients.restore_output(id, backlog);
+    outcome.map(|()| reply)
+}
+
+/// Runs a request that no passed command can affect. It need not hold up the pipeline.
+pub fn run_in_passing(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    if owes(server, id) {
+        let reply = local_reply(server, id, argv)?;
+        defer(server, id, reply);
+        Ok(())
+    } else {
+        run_in_turn(server, id, argv)
+    }
+}
+
+/// Runs a request once the client is owed nothing.
+pub fn run_in_turn(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let client = &server.clients[id];
+    let has_begun = argv.resumed_at().is_some() || client.phase.is_executing();
+    if client.is_owed_replies && !has_begun {
+        return Err(LATER);
+    }
+    run_locally(server, id, argv)
+}
+
+impl Server {
+    /// Takes note that the kernel has accepted `length` bytes of a conduit's output.
+    pub fn conduit_written(&mut self, id: ClientId, length: usize) {
+        let limit = self.config.upstream.queue_limit;
+        let conduit = self.passthrough().conduit(id).expect("it was written to");
+        let was_full = conduit.output().len() >= limit;
+        conduit.consume_output(length);
+        conduit.has_moved |= length >= LARGE_WRITE;
+        if was_full && conduit.output().len() < limit {
+            wake(self, id);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What it takes to make one reply out of ours and the upstream's, and PUBSUB NUMSUB, the simplest.
+
+use super::forward::{ask, local_reply};
+use crate::client::{ClientId, Kind};
+use crate::resp::Argv;
+use crate::resp::reply::{self, Value};
+use crate::server::{Outcome, Server, Stop};
+
+/// Asks the upstream the client's own request, under Redis's `name` for it. If it cannot be asked,
+/// or refuses, the inner error is its reason.
+pub fn ask_the_same(
+    server: &mut Server,
+    id: ClientId,
+    name: &str,
+    argv: &Argv,
+) -> Result<Result<Vec<u8>, Stop>, Stop> {
+    let words = Vec::from_iter([name.as_bytes()].into_iter().chain(argv.from(1)));
+    consult(server, id, &words)
+}
+
+/// Like [`ask_the_same`], for any request.
+pub fn consult(
+    server: &mut Server,
+    id: ClientId,
+    words: &[&[u8]],
+) -> Result<Result<Vec<u8>, Stop>, Stop> {
+    if server.clients[id].phase.is_executing() {
+        return Ok(Err(
+            "ERR The upstream can't be asked inside this transaction".into(),
+        ));
+    }
+    match ask(server, id, words) {
+        Ok(answer) => Ok(match value(&answer).error() {
+            Some(error) => Err(error.to_vec().into()),
+            None => Ok(answer),
+        }),
+        Err(Stop::Error(error)) => Ok(Err(Stop::Error(error))),
+        Err(wait) => Err(wait),
+    }
+}
+
+/// The value of a whole reply. A reply that CLIENT REPLY silenced is empty, and counts as null.
+pub fn value(reply: &[u8]) -> Value<'_> {
+    reply::parse(reply).map_or(Value::Null, |reply| reply.value)
+}
+
+/// The bytes of each item of an aggregate. Those of a map are keys and values in turn.
+pub fn items(reply: &[u8]) -> Vec<&[u8]> {
+    let Ok(head) = reply::parse_head(reply) else {
+        return Vec::new();
+    };
+    let mut rest = &reply[head.length..];
+    let next = |_| rest.split_off(..reply::parse(rest).ok()?.length);
+    (0..head.value.items().len()).map_while(next).collect()
+}
+
+/// `PUBSUB NUMSUB [channel...]`, `SHARDNUMSUB`: our subscribers, and the upstream's other ones.
+pub fn numsub(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
+    let theirs = ask_the_same(server, id, "PUBSUB", argv)?.unwrap_or_default();
+    let ours = local_reply(server, id, argv)?;
+    let mut theirs = counts(&theirs);
+    let mut sums = Vec::new();
+    for (name, own) in argv.from(2).zip(counts(&ours)) {
+        let link = i64::from(server.relay().is_live(kind, name));
+        let others = theirs.next().map_or(0, |all| (all - link).max(0));
+        sums.push(own + others);
+    }
+    let mut reply = server.clients.reply(id);
+    reply.array(2 * sums.len());
+    for (name, sum) in argv.from(2).zip(sums) {
+        reply.bulk(name).integer(sum);
+    }
+    Ok(())
+}
+
+fn counts(reply: &[u8]) -> impl Iterator<Item = i64> {
+    value(reply).items().filter_map(|item| match item {
+        Value::Integer(count) => Some(count),
+        _ => None,
+    })
+}

@@ -1,0 +1,139 @@
+//! Opens a client's conduit, and gives it the client's login, protocol, database and name.
+
+use log::warn;
+
+use super::awaited::Expect;
+use super::conduit::Conduit;
+use crate::client::{Client, ClientId, Wait};
+use crate::config::{Credentials, Endpoint};
+use crate::relay::Relay;
+use crate::resp::Protocol;
+use crate::server::{Outcome, Server, Stop};
+use crate::time::{MILLISECOND, Nanos};
+
+/// LOADING is the code by which client libraries know that they should try again later.
+pub const UNREACHABLE: &str = "LOADING The upstream can't be reached, so the command was not run";
+const NO_CLUSTER: &str =
+    "ERR The upstream is a Cluster, with which upstream-passthrough cannot work";
+
+/// The request is taken again when the conduit has news.
+pub const LATER: Stop = Stop::Retry(Wait::Extension);
+/// For so long after a failure, commands get its error without a new attempt.
+const BETWEEN_ATTEMPTS: Nanos = 100 * MILLISECOND;
+
+/// The server that has the data.
+pub enum Master<'a> {
+    At(&'a Endpoint),
+    /// The relay's first attempt to link is under way.
+    Pending,
+    Unknown,
+    Cluster,
+}
+
+impl Master<'_> {
+    pub fn of(relay: &Relay) -> Master<'_> {
+        let topology = &relay.topology;
+        match (relay.up_link(&topology.main), &topology.masters[..]) {
+            _ if relay.is_cluster() => Master::Cluster,
+            (Some(link), _) => Master::At(&relay.links[&link].endpoint),
+            _ if topology.is_starting => Master::Pending,
+            // The link may be down for reasons of its own, such as its login.
+            (None, [only]) => Master::At(only),
+            (None, _) => Master::Unknown,
+        }
+    }
+}
+
+/// Lets a command go on once the client has a conduit that is in step with it.
+///
+/// No command is sent behind the login, since it would run as the default user if that failed.
+#[inline]
+pub fn wait_until_open(server: &mut Server, id: ClientId) -> Outcome {
+    match server.passthrough().conduit(id) {
+        Some(conduit) if conduit.setups == 0 => Ok(()),
+        Some(_) => Err(LATER),
+        None => {
+            repeat_refusal(server, id)?;
+            open(server, id)?;
+            let passthrough = server.passthrough();
+            let login = passthrough.session(id).login.clone();
+            let (passthrough, clients) = server.passthrough_and_clients();
+            greet(passthrough.sender(id), &clients[id], login.as_deref());
+            Err(LATER)
+        }
+    }
+}
+
+fn repeat_refusal(server: &mut Server, id: ClientId) -> Outcome {
+    let now = server.now();
+    let session = server.passthrough().session(id);
+    if let Some(refusal) = &mut session.refusal
+        && now - *refusal.told_at.get_or_insert(now) < BETWEEN_ATTEMPTS
+    {
+        return Err(refusal.error.clone().into());
+    }
+    session.refusal = None;
+    Ok(())
+}
+
+/// Gives a client a conduit on which nothing has been said.
+pub fn open(server: &mut Server, id: ClientId) -> Outcome {
+    let endpoint = match Master::of(server.relay()) {
+        Master::At(endpoint) => Some(endpoint.clone()),
+        Master::Pending => None,
+        Master::Unknown => return Err(UNREACHABLE.into()),
+        Master::Cluster => return Err(NO_CLUSTER.into()),
+    };
+    let now = server.now();
+    server.passthrough().open(id, now);
+    match endpoint {
+        Some(endpoint) => route(server, id, endpoint),
+        None => server.passthrough().has_unrouted = true,
+    }
+    Ok(())
+}
+
+/// Has a conduit connected to `endpoint`.
+pub fn route(server: &mut Server, id: ClientId, endpoint: Endpoint) {
+    let passthrough = server.passthrough();
+    let conduit = passthrough.sender(id);
+    conduit.endpoint = Some(endpoint.clone());
+    let wish = (conduit.id, endpoint);
+    passthrough.to_connect.push_back(wish);
+}
+
+fn greet(conduit: &mut Conduit, client: &Client, login: Option<&Credentials>) {
+    if let Some(Credentials { user, password }) = login {
+        conduit.send(&[b"AUTH", user, password], Expect::Setup);
+    }
+    match client.protocol {
+        // It changes nothing, but its reply shows that the connection works.
+        Protocol::Resp2 => conduit.send(&[b"HELLO", b"2"], Expect::Greeting),
+        Protocol::Resp3 => conduit.send(&[b"HELLO", b"3"], Expect::Setup),
+    }
+    if client.db != 0 {
+        let db = client.db.to_string();
+        conduit.send(&[b"SELECT", db.as_bytes()], Expect::Setup);
+    }
+    send_labels(conduit, client);
+}
+
+/// Sends what the client can do without, if its user upstream may not set it.
+pub fn send_labels(conduit: &mut Conduit, client: &Client) {
+    if !client.name.is_empty() {
+        conduit.send(&[b"CLIENT", b"SETNAME", &client.name], Expect::Ignored);
+    }
+    if client.no_touch {
+        conduit.send(&[b"CLIENT", b"NO-TOUCH", b"ON"], Expect::Ignored);
+    }
+}
+
+/// Says once that this set-up cannot work. The relay learns it only from the upstream's greeting.
+pub fn warn_of_cluster(server: &mut Server) {
+    if !std::mem::replace(&mut server.passthrough().has_warned_of_cluster, true) {
+        warn!(
+            "'upstream-passthrough' cannot work with a Cluster upstream: messages are relayed, but \
+             data commands get an error. Send those to the Cluster itself"
+        );
+    }
+}

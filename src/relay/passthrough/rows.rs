@@ -1,0 +1,116 @@
+//! The rows of our own command table that pass-through changes. Each keeps its former handler, to
+//! which [`run_locally`] leads.
+
+use super::awaited::Expect;
+use super::catalog::Catalog;
+use super::connection::{self, redirects};
+use super::forward::{owes, pass, run_in_passing, run_locally};
+use super::opening::LATER;
+use super::publish::publish;
+use super::state::Passthrough;
+use super::{info, listing, merge, settings, transaction};
+use crate::client::{ClientId, Kind};
+use crate::command_table::Order;
+
+use crate::resp::Argv;
+use crate::server::{Handler, Outcome, Server};
+
+const NO_REDIRECT: &str = "ERR CLIENT TRACKING can't REDIRECT through a relay: use RESP3, in which \
+                           invalidations come on the same connection";
+
+/// These may start while earlier replies are owed, so they keep a pipeline full.
+const PIPELINED: &[(&str, Handler)] = &[
+    ("publish", |server, id, argv| {
+        publish(server, id, argv, Kind::Channel)
+    }),
+    ("spublish", |server, id, argv| {
+        publish(server, id, argv, Kind::Shard)
+    }),
+    ("ping", run_in_passing),
+    ("echo", run_in_passing),
+    ("time", run_in_passing),
+    ("client|id", run_in_passing),
+    ("client|setinfo", run_in_passing),
+    ("select", connection::select),
+    ("multi", transaction::multi),
+    ("exec", transaction::exec),
+    ("discard", transaction::discard),
+    ("watch", transaction::watch),
+    ("unwatch", transaction::unwatch),
+    ("dbsize", data),
+    ("flushdb", data),
+    ("flushall", data),
+    ("module|list", data),
+    ("client|tracking", tracking),
+    ("client|caching", data),
+    ("client|getredir", data),
+    ("client|trackinginfo", data),
+];
+
+/// These wait for earlier replies, as all the rows that do not change do.
+const IN_TURN: &[(&str, Handler)] = &[
+    ("auth", connection::auth),
+    ("hello", connection::hello),
+    ("reset", connection::reset),
+    ("client|setname", connection::label),
+    ("client|no-touch", connection::label),
+    ("info", info::info),
+    ("config|get", settings::get),
+    ("config|set", settings::set),
+    ("command", listing::rows),
+    ("command|info", listing::rows),
+    ("command|list", listing::rows),
+    ("command|docs", listing::docs),
+    ("command|count", listing::count),
+    ("command|getkeys", listing::getkeys),
+    ("pubsub|numsub", |server, id, argv| {
+        merge::numsub(server, id, argv, Kind::Channel)
+    }),
+    ("pubsub|shardnumsub", |server, id, argv| {
+        merge::numsub(server, id, argv, Kind::Shard)
+    }),
+];
+
+/// Changes the rows, once the relay has put its own handlers in.
+pub fn install(server: &mut Server) -> Passthrough {
+    let table = &mut server.commands;
+    let mut local_handlers = vec![None; table.ids().len()];
+    for number in table.ids() {
+        let name = table[number].name;
+        let find =
+            |rows: &[(&str, Handler)]| rows.iter().find(|row| row.0 == name).map(|row| row.1);
+        let (handler, order) = match (find(PIPELINED), find(IN_TURN), table.order(number)) {
+            (Some(handler), ..) => (handler, Order::KeptByHandler),
+            (_, Some(handler), _) => (handler, Order::AfterOwedReplies),
+            (.., Order::KeptByHandler) => (after_conduit as Handler, Order::KeptByHandler),
+            (.., Order::AfterOwedReplies) => continue,
+        };
+        local_handlers[number] = Some(table.handler(number));
+        table.replace_handler(name, handler, order);
+    }
+    let ours = table.ids().map(|number| table[number].name);
+    let catalog = Catalog::new(ours, &server.config.renames);
+    Passthrough::new(catalog, local_handlers)
+}
+
+/// For a handler that keeps its reply behind the link's, and knows nothing of the conduit's.
+fn after_conduit(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    if owes(server, id) {
+        return Err(LATER);
+    }
+    run_locally(server, id, argv)
+}
+
+/// A command that has a true answer without keys, and another where there are some. A
+/// transaction that has one goes upstream, so EXEC never calls this.
+fn data(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    pass(server, id, argv, Expect::Reply)
+}
+
+/// `CLIENT TRACKING ON|OFF [option...]`.
+fn tracking(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    if redirects(argv) {
+        return Err(NO_REDIRECT.into());
+    }
+    data(server, id, argv)
+}

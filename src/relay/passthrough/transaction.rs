@@ -1,0 +1,254 @@
+//! Transactions that go upstream whole: those with a passed command, or after a WATCH.
+//!
+//! MULTI is sent when the first passed command comes, and each of those is then queued by the
+//! upstream. The core queues our own commands, which are sent on before the next passed one, or at
+//! EXEC. So a PUBLISH runs upstream, in its place, and its message comes down the link.
+
+use super::access;
+use super::awaited::Expect;
+use super::catalog::{Entry, Facts, parent_of};
+use super::conduit::{Multi, Pace, Queued};
+use super::connection::{database, redirects};
+use super::forward::{
+    abandon_transaction, first_word, is_in_use, pass, run_in_passing, run_in_turn, run_locally,
+    send, wait_until_ready,
+};
+use super::opening::LATER;
+use super::publish::{check_echo, receivers, weigh};
+use super::settings::is_all_data;
+use crate::client::{ClientId, Kind, Reason, Transaction, Wait};
+use crate::command_table::{CommandId, flag};
+use crate::commands::{aborted_because, recheck};
+
+use crate::resp::Argv;
+use crate::server::{Outcome, Server, Stop};
+
+/// In the place of a row, for a command that has none.
+const PASSED: CommandId = CommandId::MAX;
+
+/// `MULTI`. Whether the upstream takes part is not known yet.
+pub fn multi(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    if !server.clients[id].phase.is_in_transaction() && has_multi(server, id) {
+        abandon(server, id);
+    }
+    run_in_passing(server, id, argv)
+}
+
+/// `DISCARD`.
+pub fn discard(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    run_in_passing(server, id, argv)?;
+    abandon(server, id);
+    Ok(())
+}
+
+/// `WATCH key...`.
+pub fn watch(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    if server.clients[id].phase.is_in_transaction() {
+        return run_in_passing(server, id, argv);
+    }
+    access::check(server, id, Facts::named("watch"), argv)?;
+    pass(server, id, argv, Expect::Reply)?;
+    server.passthrough().sender(id).is_watching = true;
+    Ok(())
+}
+
+/// `UNWATCH`. Pools send it on every connection, so it opens no conduit.
+pub fn unwatch(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    if server.clients[id].phase.is_executing() || !is_in_use(server, id) {
+        return run_in_turn(server, id, argv);
+    }
+    pass(server, id, argv, Expect::Reply)?;
+    server.passthrough().sender(id).is_watching = false;
+    Ok(())
+}
+
+/// `EXEC`.
+pub fn exec(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    if argv.resumed_at().is_some() || !goes_upstream(server, id) {
+        return run_in_turn(server, id, argv);
+    }
+    let queue = server.clients[id].phase.transaction();
+    if queue.is_some_and(Transaction::is_spoilt) {
+        abandon(server, id);
+        return run_locally(server, id, argv);
+    }
+    let outcome = prepare_exec(server, id);
+    if let Err(Stop::Retry(until)) = outcome {
+        return Err(Stop::Retry(until));
+    }
+    server.clients[id].phase.discard_transaction();
+    if let Err(Stop::Error(cause)) = outcome {
+        abandon(server, id);
+        return Err(aborted_because(&cause).into());
+    }
+    let items = std::mem::take(&mut queued(server, id).items);
+    send(server, id, b"EXEC", argv, Expect::Exec(Box::new(items)));
+    let conduit = server.passthrough().sender(id);
+    conduit.multi = Multi::Closed;
+    conduit.is_watching = false;
+    // It may hold a script.
+    conduit.pace = conduit.pace.max(Pace::Slow);
+    Ok(())
+}
+
+/// Makes a passed command, which is about to be sent, a part of the client's transaction.
+pub fn join(server: &mut Server, id: ClientId, argv: &Argv, may_write: bool) -> Outcome {
+    catch_up(server, id)?;
+    let limit = server.clients.limits.query;
+    let queued = queued(server, id);
+    queued.items.push(Expect::Reply, true);
+    queued.commands.push(PASSED, 0, argv);
+    queued.may_write |= may_write;
+    if queued.commands.size() > limit {
+        server.clients.evict(id, Reason::QueryLimit, limit);
+    }
+    Ok(())
+}
+
+fn has_multi(server: &mut Server, id: ClientId) -> bool {
+    let conduit = server.passthrough().conduit(id);
+    conduit.is_some_and(|conduit| !matches!(conduit.multi, Multi::Closed))
+}
+
+fn abandon(server: &mut Server, id: ClientId) {
+    if server.passthrough().conduit(id).is_some() {
+        abandon_transaction(server.passthrough().sender(id));
+    }
+}
+
+fn queued(server: &mut Server, id: ClientId) -> &mut Queued {
+    match &mut server.passthrough().sender(id).multi {
+        Multi::Open(queued) => queued,
+        _ => unreachable!("the transaction has been opened"),
+    }
+}
+
+fn goes_upstream(server: &mut Server, id: ClientId) -> bool {
+    let conduit = server.passthrough().conduit(id);
+    let is_watching = conduit.is_some_and(|conduit| conduit.is_watching);
+    let has_begun = is_watching || has_multi(server, id);
+    let Some(queue) = server.clients[id].phase.transaction() else {
+        return false;
+    };
+    let is_about_data = |(number, argv)| is_about_data(server.commands[number].name, &argv);
+    has_begun || queue.commands().any(is_about_data)
+}
+
+/// Whether a command of our own table is the upstream's to answer.
+fn is_about_data(name: &str, argv: &Argv) -> bool {
+    match name {
+        "dbsize" | "flushdb" | "flushall" | "module|list" => true,
+        "client|caching" | "client|getredir" | "client|trackinginfo" => true,
+        "client|tracking" => !redirects(argv),
+        "config|get" => is_all_data(argv.from(2)),
+        "config|set" => is_all_data(argv.from(2).step_by(2)),
+        _ => false,
+    }
+}
+
+/// Takes the transaction up to the point where only EXEC is left to send.
+fn prepare_exec(server: &mut Server, id: ClientId) -> Outcome {
+    wait_until_ready(server, id)?;
+    catch_up(server, id)?;
+    let may_write = queued(server, id).may_write;
+    if server.is_paused_for(may_write) {
+        return Err(Stop::Retry(Wait::Unpause));
+    }
+    if let Some(obstacle) = queued(server, id).obstacle.take() {
+        return Err(obstacle.into());
+    }
+    let echo_bytes = queued(server, id).echo_bytes;
+    check_echo(server, echo_bytes)?;
+    // The rules may have changed. The upstream cannot be told to skip one command, so none runs.
+    let commands = std::mem::take(&mut queued(server, id).commands);
+    for (number, argv) in commands.commands() {
+        if number != PASSED {
+            recheck(server, id, number, &argv)?;
+        } else if let Entry::Listed(facts) = server.passthrough().catalog.lookup(&argv) {
+            access::check(server, id, Some(facts), &argv)?;
+        } else {
+            access::check(server, id, None, &argv)?;
+        }
+    }
+    Ok(())
+}
+
+/// Opens the transaction upstream if need be, and moves there what the core has queued.
+fn catch_up(server: &mut Server, id: ClientId) -> Outcome {
+    open(server, id)?;
+    let queue = server.clients[id].phase.queuing().expect("it is queuing");
+    if queue.len() == 0 {
+        return Ok(());
+    }
+    let taken = std::mem::take(queue);
+    if taken.is_spoilt() {
+        queue.spoil();
+    }
+    for (number, argv) in taken.commands() {
+        let command = server.commands[number];
+        match meaning(server, id, number, &argv) {
+            Ok(expect) => {
+                let conduit = server.passthrough().sender(id);
+                conduit.encode(first_word(command.name, &argv), argv.from(1));
+                // The client has had its QUEUED. If the upstream refuses it, EXEC will say so.
+                conduit.awaited.push(Expect::Ignored, false);
+                let queued = queued(server, id);
+                queued.items.push(expect, true);
+                queued.commands.push(number, command.flags, &argv);
+                queued.may_write |= command.has(flag::PUBLISHES | flag::WRITE);
+            }
+            Err(Stop::Error(error)) => _ = queued(server, id).obstacle.get_or_insert(error.into()),
+            Err(_) => unreachable!("a check does not wait"),
+        }
+    }
+    Ok(())
+}
+
+/// Sends MULTI. Behind one that is refused, commands would run one by one. So we wait to hear that
+/// the upstream takes it, the first time.
+fn open(server: &mut Server, id: ClientId) -> Outcome {
+    let conduit = server.passthrough().sender(id);
+    match &conduit.multi {
+        Multi::Open(_) => Ok(()),
+        Multi::Asked => Err(LATER),
+        Multi::Refused(error) => Err(error.clone().into()),
+        Multi::Closed => {
+            conduit.is_in_use = true;
+            conduit.send(&[b"MULTI"], Expect::Multi);
+            conduit.multi = match conduit.takes_multi {
+                true => Multi::Open(Box::default()),
+                false => Multi::Asked,
+            };
+            open(server, id)
+        }
+    }
+}
+
+/// What the upstream's reply to a command of our own will mean, if it can run there in our stead.
+fn meaning(
+    server: &mut Server,
+    id: ClientId,
+    number: CommandId,
+    argv: &Argv,
+) -> Result<Expect, Stop> {
+    Ok(match server.commands[number].name {
+        name @ ("publish" | "spublish") => {
+            let kind = if name == "publish" {
+                Kind::Channel
+            } else {
+                Kind::Shard
+            };
+            queued(server, id).echo_bytes += weigh(server, kind, argv)?;
+            receivers(kind, argv)
+        }
+        "select" => Expect::Select(database(server, argv).ok_or("ERR DB index is out of range")?),
+        "client|setname" => Expect::SetName(argv[2].into()),
+        "ping" | "echo" | "time" | "unwatch" | "info" | "client|getname" => Expect::Reply,
+        "pubsub|channels" | "pubsub|numsub" | "pubsub|numpat" => Expect::Reply,
+        name if is_about_data(name, argv) || parent_of(name) == "command" => Expect::Reply,
+        name => {
+            let reason = "concerns the relay itself, and can't be in a transaction with data";
+            return Err(format!("ERR '{name}' {reason}").into());
+        }
+    })
+}

@@ -1,0 +1,101 @@
+//! Takes the requests that have no row in our command table, with the checks that a row would get.
+
+use super::access::{self, name_of};
+use super::awaited::Expect;
+use super::catalog::{Entry, Facts};
+use super::forward::{first_word, pace_of, send, wait_until_ready};
+use super::transaction;
+use crate::acl::Categories;
+use crate::client::{ClientId, Wait};
+use crate::commands::{not_while_subscribed, reject, show_to_monitors};
+use crate::resp::Argv;
+use crate::server::{Outcome, Progress, Server, Stop};
+
+/// Passes, refuses or parks a request. Gives nothing for one that is never passed.
+pub fn take_unknown(server: &mut Server, id: ClientId, argv: &Argv) -> Option<Progress> {
+    let facts = match server.passthrough().catalog.lookup(argv) {
+        Entry::Listed(facts) => Some(facts),
+        // Redis says that a command is unknown before it says anything else.
+        Entry::Unlisted if server.needs_auth(id) => return None,
+        Entry::Unlisted if server.clients[id].is_in_subscribed_mode() => return None,
+        Entry::Unlisted => None,
+        Entry::Withheld => Some(passed_subcommand(server, argv)?),
+    };
+    server.clients[id].last_command = None;
+    Some(match pass_unknown(server, id, facts, argv) {
+        Ok(()) => Progress::Done,
+        Err(Stop::Error(text)) => reject(server, id, None, &text),
+        Err(Stop::Retry(until) | Stop::Suspend { until, .. }) => {
+            server.clients[id].phase.park(until, None);
+            Progress::Parked
+        }
+    })
+}
+
+/// The one subcommand that we lack, of a command that we have, which is about data.
+fn passed_subcommand(server: &Server, argv: &Argv) -> Option<&'static Facts> {
+    if !argv.is(1, "getkeysandflags") {
+        return None;
+    }
+    let parent = server.commands[server.commands.named(&argv[0])?];
+    Facts::named(parent.name)?.subcommand(&argv[1])
+}
+
+#[inline]
+fn pass_unknown(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: &Argv) -> Outcome {
+    admit(server, id, facts, argv)?;
+    let may_write = facts.is_none_or(Facts::may_write);
+    if server.is_paused_for(may_write) {
+        return Err(Stop::Retry(Wait::Unpause));
+    }
+    wait_until_ready(server, id)?;
+    if server.clients[id].phase.is_in_transaction() {
+        transaction::join(server, id, argv, may_write)?;
+    } else {
+        let conduit = server.passthrough().sender(id);
+        conduit.pace = conduit.pace.max(pace_of(facts, argv));
+    }
+    let name = facts.map_or(&argv[0], |facts| first_word(facts.name, argv));
+    send(server, id, name, argv, Expect::Reply);
+
+    server.stats.commands_processed += 1;
+    if !server.monitors.is_empty() {
+        show(server, id, facts, argv);
+    }
+    Ok(())
+}
+
+/// The checks on a request, in Redis's order.
+#[inline]
+fn admit(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: &Argv) -> Outcome {
+    if let Some(facts) = facts
+        && !facts.takes(argv.len())
+    {
+        return Err(format!("ERR wrong number of arguments for '{}' command", facts.name).into());
+    }
+    if server.needs_auth(id) {
+        return Err("NOAUTH Authentication required.".into());
+    }
+    access::check(server, id, facts, argv)?;
+    let client = &server.clients[id];
+    if client.is_in_subscribed_mode() {
+        let name = name_of(facts, argv);
+        return Err(not_while_subscribed(&String::from_utf8_lossy(&name)));
+    }
+    if client.monitor {
+        return Err("ERR Replica can't interact with the keyspace".into());
+    }
+    Ok(())
+}
+
+/// MONITOR sees a passed command as it leaves.
+fn show(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: &Argv) {
+    /// Behind these arguments, MIGRATE may have another server's password.
+    const BEFORE_MIGRATE_OPTIONS: usize = 6;
+    let shown = match facts {
+        Some(facts) if facts.categories.contains(Categories::ADMIN) => return,
+        Some(facts) if facts.name == "migrate" => BEFORE_MIGRATE_OPTIONS,
+        _ => argv.len(),
+    };
+    show_to_monitors(server, id, argv.from(0).take(shown));
+}
