@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import servers
-from benchmarks import chart, memory, patterns, redis_benchmark, relay, tls_memory, workloads, write_interval
+from benchmarks import chart, memory, passthrough, patterns, redis_benchmark, relay, tls_memory, workloads, write_interval
 from benchmarks.harness import Bench
 
 SERVERS = ("aecast", "baseline", *servers.PEERS, "floor")
@@ -26,6 +26,7 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "globs": patterns.run_globs,
     "redis-benchmark": redis_benchmark.run,
     "relay": relay.run,
+    "passthrough": passthrough.run,
 }
 
 
