@@ -16,11 +16,12 @@ use crate::stringmatch::string_match;
 /// Panics if the input shows a fault.
 pub type Check = fn(&[u8]);
 
-const TARGETS: [(&str, Check); 4] = [
+const TARGETS: [(&str, Check); 5] = [
     ("request", request),
     ("glob", glob),
     ("config", config),
     ("acl", acl),
+    ("upstream", crate::relay::fuzzing::upstream),
 ];
 
 /// The check of the target called `name`.

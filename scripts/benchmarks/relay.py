@@ -4,52 +4,98 @@ The relay shares Redis's core, so the pair gets no more hardware than Redis has 
 """
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
-from .client import connect
-from .harness import (
-    Bench,
-    Figures,
-    RunFailed,
-    duration,
-    number,
-    print_header,
-    print_row,
-    verdict,
-)
+from servers import Server
+
+from .client import connect, expect
+from .harness import Bench, Figures, RunFailed, cpu_us, duration, number, print_header, print_row
 
 DIRECT = "Redis alone"
 AT_REDIS = "relay, publishers at Redis"
 AT_RELAY = "relay, publishers at the relay"
 UPSTREAM_TARGET = 50
 SUM_TARGET = 2.5
+PIPELINED_TARGET = 2
+FOLDED_TARGET_US = 20
 LINK_SECONDS = 10
+
+PATTERNS = [b"app.%d.*" % n for n in range(5000)]
+# The channel that is published on, and the relay's `upstream-max-patterns`.
+PATTERN_CASES = {
+    "exact patterns, a message that one of them wants": (b"app.17.x", 0),
+    "folded, a message that one of them wants": (b"app.17.x", 16),
+    "folded, a message that only a cover matches": (b"app.17x", 16),
+    "folded, a message that no cover matches": (b"other", 16),
+}
 
 
 def run(bench: Bench) -> None:
     if bench.has("relay", "aecast", "redis"):
-        _print_cpu(bench)
+        _print_pipelined(bench)
+        _print_fan_out(bench)
+        _print_patterns(bench)
         _print_latency(bench)
 
 
-def _print_cpu(bench: Bench) -> None:
-    print_header(
-        "CPU per publish with 1000 subscribers behind a relay",
-        *("Set-up", "Redis", "Relay", "Redis uses less by", f"At least {UPSTREAM_TARGET}×"),
-        *("Both use less by", f"At least {SUM_TARGET}×"),
-    )
+def _print_pipelined(bench: Bench) -> None:
+    title = "CPU per pipelined publish with one subscriber behind a relay"
+    print_header(title, "Set-up", "Redis", "Relay", "The relay uses less than Redis alone by")
+    results = _compare(bench, "--workload", "pipelined")
+    for setup, figures in results.items():
+        if setup == DIRECT:
+            print_row(setup, duration(figures["redis_us"]), "", "")
+            continue
+        ratio = results[DIRECT]["redis_us"] / figures["relay_us"]
+        bench.at_least(f"{setup}, pipelined", ratio, PIPELINED_TARGET)
+        print_row(setup, duration(figures["redis_us"]), duration(figures["relay_us"]), f"{number(ratio)}×")
+
+
+def _print_fan_out(bench: Bench) -> None:
+    title = "CPU per publish with 1000 subscribers behind a relay"
+    print_header(title, "Set-up", "Redis", "Relay", "Redis uses less by", "Both use less by")
     results = _compare(bench, "--workload", "fanout-1000")
     for setup, figures in results.items():
         if setup == DIRECT:
-            print_row(setup, duration(figures["redis_us"]), *[""] * 5)
+            print_row(setup, duration(figures["redis_us"]), "", "", "")
             continue
         alone, redis, relay = results[DIRECT]["redis_us"], figures["redis_us"], figures["relay_us"]
         upstream_ratio, sum_ratio = alone / redis, alone / (redis + relay)
-        print_row(
-            *(setup, duration(redis), duration(relay)),
-            *(f"{number(upstream_ratio)}×", verdict(upstream_ratio >= UPSTREAM_TARGET)),
-            *(f"{number(sum_ratio)}×", verdict(sum_ratio >= SUM_TARGET)),
-        )
+        bench.at_least(f"{setup}, Redis's saving", upstream_ratio, UPSTREAM_TARGET)
+        bench.at_least(f"{setup}, the pair's saving", sum_ratio, SUM_TARGET)
+        print_row(setup, duration(redis), duration(relay), f"{number(upstream_ratio)}×", f"{number(sum_ratio)}×")
+
+
+def _print_patterns(bench: Bench) -> None:
+    print_header(f"CPU per publish at Redis, with {len(PATTERNS)} patterns `app.N.*` at a relay", "Case", "Redis", "Relay")
+    contestants = {name: partial(_time_patterns, bench, *case) for name, case in PATTERN_CASES.items()}
+    for name, figures in bench.medians("relay patterns", contestants, most_rounds=3).items():
+        if name.startswith("folded"):
+            bench.at_most(f"{name}, Redis's µs", figures["redis_us"], FOLDED_TARGET_US)
+        print_row(name, duration(figures["redis_us"]), duration(figures["relay_us"]))
+
+
+def _time_patterns(bench: Bench, channel: bytes, most: int) -> Figures:
+    """Few enough publishes for the subscriber's socket to hold them, since it does not read."""
+    publishes = [(b"PUBLISH", channel, b"x" * 64)] * (20_000 if most else 1000)
+    with (
+        bench.start("redis") as redis,
+        _relay_to(bench, redis, "--upstream-max-patterns", str(most)) as relay,
+        connect(relay.port) as subscriber,
+        connect(relay.port) as latecomer,
+        connect(redis.port) as publisher,
+    ):
+        expect(subscriber.pipeline([(b"PSUBSCRIBE", pattern) for pattern in PATTERNS]), len(PATTERNS), "patterns")
+        redis_before, relay_before = cpu_us(redis), cpu_us(relay)
+        expect(publisher.pipeline(publishes), int(channel != b"other"), "copies of a message")
+        # Its answer comes down the link behind all of those messages.
+        latecomer.call(b"PUBLISH", b"other", b"")
+        return {
+            "redis_us": (cpu_us(redis) - redis_before) / len(publishes),
+            "relay_us": (cpu_us(relay) - relay_before) / len(publishes),
+        }
 
 
 def _print_latency(bench: Bench) -> None:
@@ -74,13 +120,19 @@ def _measure(bench: Bench, setup: str, *flags: str) -> Figures:
         if setup == DIRECT:
             figures = bench.load(redis, *flags)
             return figures | {"redis_us": figures["cpu_us"]}
-        with bench.start("aecast", "--upstream", f"redis://127.0.0.1:{redis.port}") as relay:
-            _wait_for_link(relay.port)
+        with _relay_to(bench, redis) as relay:
             if setup == AT_REDIS:
                 figures = bench.load(redis, *flags, "--subscriber-port", str(relay.port), also_time=relay)
                 return figures | {"redis_us": figures["cpu_us"], "relay_us": figures["other_cpu_us"]}
             figures = bench.load(relay, *flags, also_time=redis)
             return figures | {"redis_us": figures["other_cpu_us"], "relay_us": figures["cpu_us"]}
+
+
+@contextmanager
+def _relay_to(bench: Bench, redis: Server, *flags: str) -> Iterator[Server]:
+    with bench.start("aecast", "--upstream", f"redis://127.0.0.1:{redis.port}", *flags) as relay:
+        _wait_for_link(relay.port)
+        yield relay
 
 
 def _wait_for_link(port: int) -> None:

@@ -3,7 +3,7 @@
 //! - Replaces: one call of [`Relay::publish`] or [`Relay::receive`] for each value.
 //! - Gains: the bytes are not decoded and encoded again, and publishes in a row on one channel
 //!   share one entry in the link's queue and one event.
-//! - Held to the plain path by: the simulation `sim::relay`.
+//! - Held to the plain path by: the simulation `sim::relay`, and the fuzz target `upstream`.
 //!
 //! In both directions a batch continues a *model*: a value that has just gone the plain way.
 
@@ -111,6 +111,7 @@ pub struct Extent {
     pub bytes: usize,
     /// The publishes whose answers are in it.
     accepted: usize,
+    ends_with_answer: bool,
 }
 
 /// Messages that repeat a model, and the answers to publishes between them.
@@ -161,6 +162,7 @@ impl Relay {
                 && let Some(length) = count_length(rest)
             {
                 extent.accepted += 1;
+                extent.ends_with_answer = true;
                 extent.bytes += length;
                 rest = &rest[length..];
                 // An answer is taken only together with the message behind it.
@@ -182,6 +184,7 @@ impl Relay {
                 checked = channel;
             }
             extent.bytes += message.len();
+            extent.ends_with_answer = false;
             download.messages[download.count] = message;
             download.count += 1;
             download.extents[download.count] = extent;
@@ -193,6 +196,7 @@ impl Relay {
         let Extent {
             bytes,
             mut accepted,
+            ends_with_answer,
         } = download.extents[published];
         if let Some(last) = download.messages[..published].last() {
             self.counters.received += published as u64;
@@ -201,6 +205,9 @@ impl Relay {
         let Some(link) = self.links.get_mut(&id).filter(|_| accepted > 0) else {
             return bytes;
         };
+        if ends_with_answer && link.role == Role::Main {
+            self.deduplicator.close();
+        }
         link.publishes -= accepted;
         link.redirecting &= link.publishes > 0;
         while accepted > 0 {

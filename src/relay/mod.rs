@@ -25,6 +25,8 @@ mod cover;
 mod discovery;
 mod folding;
 mod forward;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod greeting;
 mod health;
 mod limits;

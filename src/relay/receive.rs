@@ -64,6 +64,11 @@ pub struct Deduplicator {
 }
 
 impl Deduplicator {
+    /// Takes note of a reply on the main link. No copy of an earlier message can follow that.
+    pub fn close(&mut self) {
+        self.is_open = false;
+    }
+
     fn start(&mut self, channel: &[u8]) {
         (self.is_open, self.number) = (true, self.number + 1);
         channel.clone_into(&mut self.channel);
@@ -176,7 +181,7 @@ impl Relay {
         // The verb, or else the pattern.
         let source = &message.argv()[0];
         if message.is_by_pattern() {
-            self.deduplicator.is_open = false;
+            self.deduplicator.close();
             self.is_first_copy(id, source, message.channel());
         } else if source == b"message" {
             self.deduplicator.start(message.channel());
@@ -204,7 +209,9 @@ impl Relay {
             self.learn_from_error(id, error);
         }
         let link = self.links.get_mut(&id).expect("it replied");
-        self.deduplicator.is_open &= link.role != Role::Main;
+        if link.role == Role::Main {
+            self.deduplicator.close();
+        }
         match (link.next_expected().ok_or(OUT_OF_STEP)?, reply) {
             (Expect::Barrier(topic), Value::Error(error)) => {
                 let name = topic.name.as_ref().into();
