@@ -14,6 +14,7 @@ mod frame;
 mod groups;
 mod history;
 mod lists;
+mod long_names;
 mod message;
 mod publish;
 mod questions;

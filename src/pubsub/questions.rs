@@ -5,6 +5,7 @@ use super::{PubSub, Receiver};
 use crate::adlist::Linked;
 use crate::arena::Index;
 use crate::client::{Client, Kind, OfClient};
+use crate::work::Work;
 
 impl PubSub {
     pub fn subscription_count(&self) -> usize {
@@ -37,6 +38,12 @@ impl PubSub {
     #[inline]
     pub fn can_match(&self, channel: &[u8]) -> bool {
         self.matcher.passes.can_afford(channel)
+    }
+
+    /// What the patterns' searches of `channel` cost at worst.
+    #[inline]
+    pub fn search_work(&self, channel: &[u8]) -> Work {
+        self.matcher.passes.work_on(channel)
     }
 
     /// How many subscriptions a publish would reach.

@@ -139,14 +139,14 @@ impl<'a> Download<'a> {
 /// Down.
 impl Relay {
     /// Fills `download` from the start of `bytes`, without acting on any of it. It stops at a
-    /// message whose channel is not `is_wanted`.
+    /// message or an answer whose channel fails `is_ordinary`.
     pub fn scan_download<'a>(
         &self,
         id: LinkId,
         model: Option<&Model<'a>>,
         bytes: &'a [u8],
         download: &mut Download<'a>,
-        is_wanted: impl Fn(&[u8]) -> bool,
+        is_ordinary: impl Fn(&[u8]) -> bool,
     ) {
         let mut extent = Extent::default();
         download.count = 0;
@@ -154,7 +154,7 @@ impl Relay {
         let Some(link) = self.links.get(&id).filter(|it| it.repairer.is_idle()) else {
             return;
         };
-        let most_accepted = link.unordered_publishes(BATCH_MESSAGES);
+        let most_accepted = link.unordered_publishes(BATCH_MESSAGES, &is_ordinary);
         let mut checked = model.map_or(&[][..], |model| model.frame.channel());
         while download.count < BATCH_MESSAGES {
             let mut rest = &bytes[extent.bytes..];
@@ -178,7 +178,7 @@ impl Relay {
             if channel != checked {
                 let is_astray =
                     link.role == Role::Shard && !self.topics.has_shard_channel(id, channel);
-                if is_astray || !is_wanted(channel) {
+                if is_astray || !is_ordinary(channel) {
                     break;
                 }
                 checked = channel;

@@ -39,10 +39,8 @@ impl Relay {
     /// still work: what is published at the new one does not reach it.
     pub(super) fn learn_master(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
         let mut address = reply.items();
-        let (host, port) = (
-            address.next_text(),
-            address.next().and_then(Value::small_number),
-        );
+        let host = address.next_text();
+        let port = address.next().and_then(Value::small_number);
         let source = &self.links[&id].endpoint;
         let master = host
             .zip(port)

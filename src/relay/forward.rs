@@ -282,12 +282,11 @@ impl Relay {
 
 impl Forward {
     fn again(&self) -> Option<Publish<'_>> {
-        let (channel, payload) = (self.channel.as_ref(), &self.spare.as_ref()?.payload);
         Some(Publish {
             ticket: self.ticket,
             kind: self.kind,
-            channel,
-            payload,
+            channel: self.channel.as_ref(),
+            payload: &self.spare.as_ref()?.payload,
         })
     }
 }

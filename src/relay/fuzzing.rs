@@ -2,7 +2,7 @@
 
 use super::batch::{Download, Model};
 use super::link::LinkId;
-use super::{Event, Publish, Readiness, Relay, Ticket};
+use super::{Event, Publish, Readiness, Received, Relay, Ticket};
 use crate::client::{ClientId, Kind};
 use crate::config::from_bytes;
 use crate::resp::reply::{self, ReplyEnd, Value};
@@ -15,11 +15,13 @@ pub fn upstream(input: &[u8]) {
     };
     let piece = [1, 7, 100, usize::MAX][usize::from(choice) % 4];
     check_reader(stream, piece);
-    let [plain, batched] = [false, true].map(|uses_batches| {
+    let transcript = |uses_batches| {
         let mut run = Run::new(usize::from(choice) / 4 % SET_UPS.len(), uses_batches);
         run.feed(stream, piece);
         run.transcript
-    });
+    };
+    let plain = transcript(false);
+    let batched = transcript(true);
     assert_eq!(plain, batched, "batches differ from the plain path");
 }
 
@@ -168,7 +170,7 @@ impl Run {
                 consumed += length;
                 continue;
             }
-            let Some((length, message)) = self.relay.receive(self.link, rest) else {
+            let Some(Received { length, message }) = self.relay.receive(self.link, rest) else {
                 break;
             };
             consumed += length;

@@ -113,7 +113,8 @@ impl Relay {
 
     /// Starts a shutdown. The heartbeats come back behind all that was published so far.
     pub fn wind_down(&mut self) {
-        (self.topology.is_stopping, self.waiting.has_news) = (true, true);
+        self.topology.is_stopping = true;
+        self.waiting.has_news = true;
         for link in self.links.values_mut().filter(|link| link.is_up()) {
             link.send(&[b"PING"], Expect::Anything);
         }

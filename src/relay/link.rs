@@ -219,14 +219,19 @@ impl Link {
         }
     }
 
-    /// How many of the next replies, up to `most`, are for publishes whose tickets are not ordered.
-    pub fn unordered_publishes(&self, most: usize) -> usize {
+    /// How many of the next replies, up to `most`, are for publishes whose tickets are not ordered
+    /// and whose channels pass `is_ordinary`.
+    pub fn unordered_publishes(&self, most: usize, is_ordinary: impl Fn(&[u8]) -> bool) -> usize {
         let mut count = 0;
         for pending in &self.pending {
-            match &pending.expect {
-                Expect::Publish(it) if !it.ticket.is_ordered && count < most => count += it.count,
-                _ => break,
+            let Expect::Publish(forward) = &pending.expect else {
+                break;
+            };
+            if count >= most || forward.ticket.is_ordered || !is_ordinary(forward.channel.as_ref())
+            {
+                break;
             }
+            count += forward.count;
         }
         count.min(most)
     }

@@ -58,7 +58,7 @@ pub use forward::{LINK_DOWN, LINK_LOST, Publish, Readiness};
 use link::Link;
 pub use link::LinkId;
 pub use passthrough::ConduitId;
-pub use receive::Message;
+pub use receive::{Message, Received};
 pub use request::Ticket;
 pub use reservations::{ReservationId, ReservationStatus};
 

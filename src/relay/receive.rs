@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use log::debug;
 
 use super::link::{LinkId, Role};
+use super::repair::Repaired;
 use super::request::{Expect, TopicName, Transaction};
 use super::{IDLE_ROOM, Relay};
 use crate::client::Kind;
@@ -23,11 +24,26 @@ pub struct Message<'a> {
 
 impl Message<'_> {
     fn into_owned(self) -> Message<'static> {
-        let [channel, payload] = [self.channel, self.payload].map(|it| it.into_owned().into());
         Message {
             kind: self.kind,
-            channel,
-            payload,
+            channel: self.channel.into_owned().into(),
+            payload: self.payload.into_owned().into(),
+        }
+    }
+}
+
+/// One value from a link, which has been acted on.
+pub struct Received<'a> {
+    pub length: usize,
+    /// Only if the value is a message, and not a further copy of one.
+    pub message: Option<Message<'a>>,
+}
+
+impl Received<'_> {
+    fn without_message(length: usize) -> Self {
+        Self {
+            length,
+            message: None,
         }
     }
 }
@@ -70,20 +86,16 @@ impl Deduplicator {
     }
 
     fn start(&mut self, channel: &[u8]) {
-        (self.is_open, self.number) = (true, self.number + 1);
+        self.is_open = true;
+        self.number += 1;
         channel.clone_into(&mut self.channel);
         self.channel.shrink_to(IDLE_ROOM);
     }
 }
 
 impl Relay {
-    /// Acts on the first value in `bytes`. Returns its length, and the message if it is a new one.
-    /// Gives nothing if more bytes are needed, or if the link has failed.
-    pub fn receive<'a>(
-        &mut self,
-        id: LinkId,
-        bytes: &'a [u8],
-    ) -> Option<(usize, Option<Message<'a>>)> {
+    /// Acts on the first value in `bytes`. Gives nothing if more are needed, or if the link has failed.
+    pub fn receive<'a>(&mut self, id: LinkId, bytes: &'a [u8]) -> Option<Received<'a>> {
         match self.take_value(id, bytes) {
             Ok(taken) => return Some(taken),
             Err(Trouble::Unreadable(Unreadable::Incomplete)) => {}
@@ -95,14 +107,10 @@ impl Relay {
         None
     }
 
-    fn take_value<'a>(
-        &mut self,
-        id: LinkId,
-        bytes: &'a [u8],
-    ) -> Result<(usize, Option<Message<'a>>), Trouble> {
+    fn take_value<'a>(&mut self, id: LinkId, bytes: &'a [u8]) -> Result<Received<'a>, Trouble> {
         let link = self.links.get_mut(&id).ok_or(Unreadable::Incomplete)?;
         if let Some(length) = reply::attribute_length(bytes)? {
-            return Ok((length, None));
+            return Ok(Received::without_message(length));
         }
         let expects_count = matches!(link.next_expected(), Some(Expect::Publish(_)));
         let has_strays = link.repairer.has_strays();
@@ -111,69 +119,82 @@ impl Relay {
                 let stray = reply::parse(bytes)?;
                 link.repairer
                     .keep_stray(stray.value.text().unwrap_or_default());
-                return Ok((stray.length, None));
+                return Ok(Received::without_message(stray.length));
             }
             Some(b'>') if has_strays => {
-                let (whole, length) = link.repairer.repair(bytes)?;
+                let Repaired { whole, length } = link.repairer.repair(bytes)?;
                 let message = self.take_push(id, reply::parse(&whole)?.value.items())?;
-                return Ok((length, message.map(Message::into_owned)));
+                let message = message.map(Message::into_owned);
+                return Ok(Received { length, message });
             }
             _ if has_strays => reply::parse(bytes)?,
             _ => next_value(link.next_expected(), bytes)?,
         };
-        match value {
-            Value::Push(items) => Ok((length, self.take_push(id, items)?)),
-            reply => Ok((length, self.take_reply(id, reply).map(|()| None)?)),
-        }
+        let Value::Push(items) = value else {
+            self.take_reply(id, value)?;
+            return Ok(Received::without_message(length));
+        };
+        let message = self.take_push(id, items)?;
+        Ok(Received { length, message })
     }
 
     fn take_push<'a>(
         &mut self,
         id: LinkId,
-        mut items: Items<'a>,
+        push: Items<'a>,
     ) -> Result<Option<Message<'a>>, String> {
-        let (whole, verb) = (items, items.next_text().unwrap_or_default());
-        let mut text = || items.next_text().ok_or("it sent a push that lacks a part");
-        let (role, name) = (self.links[&id].role, text());
-        let (kind, channel, is_new) = match verb {
-            b"message" if role == Role::Discovery => {
-                self.ask_for_masters();
-                return Ok(None);
+        let mut items = push;
+        let verb = items.next_text().unwrap_or_default();
+        let role = self.links[&id].role;
+        match verb {
+            b"message" if role == Role::Discovery => self.ask_for_masters(),
+            b"message" | b"pmessage" | b"smessage" if role.carries_messages() => {
+                return self.take_message(id, verb, items);
             }
-            _ if !role.carries_messages() && verb.ends_with(b"message") => return Ok(None),
-            b"message" => {
-                self.deduplicator.start(name?);
-                (Kind::Channel, name?, true)
-            }
-            b"pmessage" => {
-                let channel = text()?;
-                (
-                    Kind::Channel,
-                    channel,
-                    self.is_first_copy(id, name?, channel),
-                )
-            }
-            // After a migration, a node may still send what has come by another link.
-            b"smessage" if role == Role::Shard => {
-                (Kind::Shard, name?, self.topics.has_shard_channel(id, name?))
-            }
-            b"smessage" => (Kind::Shard, name?, true),
             b"sunsubscribe" if role == Role::Shard => {
-                self.shard_channel_ended(id, name?);
-                return Ok(None);
+                self.shard_channel_ended(id, next_part(&mut items)?);
             }
-            _ if verb.ends_with(b"subscribe") => {
-                return self.take_reply(id, Value::Push(whole)).map(|()| None);
+            _ if verb.ends_with(b"subscribe") => self.take_reply(id, Value::Push(push))?,
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// Takes the `parts` that follow a message's verb. Returns the message if it is a new one.
+    fn take_message<'a>(
+        &mut self,
+        id: LinkId,
+        verb: &[u8],
+        mut parts: Items<'a>,
+    ) -> Result<Option<Message<'a>>, String> {
+        let kind = if verb == b"smessage" {
+            Kind::Shard
+        } else {
+            Kind::Channel
+        };
+        let pattern = match verb {
+            b"pmessage" => Some(next_part(&mut parts)?),
+            _ => None,
+        };
+        let channel = next_part(&mut parts)?;
+        let payload = next_part(&mut parts)?;
+        let is_new = match pattern {
+            Some(pattern) => self.is_first_copy(id, pattern, channel),
+            // After a migration, a node may still send what has come by another link.
+            None if kind == Kind::Shard => {
+                self.links[&id].role != Role::Shard || self.topics.has_shard_channel(id, channel)
             }
-            _ => return Ok(None),
+            None => {
+                self.deduplicator.start(channel);
+                true
+            }
         };
         self.counters.received += u64::from(is_new);
-        Ok(Some(Message {
+        Ok(is_new.then(|| Message {
             kind,
             channel: channel.into(),
-            payload: text()?.into(),
-        })
-        .filter(|_| is_new))
+            payload: payload.into(),
+        }))
     }
 
     /// Lets the deduplicator know how a batch ended, since further copies of that may follow.
@@ -249,6 +270,10 @@ impl Relay {
         }
         Ok(())
     }
+}
+
+fn next_part<'a>(push: &mut Items<'a>) -> Result<&'a [u8], &'static str> {
+    push.next_text().ok_or("it sent a push that lacks a part")
 }
 
 /// Whether a reply that is no error can be the one expected. If not, later ones would be taken for

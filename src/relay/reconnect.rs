@@ -44,7 +44,8 @@ impl Reconnector {
 
     /// Forgets the delay, because there is a new address to try.
     pub fn hurry(&mut self) {
-        (self.doublings, self.retry_at) = (0, 0);
+        self.doublings = 0;
+        self.retry_at = 0;
     }
 
     /// Notes the end of the link, after `uptime` if it ever was up. There is a delay only once all
@@ -56,7 +57,8 @@ impl Reconnector {
         choices: usize,
         random: &mut fastrand::Rng,
     ) {
-        (self.link, self.position) = (None, self.position + 1);
+        self.link = None;
+        self.position += 1;
         self.failures = if uptime.is_some() {
             0
         } else {
@@ -79,7 +81,8 @@ mod tests {
 
     #[test]
     fn the_delay_doubles_up_to_a_limit_and_varies() {
-        let (mut reconnector, mut random) = (Reconnector::default(), fastrand::Rng::with_seed(1));
+        let mut reconnector = Reconnector::default();
+        let mut random = fastrand::Rng::with_seed(1);
         let mut delay = |uptime| {
             reconnector.lost(0, uptime, 1, &mut random);
             reconnector.retry_at / MILLISECOND

@@ -27,6 +27,14 @@ struct Torn {
     strays: VecDeque<Box<[u8]>>,
 }
 
+#[derive(Debug, PartialEq)]
+pub struct Repaired {
+    /// The frame as it should have been.
+    pub whole: Vec<u8>,
+    /// The length of the frame as it came.
+    pub length: usize,
+}
+
 #[derive(Default)]
 pub struct Repairer {
     /// The server may be a Valkey 9, which with some settings tears short strings too.
@@ -80,14 +88,14 @@ impl Repairer {
         }
     }
 
-    /// The message at the start of `bytes` as it should have been, and the length that it has.
-    pub fn repair(&mut self, bytes: &[u8]) -> Result<(Vec<u8>, usize), Unreadable> {
+    /// Puts the strays back in the message at the start of `bytes`.
+    pub fn repair(&mut self, bytes: &[u8]) -> Result<Repaired, Unreadable> {
         let header = reply::parse_head(bytes)?;
         let mut length = header.length;
-        let (count, mut present) = (header.value.items().len(), Vec::new());
-        let (3 | 4, Some(torn)) = (count, self.torn.front_mut()) else {
-            return Err(Unreadable::Malformed);
-        };
+        let count = header.value.items().len();
+        let torn = self.torn.front_mut().filter(|_| matches!(count, 3 | 4));
+        let torn = torn.ok_or(Unreadable::Malformed)?;
+        let mut present = Vec::new();
         while present.len() < count && *bytes.get(length).ok_or(Unreadable::Incomplete)? == b'$' {
             let item = reply::parse_head(&bytes[length..])?;
             present.push(item.value.text().ok_or(Unreadable::Malformed)?);
@@ -108,7 +116,7 @@ impl Repairer {
         if torn.strays.is_empty() {
             self.torn.pop_front();
         }
-        Ok((whole, length))
+        Ok(Repaired { whole, length })
     }
 }
 
@@ -120,8 +128,8 @@ impl Torn {
         count: usize,
         bits: u8,
     ) -> Option<Vec<&'a [u8]>> {
-        let (mut present, mut strays) =
-            (present.iter().copied(), self.strays.iter().map(|it| &**it));
+        let mut present = present.iter().copied();
+        let mut strays = self.strays.iter().map(|it| &**it);
         let item = |place: usize| {
             if bits >> place & 1 == 1 {
                 strays.next()
@@ -162,7 +170,8 @@ mod tests {
             ("LONG", "b", "message a x", "message a x"),
         ];
         for (strays, channel, torn, whole) in cases {
-            let (mut repairer, count) = (Repairer::default(), whole.split(' ').count());
+            let mut repairer = Repairer::default();
+            let count = whole.split(' ').count();
             strays
                 .split(' ')
                 .for_each(|stray| repairer.keep_stray(stray.as_bytes()));
@@ -174,7 +183,10 @@ mod tests {
             );
             assert_eq!(
                 repairer.repair(&bytes),
-                Ok((push(count, whole), bytes.len() - 7)),
+                Ok(Repaired {
+                    whole: push(count, whole),
+                    length: bytes.len() - 7
+                }),
                 "{whole}"
             );
             assert_eq!(repairer.has_strays(), torn == whole);

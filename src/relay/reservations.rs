@@ -76,7 +76,8 @@ impl Relay {
     }
 
     pub fn reserve(&mut self, id: ReservationId, kind: Kind, name: &[u8]) {
-        let (key, is_live) = self.want(kind, name);
+        let key = self.want(kind, name);
+        let is_live = self.topics[key].heard_on.is_some();
         if self.reservations.by_topic.insert((key, id)) {
             let reservation = &mut self.reservations.slots[id];
             reservation.topics.push(key);

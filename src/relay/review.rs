@@ -55,12 +55,12 @@ impl Reviews {
 
 /// What the server asks for.
 impl Relay {
-    /// Has a topic's messages brought from the upstream. Also returns whether they already are.
-    pub fn want(&mut self, kind: Kind, name: &[u8]) -> (Key, bool) {
+    /// Has a topic's messages brought from the upstream.
+    pub fn want(&mut self, kind: Kind, name: &[u8]) -> Key {
         let key = self.topics.add(kind, name);
         self.set_wanted(key, true);
         self.ask_again(key);
-        (key, self.topics[key].heard_on.is_some())
+        key
     }
 
     pub fn is_live(&self, kind: Kind, name: &[u8]) -> bool {

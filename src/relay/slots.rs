@@ -31,7 +31,8 @@ impl SlotMap {
         let mut map = Self::default();
         for range in ranges {
             let mut range = range.items();
-            let (first, last) = (range.next()?.small_number()?, range.next()?.small_number()?);
+            let first = range.next()?.small_number()?;
+            let last = range.next()?.small_number()?;
             let mut master = range.next()?.items();
             let host = master.next()?.text().unwrap_or_default();
             let owner = Rc::new(endpoint(host, master.next()?.small_number()?, source)?);

@@ -31,7 +31,7 @@ impl Relay {
             .or(self.topology.masters.first())
             .unwrap_or(&self.config.seeds[0]);
         let sum = |figure: fn(&Link) -> usize| self.links.values().map(figure).sum::<usize>();
-        let (live, counters) = (self.topics.counts.live, &self.counters);
+        let counters = &self.counters;
         [
             ("state", state.into()),
             ("mode", mode.into()),
@@ -41,7 +41,7 @@ impl Relay {
                 "shards_up",
                 sum(|link| (link.role == Role::Shard && link.is_up()).into()).to_string(),
             ),
-            ("subscriptions", live.to_string()),
+            ("subscriptions", self.topics.counts.live.to_string()),
             (
                 "subscriptions_pending",
                 self.topics.counts.unheard.to_string(),

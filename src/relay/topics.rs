@@ -10,6 +10,7 @@ use crate::client::Kind;
 use crate::dict::{Dict, Seed};
 use crate::name::Name;
 use crate::pubsub::PatternIndex;
+use crate::stringmatch::Passes;
 
 /// An echo that cannot be longer than this is not worth working out.
 const SHORT_ECHO: usize = 4096;
@@ -74,6 +75,7 @@ struct HeldPatterns {
     index: PatternIndex,
     count: usize,
     bytes: usize,
+    passes: Passes,
     matches: Vec<Index>,
 }
 
@@ -170,10 +172,12 @@ impl Topics {
             (None, Some(_)) => {
                 self.held.index.insert(key.index, pattern);
                 self.held.bytes += pattern.len();
+                self.held.passes += Passes::of(pattern);
             }
             (Some(_), None) => {
                 self.held.index.remove(key.index, pattern);
                 self.held.bytes -= pattern.len();
+                self.held.passes -= Passes::of(pattern);
             }
             _ => {}
         }
@@ -183,11 +187,11 @@ impl Topics {
     #[inline]
     pub fn echo(&mut self, kind: Kind, channel: &[u8], bytes: usize) -> usize {
         let at_worst = frame_cost(bytes) * (1 + self.held.count) + self.held.bytes;
-        REPLY_BYTES
-            + match at_worst {
-                ..SHORT_ECHO => at_worst,
-                _ => self.copies_cost(kind, channel, bytes),
-            }
+        let is_too_dear = || kind == Kind::Channel && !self.held.passes.can_afford(channel);
+        if at_worst < SHORT_ECHO || is_too_dear() {
+            return REPLY_BYTES + at_worst;
+        }
+        REPLY_BYTES + self.copies_cost(kind, channel, bytes)
     }
 
     fn copies_cost(&mut self, kind: Kind, channel: &[u8], bytes: usize) -> usize {

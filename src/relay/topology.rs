@@ -35,13 +35,18 @@ pub struct Topology {
 
 impl Topology {
     pub fn new(config: &UpstreamConfig) -> Self {
-        let (mode, masters) = match config.sentinel_master.is_empty() {
-            true => (Mode::Standalone, config.seeds.clone()),
-            false => (Mode::Sentinel, Vec::new()),
-        };
+        let has_sentinels = !config.sentinel_master.is_empty();
         Self {
-            mode,
-            masters,
+            mode: if has_sentinels {
+                Mode::Sentinel
+            } else {
+                Mode::Standalone
+            },
+            masters: if has_sentinels {
+                Vec::new()
+            } else {
+                config.seeds.clone()
+            },
             main: Reconnector::default(),
             discovery: Reconnector::default(),
             shards: BTreeMap::new(),

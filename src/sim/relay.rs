@@ -1,11 +1,15 @@
 //! A seeded simulation of the relay: one upstream and two relays, over links that lag, split
-//! their bytes anywhere, break, fall silent and refuse to connect.
+//! their bytes anywhere, break, fall silent and refuse to connect. The [`scenario`] may add folding,
+//! a low output limit, and an [`upstream`] with failovers, migrations and a node that leaves.
 //!
 //! A witness at the upstream hears every message, which gives the true order. At the end, all that
 //! each client was told is held against that. `SIM_SEED=n cargo test --lib sim::relay` replays a run,
 //! and `SIM_RUNS` says how many seeds to try.
 
+mod check;
 mod client;
+mod scenario;
+mod upstream;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -17,22 +21,27 @@ use super::machine::{Ending, Socket, VirtualHost, Wire};
 use super::model::Tally;
 use super::setting;
 use crate::client::{Address, ClientId, Kind, Peer};
-use crate::commands::FAMILIES;
-use crate::config::from_bytes;
+use crate::commands::families;
+use crate::config::{PresentAs, from_bytes};
 use crate::reactor::Scheduler;
 use crate::relay::LinkId;
 use crate::server::Server;
+use crate::stringmatch::string_match;
 use crate::time::{MILLISECOND, Nanos};
-use client::Client;
+use check::{Excuses, Truth};
+use client::{CHANNELS, Client};
+use scenario::{Scenario, Shape};
+use upstream::{SWITCH_MASTER, Upstream};
 
 const QUICK_SEEDS: u64 = 30;
 const ACTIONS: usize = 1500;
 const TICK: Nanos = 100 * MILLISECOND;
-const QUEUE_LIMIT: usize = 1024;
-/// No transaction of a client is longer, and one may go past the limit.
+/// No transaction of a client is longer, and one may go past the queue's limit.
 const LONGEST_REQUEST: usize = 2500;
-/// The relays' user may not have the channel `shut`.
-const UPSTREAM: &str = "user relay on >pw +@all &a* &b &*b &?";
+/// Within this time a relay has left a server that is the wrong one.
+const HEALING: Nanos = 10_000 * MILLISECOND;
+/// Positions in [`World::nodes`].
+const RELAYS: [usize; 2] = [1, 2];
 
 type Shared = Rc<RefCell<Wire>>;
 
@@ -58,66 +67,76 @@ struct World {
     cables: Vec<Cable>,
     /// The witness is the first.
     clients: Vec<Client>,
-    has_faults: bool,
-    keeps: bool,
+    scenario: Scenario,
+    /// What has been done to the upstream or the network that may cost subscriptions.
+    excuses: Excuses,
+    /// What the run has reached.
+    tally: Tally,
 }
 
+impl Node {
+    fn new(settings: &str, now: &Rc<Cell<Nanos>>, random: &mut Rng) -> Self {
+        let host = VirtualHost {
+            now: now.clone(),
+            random: random.fork().into(),
+            looks_per_leap: random.choice([2, 20, 1000]).unwrap(),
+        };
+        let config = from_bytes(settings.as_bytes()).unwrap();
+        let commands = families(PresentAs::Sentinel);
+        let key = random.u128(..);
+        let seed = key.to_le_bytes();
+        let server = Server::new(config, &commands, Box::new(host), &seed, key.to_string());
+        let mut server = server.unwrap();
+        crate::relay::install(&mut server, &seed);
+        Self {
+            server,
+            scheduler: Scheduler::default(),
+            sockets: Vec::new(),
+        }
+    }
+}
+
+/// Running.
 impl World {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let now = Rc::new(Cell::new(0));
-        let has_faults = random.u8(..3) > 0;
-        let keeps = random.u8(..3) == 0;
-        let loss = if keeps { "keep" } else { "disconnect" };
-        let timeout = if has_faults { 1 } else { 1000 };
-        let relay = format!(
-            "upstream redis://relay:pw@upstream\nupstream-loss {loss}\nupstream-timeout {timeout}\n\
-             upstream-queue-limit {QUEUE_LIMIT}"
-        );
-        let nodes = [UPSTREAM, &relay, &relay].map(|settings| {
-            let looks_per_leap = random.choice([2, 20, 1000]).unwrap();
-            let host = VirtualHost {
-                now: now.clone(),
-                random: random.fork().into(),
-                looks_per_leap,
-            };
-            let config = from_bytes(settings.as_bytes()).unwrap();
-            let key = random.u128(..);
-            let mut server = Server::new(
-                config,
-                FAMILIES,
-                Box::new(host),
-                &key.to_le_bytes(),
-                key.to_string(),
-            )
-            .unwrap();
-            crate::relay::install(&mut server, &key.to_le_bytes());
-            Node {
-                server,
-                scheduler: Scheduler::default(),
-                sockets: Vec::new(),
-            }
-        });
-        let nodes = nodes.into();
-        let cables = Vec::new();
-        let clients = Vec::new();
+        let scenario = Scenario::new(seed, &mut random);
+        let settings = [
+            scenario.upstream_settings(),
+            scenario.relay_settings(),
+            scenario.relay_settings(),
+        ];
+        let mut nodes = settings.map(|settings| Node::new(&settings, &now, &mut random));
+        Upstream::install(&mut nodes[0].server, scenario.shape);
         let mut world = Self {
             random,
             now,
-            nodes,
-            cables,
-            clients,
-            has_faults,
-            keeps,
+            nodes: nodes.into(),
+            cables: Vec::new(),
+            clients: Vec::new(),
+            scenario,
+            excuses: Excuses {
+                plain: scenario.has_faults,
+                shard: scenario.has_faults,
+            },
+            tally: Tally::default(),
         };
         world.connect(0);
+        // The witness must never meet the output limit.
+        (0..20).for_each(|_| world.clients[0].wire.borrow_mut().widen());
         world.clients[0].listen_to_all();
         world.settle();
         world
     }
 
     fn wire(&mut self) -> Shared {
-        let window = self.random.choice([100, 4000, usize::MAX]).unwrap();
+        let narrowest = if self.scenario.has_output_limit {
+            1000
+        } else {
+            100
+        };
+        let window = self.random.choice([narrowest, 4000, usize::MAX]).unwrap();
         Rc::new(Wire::new(self.random.u64(..), window, self.random.bool()).into())
     }
 
@@ -140,7 +159,8 @@ impl World {
 
     fn connect(&mut self, at: usize) {
         let wire = self.accept(at);
-        self.clients.push(Client::new(self.clients.len(), at, wire));
+        self.clients
+            .push(Client::new(self.clients.len(), at, wire, self.scenario));
     }
 
     fn act(&mut self) {
@@ -149,7 +169,8 @@ impl World {
         let cable = self.random.choice(0..self.cables.len());
         match (self.random.u16(..1000), self.random.choice(&open), cable) {
             (0..40, ..) if open.len() < 8 => {
-                let at = self.random.usize(..3);
+                let lowest = usize::from(self.scenario.has_output_limit);
+                let at = self.random.usize(lowest..3);
                 self.connect(at);
             }
             (40..220, Some(&who), _) => self.clients[who].act(&mut self.random),
@@ -157,8 +178,11 @@ impl World {
                 let most = self.random.choice([3, 40, 500, usize::MAX]).unwrap();
                 self.cables[cable].carry(self.random.usize(..2), self.random.usize(1..=most));
             }
-            (500..502, _, Some(cable)) if self.has_faults => self.cables[cable].cut(),
-            (502, _, Some(cable)) if self.has_faults => self.cables[cable].is_frozen = true,
+            (500..502, _, Some(cable)) if self.scenario.has_faults => self.cables[cable].cut(),
+            (502, _, Some(cable)) if self.scenario.has_faults => {
+                self.cables[cable].is_frozen = true
+            }
+            (503..507, ..) => self.rearrange_upstream(),
             (510..540, ..) => self.tick(),
             (540..545, ..) => self.settle(),
             _ => {
@@ -166,6 +190,29 @@ impl World {
                 self.turn(at);
             }
         }
+    }
+
+    fn rearrange_upstream(&mut self) {
+        let server = &mut self.nodes[0].server;
+        let random = &mut self.random;
+        let event = match (self.scenario.shape, random.u8(..8)) {
+            (Shape::Cluster, 0) => {
+                upstream::remove_node(server, random);
+                "removals"
+            }
+            (Shape::Cluster, _) => {
+                upstream::migrate(server, random.choice(CHANNELS).unwrap(), random);
+                "migrations"
+            }
+            (Shape::Sentinel | Shape::Replicated, 0..3) => {
+                upstream::fail_over(server, random);
+                "failovers"
+            }
+            _ => return,
+        };
+        self.excuses.shard = true;
+        self.excuses.plain |= event != "migrations";
+        self.tally.add(event, 1);
     }
 
     fn tick(&mut self) {
@@ -204,7 +251,16 @@ impl World {
         scheduler.turn(server);
         server.clients.check_invariants();
         if at > 0 {
-            assert!(self.figure(at, "queue_bytes") < QUEUE_LIMIT * 3 / 2 + LONGEST_REQUEST);
+            let links = self
+                .cables
+                .iter()
+                .filter(|it| it.relay == at)
+                .count()
+                .max(1);
+            let most = self.scenario.queue_limit() * 3 / 2 + LONGEST_REQUEST;
+            assert!(self.figure(at, "queue_bytes") < links * most);
+            let is_folded = self.figure(at, "covering_patterns") > 0;
+            self.tally.add("folded turns", is_folded.into());
             self.dial(at);
         }
         let published = self.nodes[0].server.pubsub.totals.published as usize;
@@ -216,12 +272,19 @@ impl World {
     }
 
     fn dial(&mut self, relay: usize) {
-        while let Some((id, _)) = self.nodes[relay].server.relay().to_connect.pop_front() {
-            if self.has_faults && self.random.u8(..4) == 0 {
+        while let Some((id, endpoint)) = self.nodes[relay].server.relay().to_connect.pop_front() {
+            if self.scenario.has_faults && self.random.u8(..4) == 0 {
                 self.nodes[relay].server.relay().fail(id, "refused");
                 continue;
             }
             let ends = [self.wire(), self.accept(0)];
+            let Node {
+                server, sockets, ..
+            } = &mut self.nodes[0];
+            let (link, _) = sockets.last().unwrap();
+            Upstream::of(server)
+                .hosts
+                .insert(*link, endpoint.host.to_string());
             self.nodes[relay]
                 .scheduler
                 .attach_link(id, Socket(ends[0].clone()));
@@ -234,15 +297,17 @@ impl World {
         }
     }
 
-    fn figure(&self, relay: usize, name: &str) -> usize {
+    fn field(&self, relay: usize, name: &str) -> String {
         let status = self.nodes[relay].server.as_relay().unwrap().status();
-        status
-            .iter()
+        let (_, value) = status
+            .into_iter()
             .find(|(field, _)| *field == name)
-            .unwrap()
-            .1
-            .parse()
-            .unwrap()
+            .unwrap();
+        value
+    }
+
+    fn figure(&self, relay: usize, name: &str) -> usize {
+        self.field(relay, name).parse().unwrap()
     }
 
     /// Runs until nothing moves, without letting time pass.
@@ -262,64 +327,111 @@ impl World {
         panic!("the servers never come to rest");
     }
 
-    /// Mends the network, and waits longer than any delay before a new attempt.
+    /// Ends the faults of the network, and gives the relays time to recover.
     fn heal(&mut self) {
-        self.has_faults = false;
+        self.scenario.has_faults = false;
         self.cables
             .iter_mut()
             .for_each(|cable| cable.is_frozen = false);
-        for _ in 0..40 {
+        for _ in 0..HEALING / TICK {
             self.settle();
             self.tick();
         }
         self.settle();
     }
 
-    fn run(mut self, tally: &mut Tally) {
-        let had_faults = self.has_faults;
+    fn run(mut self) -> Tally {
         (0..ACTIONS).for_each(|_| self.act());
         self.heal();
-        self.check_subscriptions();
-        let losses = self.figure(1, "losses") + self.figure(2, "losses");
-        assert!(had_faults || losses == 0);
-        tally.add("losses", losses as u64);
-
-        let truth = self.clients[0].payloads();
-        assert_eq!(
-            truth.len() as u64,
-            self.nodes[0].server.pubsub.totals.published
-        );
-        for client in &self.clients[1..] {
-            client.check(&truth, losses > 0 && client.node > 0, self.keeps, tally);
+        self.check_relays();
+        self.check_clients();
+        for client in &self.clients {
+            client.wire.borrow_mut().end(Ending::Reset);
         }
-        self.clients
-            .iter()
-            .for_each(|client| client.wire.borrow_mut().end(Ending::Reset));
+        // Covers are dropped at a tick.
+        for _ in 0..3 {
+            self.settle();
+            self.tick();
+        }
         self.settle();
-        self.check_subscriptions();
-        assert!(
-            Kind::ALL
-                .iter()
-                .all(|&kind| self.nodes[0].server.pubsub.topics(kind).len() == 0)
-        );
+        self.check_relays();
+        self.tally
+    }
+}
+
+/// Checking.
+impl World {
+    fn excuses_of(&self, node: usize) -> Excuses {
+        match node {
+            0 => Excuses::default(),
+            2 if self.scenario.has_output_limit => Excuses {
+                plain: true,
+                shard: true,
+            },
+            _ => self.excuses,
+        }
     }
 
-    /// Each relay holds upstream just what its clients hold.
-    fn check_subscriptions(&mut self) {
-        for relay in [1, 2] {
-            let upstream = &self.nodes[0].server;
-            let local = &self.nodes[relay].server;
-            let mut links = upstream.clients.iter().map(|(_, client)| client);
-            let link = links
-                .find(|it| it.name.ends_with(local.run_id.as_bytes()))
-                .unwrap();
-            for kind in Kind::ALL {
-                let wanted =
-                    BTreeSet::from_iter(local.pubsub.topics(kind).iter().map(|it| it.key()));
-                assert_eq!(wanted, upstream.pubsub.names_of(link, kind).collect());
+    fn check_clients(&mut self) {
+        let upstream = &self.nodes[0].server;
+        let payloads = self.clients[0].payloads();
+        assert_eq!(payloads.len() as u64, upstream.pubsub.totals.published);
+        let truth = Truth::new(self.scenario, payloads);
+        for client in &self.clients[1..] {
+            truth.check(client, self.excuses_of(client.node), &mut self.tally);
+        }
+        for relay in RELAYS {
+            let losses = self.figure(relay, "losses");
+            assert!(
+                losses == 0 || self.excuses_of(relay).shard,
+                "{}",
+                self.field(relay, "last_error")
+            );
+            self.tally.add("losses", losses as u64);
+            if !self.excuses.shard {
+                self.tally.add("losses to the output limit", losses as u64);
             }
+        }
+    }
+
+    /// Each relay is at the right server, and holds upstream just what its clients need.
+    fn check_relays(&mut self) {
+        for relay in RELAYS {
+            assert_eq!(self.field(relay, "state"), "up");
+            let address = self.field(relay, "address");
+            let (host, _) = address.split_once(':').unwrap();
+            let upstream = Upstream::of(&mut self.nodes[0].server);
+            assert!(upstream.is_fit_for_main_link(host), "it stays at {host}");
             assert_eq!(self.figure(relay, "subscriptions_pending"), 0);
             assert_eq!(self.figure(relay, "queue_publishes"), 0);
+            for kind in Kind::ALL {
+                self.check_subscriptions(relay, kind);
+            }
+        }
+    }
+
+    fn check_subscriptions(&self, relay: usize, kind: Kind) {
+        let upstream = &self.nodes[0].server;
+        let local = &self.nodes[relay].server;
+        let links = upstream.clients.iter().map(|(_, client)| client);
+        let links = links.filter(|it| it.name.ends_with(local.run_id.as_bytes()));
+        let held = links.flat_map(|link| upstream.pubsub.names_of(link, kind));
+        let mut held = Vec::from_iter(held.filter(|&name| name != SWITCH_MASTER));
+        held.sort();
+        let wanted = BTreeSet::from_iter(local.pubsub.topics(kind).iter().map(|it| it.key()));
+        if kind != Kind::Pattern || self.figure(relay, "covering_patterns") == 0 {
+            return assert_eq!(held, Vec::from_iter(wanted));
+        }
+        assert!(held.len() <= self.scenario.max_patterns);
+        assert!(wanted.len() > self.scenario.max_patterns);
+        for channel in CHANNELS {
+            let matches = |pattern: &&&[u8]| string_match(pattern, channel.as_bytes());
+            let least = usize::from(wanted.iter().any(|it| matches(&it)));
+            let copies = held.iter().filter(matches).count();
+            assert!(
+                (least..=1).contains(&copies),
+                "{copies} copies of {channel}"
+            );
         }
     }
 }
@@ -362,12 +474,16 @@ fn relays_tell_their_clients_what_the_upstream_did() {
     let mut tally = Tally::default();
     let count = setting("SIM_RUNS").unwrap_or(if replay.is_some() { 1 } else { QUICK_SEEDS });
     for seed in (replay.unwrap_or(0)..).take(count as usize) {
-        let run = std::panic::AssertUnwindSafe(|| World::new(seed).run(&mut tally));
-        let outcome = std::panic::catch_unwind(run);
-        assert!(
-            outcome.is_ok(),
-            "to replay this failure: SIM_SEED={seed} cargo test --lib sim::relay"
-        );
+        let Ok(reached) = std::panic::catch_unwind(|| World::new(seed).run()) else {
+            let scenario = Scenario::new(seed, &mut Rng::with_seed(seed));
+            panic!(
+                "{scenario:?}\nto replay this failure: SIM_SEED={seed} cargo test --lib sim::relay"
+            );
+        };
+        reached
+            .0
+            .into_iter()
+            .for_each(|(what, times)| tally.add(what, times));
     }
     println!("{:?}", tally.0);
     for aim in [
@@ -379,6 +495,12 @@ fn relays_tell_their_clients_what_the_upstream_did() {
         "lost",
         "transactions",
         "cuts",
+        "folded turns",
+        "too long",
+        "losses to the output limit",
+        "failovers",
+        "migrations",
+        "removals",
     ] {
         assert!(
             replay.is_some() || tally.of(aim) > 0,

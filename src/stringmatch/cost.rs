@@ -27,7 +27,7 @@ pub fn is_too_long(pattern: &[u8]) -> bool {
 }
 
 /// How many times, at worst, some globs read a name that they are all tried on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Passes(usize);
 
 impl Passes {
@@ -60,6 +60,14 @@ impl Passes {
         name.len() <= ORDINARY_NAME || self.0.saturating_mul(name.len()) <= MOST_BYTES_READ
     }
 
+    /// What may be spent on a name that cannot be refused. It is more, because going past it costs
+    /// clients their connections. However long the name is, a few short globs fit.
+    pub fn budget_for(name: &[u8]) -> Self {
+        const FEWEST_PASSES: usize = 8;
+        Self((4 * MOST_BYTES_READ / name.len().max(1)).max(FEWEST_PASSES))
+    }
+
+    #[inline]
     pub fn work_on(self, name: &[u8]) -> Work {
         Work::hashing(self.0.saturating_mul(name.len()).min(MOST_BYTES_READ))
     }

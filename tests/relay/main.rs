@@ -9,6 +9,7 @@ mod faults;
 mod folding;
 mod history;
 mod limits;
+mod long_names;
 mod mock;
 mod ordering;
 mod passthrough;

@@ -35,6 +35,8 @@ pub struct Matcher {
     /// The channel that the matches below are for, while `are_matches_kept`.
     channel: Vec<u8>,
     are_matches_kept: bool,
+    /// A caller has found them for the publish that follows, which must try no pattern itself.
+    are_matches_dictated: bool,
     patterns: Vec<Index>,
     /// The subscribers of `patterns`, in the order of `pubsub_patterns`.
     receivers: Vec<Receiver>,
@@ -63,6 +65,7 @@ impl Matcher {
     /// To be called whenever `pubsub_patterns` changes.
     pub fn forget_matches(&mut self) {
         self.are_matches_kept = false;
+        self.are_matches_dictated = false;
     }
 
     pub fn shrink(&mut self) {
@@ -75,7 +78,7 @@ impl Matcher {
     }
 
     fn has_matches_of(&self, channel: &[u8]) -> bool {
-        self.are_matches_kept && self.channel == channel
+        (self.are_matches_kept && self.channel == channel) || self.are_matches_dictated
     }
 
     /// Panics unless the index is sound and has this many patterns.
@@ -90,7 +93,8 @@ impl PubSub {
     /// Whether the index is the quicker way.
     #[inline]
     pub(in crate::pubsub) fn has_many_patterns(&self) -> bool {
-        self.pubsub_patterns.len() > HANDFUL && self.matcher.is_on
+        (self.pubsub_patterns.len() > HANDFUL && self.matcher.is_on)
+            || self.matcher.are_matches_dictated
     }
 
     /// Sends a message to the subscribers of every pattern that matches. Returns the work of
@@ -151,6 +155,17 @@ impl PubSub {
         }
         patterns.clone_into(&mut self.matcher.patterns);
         self.merge_subscribers(channel)
+    }
+
+    /// Makes `patterns` the matches of whatever is published, until they are forgotten.
+    pub(in crate::pubsub) fn dictate_matches(
+        &mut self,
+        channel: &[u8],
+        patterns: &[Index],
+    ) -> Work {
+        let work = self.keep_matches(channel, patterns);
+        self.matcher.are_matches_dictated = true;
+        work
     }
 
     /// Lists the subscribers of the patterns that were just found for `channel`.

@@ -92,5 +92,9 @@ fn is_near_limit(server: &Server, client: &Client, coming: usize) -> bool {
         ..LONGEST_DELAY => limit.lowest(),
         _ => limit.hard,
     };
-    client.is_open() && client.backlog() + coming >= nearest / 2
+    let is_near_own = client.backlog() + coming >= nearest / 2;
+    // `maxmemory-clients` is a limit of them all.
+    let is_near_common =
+        server.clients.memory() + coming >= server.clients.quota.memory_ceiling / 2;
+    client.is_open() && (is_near_own || is_near_common)
 }

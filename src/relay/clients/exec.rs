@@ -108,7 +108,8 @@ fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
     let mut publishes = Vec::new();
     for (number, argv) in queued {
         let kind = kind_of(server.commands[number]);
-        let [channel, payload] = [1, 2].map(|at| argv.get(at).unwrap_or_default());
+        let channel = argv.get(1).unwrap_or_default();
+        let payload = argv.get(2).unwrap_or_default();
         let ticket = server.issue_ticket(id);
         let verdict =
             recheck(server, id, number, &argv).and_then(|()| check_publish(server, kind, channel));

@@ -1,11 +1,12 @@
 //! What comes from the upstream: its messages are published, and its answers passed on.
 
 use super::answers::{Answer, Due};
+use super::deliver::{count_receivers, deliver, is_quick_to_match};
 use super::names::is_local;
 use crate::client::{ClientId, Kind, Life, ReplyMode, Wait};
 use crate::relay::batch::{Download, Model};
 use crate::relay::greeting::is_relay;
-use crate::relay::{Event, LinkId, Message, Ticket};
+use crate::relay::{Event, LinkId, Message, Received, Ticket};
 use crate::server::Server;
 use crate::work::Work;
 
@@ -62,7 +63,7 @@ impl Server {
         bytes: &'a [u8],
         model: &mut Option<Model<'a>>,
     ) -> Option<usize> {
-        let (length, message) = self.relay().receive(link, bytes)?;
+        let Received { length, message } = self.relay().receive(link, bytes)?;
         *model = None;
         if let Some(Message {
             kind,
@@ -71,10 +72,10 @@ impl Server {
         }) = message
             && !is_local(self, kind, &channel)
         {
-            let clients = &mut self.clients;
-            let published = self.pubsub.publish(clients, kind, &channel, &payload);
-            self.note_work(published.work);
-            *model = Model::of(kind, &bytes[..length]);
+            deliver(self, kind, &channel, &payload);
+            if is_quick_to_match(self, &channel) {
+                *model = Model::of(kind, &bytes[..length]);
+            }
         }
         Some(length)
     }
@@ -88,9 +89,10 @@ impl Server {
         download: &mut Download<'a>,
     ) -> usize {
         let kind = model.map_or(Kind::Channel, |model| model.kind);
-        let is_wanted = |channel: &[u8]| !is_local(self, kind, channel);
+        let is_ordinary =
+            |channel: &[u8]| !is_local(self, kind, channel) && is_quick_to_match(self, channel);
         let relay = self.as_relay().expect("the server is a relay");
-        relay.scan_download(link, model, bytes, download, is_wanted);
+        relay.scan_download(link, model, bytes, download, is_ordinary);
         let mut published = 0;
         if let messages @ [_, ..] = download.messages() {
             let clients = &mut self.clients;
@@ -114,7 +116,7 @@ impl Server {
                     kind,
                     channel,
                 } => {
-                    let receivers = self.pubsub.count_receivers(kind, channel.as_ref());
+                    let receivers = count_receivers(self, kind, channel.as_ref());
                     exec = self.answer(ticket, count, Ok(receivers)).or(exec);
                 }
                 Event::Failed { ticket, error } => {

@@ -8,12 +8,13 @@
 //! | `state`, `answers` | what the relay keeps for each client, and the replies that it owes |
 //! | `publish`, `subscribe`, `exec`, `connection`, `names` | the handlers |
 //! | `prefetch` | subscribing ahead of a pipeline |
-//! | `intake` | messages and answers from the upstream |
+//! | `intake`, `deliver` | messages and answers from the upstream |
 //! | `history` | holding what the `history` rules name |
 //! | `hooks` | what the core tells the relay |
 
 mod answers;
 mod connection;
+mod deliver;
 mod exec;
 mod history;
 mod hooks;

@@ -3,6 +3,7 @@
 //! Publishes are forwarded one behind the other, and answered as the upstream answers. Any other
 //! command waits for those answers, which keeps replies and effects in order.
 
+use super::deliver::count_receivers;
 use crate::client::{ClientId, Kind, Wait};
 use crate::commands::check_publish;
 use crate::relay::{LINK_DOWN, Publish, Readiness};
@@ -66,7 +67,7 @@ fn report_publish(server: &mut Server, id: ClientId, kind: Kind, channel: &[u8])
     let due = answers.as_mut().and_then(|answers| answers.take());
     let due = due.expect("each queued publish has an answer");
     due.answer.map_err(Vec::from)?;
-    let receivers = server.pubsub.count_receivers(kind, channel);
+    let receivers = count_receivers(server, kind, channel);
     server.clients.reply(id).count(receivers);
     Ok(())
 }

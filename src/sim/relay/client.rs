@@ -1,25 +1,24 @@
 //! A RESP3 client that acts at random, checks each reply as it comes, and remembers the rest.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use fastrand::Rng;
 
 use super::Shared;
+use super::scenario::Scenario;
 use crate::resp::reply::{self, Value};
 use crate::resp::{push_bulk, push_header};
 use crate::sim::machine::Ending;
-use crate::sim::model::Tally;
-use crate::stringmatch::string_match;
 
-const CHANNELS: [&str; 4] = ["a", "ab", "b", "shut"];
-const PATTERNS: [&str; 4] = ["a*", "*b", "?", "s*"];
+pub const CHANNELS: [&str; 4] = ["a", "ab", "b", "shut"];
+const PATTERNS: [&str; 8] = ["a*", "a*", "ab*", "ab*", "a?", "*b", "?", "s*"];
 
 /// The prefix of its verbs (none, `p` or `s`), and its name.
-type Topic = (String, String);
+pub type Topic = (String, String);
 
 /// What the next reply has to be.
 #[derive(Debug)]
-enum Due {
+pub enum Due {
     Hello,
     Exactly(String),
     /// The answer to these publishes: one, or those of a transaction.
@@ -30,43 +29,50 @@ enum Due {
 }
 
 /// One subscription, from its confirmation on.
-struct Spell {
-    topic: Topic,
+pub struct Spell {
+    pub topic: Topic,
     /// How many messages the upstream had published by then.
-    since: usize,
-    heard: Vec<String>,
-    is_over: bool,
+    pub since: usize,
+    pub heard: Vec<String>,
+    pub is_over: bool,
+}
+
+/// Publishes that were answered together.
+pub struct Answer {
+    pub payloads: Vec<String>,
+    /// One for each. An error for a whole transaction is repeated.
+    pub replies: Vec<String>,
 }
 
 pub struct Client {
     pub node: usize,
     pub wire: Shared,
+    scenario: Scenario,
     number: usize,
     sent: usize,
     is_leaving: bool,
-    due: VecDeque<Due>,
+    pub due: VecDeque<Due>,
     input: Vec<u8>,
-    spells: Vec<Spell>,
+    pub spells: Vec<Spell>,
     /// Every payload that it was sent.
-    heard: Vec<String>,
-    /// Publishes that were answered together, and the answer's first word.
-    answers: Vec<(Vec<String>, String)>,
+    pub heard: Vec<String>,
+    pub answers: Vec<Answer>,
 }
 
 impl Client {
-    pub fn new(number: usize, node: usize, wire: Shared) -> Self {
-        let (due, input, spells, heard, answers) = Default::default();
+    pub fn new(number: usize, node: usize, wire: Shared, scenario: Scenario) -> Self {
         let mut client = Self {
             node,
             wire,
+            scenario,
             number,
             sent: 0,
             is_leaving: false,
-            due,
-            input,
-            spells,
-            heard,
-            answers,
+            due: VecDeque::new(),
+            input: Vec::new(),
+            spells: Vec::new(),
+            heard: Vec::new(),
+            answers: Vec::new(),
         };
         client.send("HELLO 3".into(), [Due::Hello]);
         client
@@ -76,7 +82,16 @@ impl Client {
         !self.is_leaving && !self.is_closed()
     }
 
-    fn is_closed(&self) -> bool {
+    pub fn was_cut(&self) -> bool {
+        self.is_closed() && (!self.is_leaving || !self.due.is_empty())
+    }
+
+    /// One that hangs up while its SUBSCRIBE waits for a link is not waited for.
+    pub fn has_given_up(&self) -> bool {
+        self.is_leaving && self.node > 0 && matches!(self.due.front(), Some(Due::Joined(..)))
+    }
+
+    pub fn is_closed(&self) -> bool {
         self.wire.borrow().closed || self.wire.borrow().finished
     }
 
@@ -106,7 +121,7 @@ impl Client {
     fn publish(&mut self, random: &mut Rng) -> (String, String) {
         let prefix = random.choice(["", "", "s"]).unwrap();
         let channel = random.choice(CHANNELS).unwrap();
-        let padding = "x".repeat(random.choice([0, 0, 300]).unwrap());
+        let padding = "x".repeat(self.scenario.padding(random));
         self.sent += 1;
         let payload = format!("{prefix}/{channel}/{}/{}/{padding}", self.number, self.sent);
         (format!("{prefix}publish {channel} {payload}"), payload)
@@ -114,12 +129,10 @@ impl Client {
 
     pub fn act(&mut self, random: &mut Rng) {
         let prefix = random.choice(["", "p", "s"]).unwrap();
-        let names = [(); 3].map(|()| {
-            random
-                .choice(if prefix == "p" { PATTERNS } else { CHANNELS })
-                .unwrap()
-        });
-        match random.u8(..100) {
+        let choices: &[&str] = if prefix == "p" { &PATTERNS } else { &CHANNELS };
+        let names = [(); 3].map(|()| *random.choice(choices).unwrap());
+        let only_listens = self.scenario.has_output_limit && self.node != 1;
+        match random.u8(if only_listens { 50..100 } else { 0..100 }) {
             0..40 => (0..random.u8(1..8)).for_each(|_| {
                 let (line, payload) = self.publish(random);
                 self.send(line, [Due::Answer(vec![payload], false)]);
@@ -177,7 +190,13 @@ impl Client {
     fn take(&mut self, words: Vec<&str>, published: usize) {
         if let Some(prefix) = words.get(1).and_then(|verb| verb.strip_suffix("message")) {
             let payload = words[words.len() - 1].to_owned();
-            let is_early = |due: &Due| matches!(due, Due::Answer(own, _) if own.contains(&payload));
+            // A transaction that went by several links is answered only when the last of them has.
+            let sequence = self.scenario.sequence_of(&payload);
+            let is_alike = |other: &String| self.scenario.sequence_of(other) == sequence;
+            let is_early = |due: &Due| match due {
+                Due::Answer(own, _) => own.contains(&payload) && own.iter().all(is_alike),
+                _ => false,
+            };
             assert!(
                 !self.due.iter().any(is_early),
                 "{payload} overtook its publish's answer"
@@ -204,7 +223,12 @@ impl Client {
                     words[0].starts_with('-') || words[0].starts_with(&success),
                     "{words:?}"
                 );
-                self.answers.push((payloads, words[0].into()));
+                let replies = match words[0].starts_with('*') {
+                    true => &words[1..],
+                    false => &words.repeat(payloads.len()),
+                };
+                let replies = replies.iter().map(|&it| it.into()).collect();
+                self.answers.push(Answer { payloads, replies });
             }
             Due::Joined((_, name), more) if words[0].starts_with("-NOPERM") => {
                 let others = self.due.drain(..more).map(|due| format!("{due:?}"));
@@ -237,108 +261,12 @@ impl Client {
     pub fn payloads(&self) -> Vec<&str> {
         self.heard.iter().map(String::as_str).collect()
     }
-
-    /// Holds all that it was told against the upstream's messages.
-    pub fn check(&self, truth: &[&str], had_loss: bool, keeps: bool, tally: &mut Tally) {
-        let places = BTreeMap::from_iter(truth.iter().copied().zip(0_usize..));
-        assert_eq!(places.len(), truth.len(), "a message was published twice");
-        // One that hangs up while its SUBSCRIBE waits for a link is not waited for.
-        let gave_up = self.is_leaving && matches!(self.due.front(), Some(Due::Joined(..)));
-        let may_be_cut =
-            (had_loss && !keeps && !self.spells.is_empty()) || (gave_up && self.node > 0);
-        let was_cut = self.is_closed() && (!self.is_leaving || !self.due.is_empty());
-        assert!(
-            if was_cut {
-                may_be_cut
-            } else {
-                self.due.is_empty()
-            },
-            "{:?}",
-            self.due
-        );
-        tally.add("cuts", was_cut.into());
-        assert!(
-            self.heard.iter().map(|it| places[it.as_str()]).is_sorted(),
-            "not the one order"
-        );
-
-        for Spell {
-            topic,
-            since,
-            heard,
-            is_over,
-        } in &self.spells
-        {
-            tally.add("deliveries", heard.len() as u64);
-            let heard = Vec::from_iter(heard.iter().map(|payload| places[payload.as_str()]));
-            let first = heard.first().map_or(*since, |first| *first.min(since));
-            let owed = Vec::from_iter((first..truth.len()).filter(|&at| matches(topic, truth[at])));
-            if had_loss && keeps {
-                assert!(
-                    heard.is_sorted_by(|a, b| a < b) && heard.iter().all(|it| owed.contains(it))
-                );
-            } else if *is_over || self.is_closed() {
-                assert!(
-                    owed.starts_with(&heard),
-                    "{topic:?} has a gap: {heard:?} of {owed:?}"
-                );
-            } else {
-                assert_eq!(heard, owed, "{topic:?}");
-            }
-        }
-
-        let mut last = None;
-        for (payloads, answer) in &self.answers {
-            let found = Vec::from_iter(
-                payloads
-                    .iter()
-                    .filter_map(|it| places.get(it.as_str()).copied()),
-            );
-            let is_whole = found.len() == payloads.len();
-            let is_shut = payloads.concat().contains("shut");
-            let (outcome, holds) = match answer {
-                _ if answer.contains("NOPERM") => ("refused", found.is_empty() && is_shut),
-                _ if answer.contains("link is down") => ("down", found.is_empty()),
-                _ if answer.contains("link was lost") => {
-                    ("lost", had_loss && (found.is_empty() || is_whole))
-                }
-                _ => ("accepted", is_whole && !answer.starts_with('-')),
-            };
-            assert!(
-                holds,
-                "{answer} for {payloads:?}, of which {} were published",
-                found.len()
-            );
-            assert!(
-                found.is_sorted_by(|a, b| a + 1 == *b),
-                "a transaction was split"
-            );
-            if outcome == "accepted" {
-                assert!(
-                    last.replace(found[0]) < Some(found[0]),
-                    "its publishes changed places"
-                );
-            }
-            tally.add(outcome, 1);
-            tally.add("transactions", (found.len() > 1).into());
-        }
-    }
-}
-
-fn matches((prefix, name): &Topic, payload: &str) -> bool {
-    let [verb, channel, ..] = Vec::from_iter(payload.split('/'))[..] else {
-        unreachable!()
-    };
-    match prefix.as_str() {
-        "p" => verb.is_empty() && string_match(name.as_bytes(), channel.as_bytes()),
-        _ => verb == prefix && channel == name,
-    }
 }
 
 /// A value as words. An aggregate begins with its header, such as `*2`.
 fn flatten(value: Value) -> Vec<String> {
     let first = match value {
-        Value::Text(text) => text.escape_ascii().to_string(),
+        Value::Text(text) => String::from_utf8_lossy(text).into(),
         Value::Error(error) => format!("-{}", String::from_utf8_lossy(error)),
         Value::Integer(integer) => format!(":{integer}"),
         Value::Null => "_".into(),
