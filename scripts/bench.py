@@ -12,7 +12,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import servers
-from benchmarks import chart, memory, passthrough, patterns, redis_benchmark, relay, tls_memory, workloads, write_interval
+from benchmarks import (
+    chart,
+    memory,
+    passthrough,
+    patterns,
+    redis_benchmark,
+    relay,
+    relay_waits,
+    tls_memory,
+    workloads,
+    write_interval,
+)
 from benchmarks.harness import Bench
 
 SERVERS = ("aecast", "baseline", *servers.PEERS, "floor")
@@ -27,6 +38,7 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "redis-benchmark": redis_benchmark.run,
     "relay": relay.run,
     "passthrough": passthrough.run,
+    "relay-waits": relay_waits.run,
 }
 
 

@@ -29,10 +29,13 @@ class Client:
         count = 0
         for first in range(0, len(commands), COMMANDS_PER_WRITE):
             batch = commands[first : first + COMMANDS_PER_WRITE]
-            self._connection.sendall(b"".join(map(encode, batch)))
-            for _ in batch:
-                count = self._read_count()
+            count = self.exchange(batch, len(batch))
         return count
+
+    def exchange(self, commands: Sequence[Command], replies: int) -> int:
+        """Sends the commands in one write, reads that many replies, and returns the last count."""
+        self._connection.sendall(b"".join(map(encode, commands)))
+        return [self._read_count() for _ in range(replies)][-1]
 
     def _read_count(self) -> int:
         while not (line := self._replies.readline()).startswith(b":"):

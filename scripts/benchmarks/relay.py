@@ -82,7 +82,7 @@ def _time_patterns(bench: Bench, channel: bytes, most: int) -> Figures:
     publishes = [(b"PUBLISH", channel, b"x" * 64)] * (20_000 if most else 1000)
     with (
         bench.start("redis") as redis,
-        _relay_to(bench, redis, "--upstream-max-patterns", str(most)) as relay,
+        relay_to(bench, redis.port, "--upstream-max-patterns", str(most)) as relay,
         connect(relay.port) as subscriber,
         connect(relay.port) as latecomer,
         connect(redis.port) as publisher,
@@ -120,7 +120,7 @@ def _measure(bench: Bench, setup: str, *flags: str) -> Figures:
         if setup == DIRECT:
             figures = bench.load(redis, *flags)
             return figures | {"redis_us": figures["cpu_us"]}
-        with _relay_to(bench, redis) as relay:
+        with relay_to(bench, redis.port) as relay:
             if setup == AT_REDIS:
                 figures = bench.load(redis, *flags, "--subscriber-port", str(relay.port), also_time=relay)
                 return figures | {"redis_us": figures["cpu_us"], "relay_us": figures["other_cpu_us"]}
@@ -129,8 +129,8 @@ def _measure(bench: Bench, setup: str, *flags: str) -> Figures:
 
 
 @contextmanager
-def _relay_to(bench: Bench, redis: Server, *flags: str) -> Iterator[Server]:
-    with bench.start("aecast", "--upstream", f"redis://127.0.0.1:{redis.port}", *flags) as relay:
+def relay_to(bench: Bench, port: int, *flags: str) -> Iterator[Server]:
+    with bench.start("aecast", "--upstream", f"redis://127.0.0.1:{port}", *flags) as relay:
         _wait_for_link(relay.port)
         yield relay
 

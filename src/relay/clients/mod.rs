@@ -32,6 +32,7 @@ use crate::client::Kind;
 use crate::command_table::Order;
 use crate::dict::Seed;
 use crate::server::{Extension, Handler, Server};
+pub use deliver::count_receivers;
 use publish::publish;
 use state::State;
 use subscribe::subscribe;

@@ -8,6 +8,7 @@ use super::closing::{fail, wake};
 use super::conduit::{Conduit, Multi, Pace};
 use super::opening::UNREACHABLE;
 use crate::client::{ClientId, Life};
+use crate::relay::clients::count_receivers;
 use crate::resp::push_header;
 use crate::resp::reply::{self, ReplyEnd, Unreadable, Value};
 use crate::server::Server;
@@ -243,7 +244,7 @@ impl Intake<'_> {
             (Expect::SetName(name), None) => client.name = name,
             (Expect::Receivers { kind, channel }, None) => {
                 reply.clear();
-                let receivers = self.server.pubsub.count_receivers(kind, &channel);
+                let receivers = count_receivers(self.server, kind, &channel);
                 push_header(&mut reply, b':', receivers);
             }
             _ => {}
