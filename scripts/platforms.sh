@@ -26,7 +26,9 @@ check_macos() {
     # Nothing is linked, and openssl-sys only reads the version from the headers. This machine's will do.
     export OPENSSL_NO_VENDOR=1 OPENSSL_STATIC=1 OPENSSL_DIR=/usr
     export CRATE_CC_NO_DEFAULTS=1 CC_aarch64_apple_darwin=cc
-    cargo check --workspace --locked --target aarch64-apple-darwin
+    # That compiler cannot assemble ring's ARM code. Settings for the library that it links make Cargo skip the step.
+    cargo check --workspace --locked --target aarch64-apple-darwin \
+        --config 'target.aarch64-apple-darwin.ring_core_0_17_14_.built="no"'
 }
 
 check_arm64() {

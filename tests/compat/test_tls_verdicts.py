@@ -272,10 +272,37 @@ def test_which_key_exchange_is_chosen(certificate_folder, monkeypatch, offered, 
         assert key_exchange(name, certificate_folder, ["-groups", offered, *options], **settings) in chosen, name
 
 
-def test_a_machine_may_forbid_the_cheap_key_exchanges(certificate_folder, monkeypatch, tmp_path):
-    policy = tmp_path / "openssl.cnf"
-    policy.write_text("openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n[c]\nGroups = P-384\n")
-    monkeypatch.setenv("OPENSSL_CONF", str(policy))
+@pytest.fixture
+def set_policy(monkeypatch, tmp_path):
+    """Gives the programs that start afterwards an openssl.cnf with one rule."""
+
+    def set_policy(rule):
+        policy = tmp_path / "openssl.cnf"
+        policy.write_text(f"openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n[c]\n{rule}\n")
+        monkeypatch.setenv("OPENSSL_CONF", str(policy))
+
+    return set_policy
+
+
+@pytest.mark.skipif(SERVER != "aecast", reason="only aecast has a fast path")
+def test_who_makes_the_records(certificate_folder, set_policy):
+    """Only OpenSSL pads them, so their length tells."""
+    set_policy("RecordPadding = 1024")
+
+    def is_padded(port):
+        with Client(certificate_folder, version=TLS13).connected(port) as secure:
+            assert ask(secure, "PING") == "+PONG\r\n"
+            secure.sendall(b"PING\r\n")
+            return len(socket.socket.recv(secure, 4096)) > 1024
+
+    with serving(SERVER, certificate_folder, {}) as (plain_port, port), connect(plain_port) as admin:
+        assert not is_padded(port)
+        admin.config_set("tls-fast-records", "no")
+        assert is_padded(port)
+
+
+def test_a_machine_may_forbid_the_cheap_key_exchanges(certificate_folder, set_policy):
+    set_policy("Groups = P-384")
     assert both(lambda name: key_exchange(name, certificate_folder, ["-groups", "P-384:X25519"])) == "secp384r1"
 
 
