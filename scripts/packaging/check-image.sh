@@ -47,4 +47,4 @@ serves no redis-server --save ""
 serves no /conf/plain.conf
 serves yes aecast-server /conf/protected.conf
 [[ $("$engine" run --rm --network none "$image" echo hello) == hello ]]
-"$engine" inspect "$image" | grep -q '"health-check"'
+[[ $("$engine" inspect "$image") == *'"health-check"'* ]]
