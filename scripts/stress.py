@@ -2,7 +2,8 @@
 """Puts aecast and Redis through the situations that trouble pub/sub servers, and prints a Markdown table.
 
 Each row starts a fresh server, pinned to one core while the load runs on another. Memory is growth in resident
-size, and a stall is the longest wait of a bystander's PING. The exit status is 1 if a target is missed.
+size, and a stall is the longest wait of a bystander's PING. A row that is past its threshold is named
+after the table, and makes the exit status 1.
 """
 
 import argparse
@@ -19,7 +20,6 @@ from stress_kit import Result, Row, Subject
 
 ROWS = [*stress_scale.ROWS, *stress_crowds.ROWS, *stress_limits.ROWS, *stress_faults.ROWS]
 TITLES = {"redis": "Redis", "valkey": "Valkey", "aecast": "aecast"}
-VERDICTS = {True: "met", False: "**missed**", None: "skipped"}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
         nargs="+",
         choices=TITLES,
         default=["redis", "aecast"],
-        help="the columns; the last one is held to the targets (default: redis aecast)",
+        help="the columns; the last one is held to the thresholds (default: redis aecast)",
     )
     arguments = parser.parse_args()
     for name in arguments.servers:
@@ -59,15 +59,18 @@ def main() -> int:
     os.sched_setaffinity(0, {cores[0]})
     subjects = [Subject(name, cpu=cores[-1]) for name in arguments.servers]
 
-    print_line("Situation", *(TITLES[subject.name] for subject in subjects), "Target", "Result")
-    print_line(*["---"] * (len(subjects) + 3))
-    missed = False
+    print_line("Situation", *(TITLES[subject.name] for subject in subjects))
+    print_line(*["---"] * (len(subjects) + 1))
+    misses = []
     for row in ROWS:
         if row.name in arguments.only:
             results = [measure(row, subject) for subject in subjects]
-            print_line(row.situation, *(result.text for result in results), row.target, VERDICTS[results[-1].met])
-            missed |= results[-1].met is False
-    return int(missed)
+            print_line(row.situation, *(result.text for result in results))
+            if results[-1].met is False:
+                misses.append(f"{row.name}: {results[-1].text}; wanted: {row.target}")
+    if misses:
+        print("\nstress: past their thresholds:", *misses, sep="\n", file=sys.stderr)
+    return int(bool(misses))
 
 
 if __name__ == "__main__":
