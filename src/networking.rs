@@ -133,9 +133,13 @@ fn run_requests(
             Some(batch) => batch,
             None => match run_request(server, id, parser, input) {
                 None => break,
-                Some(progress @ (Progress::Parked | Progress::NextRound)) => {
+                Some(Progress::Parked) => {
                     check_backlog(server, id);
-                    processed.needs_next_round = progress == Progress::NextRound;
+                    processed.interrupted = true;
+                    break;
+                }
+                Some(Progress::NextRound) => {
+                    processed.needs_next_round = true;
                     processed.interrupted = true;
                     break;
                 }
