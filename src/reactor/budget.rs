@@ -14,6 +14,8 @@ use crate::server::Server;
 use crate::time::{MILLISECOND, Nanos};
 
 const SLICE: Nanos = MILLISECOND;
+/// A poll costs a small part of this many writes. The simulation has only a few clients.
+const MANY_WRITES: usize = if cfg!(test) { 3 } else { 32 };
 
 /// Gives the work that follows one slice of time.
 pub fn start_slice(server: &mut Server) {
@@ -27,6 +29,14 @@ pub struct Round {
     writes_left: usize,
     /// The bytes that publishers have sent since it began.
     input: usize,
+    gathering: Option<Gathering>,
+}
+
+/// The next round is being put off, because more messages keep coming for it.
+struct Gathering {
+    since: Nanos,
+    /// [`Round::input`] before the last poll.
+    input: usize,
 }
 
 impl Round {
@@ -39,11 +49,32 @@ impl Round {
         self.input += bytes;
     }
 
+    /// Whether to poll once more before the next round begins.
+    ///
+    /// A round costs a write for each receiver, however few messages it has. So one with many
+    /// receivers takes in whatever else has arrived meanwhile, for one slice at most. It never
+    /// waits for input: the first poll that brings no message ends this.
+    #[inline]
+    pub fn gathers(&mut self, server: &Server) -> bool {
+        let writes = server.clients.pending_messages.len();
+        if writes < MANY_WRITES || !self.is_over() || self.is_full(server) {
+            return false;
+        }
+        let gathering = self.gathering.get_or_insert(Gathering {
+            since: server.now(),
+            input: 0,
+        });
+        let has_grown = self.input > gathering.input;
+        gathering.input = self.input;
+        has_grown && server.now() - gathering.since < SLICE
+    }
+
     /// Begins a new round if the last is over. Returns how many writes are left to make.
     pub fn begin_or_continue(&mut self, server: &mut Server) -> usize {
         if self.is_over() {
             self.writes_left = server.clients.pending_messages.len();
             self.input = 0;
+            self.gathering = None;
             server.clients.renew_quota();
         }
         self.writes_left

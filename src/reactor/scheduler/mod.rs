@@ -140,8 +140,10 @@ impl<T: Transport> Scheduler<T> {
             self.write_conduits(server);
         }
 
-        self.write_messages(server);
-        self.write_replies(server);
+        if !self.round.gathers(server) {
+            self.write_messages(server);
+            self.write_replies(server);
+        }
         server.clients.repack_if_wasteful();
         server.limit_clients_memory();
         self.close_connections(server);
