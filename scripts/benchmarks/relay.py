@@ -69,7 +69,9 @@ def _print_fan_out(bench: Bench) -> None:
 
 
 def _print_patterns(bench: Bench) -> None:
-    print_header(f"CPU per publish at Redis, with {len(PATTERNS)} patterns `app.N.*` at a relay", "Case", "Redis", "Relay")
+    print_header(
+        f"CPU per publish at Redis, with {len(PATTERNS)} patterns `app.N.*` at a relay", "Case", "Redis", "Relay"
+    )
     contestants = {name: partial(_time_patterns, bench, *case) for name, case in PATTERN_CASES.items()}
     for name, figures in bench.medians("relay patterns", contestants, most_rounds=3).items():
         if name.startswith("folded"):

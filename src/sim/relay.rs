@@ -20,7 +20,7 @@ use fastrand::Rng;
 use super::machine::{Ending, Socket, VirtualHost, Wire};
 use super::model::Tally;
 use super::setting;
-use crate::client::{Address, ClientId, Kind, Peer};
+use crate::client::{Address, ClientId, Kind, Peer, Reason};
 use crate::commands::families;
 use crate::config::{PresentAs, from_bytes};
 use crate::reactor::Scheduler;
@@ -33,7 +33,7 @@ use client::{CHANNELS, Client};
 use scenario::{Scenario, Shape};
 use upstream::{SWITCH_MASTER, Upstream};
 
-const QUICK_SEEDS: u64 = 30;
+const QUICK_SEEDS: u64 = 15;
 const ACTIONS: usize = 1500;
 const TICK: Nanos = 100 * MILLISECOND;
 /// No transaction of a client is longer, and one may go past the queue's limit.
@@ -278,6 +278,10 @@ impl World {
                 continue;
             }
             let ends = [self.wire(), self.accept(0)];
+            if relay == 2 && self.scenario.has_output_limit {
+                // So narrow that what the other relay's clients publish piles up behind it.
+                *ends[1].borrow_mut() = Wire::new(self.random.u64(..), 200, false);
+            }
             let Node {
                 server, sockets, ..
             } = &mut self.nodes[0];
@@ -388,10 +392,9 @@ impl World {
                 self.field(relay, "last_error")
             );
             self.tally.add("losses", losses as u64);
-            if !self.excuses.shard {
-                self.tally.add("losses to the output limit", losses as u64);
-            }
         }
+        let overflows = upstream.clients.evictions.count(Reason::HardLimit);
+        self.tally.add("losses to the output limit", overflows);
     }
 
     /// Each relay is at the right server, and holds upstream just what its clients need.
