@@ -48,8 +48,8 @@ pub struct Options {
     /// Unix socket, instead of host and port (redis-benchmark's -s)
     #[arg(long, value_name = "PATH", help_heading = "Server")]
     pub socket: Option<PathBuf>,
-    /// redis://user:password@host:port, or rediss://, unix:// or nats://; repeat it to compare servers
-    #[arg(short, long, visible_alias = "uri", conflicts_with_all = ["host", "port", "socket"], help_heading = "Server")]
+    /// redis://user:password@host:port, or rediss://, unix:// or nats://; repeat it to compare servers (also --uri)
+    #[arg(short, long, alias = "uri", conflicts_with_all = ["host", "port", "socket"], help_heading = "Server")]
     pub url: Vec<String>,
     /// Use TLS
     #[arg(long, help_heading = "TLS")]
