@@ -131,6 +131,8 @@ pub struct Client {
     pub(super) has_leftovers: bool,
     /// The server's extension has taken requests whose replies it has yet to send.
     pub is_owed_replies: bool,
+    /// The memory that the extension holds for those requests.
+    pub passed_bytes: u32,
     /// While a reply is unfinished, what is written in place of `output`.
     pub(super) ahead: Option<Box<Output>>,
     pub phase: Phase,
@@ -201,6 +203,7 @@ impl Client {
             has_leftovers: false,
             phase: Phase::Idle,
             is_owed_replies: false,
+            passed_bytes: 0,
             ahead: None,
             over_soft_since: None,
             accounted: 0,
@@ -291,7 +294,8 @@ impl Client {
 
     /// The bytes of input that it makes the server keep.
     pub fn input_bytes(&self) -> usize {
-        self.query.as_ref().map_or(0, |query| query.size()) + self.transaction_bytes()
+        let query_bytes = self.query.as_ref().map_or(0, |query| query.size());
+        query_bytes + self.transaction_bytes() + self.passed_bytes as usize
     }
 
     pub fn transaction_bytes(&self) -> usize {

@@ -231,6 +231,7 @@ impl Clients {
         let (client, blocks) = self.with_blocks(id);
         client.output.clear(blocks);
         client.query = None;
+        client.passed_bytes = 0;
         client.phase.discard_transaction();
         self.account(id);
     }

@@ -4,6 +4,7 @@ import re
 import signal
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import data_commands
@@ -78,14 +79,25 @@ def test_replies_are_those_of_the_upstream(redis_only, start, protocol):
         assert heard[0] == heard[1], pipeline
 
 
-def test_a_long_pipeline_is_sent_whole_before_it_is_read(relay):
-    with connect(relay.port) as client:
-        client.set("value", "x" * 1000)
-        pipeline = client.pipeline(transaction=False)
-        for _ in range(10_000):
-            pipeline.get("value").incr("count").publish("news", "y" * 1000).ping()
-        replies = pipeline.execute()
-    assert replies == [reply for n in range(1, 10_001) for reply in (b"x" * 1000, n, 0, True)]
+@pytest.mark.parametrize("ours", [("PING",), ("CLIENT", "GETNAME"), ("PUBSUB", "NUMSUB", "news")], ids=" ".join)
+def test_a_long_pipeline_is_sent_whole_before_it_is_read(redis_only, start, ours):
+    relay = linked(start("--upstream", url(redis_only().port), *ON))
+    value = b"x" * 100_000
+    with Wire(relay.port) as client:
+        our_reply = client.call(*ours)
+        client.send(*[("SET", "key", value), ("GET", "key"), ("PUBLISH", "news", "m"), ours] * 400)
+        assert [client.read() for _ in range(4 * 400)] == [b"OK", value, 0, our_reply] * 400
+
+
+def test_what_is_held_for_a_client_counts_against_maxmemory_clients(redis_only, start):
+    relay = linked(start("--upstream", url(redis_only().port), "--maxmemory-clients", "1mb", *ON))
+    value = b"x" * 50_000
+    for first, more in ((("MULTI",), ("SET", "key", value)), (("BLPOP", "jobs", 0), ("ECHO", value))):
+        with Wire(relay.port) as client, suppress(redis.ConnectionError):
+            client.send(first, *[more] * 100)
+            while client.read() is not None:
+                pass
+    assert b"evicted_clients:2\r\n" in call(relay.port, "INFO", "stats")
 
 
 def test_a_message_does_not_overtake_the_write_that_it_announces(relay, upstream, listen):

@@ -8,8 +8,10 @@ use std::io::{ErrorKind, IoSlice};
 
 use ae::Ready;
 
+use super::connection::find;
 use super::{Scheduler, Transport};
 use crate::client::ClientId;
+use crate::networking::keep_input;
 use crate::relay::ConduitId;
 use crate::server::Server;
 use crate::work::Work;
@@ -99,11 +101,31 @@ impl<T: Transport> Scheduler<T> {
                 && let Some(socket) = &mut this.conduits.sockets[slot as usize]
             {
                 socket.queued = false;
+                let client = socket.id.client;
                 if socket.read(server, this.input.space()) {
                     this.conduits.enqueue(slot);
+                } else {
+                    // Its input may have to be read now, though it is parked.
+                    this.enqueue(client, false);
                 }
             }
         });
+    }
+
+    /// Keeps the input of a parked client for later, if leaving it in the socket could be for ever.
+    pub(super) fn read_while_parked(&mut self, server: &mut Server, id: ClientId) {
+        if let Some(connection) = find(&mut self.connections, id)
+            && connection.readable
+            && server.must_read_while_parked(id)
+        {
+            let fresh = connection.read_while_parked(server, self.input.space());
+            if fresh > 0 {
+                connection.interrupted = true;
+                keep_input(server, &mut self.input, id, fresh);
+                server.note_work(Work::copying(fresh));
+            }
+            self.enqueue(id, true);
+        }
     }
 
     /// Also closes the connections of conduits that have ended.
@@ -112,6 +134,7 @@ impl<T: Transport> Scheduler<T> {
         self.in_slice(server, changed, |this, server| {
             if let Some(id) = server.passthrough().changed.pop_front() {
                 this.write_conduit(server, id);
+                server.account_for_conduit(id);
             }
         });
     }

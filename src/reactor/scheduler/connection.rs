@@ -101,6 +101,22 @@ impl<T: Transport> Connection<T> {
         0
     }
 
+    /// Reads for a parked client. The end of the input is left to be found again by [`Self::read`],
+    /// once the requests before it have run.
+    pub fn read_while_parked(&mut self, server: &mut Server, space: &mut [u8]) -> usize {
+        match self.transport.read(space) {
+            Ok(0) => self.peer_closed = true,
+            Ok(length) => {
+                self.count_read(server, length);
+                return length;
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.readable = false,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => self.fail(server, &error),
+        }
+        0
+    }
+
     fn count_read(&self, server: &mut Server, length: usize) {
         trace!("{}: read {length} bytes", server.clients[self.id]);
         let traffic = &mut server.clients[self.id].traffic;

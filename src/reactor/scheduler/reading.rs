@@ -93,7 +93,7 @@ impl<T: Transport> Scheduler<T> {
             (Life::Draining, _) => connection.interrupted = false,
             (Life::Open, Some(Wait::Unpause)) if connection.peer_closed => return server.kill(id),
             (Life::Open, Some(_)) if connection.peer_closed => return server.notice_hang_up(id),
-            (Life::Open, Some(_)) => return,
+            (Life::Open, Some(_)) => return self.read_while_parked(server, id),
             (Life::Open, None) => {}
         }
         let mut fresh = 0;

@@ -67,7 +67,7 @@ pub fn wake(server: &mut Server, id: ClientId) {
     }
 }
 
-fn is_blocked(server: &mut Server, id: ClientId) -> bool {
+pub fn is_blocked(server: &mut Server, id: ClientId) -> bool {
     let conduit = server.passthrough().conduit(id);
     conduit.is_some_and(|conduit| conduit.pace == Pace::Blocking)
 }
@@ -75,7 +75,8 @@ fn is_blocked(server: &mut Server, id: ClientId) -> bool {
 /// A client that runs no more requests still gets its replies, but must take no more data. So the
 /// upstream is shown the end of the input: it runs what came before, and gives up what blocks.
 pub fn client_stopped(server: &mut Server, id: ClientId) {
-    if is_blocked(server, id) {
+    let conduit = server.passthrough().conduit(id);
+    if conduit.is_some_and(|conduit| conduit.pace >= Pace::Unknown) {
         server.passthrough().sender(id).is_ending = true;
     }
 }

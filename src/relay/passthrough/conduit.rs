@@ -9,6 +9,8 @@ use crate::time::Nanos;
 
 /// An idle conduit keeps this much room for requests.
 const IDLE_BYTES: usize = 1024;
+/// A busy one keeps this much.
+const BUSY_BYTES: usize = 1024 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ConduitId {
@@ -22,8 +24,10 @@ pub struct ConduitId {
 pub enum Pace {
     #[default]
     Prompt,
-    /// As long as a script runs, or a command that we know nothing of.
+    /// As long as a script runs.
     Slow,
+    /// That of a module's command, or a newer server's. It may block.
+    Unknown,
     /// For ever: it waits for data to come, and then takes it.
     Blocking,
 }
@@ -158,7 +162,17 @@ impl Conduit {
         // Moving the rest only when it is the smaller half keeps the cost linear.
         if self.written > self.output.len() / 2 {
             self.output.drain(..std::mem::take(&mut self.written));
+            self.output.shrink_to(BUSY_BYTES.max(2 * self.output.len()));
         }
+    }
+
+    /// The memory that its client's requests take here.
+    pub fn size(&self) -> usize {
+        let transaction = match &self.multi {
+            Multi::Open(queued) => queued.commands.size() + queued.items.size(),
+            _ => 0,
+        };
+        self.output.len() + self.awaited.size() + transaction
     }
 
     /// Whether the client's command waits for a reply to a request of our own.

@@ -2,11 +2,11 @@
 
 use super::awaited::Expect;
 use super::catalog::{Facts, parent_of};
-use super::closing::wake;
+use super::closing::{is_blocked, wake};
 use super::conduit::{Conduit, Multi, Pace};
 use super::opening::{LATER, wait_until_open};
 use crate::acl::Categories;
-use crate::client::{ClientId, ReplyMode, Wait};
+use crate::client::{Client, ClientId, Flush, ReplyMode, Wait};
 use crate::command_table::CommandId;
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
@@ -105,7 +105,7 @@ pub fn pass(server: &mut Server, id: ClientId, argv: &Argv, expect: Expect) -> O
 #[inline]
 pub fn pace_of(facts: Option<&Facts>, argv: &Argv) -> Pace {
     let Some(Facts { categories, .. }) = facts else {
-        return Pace::Slow;
+        return Pace::Unknown;
     };
     let says_block = || (1..argv.len()).any(|at| argv.is(at, "block"));
     if categories.contains(Categories::SCRIPTING) {
@@ -140,7 +140,7 @@ fn defer(server: &mut Server, id: ClientId, reply: Vec<u8>) {
         return;
     }
     let most_awaited = server.clients.limits.reply_backlog;
-    let conduit = server.passthrough().conduit(id).expect("it owes replies");
+    let conduit = server.passthrough().sender(id);
     conduit.awaited.push(Expect::Local(reply), true);
     if conduit.awaited.size() >= most_awaited {
         server.clients[id].phase.park(Wait::Extension, None);
@@ -220,6 +220,33 @@ pub fn run_in_turn(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 impl Server {
+    /// Whether a parked client's input has to be taken all the same.
+    ///
+    /// Many libraries write a whole pipeline before they read. One that waits for replies which it
+    /// does not read would never get to its end. And a blocked client's hang-up comes behind its input.
+    pub fn must_read_while_parked(&mut self, id: ClientId) -> bool {
+        if self.as_passthrough().is_none() || self.passthrough().conduit(id).is_none() {
+            return false;
+        }
+        let limits = &self.clients.limits;
+        let most_input = limits.reply_backlog.min(limits.query / 2);
+        let client = &self.clients[id];
+        let has_room = client.input_bytes() < most_input;
+        let waits_for_conduit = client.phase.waits_for() == Some(Wait::Extension);
+        let is_stalled = client.flush() == Flush::Blocked;
+        has_room && waits_for_conduit && (is_stalled || is_blocked(self, id))
+    }
+
+    /// Charges a client, which may be gone, with what its conduit holds.
+    pub fn account_for_conduit(&mut self, id: ClientId) {
+        if self.clients.get(id).is_some_and(Client::is_connected) {
+            let conduit = self.passthrough().conduit(id);
+            let bytes = conduit.map_or(0, |conduit| conduit.size());
+            self.clients[id].passed_bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
+            self.clients.account(id);
+        }
+    }
+
     /// Takes note that the kernel has accepted `length` bytes of a conduit's output.
     pub fn conduit_written(&mut self, id: ClientId, length: usize) {
         let limit = self.config.upstream.queue_limit;

@@ -85,6 +85,7 @@ impl Server {
         let is_waiting = conduit.keeps_client_waiting();
         let is_full = conduit.awaited.size() >= self.clients.limits.reply_backlog;
         self.passthrough().session(id).conduit = Some(conduit);
+        self.account_for_conduit(id);
         self.note_work(Work::copying(bytes.len()));
 
         match outcome {
