@@ -4,7 +4,8 @@
 //! that those checks looked at can change, but for the channel. So the rest are taken in batches,
 //! with one check for each channel and one turn through the statistics for each batch.
 //!
-//! Inside MULTI a batch is queued as it came, so that EXEC can run it as a batch again.
+//! Inside MULTI a batch is queued as it came, so that EXEC can run it as a batch again. Repeats of a
+//! command that the server's extension hands on are batched too.
 
 use log::{Level, log_enabled};
 
@@ -14,7 +15,7 @@ use super::pubsub::check_publish;
 use crate::client::{Client, ClientId, Kind, Transaction};
 use crate::command_table::{CommandId, flag};
 use crate::pubsub::BATCH_MESSAGES;
-use crate::resp::Repeat;
+use crate::resp::{Repeat, Series};
 use crate::server::{Progress, Server};
 use crate::work::Work;
 
@@ -34,6 +35,8 @@ pub struct Ran {
 pub struct FastLane<'a> {
     /// The last request, if it was a publish.
     model: Option<Repeat<'a>>,
+    /// The same, if it was passed.
+    series: Option<Series<'a>>,
 }
 
 impl<'a> FastLane<'a> {
@@ -42,6 +45,8 @@ impl<'a> FastLane<'a> {
     pub fn follow(&mut self, progress: Progress, input: &'a [u8], length: usize) {
         let may_repeat = progress == Progress::Published && length < input.len();
         self.model = may_repeat.then(|| Repeat::first(input)).flatten();
+        let may_repeat = progress == Progress::Passed && length < input.len();
+        self.series = may_repeat.then(|| Series::first(input)).flatten();
     }
 
     /// Runs a batch of the publishes at the start of `input`, if the last request was one too.
@@ -53,6 +58,9 @@ impl<'a> FastLane<'a> {
         input: &[u8],
         most_bytes: usize,
     ) -> Option<Ran> {
+        if let Some(series) = &self.series {
+            return pass_batch(server, id, series, input, most_bytes);
+        }
         let model = self.model.as_ref()?;
         let number = server.clients[id].last_command?;
         let mut messages = [const { Repeat::EMPTY }; BATCH_MESSAGES];
@@ -147,6 +155,26 @@ fn take_batch<'a, 'b>(
     }
     server.note_work(checking);
     (count > 0).then_some(&messages[..count])
+}
+
+fn pass_batch(
+    server: &mut Server,
+    id: ClientId,
+    series: &Series,
+    input: &[u8],
+    most_bytes: usize,
+) -> Option<Ran> {
+    let mut requests = 0;
+    let mut bytes = 0;
+    while bytes < most_bytes.min(BATCH_BYTES)
+        && let Some(length) = series.next(&input[bytes..])
+    {
+        requests += 1;
+        bytes += length;
+    }
+    let hooks = server.hooks();
+    let is_passed = requests > 0 && hooks.pass_batch(server, id, &input[..bytes], requests);
+    is_passed.then_some(Ran { requests, bytes })
 }
 
 fn queue_batch(

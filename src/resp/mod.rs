@@ -8,9 +8,11 @@ mod repeat;
 pub mod reply;
 #[cfg(test)]
 mod reply_tests;
+mod series;
 
 pub use argv::{Argv, OwnedArgv};
 pub use encode::{Protocol, push_bulk, push_header};
 pub use integer::parse_integer;
 pub use parser::{Limits, Parsed, Parser};
 pub use repeat::Repeat;
+pub use series::{Series, scalar_length};

@@ -96,7 +96,7 @@ impl<'a> Repeat<'a> {
 /// The value of the bulk string at `at`. Unlike the parser this checks every line end, because
 /// the bytes are passed on as they are.
 #[inline(always)]
-fn bulk(input: &[u8], at: usize) -> Option<Range<u32>> {
+pub(super) fn bulk(input: &[u8], at: usize) -> Option<Range<u32>> {
     let header = short_header(input.get(at..)?, b'$')?;
     let start = at + header.bytes;
     let end = start + header.number;
@@ -105,7 +105,7 @@ fn bulk(input: &[u8], at: usize) -> Option<Range<u32>> {
 }
 
 /// The same for a length of four digits.
-fn longer_bulk(input: &[u8], at: usize) -> Option<Range<u32>> {
+pub(super) fn longer_bulk(input: &[u8], at: usize) -> Option<Range<u32>> {
     let [b'$', digits @ .., b'\r', b'\n'] = input.get(at..at + 7)? else {
         return None;
     };

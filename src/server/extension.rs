@@ -46,6 +46,12 @@ pub trait Hooks {
         0
     }
 
+    /// Takes `count` requests, in RESP, that repeat one which was [`Progress::Passed`]. Returns
+    /// whether it did.
+    fn pass_batch(&self, _: &mut Server, _: ClientId, _requests: &[u8], _count: usize) -> bool {
+        false
+    }
+
     /// Sends an error to a client that the extension owes replies, once it has sent those.
     fn defer_error(&self, _: &mut Server, _: ClientId, _text: &[u8]) {}
 

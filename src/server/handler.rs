@@ -69,6 +69,8 @@ pub enum Progress {
     Done,
     /// It was a publish, and passed every check. It ran or was queued.
     Published,
+    /// The extension has handed it on, and would do the same whatever its arguments were.
+    Passed,
     /// The client is parked, and the request stays first in its input.
     Parked,
     /// It has not run, and stays first in the input until the waiting messages are written.

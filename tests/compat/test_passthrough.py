@@ -37,6 +37,8 @@ PIPELINES = [
     "WATCH a; SET a 1; MULTI; PUBLISH c m; EXEC; WATCH a; UNWATCH; SET a 2; MULTI; INCR a; EXEC",
     "WATCH a; MULTI; DISCARD; SET a 1; MULTI; INCR a; EXEC; WATCH a; MULTI; EXEC; MULTI; DBSIZE; EXEC",
     "MULTI; SET a 1; RESET; GET a",
+    "SET a 1; SET b x; SET c 1 NX; INCR a; INCR b; INCR c; INCR; GET a; GET d; GET b; get c; KEYS d; KEYS a; GET a",
+    "CLIENT REPLY SKIP; INCR a; INCR a; INCR a; MULTI; INCR a; INCR a; INCR a; EXEC; INCR a; INCR a",
     "SET a 1; GET a; MULTI; PUBLISH c 1; PUBLISH c 2; PUBLISH c 3; INCR a; PUBLISH c 4; PUBLISH c 5; EXEC",
     "SET a 1; GET a; MULTI; PUBLISH c 1; PUBLISH c 2; EXEC; GET a; MULTI; PUBLISH c; EXEC; GET a",
     "CLIENT REPLY OFF; SET a 1; MULTI; INCR a; PUBLISH c m; EXEC; GET; CLIENT REPLY ON; CLIENT REPLY SKIP; DEL b; GET a",
@@ -189,6 +191,12 @@ def test_each_client_has_its_own_rights(redis_only, start):
     assert b"$3\r\nann\r\n-NOPERM User ann" in replies
     # Redis leaves a failed login unanswered if it comes in one piece with an earlier request.
     assert b"+OK\r\n-WRONGPASS" in transcript(relay.port, 2, "AUTH ann a; GET a; CLIENT SETNAME app; AUTH bob b")
+
+
+def test_a_repeated_command_is_checked_for_each_key(redis_only, start):
+    relay = linked(start("--upstream", url(redis_only().port), "--user", "default", "on", "nopass", "~a", "+@all", *ON))
+    refusal = b"-NOPERM No permissions to access a key\r\n"
+    assert transcript(relay.port, 2, "INCR a; INCR a; INCR b; INCR a") == b":1\r\n:2\r\n" + refusal + b":3\r\n+OK\r\n"
 
 
 def test_info_command_and_config_describe_both(relay, upstream):

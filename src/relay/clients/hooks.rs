@@ -21,6 +21,10 @@ impl Hooks for RelayHooks {
         passthrough::take_unknown(server, id, argv)
     }
 
+    fn pass_batch(&self, server: &mut Server, id: ClientId, requests: &[u8], count: usize) -> bool {
+        passthrough::pass_batch(server, id, requests, count)
+    }
+
     fn publish_batch(
         &self,
         server: &mut Server,

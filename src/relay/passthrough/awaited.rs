@@ -109,6 +109,27 @@ impl Queue {
         });
     }
 
+    /// Awaits `count` more of the plain reply that was pushed last.
+    pub fn repeat_last(&mut self, count: usize) {
+        self.entries.back_mut().expect("one was pushed").times += count;
+        self.len += count;
+        self.owed += count;
+    }
+
+    /// How many plain replies that the client wants come first, not counting the last of the row.
+    #[inline]
+    pub fn repeats(&self) -> usize {
+        let first = self.entries.front().filter(|first| first.is_wanted);
+        first.map_or(0, |first| first.times - 1)
+    }
+
+    /// Takes `count` of the [`Self::repeats`].
+    pub fn pop_repeats(&mut self, count: usize) {
+        self.entries[0].times -= count;
+        self.len -= count;
+        self.owed -= count;
+    }
+
     #[inline]
     pub fn pop(&mut self) -> Option<Expect> {
         let first = self.entries.front_mut()?;

@@ -77,6 +77,10 @@ impl Facts {
         self.subcommands.iter().find(is_it)
     }
 
+    pub fn has_subcommands(&self) -> bool {
+        !self.subcommands.is_empty()
+    }
+
     pub fn takes(&self, arguments: usize) -> bool {
         let arity = self.arity.unsigned_abs() as usize;
         arguments == arity || (self.arity < 0 && arguments > arity)

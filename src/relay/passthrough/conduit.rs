@@ -152,6 +152,11 @@ impl Conduit {
         rest.for_each(|word| push_bulk(&mut self.output, word));
     }
 
+    /// Adds requests that are RESP already.
+    pub fn append(&mut self, requests: &[u8]) {
+        self.output.extend_from_slice(requests);
+    }
+
     /// What is to be written.
     pub fn output(&self) -> &[u8] {
         &self.output[self.written..]

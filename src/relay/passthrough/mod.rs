@@ -13,7 +13,7 @@
 //! | `state`, `conduit`, `awaited` | what is kept for each client, and what each reply will mean |
 //! | `opening`, `closing` | a conduit's beginning and its end |
 //! | `forward`, `replies` | requests on their way up, and replies on their way down |
-//! | `unknown` | takes the requests that have no row in our command table |
+//! | `unknown`, `batch` | take the requests that have no row in our command table, singly or many alike |
 //! | `rows` | the rows that pass-through changes, whose handlers are in the files below |
 //! | `connection`, `transaction` | commands that change the state of both connections |
 //! | `publish` | publishes that go up a conduit and not the link |
@@ -21,6 +21,7 @@
 
 mod access;
 mod awaited;
+mod batch;
 mod catalog;
 mod closing;
 mod conduit;
@@ -39,6 +40,7 @@ mod state;
 mod transaction;
 mod unknown;
 
+pub use batch::pass_batch;
 pub use closing::{begin_shutdown, client_stopped, cron, follow_master, is_settled};
 pub use conduit::ConduitId;
 pub use forward::{defer_error, defer_status, owes};

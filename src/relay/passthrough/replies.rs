@@ -9,8 +9,8 @@ use super::conduit::{Conduit, Multi, Pace};
 use super::opening::UNREACHABLE;
 use crate::client::{ClientId, Life};
 use crate::relay::clients::count_receivers;
-use crate::resp::push_header;
 use crate::resp::reply::{self, ReplyEnd, Unreadable, Value};
+use crate::resp::{push_header, scalar_length};
 use crate::server::Server;
 use crate::work::Work;
 
@@ -116,7 +116,10 @@ impl Intake<'_> {
             bytes = &joined;
         }
         while !bytes.is_empty() {
-            let length = self.take_value(bytes)?;
+            let length = match self.take_repeats(bytes) {
+                Some(length) => length,
+                None => self.take_value(bytes)?,
+            };
             if length == 0 {
                 self.conduit.reading.unscanned = bytes.to_vec();
                 break;
@@ -124,6 +127,31 @@ impl Intake<'_> {
             bytes = &bytes[length..];
         }
         Ok(())
+    }
+
+    /// Hands on a row of plain replies in one piece, as far as they are short and whole. Nothing
+    /// has to happen between them, so this only saves time.
+    #[inline]
+    fn take_repeats(&mut self, bytes: &[u8]) -> Option<usize> {
+        let reading = &self.conduit.reading;
+        if reading.end.is_some() || reading.items_left > 0 {
+            return None;
+        }
+        let most = self.conduit.awaited.repeats();
+        let mut count = 0;
+        let mut length = 0;
+        while count < most
+            && let Some(next) = scalar_length(&bytes[length..])
+        {
+            count += 1;
+            length += next;
+        }
+        if count == 0 {
+            return None;
+        }
+        self.conduit.awaited.pop_repeats(count);
+        self.server.clients.stream(self.id, &bytes[..length]);
+        Some(length)
     }
 
     /// Takes as much of one value as there is, and returns that length.

@@ -2,6 +2,7 @@
 
 use super::access::{self, name_of};
 use super::awaited::Expect;
+use super::batch::may_repeat;
 use super::catalog::{Entry, Facts};
 use super::forward::{first_word, pace_of, send, wait_until_ready};
 use super::transaction;
@@ -23,6 +24,9 @@ pub fn take_unknown(server: &mut Server, id: ClientId, argv: &Argv) -> Option<Pr
     };
     server.clients[id].last_command = None;
     Some(match pass_unknown(server, id, facts, argv) {
+        Ok(()) if facts.is_some_and(|facts| may_repeat(server, id, facts, argv)) => {
+            Progress::Passed
+        }
         Ok(()) => Progress::Done,
         Err(Stop::Error(text)) => reject(server, id, None, &text),
         Err(Stop::Retry(until) | Stop::Suspend { until, .. }) => {
