@@ -14,6 +14,7 @@ from pathlib import Path
 import servers
 from benchmarks import (
     chart,
+    history,
     memory,
     passthrough,
     patterns,
@@ -32,6 +33,7 @@ QUICK_ROUNDS, QUICK_SECONDS = 3, 0.25
 SECTIONS: dict[str, Callable[[Bench], None]] = {
     "write-interval": write_interval.run,
     "memory": memory.run,
+    "history": history.run,
     "tls-memory": tls_memory.run,
     "pattern-scaling": patterns.run_scaling,
     "globs": patterns.run_globs,

@@ -32,6 +32,9 @@ class Exchange:
         digits = b"%0*d" % (len(SERIAL), serial)
         return Exchange(self.request.replace(SERIAL, digits), self.answer.replace(SERIAL, digits))
 
+    def followed_by(self, more: bytes) -> "Exchange":
+        return Exchange(self.request, self.answer + more)
+
     def over(self, connection: socket.socket) -> None:
         connection.sendall(self.request)
         received = b""
@@ -58,14 +61,14 @@ def connections(bench: Bench, server: Server) -> Figures:
         with connect(server) as connection:
             subscribe.over(connection)
 
-    return _repeat(bench, server, visit, operations=1)
+    return repeat(bench, server, visit, operations=1)
 
 
 def _subscriptions(bench: Bench, server: Server, kind: bytes, form: bytes) -> Figures:
     """A pipeline subscribes to new names, and the next one leaves them. An operation is one command."""
     names = [form % (SERIAL + b"%03d" % n) for n in range(DEPTH)]
     subscribe = subscribing(server, kind, names, held=0)
-    unsubscribe = _unsubscribing(server, kind, names)
+    unsubscribe = unsubscribing(server, kind, names)
     with connect(server) as bystander, connect(server) as connection:
         for held in range(0, OTHERS, OTHERS_PER_WRITE):
             others = [form % (b"%04d" % n) for n in range(held, held + OTHERS_PER_WRITE)]
@@ -75,10 +78,10 @@ def _subscriptions(bench: Bench, server: Server, kind: bytes, form: bytes) -> Fi
             subscribe.numbered(serial).over(connection)
             unsubscribe.numbered(serial).over(connection)
 
-        return _repeat(bench, server, come_and_go, operations=2 * DEPTH)
+        return repeat(bench, server, come_and_go, operations=2 * DEPTH)
 
 
-def _repeat(bench: Bench, server: Server, step: Callable[[int], None], operations: int) -> Figures:
+def repeat(bench: Bench, server: Server, step: Callable[[int], None], operations: int) -> Figures:
     """Repeats a step of so many operations for the length of a run."""
     cpu_before = cpu_us(server)
     deadline = time.monotonic() + bench.seconds
@@ -95,7 +98,7 @@ def subscribing(server: Server, kind: bytes, names: Sequence[bytes], held: int) 
     return _resp(kind + b"subscribe", names, range(held + 1, held + len(names) + 1))
 
 
-def _unsubscribing(server: Server, kind: bytes, names: Sequence[bytes]) -> Exchange:
+def unsubscribing(server: Server, kind: bytes, names: Sequence[bytes]) -> Exchange:
     if server.name == "nats":
         return _nats([b"UNSUB %d\r\n" % number for number in range(len(names))])
     return _resp(kind + b"unsubscribe", names, range(len(names) - 1, -1, -1))
