@@ -16,6 +16,13 @@ impl Clients {
         self[id].has_leftovers || self.owed_bytes(id) >= self.limits.subscriber_alarm / 2
     }
 
+    /// Takes note that a client's socket has taken all of its backlog.
+    #[inline]
+    pub(super) fn took_all(&mut self, id: ClientId) {
+        self[id].has_leftovers = false;
+        self.ask_for_portion(id);
+    }
+
     /// Puts a client in line for more kept messages, if it is owed any.
     #[inline]
     pub fn ask_for_portion(&mut self, id: ClientId) {

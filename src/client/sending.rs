@@ -157,11 +157,11 @@ impl Clients {
         let client = &mut self[id];
         client.flush = flush;
         client.has_reply &= flush != Flush::Idle;
-        client.has_leftovers = flush != Flush::Idle;
         match flush {
             Flush::Queued => self.pending_messages.push_back(id),
-            Flush::Idle => self.ask_for_portion(id),
-            Flush::Delayed | Flush::Blocked => {}
+            Flush::Idle => self.took_all(id),
+            Flush::Blocked => client.has_leftovers = true,
+            Flush::Delayed => {}
         }
     }
 

@@ -46,8 +46,6 @@ pub struct Subscription {
     pub(super) pubsub_pattern: Option<Index>,
     /// Its entry in the [`Finder`](super::fast::Finder), if it needs one.
     pub(super) finder_entry: Option<Index>,
-    /// Its place in a channel's [history](super::history), while it is catching up.
-    pub(super) cursor: Option<Index>,
     of_topic: Links,
     of_client: Links,
 }
@@ -59,7 +57,6 @@ impl Subscription {
             topic,
             pubsub_pattern: None,
             finder_entry: None,
-            cursor: None,
             of_topic: Links::default(),
             of_client: Links::default(),
         }

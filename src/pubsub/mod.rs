@@ -34,6 +34,11 @@ use crate::work::Work;
 pub use fast::BATCH_MESSAGES;
 pub use fast::PatternIndex;
 pub use history::Seen;
+#[cfg(test)]
+pub use history::{
+    History,
+    journal::{CatchUpStep, Moment},
+};
 pub use lists::Topic;
 use lists::{OfServer, PubsubPattern, Subscription};
 pub use snapshot::Snapshot;

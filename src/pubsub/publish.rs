@@ -23,8 +23,8 @@ impl PubSub {
     ) -> Published {
         let mut message = Message::new(kind, channel, payload);
         let mut matching = Work::NONE;
-        let keeping = self.keep(clients, kind, channel, [payload]);
-        let mut by_views = Published::default();
+        // Redis has neither history nor views, and by default these two calls do nothing.
+        let mut extras = self.keep(clients, kind, channel, [payload]);
 
         // One lookup finds the channel's own subscribers.
         let (channels, nodes) = self.topics_and_nodes(kind);
@@ -35,9 +35,7 @@ impl PubSub {
             for subscriber in topic.subscribers.iter(nodes) {
                 message.send_to(clients, subscriber.client);
             }
-            if let Some(viewed) = topic.viewed {
-                by_views = self.send_to_views(clients, viewed, payload);
-            }
+            extras += self.send_to_views(clients, kind, entry, payload);
         }
 
         // No lookup can find a pattern, so each is tried in turn. Past a handful, an index finds
@@ -54,8 +52,8 @@ impl PubSub {
             }
         }
 
-        let deliveries = message.deliveries() + by_views.deliveries;
-        let work = matching + message.work() + keeping + by_views.work;
+        let deliveries = message.deliveries() + extras.deliveries;
+        let work = matching + message.work() + extras.work;
         message.release(&mut clients.blocks);
         self.totals.count(1, payload.len(), deliveries);
         Published { deliveries, work }

@@ -106,7 +106,7 @@ impl PubSub {
         let subscriptions = nodes.iter().map(|(_, node)| node);
         self.finder.check_invariants(subscriptions);
         self.check_views();
-        self.history.check_invariants(clients, nodes);
+        self.history.check_invariants(clients);
 
         self.pubsub_patterns.check_invariants(&self.pattern_nodes);
         let in_order = self.pubsub_patterns.iter(&self.pattern_nodes);

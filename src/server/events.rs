@@ -70,7 +70,7 @@ impl Server {
         each * waiting >= most
     }
 
-    pub(super) fn has_changes_to_announce(&self) -> bool {
+    pub fn has_changes_to_announce(&self) -> bool {
         self.pubsub
             .changes
             .as_ref()

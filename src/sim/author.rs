@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::model::{Bytes, Client};
+use super::model::{Bytes, Client, Model};
 use super::scenario::{CHANNELS, ERA, PATTERNS, RULES, Scenario, one_of};
 use crate::client::Kind;
 use crate::time::MILLISECOND;
@@ -37,8 +37,8 @@ pub enum Role {
 pub struct Author<'a> {
     pub scenario: &'a Scenario,
     pub random: &'a mut Rng,
-    /// The highest CLIENT ID so far.
-    pub clients: usize,
+    /// Where it finds the IDs of clients, and those of messages.
+    pub model: &'a Model,
     pub requests: Vec<Vec<Bytes>>,
 }
 
@@ -170,6 +170,7 @@ impl Author<'_> {
                     _ if self.scenario.events && self.one_in(5) => {
                         one_of(self.random, &["__pubsub__:occupied", "__pubsub__:vacated"]).into()
                     }
+                    _ if self.is_time_for_view() => self.view(),
                     _ => self.channel(),
                 });
             }
@@ -231,7 +232,8 @@ impl Author<'_> {
             6 if self.scenario.acl => self.say("auth guest x"),
             7 if self.scenario.acl => self.set_user(),
             8 => {
-                let victim = self.clients + 1 - self.random.usize(..=self.clients.min(8));
+                let clients = self.model.clients.len();
+                let victim = clients + 1 - self.random.usize(..=clients.min(8));
                 self.say(&format!("client kill id {victim} skipme no"));
             }
             _ => {
@@ -291,10 +293,42 @@ impl Author<'_> {
     }
 
     fn channel(&mut self) -> Bytes {
+        if self.one_in(30) {
+            self.view()
+        } else {
+            self.real_channel()
+        }
+    }
+
+    fn real_channel(&mut self) -> Bytes {
         if self.one_in(6) {
             return format!("f{}", self.random.usize(..self.scenario.fillers)).into();
         }
         one_of(self.random, &CHANNELS[..self.scenario.channels]).into()
+    }
+
+    /// With both features off, their names are now and then used as ordinary ones.
+    fn is_time_for_view(&mut self) -> bool {
+        let has_views = self.scenario.history.is_some() || self.scenario.groups;
+        self.one_in(if has_views { 2 } else { 40 })
+    }
+
+    fn view(&mut self) -> Bytes {
+        let channel = self.real_channel();
+        let wants_group = self.scenario.history.is_none() || self.one_in(2);
+        let prefix = match self.random.u8(..6) {
+            _ if self.scenario.groups && wants_group => {
+                format!("__group__:{}:", one_of(self.random, &["a", "a", "b"]))
+            }
+            0 | 1 => "__last__:".into(),
+            2 => "__since__:0:".into(),
+            3 => "__since__:other-2:".into(),
+            _ => {
+                let id = self.model.recent_id(&channel, self.random.u64(..8));
+                format!("__since__:{}:", id.unwrap_or("0".into()))
+            }
+        };
+        [prefix.into(), channel].concat()
     }
 
     fn payload_length(&mut self) -> usize {

@@ -78,10 +78,13 @@ impl Model {
             self.tally.add("protocol errors", 1);
             return self.close_after_reply(who);
         };
+        let has_begun = client.resume_at.is_some();
+        self.follow_catch_up(who);
         self.current = Some(who);
-        if client.resume_at.is_some() || (!words.is_empty() && self.admit(who, &words)) {
+        if has_begun || (!words.is_empty() && self.admit(who, &words)) {
             self.call(who, &words, unfinished);
         }
+        self.follow_catch_up(who);
         self.current = None;
         self.clients[who].resume_at = unfinished.map(|it| it.next_argument);
         self.tally.add(
@@ -196,14 +199,25 @@ impl Model {
             _ if subscribes(name) => &words[1..],
             _ => return None,
         };
+        let judged = |it| {
+            if subscribes(name) {
+                self.real_name(kind_of(name), it)
+            } else {
+                it
+            }
+        };
         names
             .iter()
-            .any(|it| !guest.allows(kind_of(name), it))
+            .any(|it| !guest.allows(kind_of(name), judged(it)))
             .then_some(Denial::Channel)
     }
 
     fn call(&mut self, who: Who, words: &[Bytes], unfinished: Option<Unfinished>) {
         let name = name_of(words);
+        let is_new_subscribe = name == "subscribe" && self.clients[who].resume_at.is_none();
+        if let Some(error) = self.missing_rule(&words[1..]).filter(|_| is_new_subscribe) {
+            return self.reply(who, error);
+        }
         let reply = match name.as_str() {
             "ssubscribe" if self.clients[who].transaction.is_some() => {
                 "-ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client\r\n".into()
@@ -277,8 +291,7 @@ impl Model {
                 );
             }
             "pubsub|numsub" | "pubsub|shardnumsub" => {
-                let subscribers = self.topics.get(&(kind_of(name), words[2].clone()));
-                let count = count(subscribers.map_or(0, Vec::len));
+                let count = count(self.listeners(kind_of(name), &words[2]));
                 return ["*2\r\n".into(), bulk(&words[2]), count].concat();
             }
             "auth" if self.guest.is_none() => {
@@ -324,6 +337,10 @@ impl Model {
             "-ERR Only the server may publish on __pubsub__: channels while notify-pubsub-events \
              is on\r\n"
                 .into()
+        } else if self.real_name(kind, &words[1]) != words[1] {
+            "-ERR __last__:, __since__: and __group__: names are for SUBSCRIBE: publish on the \
+             channel itself\r\n"
+                .into()
         } else {
             format!(":{}\r\n", self.publish(kind, &words[1], &words[2])).into()
         }
@@ -367,6 +384,7 @@ impl Model {
     }
 
     fn confirm(&mut self, who: Who, verb: &str, name: Bytes) {
+        self.follow_catch_up(who);
         let client = &mut self.clients[who];
         let [channels, patterns, shards] = client.counts();
         let count = if kind_of(verb) == Kind::Shard {
@@ -385,6 +403,7 @@ impl Model {
     }
 
     fn reply(&mut self, who: Who, bytes: impl AsRef<[u8]>) {
+        self.follow_catch_up(who);
         let client = &mut self.clients[who];
         if client.state != State::Closed && client.reply_mode.is_none() {
             client.backlog.extend(bytes.as_ref());
@@ -462,17 +481,18 @@ impl Model {
         for who in clients {
             let client = &self.clients[who];
             let may_stay = |guest: &Guest| {
+                let allows = |kind, name: &[u8]| guest.allows(kind, self.real_name(kind, name));
                 let may_keep = |kind| {
                     client.names[kind as usize]
                         .iter()
-                        .all(|name| guest.allows(kind, name))
+                        .all(|name| allows(kind, name))
                 };
                 let begun = client.resume_at.and_then(|at| {
                     let words = client.requests[0].words.as_ref()?;
                     Some((name_of(words), &words[at..])).filter(|(name, _)| subscribes(name))
                 });
                 let may_finish = begun.is_none_or(|(verb, names)| {
-                    names.iter().all(|name| guest.allows(kind_of(&verb), name))
+                    names.iter().all(|name| allows(kind_of(&verb), name))
                 });
                 may_finish && Kind::ALL.into_iter().all(may_keep)
             };

@@ -13,6 +13,7 @@ mod model;
 mod referee;
 mod relay;
 mod scenario;
+mod views;
 mod world;
 
 use std::time::Instant;
@@ -70,6 +71,12 @@ fn the_server_does_what_the_model_says() {
         "revocations",
         "protocol errors",
         "drained by a shutdown",
+        "replays",
+        "messages during a catch-up",
+        "gaps",
+        "expired messages",
+        "shared messages",
+        "members passed over",
     ];
     for aim in aims {
         assert!(

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use super::scenario::{OutputLimit, Scenario};
+use super::views::{Debt, Views};
 use crate::client::{Kind, ReplyMode};
+use crate::pubsub::CatchUpStep;
 use crate::stringmatch::string_match;
 
 /// A client's position in [`Model::clients`]: one less than its CLIENT ID.
@@ -16,7 +18,7 @@ pub type Words = Rc<[Bytes]>;
 pub const EVENT_PREFIX: &[u8] = b"__pubsub__:";
 
 /// More than a message has besides its channel and payload.
-const FRAMING: usize = 64;
+const FRAMING: usize = 128;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum State {
@@ -51,6 +53,12 @@ pub struct Client {
     pub transaction: Option<Transaction>,
     /// Its socket is full.
     pub blocked: bool,
+    /// It has been full since the backlog was last empty.
+    pub has_leftovers: bool,
+    /// By name, the subscriptions that are catching up.
+    pub debts: BTreeMap<Bytes, Debt>,
+    /// Those that the server has taken, and the model has not come to.
+    pub catch_up_steps: VecDeque<CatchUpStep>,
     /// Its next request waits for the backlog to fall under `client-reply-backlog`.
     pub held: bool,
     /// The era in which its backlog passed the soft limit.
@@ -66,6 +74,10 @@ pub struct Transaction {
 impl Client {
     pub fn is_subscribed(&self) -> bool {
         self.names.iter().any(|names| !names.is_empty())
+    }
+
+    pub fn is_catching_up(&self) -> bool {
+        self.state == State::Open && !self.debts.is_empty()
     }
 
     pub fn counts(&self) -> [usize; 3] {
@@ -123,17 +135,22 @@ pub struct Model {
     pub clients: Vec<Client>,
     /// The client whose request is running.
     pub current: Option<Who>,
+    pub is_publishing: bool,
     pub topics: BTreeMap<(Kind, Bytes), Vec<Who>>,
     patterns: Vec<(Who, Bytes)>,
     /// Occupancy events that are yet to be published.
     changes: Vec<(&'static str, Bytes)>,
+    pub views: Views,
     pub guest: Option<Guest>,
     pub pause: Option<Pause>,
     pub shutting_down: bool,
     /// The most bytes that one message has queued, and those read from all clients in this turn.
     pub largest_fan_out: usize,
     pub read_in_turn: usize,
-    era: u64,
+    pub replayed_in_turn: usize,
+    /// The memory of all clients when they last held no more than their limit.
+    pub memory_within_limit: usize,
+    pub era: u64,
     pub tally: Tally,
 }
 
@@ -152,8 +169,10 @@ impl Model {
             return;
         }
         subscribers.push(who);
-        if kind == Kind::Channel && subscribers.len() == 1 {
-            self.changes.push(("occupied", name.into()));
+        self.join_view(who, kind, name);
+        let channel = self.real_name(kind, name);
+        if kind == Kind::Channel && self.listeners(kind, channel) == 1 {
+            self.changes.push(("occupied", channel.into()));
         }
         self.patterns
             .extend((kind == Kind::Pattern).then(|| (who, name.into())));
@@ -161,11 +180,13 @@ impl Model {
     }
 
     pub fn unsubscribe(&mut self, who: Who, kind: Kind, name: &[u8]) {
+        self.follow_catch_up(who);
         let names = &mut self.clients[who].names[kind as usize];
         let Some(at) = names.iter().position(|known| known == name) else {
             return;
         };
         let key = (kind, names.remove(at).unwrap());
+        self.leave_view(who, kind, name);
         if kind == Kind::Pattern {
             self.patterns
                 .retain(|(other, pattern)| *other != who || pattern != name);
@@ -176,8 +197,10 @@ impl Model {
             .retain(|&other| other != who);
         if self.topics[&key].is_empty() {
             self.topics.remove(&key);
-            self.changes
-                .extend((kind == Kind::Channel).then_some(("vacated", key.1)));
+        }
+        let channel = self.real_name(kind, name);
+        if kind == Kind::Channel && self.listeners(kind, channel) == 0 {
+            self.changes.push(("vacated", channel.into()));
         }
     }
 
@@ -196,7 +219,11 @@ impl Model {
 
     /// Returns the number of deliveries.
     pub fn publish(&mut self, kind: Kind, channel: &[u8], payload: &[u8]) -> usize {
+        self.is_publishing = true;
         let mut deliveries = 0;
+        if kind == Kind::Channel {
+            self.keep(channel, payload);
+        }
         let verb = if kind == Kind::Shard {
             "smessage"
         } else {
@@ -210,11 +237,15 @@ impl Model {
         {
             deliveries += self.deliver(who, &[verb.as_bytes(), channel, payload]);
         }
+        if kind == Kind::Channel {
+            deliveries += self.send_to_views(channel, payload);
+        }
         let matches =
             |(_, pattern): &&(Who, Bytes)| kind == Kind::Channel && string_match(pattern, channel);
         for (who, pattern) in Vec::from_iter(self.patterns.iter().filter(matches).cloned()) {
             deliveries += self.deliver(who, &[b"pmessage", &pattern, channel, payload]);
         }
+        self.is_publishing = false;
         let fan_out = deliveries * (FRAMING + channel.len() + payload.len());
         self.largest_fan_out = self.largest_fan_out.max(fan_out);
         self.tally.add("messages", 1);
@@ -223,7 +254,12 @@ impl Model {
         deliveries
     }
 
-    fn deliver(&mut self, who: Who, strings: &[&[u8]]) -> usize {
+    pub fn deliver(&mut self, who: Who, strings: &[&[u8]]) -> usize {
+        self.follow_catch_up(who);
+        self.queue_message(who, strings)
+    }
+
+    pub fn queue_message(&mut self, who: Who, strings: &[&[u8]]) -> usize {
         let limit = self.limit_of(who);
         let client = &mut self.clients[who];
         if client.state != State::Open {
@@ -311,7 +347,7 @@ impl Model {
         self.shutting_down = true;
         self.pause = None;
         for client in &mut self.clients {
-            if client.state == State::Open && client.is_subscribed() {
+            if client.state == State::Open && client.is_subscribed() && !client.is_catching_up() {
                 client.state = State::Draining;
                 self.tally.add(
                     "drained by a shutdown",
@@ -323,6 +359,7 @@ impl Model {
 
     /// Drops a client's output. It is listed as a subscriber until it is freed.
     pub fn close(&mut self, who: Who) {
+        self.follow_catch_up(who);
         let client = &mut self.clients[who];
         client.state = State::Closed;
         client.transaction = None;
@@ -331,6 +368,7 @@ impl Model {
     }
 
     pub fn close_after_reply(&mut self, who: Who) {
+        self.follow_catch_up(who);
         if self.clients[who].state == State::Open {
             self.clients[who].state = State::Draining;
         }

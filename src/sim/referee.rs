@@ -34,6 +34,8 @@ pub struct Referee {
     pub model: Model,
     /// Those whose client or socket the server still has.
     connections: Vec<Connection>,
+    /// How much of the journal of catch-ups the model has been given.
+    steps_seen: usize,
 }
 
 fn state_of(client: Option<&Client>) -> State {
@@ -49,6 +51,7 @@ impl Referee {
         Self {
             model,
             connections: Vec::new(),
+            steps_seen: 0,
         }
     }
 
@@ -74,7 +77,10 @@ impl Referee {
 
     /// Catches up with one step of the server.
     pub fn observe(&mut self, server: &Server) {
-        let Self { model, connections } = self;
+        self.pass_on_steps(server);
+        let Self {
+            model, connections, ..
+        } = self;
         connections
             .iter_mut()
             .for_each(|it| it.follow_socket(model, server.now()));
@@ -84,7 +90,9 @@ impl Referee {
         connections
             .iter_mut()
             .for_each(|it| it.follow_refusals(model, server));
-        if !server.has_work() {
+        model.follow_all_catch_ups();
+        model.follow_sweep(&server.pubsub.history);
+        if !server.has_changes_to_announce() {
             model.announce_changes();
         }
         for connection in connections.iter() {
@@ -92,6 +100,8 @@ impl Referee {
             let client = server.clients.get(connection.id);
             let expected = &model.clients[connection.who];
             let number = connection.who + 1;
+            let step = expected.catch_up_steps.front();
+            assert!(step.is_none(), "client {number} was not owed {step:?}");
             assert_eq!(
                 state_of(client),
                 expected.state,
@@ -105,8 +115,22 @@ impl Referee {
                 );
             }
         }
+        assert_eq!(
+            server.pubsub.history.next_epoch(),
+            model.views.next_epoch,
+            "the epochs"
+        );
         check_memory(model, connections, server);
         connections.retain(|it| server.clients.get(it.id).is_some() || !it.wire.borrow().closed);
+    }
+
+    fn pass_on_steps(&mut self, server: &Server) {
+        for step in &server.pubsub.history.journal.steps[self.steps_seen..] {
+            let connection = self.connections.iter().find(|it| it.id == step.client);
+            let client = &mut self.model.clients[connection.unwrap().who];
+            client.catch_up_steps.push_back(step.clone());
+            self.steps_seen += 1;
+        }
     }
 
     fn follow_closing(model: &mut Model, connection: &Connection, server: &Server) {
@@ -136,7 +160,7 @@ impl Referee {
             .model
             .clients
             .iter()
-            .all(|client| client.backlog.is_empty())
+            .all(|client| client.backlog.is_empty() && !client.is_catching_up())
         {
             for Connection { who, id, .. } in &self.connections {
                 if state_of(server.clients.get(*id)) == State::Draining {
@@ -166,6 +190,10 @@ impl Referee {
                 "the output of client {number} is stuck"
             );
             assert!(
+                is_owed || !client.is_catching_up(),
+                "the catch-up of client {number} is stuck"
+            );
+            assert!(
                 is_owed || client.state == State::Open,
                 "client {number} drains for ever"
             );
@@ -175,7 +203,8 @@ impl Referee {
                 .front()
                 .filter(|request| request.end <= wire.bytes_read);
             let words = next.and_then(|request| request.words.as_ref());
-            let may_wait = client.held
+            let most_backlog = self.model.scenario.reply_backlog;
+            let may_wait = most_backlog.is_some_and(|most| client.backlog.len() >= most)
                 || (client.resume_at.is_some() && is_owed)
                 || words.is_some_and(|it| !it.is_empty() && self.model.is_paused(*who, it));
             let has_input = match client.state {
@@ -197,6 +226,9 @@ impl Referee {
             expected,
             "the totals"
         );
+        let history = &server.pubsub.history;
+        assert_eq!(history.usage().messages, self.model.kept_messages());
+        assert_eq!(history.totals.replayed, tally.of("replays"));
         let cuts =
             [Reason::HardLimit, Reason::SoftLimit].map(|it| server.clients.evictions.count(it));
         assert_eq!(
@@ -227,6 +259,7 @@ impl Connection {
         }
         let client = &mut model.clients[who];
         client.blocked = wire.blocked;
+        client.has_leftovers = wire.blocked || (client.has_leftovers && !client.backlog.is_empty());
         if wire.finished && self.finished_at.is_none() {
             let is_due = client.state == State::Draining && client.backlog.is_empty();
             assert!(
@@ -334,7 +367,20 @@ fn check_memory(model: &mut Model, connections: &mut [Connection], server: &Serv
     }
     let charged: usize = server.clients.iter().map(|(_, it)| it.memory()).sum();
     let held = charged.min(server.clients.memory());
-    let allowed = limit + model.largest_fan_out + 2 * (model.read_in_turn + BLOCK_BYTES);
+    let allowed = limit
+        + model.largest_fan_out
+        + model.replayed_in_turn
+        + 2 * (model.read_in_turn + BLOCK_BYTES);
+    if held <= limit {
+        model.memory_within_limit = server.clients.memory();
+    }
+    // Views open many blocks and share much, so that both figures may be far above the truth.
+    let has_views = model.scenario.history.is_some() || model.scenario.groups;
+    let growth = server
+        .clients
+        .memory()
+        .saturating_sub(model.memory_within_limit);
+    let held = if has_views { held.min(growth) } else { held };
     assert!(
         held <= allowed,
         "clients hold {held} bytes, the limit is {limit}"

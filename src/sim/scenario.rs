@@ -38,12 +38,27 @@ pub const PATTERNS: [&str; 11] = [
     "f1*",
     "__pubsub__:*",
 ];
-pub const RULES: [&str; 6] = ["&news.*", "&*.a", "&chat.*", "&f*", "&a", "&__pubsub__:*"];
+pub const RULES: [&str; 7] = [
+    "&__last__:*",
+    "&news.*",
+    "&*.a",
+    "&chat.*",
+    "&f*",
+    "&a",
+    "&__pubsub__:*",
+];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OutputLimit {
     pub hard: Option<usize>,
     pub soft: Option<usize>,
+}
+
+/// Its messages are kept for an era and a half.
+#[derive(Clone, Copy, Debug)]
+pub struct HistoryRule {
+    pub glob: &'static str,
+    pub count: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -53,6 +68,8 @@ pub struct Scenario {
     pub reply_backlog: Option<usize>,
     pub clients_memory: Option<usize>,
     pub events: bool,
+    pub history: Option<HistoryRule>,
+    pub groups: bool,
     /// Clients may have so many subscriptions that dropping them takes several turns. The model
     /// drops a closed client's at once, so such a run has nothing that would show the difference.
     pub giants: bool,
@@ -94,6 +111,12 @@ impl Scenario {
             reply_backlog: limit(3, 1 << 10),
             clients_memory: limit(5, 128 << 10),
             events: !giants && random.u8(..3) == 0,
+            history: (!giants && random.u8(..5) < 2).then(|| HistoryRule {
+                // The model cannot tell whether a sweep came before or after an announcement.
+                glob: one_of(random, &["[^_]*", "[^_]*", "news.*"]),
+                count: one_of(random, &[1, 5, 60, 1000]),
+            }),
+            groups: !giants && random.u8(..3) == 0,
             giants,
             acl: !giants && random.u8(..3) == 0,
             pauses: random.u8(..4) == 0,
@@ -123,6 +146,14 @@ impl Scenario {
         text += &format!("client-reply-backlog {}\n", self.reply_backlog.unwrap_or(0));
         text += &format!("write-interval-ms {}\n", self.write_interval_ms);
         text += &format!("maxmemory-clients {}\n", self.clients_memory.unwrap_or(0));
+        if let Some(HistoryRule { glob, count }) = self.history {
+            text += &format!("history {glob} {count} {seconds}\nhistory-memory 100gb\n");
+        }
+        text += if self.groups {
+            "queue-groups yes\n"
+        } else {
+            ""
+        };
         text += if self.events {
             "notify-pubsub-events yes\n"
         } else {

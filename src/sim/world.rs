@@ -82,11 +82,13 @@ impl World {
             &key,
             "sim".into(),
         );
-        let referee = Rc::new(RefCell::new(Referee::new(Model::new(scenario.clone()))));
+        let server = server.unwrap();
+        let mut model = Model::new(scenario.clone());
+        model.views.next_epoch = server.pubsub.history.next_epoch();
+        let referee = Rc::new(RefCell::new(Referee::new(model)));
         let mut scheduler = Scheduler::default();
         let observer = referee.clone();
         scheduler.observer = Box::new(move |server| observer.borrow_mut().observe(server));
-        let server = server.unwrap();
         let remotes = Vec::new();
         let has_exited = false;
         Self {
@@ -203,16 +205,17 @@ impl World {
         if self.remotes[at].unsent.len() >= MOST_UNSENT {
             return;
         }
-        let scenario = &self.scenario;
-        let clients = self.referee.borrow().model.clients.len();
+        let referee = self.referee.borrow();
         let mut author = Author {
-            scenario,
+            scenario: &self.scenario,
             random: &mut self.random,
-            clients,
+            model: &referee.model,
             requests: vec![],
         };
         write(&mut author, self.remotes[at].role);
-        for words in author.requests {
+        let requests = author.requests;
+        drop(referee);
+        for words in requests {
             let bytes = encode(&words, &mut self.random);
             self.queue(at, &bytes, Some(words));
         }
@@ -385,6 +388,7 @@ impl World {
         self.scheduler.turn(&mut self.server);
         self.referee.borrow_mut().observe(&self.server);
         self.referee.borrow_mut().model.read_in_turn = 0;
+        self.referee.borrow_mut().model.replayed_in_turn = 0;
         if self.server.is_shutting_down() {
             self.has_exited = self.scheduler.is_finished(&mut self.server);
             self.referee.borrow_mut().observe_shutdown(&self.server);

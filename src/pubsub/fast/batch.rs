@@ -7,7 +7,7 @@
 //!   request at a time.
 //!
 //! A burst is sent whole only if it goes to a single topic. When several match, or the channel has
-//! views, their deliveries alternate, so each message takes the plain path. So it does for a
+//! views, their deliveries alternate, so each message goes by itself. So it does for a
 //! subscriber near a limit, which must cut in at the exact message.
 
 use std::hint::black_box;
@@ -20,9 +20,9 @@ use crate::client::{ClientId, Clients, Kind};
 use crate::dict::Dict;
 use crate::name::Name;
 use crate::output::{BLOCK_BYTES, Span};
-use crate::pubsub::PubSub;
 use crate::pubsub::frame::Head;
 use crate::pubsub::lists::{OfTopic, Subscription, Topic};
+use crate::pubsub::{PubSub, Published};
 use crate::resp::{Protocol, Repeat};
 use crate::stringmatch::string_match;
 use crate::work::Work;
@@ -72,6 +72,16 @@ struct Sent {
     messages: usize,
     deliveries_each: usize,
     work: Work,
+}
+
+impl Sent {
+    fn one(published: Published) -> Self {
+        Self {
+            messages: 1,
+            deliveries_each: published.deliveries,
+            work: published.work,
+        }
+    }
 }
 
 impl PubSub {
@@ -129,6 +139,10 @@ impl PubSub {
                 channel: None,
                 patterns: 0..0,
             });
+        }
+        if kind == Kind::Channel {
+            self.history
+                .preload::<BATCH_MESSAGES>(&names[..routes.len()]);
         }
         let (channels, nodes) = self.topics_and_nodes(kind);
         let entries = channels.find_together::<BATCH_MESSAGES>(&names[..routes.len()]);
@@ -201,9 +215,13 @@ impl PubSub {
     ) -> Sent {
         let whole = match (channel, patterns) {
             (None, []) => Some(self.count_burst(burst, 0, 0)),
-            (Some(channel), []) if !self.has_views(kind, channel) => {
-                self.send_burst(clients, kind, channel, burst)
+            (Some(channel), []) if self.has_views(kind, channel) => {
+                return match self.publish_to_views(clients, channel, &burst[0]) {
+                    Some(published) => Sent::one(published),
+                    None => self.send_plainly(clients, kind, patterns, &burst[0]),
+                };
             }
+            (Some(channel), []) => self.send_burst(clients, kind, channel, burst),
             (None, &[pattern]) => self.send_burst(clients, Kind::Pattern, pattern, burst),
             _ => None,
         };
@@ -211,7 +229,7 @@ impl PubSub {
             return self.send_plainly(clients, kind, patterns, &burst[0]);
         };
         let payloads = burst.iter().map(Repeat::payload);
-        sent.work += self.keep(clients, kind, burst[0].channel(), payloads);
+        sent.work += self.keep(clients, kind, burst[0].channel(), payloads).work;
         sent
     }
 
@@ -226,12 +244,9 @@ impl PubSub {
         if kind == Kind::Channel && self.has_many_patterns() {
             work = self.keep_matches(message.channel(), patterns);
         }
-        let published = self.publish(clients, kind, message.channel(), message.payload());
-        Sent {
-            messages: 1,
-            deliveries_each: published.deliveries,
-            work: work + published.work,
-        }
+        let mut published = self.publish(clients, kind, message.channel(), message.payload());
+        published.work += work;
+        Sent::one(published)
     }
 
     /// Sends a burst to one topic, unless it is too large or a subscriber is too near a limit.

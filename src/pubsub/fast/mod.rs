@@ -6,6 +6,7 @@ mod finder;
 pub mod frames;
 mod matcher;
 mod pattern_index;
+mod views;
 
 pub use batch::{BATCH_MESSAGES, Lookahead};
 pub use finder::Finder;

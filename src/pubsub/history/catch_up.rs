@@ -3,7 +3,7 @@
 //! A reader gets a small *portion*, and the next only once its socket has taken that. So a catch-up
 //! of any length holds little memory, and never comes near an output limit.
 
-use super::cursor::Cursor;
+use super::cursor::{Cursor, Reader};
 use super::id::Seen;
 use crate::adlist::Links;
 use crate::arena::Index;
@@ -28,7 +28,7 @@ impl PubSub {
     pub(in crate::pubsub) fn begin_catch_up(
         &mut self,
         clients: &mut Clients,
-        subscription: Index,
+        reader: Reader,
         log: Index,
         name: ViewName,
     ) {
@@ -43,7 +43,7 @@ impl PubSub {
             _ => 0,
         };
         let cursor = Cursor {
-            subscription,
+            reader,
             form: name.form,
             log,
             position: wanted.max(first_valid),
@@ -53,8 +53,8 @@ impl PubSub {
             of_client: Links::default(),
         };
         if cursor.position < kept.end {
-            history.open_cursor(clients, &mut self.subscriptions, cursor);
-            clients.ask_for_portion(self.subscriptions[subscription].client);
+            history.open_cursor(clients, cursor);
+            clients.ask_for_portion(reader.client);
         }
     }
 
@@ -95,11 +95,25 @@ impl PubSub {
                 }
                 work += self.send_next(clients, cursor);
             }
-            self.history
-                .close_cursor(clients, &mut self.subscriptions, cursor);
+            self.end_catch_up(clients, cursor);
             work += Work::SUBSCRIPTION;
         }
         work
+    }
+
+    /// Lets a reader go on with the live messages.
+    pub(super) fn end_catch_up(&mut self, clients: &mut Clients, cursor: Index) {
+        let reader = self.history.cursors[cursor].reader;
+        #[cfg(test)]
+        {
+            let name = self.pubsub_channels[reader.topic].key();
+            let history = &mut self.history;
+            let log = history.store.log(history.cursors[cursor].log);
+            history
+                .journal
+                .note(clients, reader.client, name, log, None);
+        }
+        self.history.close_cursor(clients, reader);
     }
 
     /// Ends the catch-ups of `__last__` in a log, as a live message is about to follow.
@@ -120,8 +134,7 @@ impl PubSub {
             if !self.history.is_at_end(cursor) {
                 work += self.send_next(clients, cursor);
             }
-            self.history
-                .close_cursor(clients, &mut self.subscriptions, cursor);
+            self.end_catch_up(clients, cursor);
         }
         work
     }
@@ -147,7 +160,7 @@ impl PubSub {
         let mut next = kept.cursors.first();
         while let Some(cursor) = next {
             let place = &self.history.cursors[cursor];
-            let client = self.subscriptions[place.subscription].client;
+            let client = place.reader.client;
             if place.position == position
                 && clients.owed_bytes(client) + self.next_message_bytes(cursor) <= most_backlog
             {
@@ -159,16 +172,15 @@ impl PubSub {
         *work += self.send_kept(clients, &owed);
         for cursor in owed {
             if self.history.is_at_end(cursor) {
-                self.history
-                    .close_cursor(clients, &mut self.subscriptions, cursor);
+                self.end_catch_up(clients, cursor);
             }
         }
     }
 
     /// Sends a cursor its next message, unless that alone would get the reader cut at every attempt.
     fn send_next(&mut self, clients: &mut Clients, cursor: Index) -> Work {
-        let subscription = &self.subscriptions[self.history.cursors[cursor].subscription];
-        let hard_limit = clients.limits.of(&clients[subscription.client]).hard;
+        let reader = self.history.cursors[cursor].reader;
+        let hard_limit = clients.limits.of(&clients[reader.client]).hard;
         if self.next_message_bytes(cursor) < hard_limit {
             return self.send_kept(clients, &[cursor]);
         }
@@ -180,7 +192,7 @@ impl PubSub {
     /// At least what a cursor's next message adds to a backlog.
     fn next_message_bytes(&self, cursor: Index) -> usize {
         let cursor = &self.history.cursors[cursor];
-        let topic = self.subscriptions[cursor.subscription].topic;
+        let topic = cursor.reader.topic;
         let kept = self.history.store.log(cursor.log).get(cursor.position);
         let kept = &self.history.store.messages[kept.expect("the cursor is at a message")];
         Envelope::most_bytes(self.pubsub_channels[topic].key(), &kept.payload)
@@ -193,7 +205,7 @@ impl PubSub {
             return Work::NONE;
         };
         let position = first.position;
-        let log = history.store.log(first.log);
+        let log = &history.store.logs[first.log].value;
         let stamp = log.stamp(position);
         let kept = log.get(position).expect("the cursor is at a message");
         let kept = &mut history.store.messages[kept];
@@ -203,18 +215,23 @@ impl PubSub {
         }
 
         // Neighbours who subscribed to the same name share an envelope.
-        let subscription_of = |cursor| &self.subscriptions[history.cursors[cursor].subscription];
+        let reader_of = |cursor| history.cursors[cursor].reader;
         let have_one_name =
-            |&one: &Index, &next: &Index| subscription_of(one).topic == subscription_of(next).topic;
+            |&one: &Index, &next: &Index| reader_of(one).topic == reader_of(next).topic;
         for readers in cursors.chunk_by(have_one_name) {
-            let first = subscription_of(readers[0]);
+            let first = reader_of(readers[0]);
             let name = self.pubsub_channels[first.topic].key();
             let shows_id = history.cursors[readers[0]].form == Form::Since;
             let stamp = if shows_id { &*stamp } else { &[] };
             let audience = (readers.len() > 1).then(|| Audience::new(first.client, readers.len()));
             let mut envelope = Envelope::new(name, stamp, audience, &payload);
             for &cursor in readers {
-                let is_sent = envelope.send(clients, subscription_of(cursor).client, &mut payload);
+                let client = reader_of(cursor).client;
+                #[cfg(test)]
+                history
+                    .journal
+                    .note(clients, client, name, log, Some(position));
+                let is_sent = envelope.send(clients, client, &mut payload);
                 history.totals.replayed += u64::from(is_sent);
                 if is_sent && position < history.cursors[cursor].live_from {
                     self.totals.delivered += 1;

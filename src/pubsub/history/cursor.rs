@@ -7,13 +7,20 @@
 use super::History;
 use super::store::OfLog;
 use crate::adlist::{Linked, Links};
-use crate::arena::{Arena, Index};
-use crate::client::{Clients, OfClient};
-use crate::pubsub::lists::Subscription;
+use crate::arena::Index;
+use crate::client::{ClientId, Clients, OfClient};
 use crate::pubsub::views::Form;
 
+/// A subscription to a view of a history.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reader {
+    pub client: ClientId,
+    /// The view's entry in `pubsub_channels`.
+    pub topic: Index,
+}
+
 pub struct Cursor {
-    pub subscription: Index,
+    pub reader: Reader,
     pub form: Form,
     pub log: Index,
     /// The position of the message that it is owed next.
@@ -53,34 +60,31 @@ impl Cursor {
 }
 
 impl History {
-    pub(super) fn open_cursor(
-        &mut self,
-        clients: &mut Clients,
-        subscriptions: &mut Arena<Subscription>,
-        cursor: Cursor,
-    ) {
-        let subscription = &mut subscriptions[cursor.subscription];
+    pub(super) fn open_cursor(&mut self, clients: &mut Clients, cursor: Cursor) {
+        let reader = cursor.reader;
         let log = self.store.log_mut(cursor.log);
         let cursor = self.cursors.insert(cursor);
-        subscription.cursor = Some(cursor);
+        self.by_reader.insert(reader, cursor);
         log.cursors.add_node_tail(&mut self.cursors, cursor);
-        let client = &mut clients[subscription.client];
+        let client = &mut clients[reader.client];
         client.cursors.add_node_tail(&mut self.cursors, cursor);
     }
 
-    pub(in crate::pubsub) fn close_cursor(
-        &mut self,
-        clients: &mut Clients,
-        subscriptions: &mut Arena<Subscription>,
-        cursor: Index,
-    ) {
-        let subscription = &mut subscriptions[self.cursors[cursor].subscription];
-        subscription.cursor = None;
+    /// Closes a reader's cursor, if it has one.
+    pub(in crate::pubsub) fn close_cursor(&mut self, clients: &mut Clients, reader: Reader) {
+        let Some(cursor) = self.by_reader.remove(&reader) else {
+            return;
+        };
         let log = self.store.log_mut(self.cursors[cursor].log);
         log.cursors.unlink_node(&mut self.cursors, cursor);
-        let client = &mut clients[subscription.client];
+        let client = &mut clients[reader.client];
         client.cursors.unlink_node(&mut self.cursors, cursor);
         self.cursors.remove(cursor);
+    }
+
+    #[inline]
+    pub(in crate::pubsub) fn has_cursor(&self, clients: &Clients, reader: Reader) -> bool {
+        !clients[reader.client].cursors.is_empty() && self.by_reader.contains_key(&reader)
     }
 
     /// Moves a cursor past the messages that were dropped before it came to them.
@@ -103,18 +107,17 @@ impl History {
 
     /// Panics unless the store is sound, and each cursor is in the lists of its log and its client.
     #[cfg(test)]
-    pub fn check_invariants(&self, clients: &Clients, subscriptions: &Arena<Subscription>) {
+    pub fn check_invariants(&self, clients: &Clients) {
         self.store.check_invariants();
         for (index, cursor) in self.cursors.iter() {
-            let subscription = &subscriptions[cursor.subscription];
-            assert_eq!(subscription.cursor, Some(index));
+            assert_eq!(self.by_reader[&cursor.reader], index);
             assert!(!self.is_at_end(index) && self.store.log(cursor.log).is_held);
-            let own = &clients[subscription.client].cursors;
+            let own = &clients[cursor.reader.client].cursors;
             own.check_invariants(&self.cursors);
             assert!(own.iter(&self.cursors).any(|it| std::ptr::eq(it, cursor)));
         }
         let logs = self.store.logs.iter();
         let listed: usize = logs.map(|entry| entry.value.cursors.len()).sum();
-        assert_eq!(listed, self.cursors.len());
+        assert_eq!([listed, self.by_reader.len()], [self.cursors.len(); 2]);
     }
 }

@@ -3,7 +3,7 @@
 use super::store::{log_bytes, message_bytes};
 use crate::arena::Index;
 use crate::client::{Clients, Kind};
-use crate::pubsub::PubSub;
+use crate::pubsub::{PubSub, Published};
 use crate::work::Work;
 
 /// Storing a message, or freeing one.
@@ -12,7 +12,7 @@ const KEEPING: Work = Work::STEP.times(5);
 const TIDYING: Work = Work::STEP.times(2000);
 
 impl PubSub {
-    /// Numbers and keeps messages of one channel, if a rule says so. Returns the work.
+    /// Numbers and keeps messages of one channel, if a rule says so. That delivers none.
     #[inline]
     pub(in crate::pubsub) fn keep<'a>(
         &mut self,
@@ -20,7 +20,7 @@ impl PubSub {
         kind: Kind,
         channel: &[u8],
         payloads: impl IntoIterator<Item = &'a [u8]>,
-    ) -> Work {
+    ) -> Published {
         let mut work = Work::NONE;
         if self.history.is_on()
             && kind == Kind::Channel
@@ -31,7 +31,23 @@ impl PubSub {
             }
             self.history.store.remove_if_unused(log);
         }
-        work
+        Published {
+            deliveries: 0,
+            work,
+        }
+    }
+
+    /// The same for a log that a view holds, and so has no need to be found.
+    pub(in crate::pubsub) fn keep_in(
+        &mut self,
+        clients: &mut Clients,
+        log: Index,
+        payload: &[u8],
+    ) -> Published {
+        let mut kept = Published::default();
+        self.history.update(log, &mut kept.work);
+        self.append(clients, log, payload, &mut kept.work);
+        kept
     }
 
     fn append(&mut self, clients: &mut Clients, log: Index, payload: &[u8], work: &mut Work) {
@@ -74,8 +90,7 @@ impl PubSub {
         }
         while let Some(cursor) = self.history.store.log(log).cursors.first() {
             self.history.skip_what_is_gone(cursor);
-            self.history
-                .close_cursor(clients, &mut self.subscriptions, cursor);
+            self.end_catch_up(clients, cursor);
         }
         self.history.store.log_mut(log).end += 1;
     }
@@ -104,7 +119,7 @@ impl PubSub {
         self.history.sweep_left > 0 || self.history.store.memory > self.history.most_memory
     }
 
-    /// Frees some of what is over a limit. No reader is given an expired message in the meantime.
+    /// Frees some of what is over a limit. No catch-up begins with an expired message meanwhile.
     pub fn tidy_history(&mut self, clients: &mut Clients) -> Work {
         let mut work = Work::NONE;
         while work < TIDYING && self.needs_tidying() {

@@ -12,15 +12,20 @@
 mod catch_up;
 mod cursor;
 mod id;
+#[cfg(test)]
+pub mod journal;
 mod keep;
 mod rules;
 mod store;
+
+use std::collections::BTreeMap;
 
 use crate::arena::{Arena, Index};
 use crate::config::{HistoryRule, Retention};
 use crate::dict::Seed;
 use crate::work::Work;
 use cursor::Cursor;
+pub use cursor::Reader;
 pub use id::Seen;
 use id::{Epoch, Stamp};
 use rules::Rules;
@@ -37,6 +42,7 @@ pub struct History {
     most_memory: usize,
     store: Store,
     cursors: Arena<Cursor>,
+    by_reader: BTreeMap<Reader, Index>,
     next_epoch: Epoch,
 
     /// Rises when the rules change or the counts break. Each log takes note when it is next used,
@@ -49,6 +55,8 @@ pub struct History {
     sweep_left: usize,
 
     pub totals: Totals,
+    #[cfg(test)]
+    pub journal: journal::Journal,
 }
 
 /// Counts of messages, for INFO.
@@ -77,12 +85,15 @@ impl History {
             most_memory: 0,
             store: Store::new(seed),
             cursors: Arena::default(),
+            by_reader: BTreeMap::new(),
             next_epoch: Epoch::first(run_id),
             revision: 0,
             broken_at: 0,
             sweep_from: Index::MIN,
             sweep_left: 0,
             totals: Totals::default(),
+            #[cfg(test)]
+            journal: Default::default(),
         }
     }
 
@@ -132,6 +143,14 @@ impl History {
         let stretch = (logs / RUNS_PER_SWEEP).max(LOGS_PER_RUN).min(logs);
         self.sweep_left = self.sweep_left.max(stretch);
         self.store.logs.rehash(rehash_steps);
+    }
+
+    /// Reads the logs of up to `N` channels, only to have them in the cache when they are needed.
+    #[inline]
+    pub(super) fn preload<const N: usize>(&mut self, channels: &[&[u8]]) {
+        if self.is_on() && channels.len() > 1 {
+            self.store.preload::<N>(channels);
+        }
     }
 
     /// A channel's log, which from now on stays until [`Self::let_go`].

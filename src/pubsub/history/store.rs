@@ -4,6 +4,7 @@
 //! Both are oldest first, so the oldest of all is also the oldest of its log.
 
 use std::collections::VecDeque;
+use std::hint::black_box;
 
 use super::id::{Epoch, Stamp};
 use crate::adlist::{Linked, Links, List};
@@ -120,6 +121,12 @@ impl Store {
 
     pub fn log_mut(&mut self, log: Index) -> &mut Log {
         &mut self.logs[log].value
+    }
+
+    pub fn preload<const N: usize>(&mut self, channels: &[&[u8]]) {
+        for log in self.logs.find_together::<N>(channels).into_iter().flatten() {
+            black_box(self.log(log).messages.back().copied());
+        }
     }
 
     /// The log of the oldest message of all.

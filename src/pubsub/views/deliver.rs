@@ -5,22 +5,28 @@ use super::name::Form;
 use crate::arena::Index;
 use crate::client::{Clients, Kind};
 use crate::pubsub::fast::frames::Audience;
+use crate::pubsub::history::Reader;
+use crate::pubsub::lists::Subscription;
 use crate::pubsub::{PubSub, Published};
 use crate::work::Work;
 
 impl PubSub {
-    #[inline]
-    pub(in crate::pubsub) fn has_views(&self, kind: Kind, channel: Index) -> bool {
-        self.topics(kind)[channel].value.viewed.is_some()
-    }
-
     /// Sends a message to each view of its channel. History has already numbered it.
+    #[inline]
     pub(in crate::pubsub) fn send_to_views(
         &mut self,
         clients: &mut Clients,
-        viewed: Index,
+        kind: Kind,
+        channel: Index,
         payload: &[u8],
     ) -> Published {
+        match self.topics(kind)[channel].value.viewed {
+            Some(viewed) => self.send_to_each(clients, viewed, payload),
+            None => Published::default(),
+        }
+    }
+
+    fn send_to_each(&mut self, clients: &mut Clients, viewed: Index, payload: &[u8]) -> Published {
         let mut payload = Payload::new(payload);
         let mut sent = Published::default();
         let log = self.views.viewed[viewed].log;
@@ -57,11 +63,12 @@ impl PubSub {
         let audience = Audience::of(&entry.value, &self.subscriptions);
         let mut envelope = Envelope::new(entry.key(), stamp, audience, payload);
         let mut deliveries = 0;
-        for reader in self.subscribers(&entry.value) {
+        for &Subscription { client, topic, .. } in self.subscribers(&entry.value) {
             // One that is still catching up finds the message in the log when it gets there.
-            let is_reached = match reader.cursor {
-                Some(_) => clients.receiving(reader.client).is_some(),
-                None => envelope.send(clients, reader.client, payload),
+            let is_reached = if self.history.has_cursor(clients, Reader { client, topic }) {
+                clients.receiving(client).is_some()
+            } else {
+                envelope.send(clients, client, payload)
             };
             deliveries += usize::from(is_reached);
         }

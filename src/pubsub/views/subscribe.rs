@@ -6,7 +6,8 @@ use crate::arena::Index;
 use crate::client::{ClientId, Clients, Kind};
 use crate::name::Name;
 use crate::pubsub::PubSub;
-use crate::pubsub::lists::Topic;
+use crate::pubsub::history::Reader;
+use crate::pubsub::lists::{Subscription, Topic};
 
 impl PubSub {
     /// `name` taken apart, if it is a view's.
@@ -40,7 +41,7 @@ impl PubSub {
         name: ViewName,
         is_first: bool,
     ) {
-        let topic = self.subscriptions[node].topic;
+        let Subscription { client, topic, .. } = self.subscriptions[node];
         if is_first {
             self.add_view(topic, name);
         }
@@ -48,8 +49,8 @@ impl PubSub {
         if name.form != Form::Group {
             let view = &self.views.nodes[self.views.by_topic[&topic]];
             let viewed = self.viewed_of(view.channel);
-            let log = self.views.viewed[viewed].log;
-            self.begin_catch_up(clients, node, log.expect("its view holds it"), name);
+            let log = self.views.viewed[viewed].log.expect("its view holds it");
+            self.begin_catch_up(clients, Reader { client, topic }, log, name);
         }
     }
 
@@ -83,7 +84,7 @@ impl PubSub {
         kind: Kind,
         node: Index,
     ) -> bool {
-        let topic = self.subscriptions[node].topic;
+        let Subscription { client, topic, .. } = self.subscriptions[node];
         let view = self.views.by_topic.get(&topic);
         let Some(&view) = view.filter(|_| kind == Kind::Channel) else {
             return false;
@@ -92,9 +93,8 @@ impl PubSub {
         *self.views.counts.subscriptions_mut(form) -= 1;
         if form == Form::Group {
             self.leave_group(view, node);
-        } else if let Some(cursor) = self.subscriptions[node].cursor {
-            self.history
-                .close_cursor(clients, &mut self.subscriptions, cursor);
+        } else {
+            self.history.close_cursor(clients, Reader { client, topic });
         }
         if self.pubsub_channels[topic].value.subscribers.len() == 1 {
             self.remove_view(view);
