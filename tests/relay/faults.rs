@@ -267,3 +267,24 @@ fn a_client_that_is_closed_in_its_own_exec_has_published_once() {
         listener.hear(&format!("message orders once; message orders {cause}"));
     }
 }
+
+#[test]
+fn an_exec_that_waits_for_room_is_not_given_up_for_another_clients_subscription() {
+    let (_mock, relay, mut link) = Mock::linked(&["--upstream-queue-limit", "1kb"]);
+    let mut subscriber = relay.connect();
+    subscriber.say("SUBSCRIBE a");
+    link.gets("SUBSCRIBE a");
+    let filling = format!("PUBLISH b {}", "x".repeat(2000));
+    let mut filler = relay.connect();
+    filler.say(&filling);
+    link.gets(&filling);
+
+    let mut leaver = relay.connect();
+    leaver.say("MULTI; PUBLISH b last; EXEC");
+    leaver.stream().shutdown(std::net::Shutdown::Write).unwrap();
+    leaver.hear("OK; QUEUED");
+    link.reply("-LOADING not yet").gets("SUBSCRIBE a");
+    link.reply(":0; >subscribe a 1").gets("PUBLISH b last");
+    link.reply(":0");
+    leaver.hear("0");
+}

@@ -105,8 +105,17 @@ pub fn release_reservation(server: &mut Server, id: ClientId) {
 impl Server {
     /// Whether a client's SUBSCRIBE waits for an upstream that may stay away for ever.
     pub fn subscribes_in_vain(&mut self, id: ClientId) -> bool {
-        let is_cut_off = self.relay().is_cut_off();
         let session = self.session(id);
-        is_cut_off && session.reserving.is_some() && session.answers.is_none()
+        let Some(reserving) = session
+            .reserving
+            .as_ref()
+            .filter(|_| session.answers.is_none())
+        else {
+            return false;
+        };
+        // An EXEC keeps its reservation while it waits for room in the queue, which does come.
+        let reservation = reserving.id;
+        let relay = self.relay();
+        relay.is_cut_off() && relay.missing_from(reservation) > 0
     }
 }

@@ -69,7 +69,7 @@ impl<'a> Truth<'a> {
         let may_have_missed = client.spells.iter().any(|it| excuses.cover(&it.topic));
         let may_be_cut = (may_have_missed && !self.scenario.keeps) || client.has_given_up();
         if client.was_cut() {
-            assert!(may_be_cut, "it was cut for no reason");
+            assert!(may_be_cut, "it was cut before {:?}", client.due.front());
             tally.add("cuts", 1);
         } else {
             assert!(
