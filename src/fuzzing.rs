@@ -112,7 +112,7 @@ fn parse_stream(
                 requests.push(parser.argv(input).from(0).map(Vec::from).collect());
                 let length = parser.reset();
                 input = &input[length..];
-                arrived = arrived - length;
+                arrived -= length;
             }
             Ok(Parsed::Incomplete) if arrived == input.len() => return (requests, Ok(arrived)),
             Ok(Parsed::Incomplete) => arrived = input.len().min(arrived + piece()),
