@@ -6,9 +6,9 @@
 use log::debug;
 
 use crate::client::{ClientId, Query, Reason, Wait};
-use crate::commands::{FastLane, Ran, process_command, resume_command};
+use crate::commands::{FastLane, process_command, resume_command};
 use crate::resp::{self, Parsed, Parser};
-use crate::server::{Progress, Server};
+use crate::server::{Progress, Ran, Server};
 use crate::work::Work;
 
 /// The most that one read takes. It holds several large messages, so that they share a write.

@@ -8,6 +8,7 @@ mod acl;
 mod advice;
 mod arguments;
 mod auth;
+mod churn;
 mod client;
 mod command;
 mod config;
@@ -33,7 +34,7 @@ mod views;
 pub use auth::log_in_by_certificate;
 pub use dispatch::{process_command, resume_command};
 pub use info::default_info;
-pub use pipeline::{FastLane, Ran};
+pub use pipeline::FastLane;
 // The parts from which an extension builds handlers of its own.
 pub use access::{log_refusal, permission};
 pub use auth::log_in;

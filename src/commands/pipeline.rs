@@ -10,25 +10,19 @@
 use log::{Level, log_enabled};
 
 use super::access::{permission, work_to_check};
+use super::churn;
 use super::observe::record_call;
 use super::pubsub::check_publish;
 use crate::client::{Client, ClientId, Kind, Transaction};
 use crate::command_table::{CommandId, flag};
 use crate::pubsub::BATCH_MESSAGES;
 use crate::resp::{Repeat, Series};
-use crate::server::{Progress, Server};
+use crate::server::{Progress, Ran, Server};
 use crate::work::Work;
 
 /// A batch ends once it has this many bytes of requests.
 const BATCH_BYTES: usize = 16 * 1024;
 const LONGEST_REPLY: usize = ":4294967295\r\n".len();
-
-/// Requests that have run.
-pub struct Ran {
-    pub requests: usize,
-    /// Their length in the input.
-    pub bytes: usize,
-}
 
 /// Follows one client through one stretch of its input.
 #[derive(Default)]
@@ -37,6 +31,8 @@ pub struct FastLane<'a> {
     model: Option<Repeat<'a>>,
     /// The same, if it was passed.
     series: Option<Series<'a>>,
+    /// Whether it subscribed or unsubscribed.
+    is_churning: bool,
 }
 
 impl<'a> FastLane<'a> {
@@ -47,9 +43,10 @@ impl<'a> FastLane<'a> {
         self.model = may_repeat.then(|| Repeat::first(input)).flatten();
         let may_repeat = progress == Progress::Passed && length < input.len();
         self.series = may_repeat.then(|| Series::first(input)).flatten();
+        self.is_churning = progress == Progress::Subscribed;
     }
 
-    /// Runs a batch of the publishes at the start of `input`, if the last request was one too.
+    /// Runs a batch of the requests at the start of `input`, if they are like the last.
     #[inline]
     pub fn run(
         &self,
@@ -60,6 +57,9 @@ impl<'a> FastLane<'a> {
     ) -> Option<Ran> {
         if let Some(series) = &self.series {
             return pass_batch(server, id, series, input, most_bytes);
+        }
+        if self.is_churning {
+            return churn::run_batch(server, id, input);
         }
         let model = self.model.as_ref()?;
         let number = server.clients[id].last_command?;

@@ -11,11 +11,14 @@
 //! cut. What they send is counted here, and what that makes the server queue in its clients' quota.
 
 use crate::server::Server;
-use crate::time::{MILLISECOND, Nanos};
+use crate::time::{MICROSECOND, MILLISECOND, Nanos};
 
 const SLICE: Nanos = MILLISECOND;
 /// A poll costs a small part of this many writes. The simulation has only a few clients.
 const MANY_WRITES: usize = if cfg!(test) { 3 } else { 32 };
+/// A round gathers for no longer than its writes will take, at about this much each.
+const WRITE_TIME: Nanos = 10 * MICROSECOND;
+const LONGEST_GATHERING: Nanos = 3 * SLICE;
 
 /// Gives the work that follows one slice of time.
 pub fn start_slice(server: &mut Server) {
@@ -52,8 +55,8 @@ impl Round {
     /// Whether to poll once more before the next round begins.
     ///
     /// A round costs a write for each receiver, however few messages it has. So one with many
-    /// receivers takes in whatever else has arrived meanwhile, for one slice at most. It never
-    /// waits for input: the first poll that brings no message ends this.
+    /// receivers takes in whatever else has arrived meanwhile. It never waits for input: the first
+    /// poll that brings no message ends this.
     #[inline]
     pub fn gathers(&mut self, server: &Server) -> bool {
         let writes = server.clients.pending_messages.len();
@@ -66,7 +69,8 @@ impl Round {
         });
         let has_grown = self.input > gathering.input;
         gathering.input = self.input;
-        has_grown && server.now() - gathering.since < SLICE
+        let longest = LONGEST_GATHERING.min(WRITE_TIME * writes as Nanos);
+        has_grown && server.now() - gathering.since < longest
     }
 
     /// Begins a new round if the last is over. Returns how many writes are left to make.

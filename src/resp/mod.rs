@@ -9,6 +9,7 @@ pub mod reply;
 #[cfg(test)]
 mod reply_tests;
 mod series;
+mod unary;
 
 pub use argv::{Argv, OwnedArgv};
 pub use encode::{Protocol, push_bulk, push_header};
@@ -16,3 +17,4 @@ pub use integer::parse_integer;
 pub use parser::{Limits, Parsed, Parser};
 pub use repeat::Repeat;
 pub use series::{Series, scalar_length};
+pub use unary::Unary;

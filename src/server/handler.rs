@@ -69,6 +69,8 @@ pub enum Progress {
     Done,
     /// It was a publish, and passed every check. It ran or was queued.
     Published,
+    /// The same for a request that subscribes or unsubscribes.
+    Subscribed,
     /// The extension has handed it on, and would do the same whatever its arguments were.
     Passed,
     /// The client is parked, and the request stays first in its input.
@@ -83,8 +85,17 @@ impl Progress {
     pub fn after(command: &Command) -> Self {
         if command.has(flag::PUBLISHES) {
             Self::Published
+        } else if command.has(flag::WHILE_SUBSCRIBED) && command.has(flag::PUBSUB) {
+            Self::Subscribed
         } else {
             Self::Done
         }
     }
+}
+
+/// Requests that have run.
+pub struct Ran {
+    pub requests: usize,
+    /// Their length in the input.
+    pub bytes: usize,
 }

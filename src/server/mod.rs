@@ -33,7 +33,7 @@ use crate::work::Work;
 pub use cron::HZ;
 pub use events::EVENT_PREFIX;
 pub use extension::{Extension, Hooks, InfoSection};
-pub use handler::{Command, Handler, Outcome, Progress, Stop, kind_of};
+pub use handler::{Command, Handler, Outcome, Progress, Ran, Stop, kind_of};
 pub use review::LongCheck;
 
 /// The version of Redis whose bytes we match. Clients decide by it what they may send.

@@ -142,8 +142,8 @@ impl<T: Transport> Scheduler<T> {
 
         if !self.round.gathers(server) {
             self.write_messages(server);
-            self.write_replies(server);
         }
+        self.write_replies(server);
         server.clients.repack_if_wasteful();
         server.limit_clients_memory();
         self.close_connections(server);

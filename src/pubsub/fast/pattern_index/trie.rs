@@ -257,8 +257,8 @@ impl ByteSet {
     }
 
     fn lowest(&self) -> u8 {
-        (0..=u8::MAX)
-            .find(|&byte| self.contains(byte))
-            .expect("the set is not empty")
+        let word = self.words.iter().position(|&word| word != 0);
+        let word = word.expect("the set is not empty");
+        (word as u32 * 32 + self.words[word].trailing_zeros()) as u8
     }
 }
