@@ -153,13 +153,15 @@ impl<T: Transport> Scheduler<T> {
         if is_urgent {
             self.pace.resume();
         }
+        let mut after_exec = false;
         while link.input.is_ready() {
             let bytes = link.input.front();
-            if !is_urgent && !self.pace.admits(server, bytes.len()) {
+            if !is_urgent && !after_exec && !self.pace.admits(server, bytes.len()) {
                 return;
             }
             let most_bytes = server.clients.limits.input_per_round;
-            let intake = server.take_from_upstream(id, bytes, most_bytes);
+            let intake = server.take_from_upstream(id, bytes, most_bytes, after_exec);
+            after_exec = intake.exec.is_some();
             link.input.consume(intake.consumed);
             self.round.add_input(intake.consumed);
             if let Some(client) = intake.exec {

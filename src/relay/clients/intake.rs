@@ -22,7 +22,17 @@ pub struct Intake {
 
 impl Server {
     /// Takes what a link has sent, until the deadline passes or `most_bytes` are consumed.
-    pub fn take_from_upstream(&mut self, link: LinkId, bytes: &[u8], most_bytes: usize) -> Intake {
+    ///
+    /// `after_exec`, the messages at the start are those of a transaction that has just run. The
+    /// deadline does not part them, or its client's next request would come between.
+    pub fn take_from_upstream(
+        &mut self,
+        link: LinkId,
+        bytes: &[u8],
+        most_bytes: usize,
+        after_exec: bool,
+    ) -> Intake {
+        let mut is_in_transaction = after_exec;
         let mut intake = Intake::default();
         let mut model = None;
         let mut download = None;
@@ -45,7 +55,8 @@ impl Server {
             };
             intake.consumed += length;
             intake.exec = self.act_on_relay_events();
-            let is_due = self.charge(Work::REPLY)
+            is_in_transaction &= rest.first() == Some(&b'>') && rest.get(length) == Some(&b'>');
+            let is_due = (self.charge(Work::REPLY) && !is_in_transaction)
                 || intake.consumed >= most_bytes
                 || self.clients.needs_writes();
             // A publisher that has its answer may count on the message being queued.
