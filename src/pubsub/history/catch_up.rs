@@ -17,8 +17,9 @@ use crate::work::Work;
 const PORTION_BYTES: usize = if cfg!(test) { 300 } else { 32 * 1024 };
 /// To keep up with the publishers, a backlog may grow to this. It is several rounds' worth.
 const MOST_BACKLOG: usize = 2 << 20;
-/// Portions are only made larger while all clients together hold less than this.
-const MOST_MEMORY: usize = 16 << 20;
+/// A small message is copied for each reader, so the portions of a stalled crowd add up. Once all
+/// clients together hold a round's worth of memory, portions are this much smaller.
+const CROWD_DIVISOR: usize = 8;
 /// A portion takes no further subscription after this much. Nor does a publish that drops many
 /// messages go on offering them to readers.
 const MOST_WORK: Work = Work::STEP.times(200_000);
@@ -63,7 +64,9 @@ impl PubSub {
         let mut work = Work::NONE;
         let most_backlog = most_backlog(clients);
         let backlog_before = clients[id].backlog();
-        let mut limit = (backlog_before + PORTION_BYTES).min(most_backlog);
+        let is_crowded = clients.memory() > clients.limits.output_per_round;
+        let portion = PORTION_BYTES / if is_crowded { CROWD_DIVISOR } else { 1 };
+        let mut limit = (backlog_before + portion).min(most_backlog);
         while clients[id].is_open()
             && work < MOST_WORK
             && let Some(cursor) = clients[id].cursors.first()
@@ -75,7 +78,7 @@ impl PubSub {
             let place = &mut history.cursors[cursor];
             let end = history.store.log(place.log).end;
             let mut extra = end - std::mem::replace(&mut place.last_end, end);
-            if clients.memory() > MOST_MEMORY {
+            if is_crowded {
                 extra = 0;
             }
 
