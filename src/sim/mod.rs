@@ -8,6 +8,7 @@
 
 mod author;
 mod commands;
+mod kept;
 pub mod machine;
 mod model;
 mod referee;

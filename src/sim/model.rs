@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
+use super::kept::{Debt, Log};
 use super::scenario::{OutputLimit, Scenario};
-use super::views::{Debt, Views};
 use crate::client::{Kind, ReplyMode};
 use crate::pubsub::CatchUpStep;
 use crate::stringmatch::string_match;
@@ -127,6 +127,16 @@ impl Tally {
     pub fn of(&self, what: &str) -> u64 {
         self.0.get(what).copied().unwrap_or(0)
     }
+}
+
+#[derive(Default)]
+pub struct Views {
+    pub next_epoch: u64,
+    pub logs: BTreeMap<Bytes, Log>,
+    /// The names that have a subscriber, oldest first.
+    pub names: Vec<Bytes>,
+    /// By group, the member who is next, unless that is the first.
+    pub turns: BTreeMap<Bytes, Option<Who>>,
 }
 
 #[derive(Default)]

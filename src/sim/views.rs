@@ -3,8 +3,9 @@
 //! The server says when it took each step of a catch-up. The model works out which message was
 //! due, and its bytes, and panics if the server passed over one that it had no right to.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
+use super::kept::{Debt, Kept, Log};
 use super::model::{Bytes, Model, State, Who};
 use crate::client::Kind;
 use crate::pubsub::{History, Moment};
@@ -20,51 +21,6 @@ enum View<'a> {
     Last,
     Since { id: &'a [u8] },
     Group,
-}
-
-struct Kept {
-    payload: Bytes,
-    era: u64,
-}
-
-struct Log {
-    epoch: String,
-    messages: VecDeque<Kept>,
-    /// How many messages the channel has had in this epoch.
-    end: u64,
-}
-
-impl Log {
-    fn start(&self) -> u64 {
-        self.end - self.messages.len() as u64
-    }
-
-    fn get(&self, position: u64) -> Option<&Kept> {
-        let at = position.checked_sub(self.start())?;
-        self.messages.get(at as usize)
-    }
-
-    fn with_id(&self, position: u64, payload: &[u8]) -> Bytes {
-        let id = format!("{}-{} ", self.epoch, position + 1);
-        [id.as_bytes(), payload].concat()
-    }
-}
-
-/// What a subscription is owed before it gets live messages.
-pub struct Debt {
-    next: u64,
-    /// The log's end when it subscribed.
-    live_from: u64,
-}
-
-#[derive(Default)]
-pub struct Views {
-    pub next_epoch: u64,
-    logs: BTreeMap<Bytes, Log>,
-    /// The names that have a subscriber, oldest first.
-    names: Vec<Bytes>,
-    /// By group, the member who is next, unless that is the first.
-    turns: BTreeMap<Bytes, Option<Who>>,
 }
 
 /// Names.
