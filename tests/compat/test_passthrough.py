@@ -242,6 +242,23 @@ def test_a_frozen_upstream_closes_those_who_wait_for_it(redis_only, start):
             upstream.process.send_signal(signal.SIGCONT)
 
 
+def test_a_relay_without_it_points_to_it(redis_only, start):
+    relay = linked(start("--upstream", url(redis_only().port)))
+    assert transcript(relay.port, 2, "GET a; GET b").count(b"-ERR unknown command") == 2
+    eventually(lambda: relay.log.read_text().count("upstream-passthrough") == 1, "one warning")
+
+
+def test_clients_of_a_cluster_or_of_sentinels_get_data_too(redis_only, start, protocol):
+    flags = ("--upstream", url(redis_only().port), *ON, "--present-as")
+    cluster = redis.RedisCluster(HOST, linked(start(*flags, "cluster")).port, protocol=protocol)
+    sentinel = redis.Sentinel([(HOST, linked(start(*flags, "sentinel")).port)], protocol=protocol)
+    with cluster, sentinel.master_for("mymaster") as master:
+        # A cluster client finds the keys of these by COMMAND and by COMMAND GETKEYS.
+        entry = cluster.xadd("stream", {"field": "value"})
+        assert cluster.xread({"stream": 0})
+        assert master.xrange("stream") == [(entry, {b"field": b"value"})]
+
+
 def test_a_cluster_is_refused_clearly(redis_only, start):
     node = redis_only("--cluster-enabled", "yes", "--cluster-port", servers.free_port())
     call(node.port, "CLUSTER", "ADDSLOTSRANGE", 0, SLOTS - 1)
@@ -254,7 +271,7 @@ def test_a_cluster_is_refused_clearly(redis_only, start):
 def test_tls_to_an_upstream_that_has_a_name(redis_only, start, certificate_folder):
     port, authority = servers.free_port(), certificate_folder / "root.crt"
     files = ("--tls-cert-file", certificate_folder / "server.crt", "--tls-key-file", certificate_folder / "server.key")
-    redis_only("--tls-port", port, "--tls-auth-clients", "no", *files)
+    upstream = redis_only("--tls-port", port, "--tls-auth-clients", "no", *files)
     flags = ("--upstream", f"rediss://localhost:{port}", "--upstream-tls-ca-cert-file", authority)
     own_port = servers.free_port()
     start(*flags, *ON, "--tls-port", own_port, "--tls-auth-clients", "no", *files)
@@ -262,6 +279,11 @@ def test_tls_to_an_upstream_that_has_a_name(redis_only, start, certificate_folde
     with connect(own_port, ssl=True, ssl_ca_certs=str(authority)) as client:
         assert client.set("key", value)
         assert client.pipeline().get("key").strlen("key").execute() == [value, len(value)]
+        worker = client.connection_pool.get_connection()
+        worker.send_command("BLPOP", "jobs", 0)
+        eventually(lambda: b"blocked_clients:1" in call(upstream.port, "INFO"), "the worker to block")
+        worker.disconnect()
+        eventually(lambda: b"blocked_clients:0" in call(upstream.port, "INFO"), "the worker to go")
 
 
 def test_every_client_that_fits_has_a_descriptor_for_its_connection(redis_only, stack, tmp_path):

@@ -7,7 +7,7 @@
 use log::debug;
 
 use super::awaited::Expect;
-use super::conduit::{Multi, Pace};
+use super::conduit::{Multi, Patience};
 use super::opening::{Master, UNREACHABLE, route, warn_of_cluster};
 use super::state::Refusal;
 use crate::client::{ClientId, Life, Wait};
@@ -69,14 +69,14 @@ pub fn wake(server: &mut Server, id: ClientId) {
 
 pub fn is_blocked(server: &mut Server, id: ClientId) -> bool {
     let conduit = server.passthrough().conduit(id);
-    conduit.is_some_and(|conduit| conduit.pace == Pace::Blocking)
+    conduit.is_some_and(|conduit| conduit.patience == Patience::Blocking)
 }
 
 /// A client that runs no more requests still gets its replies, but must take no more data. So the
 /// upstream is shown the end of the input: it runs what came before, and gives up what blocks.
 pub fn client_stopped(server: &mut Server, id: ClientId) {
     let conduit = server.passthrough().conduit(id);
-    if conduit.is_some_and(|conduit| conduit.pace >= Pace::Unknown) {
+    if conduit.is_some_and(|conduit| conduit.patience >= Patience::Unknown) {
         server.passthrough().sender(id).is_ending = true;
     }
 }
@@ -143,7 +143,7 @@ fn visit(server: &mut Server, id: ClientId) {
 
     if conduit.awaited.len() > 0 {
         // While the link gets answers, the upstream is there and only holds the command back.
-        let is_late = conduit.pace == Pace::Prompt && !(is_linked && conduit.is_in_use);
+        let is_late = conduit.patience == Patience::Prompt && !(is_linked && conduit.is_in_use);
         if quiet >= timeout && (is_late || client.life() == Life::Draining) {
             server.lose_conduit(id, "no answer within upstream-timeout");
         }

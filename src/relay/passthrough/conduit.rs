@@ -21,12 +21,12 @@ pub struct ConduitId {
 
 /// How long a reply may take.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Pace {
+pub enum Patience {
     #[default]
     Prompt,
     /// As long as a script runs.
     Slow,
-    /// That of a module's command, or a newer server's. It may block.
+    /// For a module's command, or a newer server's. It may block.
     Unknown,
     /// For ever: it waits for data to come, and then takes it.
     Blocking,
@@ -76,8 +76,8 @@ pub struct Conduit {
     /// `None` while the relay, just started, does not know its master.
     pub endpoint: Option<Endpoint>,
     pub awaited: Queue,
-    /// That of the slowest request since nothing was awaited.
-    pub pace: Pace,
+    /// For the slowest request since nothing was awaited.
+    pub patience: Patience,
     /// What the messages published since then take in the upstream's output for the link.
     pub echo_bytes: usize,
     pub reading: Reading,
@@ -115,7 +115,7 @@ impl Conduit {
             id,
             endpoint: None,
             awaited: Queue::default(),
-            pace: Pace::Prompt,
+            patience: Patience::Prompt,
             echo_bytes: 0,
             reading: Reading::default(),
             sent_at: 0,

@@ -3,7 +3,7 @@
 use super::awaited::Expect;
 use super::catalog::{Facts, parent_of};
 use super::closing::{is_blocked, wake};
-use super::conduit::{Conduit, Multi, Pace};
+use super::conduit::{Conduit, Multi, Patience};
 use super::opening::{LATER, wait_until_open};
 use crate::acl::Categories;
 use crate::client::{Client, ClientId, Flush, ReplyMode, Wait};
@@ -103,19 +103,19 @@ pub fn pass(server: &mut Server, id: ClientId, argv: &Argv, expect: Expect) -> O
 
 /// How long the reply to a request may take. `facts` is `None` if the catalog does not list it.
 #[inline]
-pub fn pace_of(facts: Option<&Facts>, argv: &Argv) -> Pace {
+pub fn patience_for(facts: Option<&Facts>, argv: &Argv) -> Patience {
     let Some(Facts { categories, .. }) = facts else {
-        return Pace::Unknown;
+        return Patience::Unknown;
     };
     let says_block = || (1..argv.len()).any(|at| argv.is(at, "block"));
     if categories.contains(Categories::SCRIPTING) {
-        Pace::Slow
+        Patience::Slow
     } else if !categories.contains(Categories::BLOCKING) {
-        Pace::Prompt
+        Patience::Prompt
     } else if categories.contains(Categories::STREAM) && !says_block() {
-        Pace::Prompt
+        Patience::Prompt
     } else {
-        Pace::Blocking
+        Patience::Blocking
     }
 }
 

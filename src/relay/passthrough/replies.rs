@@ -5,7 +5,7 @@
 
 use super::awaited::Expect;
 use super::closing::{fail, wake};
-use super::conduit::{Conduit, Multi, Pace};
+use super::conduit::{Conduit, Multi, Patience};
 use super::opening::UNREACHABLE;
 use crate::client::{ClientId, Life};
 use crate::relay::clients::count_receivers;
@@ -62,7 +62,7 @@ impl Server {
         let outcome = intake.take(bytes);
         conduit.has_moved = true;
         if conduit.awaited.len() == 0 {
-            conduit.pace = Pace::Prompt;
+            conduit.patience = Patience::Prompt;
             conduit.echo_bytes = 0;
         }
         // Behind a part of a reply only a message can come, since later replies wait their turn.

@@ -7,7 +7,7 @@
 use super::access;
 use super::awaited::Expect;
 use super::catalog::{Entry, Facts, parent_of};
-use super::conduit::{Multi, Pace, Queued};
+use super::conduit::{Multi, Patience, Queued};
 use super::connection::{database, redirects};
 use super::forward::{
     abandon_transaction, first_word, is_in_use, pass, run_in_passing, run_in_turn, run_locally,
@@ -87,7 +87,7 @@ pub fn exec(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     conduit.multi = Multi::Closed;
     conduit.is_watching = false;
     // It may hold a script.
-    conduit.pace = conduit.pace.max(Pace::Slow);
+    conduit.patience = conduit.patience.max(Patience::Slow);
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use super::access::{self, name_of};
 use super::awaited::Expect;
 use super::batch::may_repeat;
 use super::catalog::{Entry, Facts};
-use super::forward::{first_word, pace_of, send, wait_until_ready};
+use super::forward::{first_word, patience_for, send, wait_until_ready};
 use super::transaction;
 use crate::acl::Categories;
 use crate::client::{ClientId, Wait};
@@ -57,7 +57,7 @@ fn pass_unknown(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: 
         transaction::join(server, id, argv, may_write)?;
     } else {
         let conduit = server.passthrough().sender(id);
-        conduit.pace = conduit.pace.max(pace_of(facts, argv));
+        conduit.patience = conduit.patience.max(patience_for(facts, argv));
     }
     let name = facts.map_or(&argv[0], |facts| first_word(facts.name, argv));
     send(server, id, name, argv, Expect::Reply);
