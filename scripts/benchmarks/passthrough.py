@@ -30,7 +30,13 @@ def run(bench: Bench) -> None:
 
 def _print_cpu(bench: Bench) -> None:
     print_header(
-        "CPU per passed command, from 50 clients", "Command", "Pipeline", "Redis", "Relay", "Relay ÷ Redis", "Requests a second"
+        "CPU per passed command, from 50 clients",
+        "Command",
+        "Pipeline",
+        "Redis",
+        "Relay",
+        "Relay ÷ Redis",
+        "Requests a second",
     )
     for command in COMMANDS:
         for pipeline, requests in RUNS:
@@ -44,13 +50,17 @@ def _print_cpu(bench: Bench) -> None:
 
 
 def _print_latency(bench: Bench) -> None:
-    print_header("Latency that pass-through adds, with one request in flight", "Command", "p50", "Added", "p99", "Added")
+    print_header(
+        "Latency that pass-through adds, with one request in flight", "Command", "p50", "Added", "p99", "Added"
+    )
     for command, request in COMMANDS.items():
         contestants = {setup: partial(_measure_latency, bench, setup, request) for setup in (DIRECT, RELAYED)}
         results = bench.medians("passthrough", contestants)
         if len(results) == len(contestants):
             relayed, direct = results[RELAYED], results[DIRECT]
-            print_row(command, *(duration(each) for key in relayed for each in (relayed[key], relayed[key] - direct[key])))
+            print_row(
+                command, *(duration(each) for key in relayed for each in (relayed[key], relayed[key] - direct[key]))
+            )
 
 
 @contextmanager

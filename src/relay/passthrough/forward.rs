@@ -107,15 +107,16 @@ pub fn patience_for(facts: Option<&Facts>, argv: &Argv) -> Patience {
     let Some(Facts { categories, .. }) = facts else {
         return Patience::Unknown;
     };
-    let says_block = || (1..argv.len()).any(|at| argv.is(at, "block"));
+    // A command that reads streams waits only if it is told to.
+    let is_told_to_block = || (1..argv.len()).any(|at| argv.is(at, "block"));
+    let may_block = categories.contains(Categories::BLOCKING)
+        && (!categories.contains(Categories::STREAM) || is_told_to_block());
     if categories.contains(Categories::SCRIPTING) {
         Patience::Slow
-    } else if !categories.contains(Categories::BLOCKING) {
-        Patience::Prompt
-    } else if categories.contains(Categories::STREAM) && !says_block() {
-        Patience::Prompt
-    } else {
+    } else if may_block {
         Patience::Blocking
+    } else {
+        Patience::Prompt
     }
 }
 
