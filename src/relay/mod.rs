@@ -16,7 +16,6 @@
 //! | `topology`, `greeting`, `health`, `reconnect` | a link's life: opening, logging in, heartbeats, loss |
 //! | `discovery`, `slots` | finding the masters of a Sentinel or a Cluster |
 //! | `probes` | noticing that a server which answers is the wrong one |
-
 //! | `passthrough` | the commands that we lack, sent up a connection of the client's own |
 
 mod batch;

@@ -31,7 +31,14 @@ fn defines(source: &str, item: &str) -> bool {
             .any(|word| word.strip_suffix(':') == Some(item))
     };
     [
-        "fn ", "struct ", "enum ", "trait ", "const ", "impl ", "for ",
+        "fn ",
+        "struct ",
+        "enum ",
+        "trait ",
+        "const ",
+        "impl ",
+        "impl<T: Transport> ",
+        "for ",
     ]
     .into_iter()
     .any(follows)
