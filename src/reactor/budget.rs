@@ -15,7 +15,7 @@ use crate::time::{MICROSECOND, MILLISECOND, Nanos};
 
 const SLICE: Nanos = MILLISECOND;
 /// A poll costs a small part of this many writes. The simulation has only a few clients.
-const MANY_WRITES: usize = if cfg!(test) { 3 } else { 32 };
+const MANY_WRITES: usize = if cfg!(test) { 3 } else { 8 };
 /// A round gathers for no longer than its writes will take, at about this much each.
 const WRITE_TIME: Nanos = 10 * MICROSECOND;
 const LONGEST_GATHERING: Nanos = 3 * SLICE;
