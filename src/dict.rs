@@ -14,6 +14,7 @@ use std::ops;
 use siphasher::sip::SipHasher13;
 
 use crate::arena::{Arena, Index};
+use crate::name::is_same;
 
 /// The key of the hash function. Clients choose the dict's keys, and must not find collisions.
 pub type Seed = [u8; 16];
@@ -228,15 +229,19 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
 
     #[inline]
     fn search(&self, hash: u32, key: &[u8]) -> Option<Index> {
-        let mut tables = self.ht.iter().take_while(|ht| ht.size() > 0);
-        tables.find_map(|ht| self.search_chain(ht.table[ht.bucket(hash)], hash, key))
+        let [old, new] = &self.ht;
+        let found = self.search_chain(old.table[old.bucket(hash)], hash, key);
+        if found.is_some() || self.rehashidx.is_none() {
+            return found;
+        }
+        self.search_chain(new.table[new.bucket(hash)], hash, key)
     }
 
     #[inline]
     fn search_chain(&self, mut next: Option<Index>, hash: u32, key: &[u8]) -> Option<Index> {
         while let Some(index) = next {
             let entry = &self.entries[index];
-            if entry.hash == hash && entry.key() == key {
+            if entry.hash == hash && is_same(entry.key(), key) {
                 return Some(index);
             }
             next = entry.next;

@@ -54,3 +54,40 @@ impl std::ops::Deref for Name {
         }
     }
 }
+
+/// `one == other`. For short strings it spares the call of `memcmp`, which costs more than comparing.
+#[inline(always)]
+pub fn is_same(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len()
+        && match one.len() {
+            4..8 => have_same_ends::<4>(one, other),
+            8..16 => have_same_ends::<8>(one, other),
+            16..=32 => have_same_ends::<16>(one, other),
+            _ => one == other,
+        }
+}
+
+/// The first `N` bytes and the last `N` may overlap, and between them cover up to twice as many.
+#[inline(always)]
+fn have_same_ends<const N: usize>(one: &[u8], other: &[u8]) -> bool {
+    one.first_chunk::<N>() == other.first_chunk() && one.last_chunk::<N>() == other.last_chunk()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strings_that_differ_in_any_one_byte_or_in_length_are_not_the_same() {
+        for length in 0..40 {
+            let one = vec![b'a'; length];
+            assert!(is_same(&one, &one.clone()));
+            assert!(!is_same(&one, &vec![b'a'; length + 1]));
+            for at in 0..length {
+                let mut other = one.clone();
+                other[at] = b'b';
+                assert!(!is_same(&one, &other), "byte {at} of {length}");
+            }
+        }
+    }
+}

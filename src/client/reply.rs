@@ -49,13 +49,20 @@ impl Reply<'_> {
     /// `times` replies that are all the same count.
     #[inline]
     pub fn counts(&mut self, count: usize, times: usize) -> &mut Self {
+        if count < 10 && times > 1 {
+            return self.repeat(&[b':', b'0' + count as u8, b'\r', b'\n'], times);
+        }
         self.append(|out| (0..times).for_each(|_| push_header(out, b':', count)))
     }
 
     /// `times` replies that are all the same `encoded` value.
     #[inline]
-    pub fn repeat(&mut self, encoded: &[u8], times: usize) -> &mut Self {
-        self.append(|out| (0..times).for_each(|_| out.extend_from_slice(encoded)))
+    pub fn repeat<const N: usize>(&mut self, encoded: &[u8; N], times: usize) -> &mut Self {
+        self.append(|out| {
+            let start = out.len();
+            out.resize(start + N * times, 0);
+            out[start..].as_chunks_mut().0.fill(*encoded);
+        })
     }
 
     /// The confirmation that a client has joined or left `name` (Redis: `addReplyPubsubSubscribed`).

@@ -60,21 +60,23 @@ impl Transaction {
     }
 
     /// Queues more requests for the command that was queued last, and keeps them as they came.
-    pub fn push_batch(&mut self, command: CommandId, requests: &[Repeat]) {
-        let length = requests.iter().map(Repeat::len).sum();
-        let end = (self.arguments.bytes().len() + length) as u32;
-        self.arguments.reserve(length, 3 * requests.len());
-        self.commands.reserve(requests.len());
-        for request in requests {
-            let first = self.arguments.len();
-            let start = self.arguments.bytes().len() as u32;
-            self.arguments.extend_verbatim(&request.argv());
-            self.commands.push(Queued {
+    /// They make up `bytes`.
+    pub fn push_batch(&mut self, command: CommandId, bytes: &[u8], requests: &[Repeat]) {
+        let mut first = self.arguments.len();
+        let mut start = self.arguments.bytes().len() as u32;
+        let end = start + bytes.len() as u32;
+        self.arguments
+            .extend_verbatim(bytes, requests.iter().map(Repeat::argv));
+        self.commands.extend(requests.iter().map(|request| {
+            let queued = Queued {
                 command,
-                positions: first..self.arguments.len(),
+                positions: first..first + request.argv().len(),
                 rest_of_batch: start..end,
-            });
-        }
+            };
+            first = queued.positions.end;
+            start += request.len() as u32;
+            queued
+        }));
     }
 
     /// The requests of a batch, from the command `at` on, if that came in one.

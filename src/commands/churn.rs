@@ -12,6 +12,7 @@ use log::{Level, log_enabled};
 use super::dispatch::call;
 use crate::client::{ClientId, Kind};
 use crate::command_table::{CommandId, flag};
+use crate::name::is_same;
 use crate::pubsub::BATCH_MESSAGES;
 use crate::resp::Unary;
 use crate::server::{Progress, Ran, Server};
@@ -42,16 +43,17 @@ pub fn run_batch(server: &mut Server, id: ClientId, input: &[u8]) -> Option<Ran>
         && let Some(request) = Unary::first(&input[bytes..])
         && request.len() + LONGEST_COUNT < room
     {
+        requests[count] = request;
+        let request = &requests[count];
         let step = match count.checked_sub(1) {
-            Some(last) if requests[last].name() == request.name() => Some(steps[last]),
-            _ => step_for(server, &request),
+            Some(last) if is_same(requests[last].name(), request.name()) => Some(steps[last]),
+            _ => step_for(server, request),
         };
         let Some(step) = step else {
             break;
         };
         room -= request.len() + LONGEST_COUNT;
         bytes += request.len();
-        requests[count] = request;
         steps[count] = step;
         count += 1;
     }

@@ -15,6 +15,7 @@ use super::observe::record_call;
 use super::pubsub::check_publish;
 use crate::client::{Client, ClientId, Kind, Transaction};
 use crate::command_table::{CommandId, flag};
+use crate::name::is_same;
 use crate::pubsub::BATCH_MESSAGES;
 use crate::resp::{Repeat, Series};
 use crate::server::{Progress, Ran, Server};
@@ -71,7 +72,7 @@ impl<'a> FastLane<'a> {
         };
         let messages = take_batch(server, id, number, &input, &mut messages)?;
         if server.clients[id].phase.is_in_transaction() {
-            queue_batch(server, id, number, messages)
+            queue_batch(server, id, number, input.bytes, messages)
         } else {
             publish_batch(server, id, number, messages)
         }
@@ -141,16 +142,18 @@ fn take_batch<'a, 'b>(
         && length < most_bytes.min(BATCH_BYTES)
         && let Some(message) = model.next(&input[length..])
     {
+        // Stored before it is borrowed. A copy by way of the stack would stall the processor.
+        messages[count] = message;
+        let message = &messages[count];
         let channel = message.channel();
-        if !allows_any && channel != checked {
+        if !allows_any && !is_same(channel, checked) {
             checking += work_to_check(server, client.user, channel);
-            if checking > server.work_per_streak() || !is_allowed(server, id, number, &message) {
+            if checking > server.work_per_streak() || !is_allowed(server, id, number, message) {
                 break;
             }
             checked = channel;
         }
         length += message.len();
-        messages[count] = message;
         count += 1;
     }
     server.note_work(checking);
@@ -181,6 +184,7 @@ fn queue_batch(
     server: &mut Server,
     id: ClientId,
     number: CommandId,
+    input: &[u8],
     messages: &[Repeat],
 ) -> Option<Ran> {
     // Each QUEUED then has to wait its turn.
@@ -188,14 +192,15 @@ fn queue_batch(
         return None;
     }
     let transaction = server.clients[id].phase.queuing()?;
-    transaction.push_batch(number, messages);
+    let bytes = messages.iter().map(Repeat::len).sum();
+    transaction.push_batch(number, &input[..bytes], messages);
     server
         .clients
         .reply(id)
         .repeat(b"+QUEUED\r\n", messages.len());
     Some(Ran {
         requests: messages.len(),
-        bytes: messages.iter().map(Repeat::len).sum(),
+        bytes,
     })
 }
 

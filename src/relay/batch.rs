@@ -14,6 +14,7 @@ use super::request::{Expect, Forward, Ticket};
 use super::window::Load;
 use super::{Event, Relay};
 use crate::client::Kind;
+use crate::name::is_same;
 use crate::pubsub::BATCH_MESSAGES;
 use crate::resp::Repeat;
 
@@ -30,7 +31,12 @@ impl Relay {
     pub fn plan_upload(&mut self, kind: Kind, messages: &[Repeat]) -> Option<Upload> {
         let id = self.topology.main.link?;
         let by_slot = kind == Kind::Shard && self.is_cluster();
-        if by_slot || self.readiness(kind, b"") != Readiness::Ready {
+        let verb = match kind {
+            Kind::Shard => "spublish",
+            _ => "publish",
+        };
+        let is_renamed = !messages.first()?.argv().is(0, verb);
+        if by_slot || is_renamed || self.readiness(kind, b"") != Readiness::Ready {
             return None;
         }
         let link = &self.links[&id];
@@ -63,16 +69,11 @@ impl Relay {
     /// Sends what was planned. The tickets are those from `first` on.
     pub fn upload(&mut self, upload: &Upload, first: Ticket, kind: Kind, messages: &[Repeat]) {
         let link = self.links.get_mut(&upload.link).expect("it is up");
-        let opening: &[u8] = match kind {
-            Kind::Shard => b"*3\r\n$8\r\nSPUBLISH\r\n",
-            _ => b"*3\r\n$7\r\nPUBLISH\r\n",
-        };
         let mut ticket = first;
         let messages = &messages[..upload.messages];
-        for burst in messages.chunk_by(|one, next| one.channel() == next.channel()) {
+        for burst in messages.chunk_by(Repeat::has_channel_of) {
             for message in burst {
-                link.add_bytes(opening);
-                link.add_bytes(message.body());
+                link.add_bytes(message.bytes());
             }
             link.expect(Expect::Publish(Forward {
                 ticket,
@@ -175,7 +176,7 @@ impl Relay {
                 break;
             };
             let channel = message.channel();
-            if channel != checked {
+            if !is_same(channel, checked) {
                 let is_astray =
                     link.role == Role::Shard && !self.topics.has_shard_channel(id, channel);
                 if is_astray || !is_ordinary(channel) {

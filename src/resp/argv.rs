@@ -96,18 +96,21 @@ impl OwnedArgv {
         }
     }
 
-    /// Appends a copy of all the bytes that `argv` points into, its framing included.
+    /// Appends `requests`, which make up `bytes` from end to end, with their framing.
     #[inline]
-    pub fn extend_verbatim(&mut self, argv: &Argv) {
-        let start = self.bytes.len() as u32;
-        self.bytes.extend_from_slice(argv.bytes);
-        let moved = |range: &Range<u32>| start + range.start..start + range.end;
-        self.ranges.extend(argv.ranges.iter().map(moved));
-    }
-
-    pub fn reserve(&mut self, bytes: usize, arguments: usize) {
-        self.bytes.reserve(bytes);
-        self.ranges.reserve(arguments);
+    pub fn extend_verbatim<'a>(
+        &mut self,
+        bytes: &[u8],
+        requests: impl ExactSizeIterator<Item = Argv<'a>>,
+    ) {
+        let mut start = self.bytes.len() as u32;
+        self.bytes.extend_from_slice(bytes);
+        self.ranges.reserve(3 * requests.len());
+        for argv in requests {
+            let moved = |range: &Range<u32>| start + range.start..start + range.end;
+            self.ranges.extend(argv.ranges.iter().map(moved));
+            start += argv.bytes.len() as u32;
+        }
     }
 
     pub fn bytes(&self) -> &[u8] {

@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::argv::Argv;
 use super::integer::parse_integer;
 use super::parser::short_header;
+use crate::name::is_same;
 
 /// A request such as `PUBLISH channel message`, with a channel of under 1000 bytes and a
 /// message of under 10,000.
@@ -45,20 +46,43 @@ impl<'a> Repeat<'a> {
     }
 
     /// The request at the start of `input`, if it spells its command as this one does.
-    #[inline]
+    #[inline(always)]
     pub fn next(&self, input: &'a [u8]) -> Option<Self> {
+        if let Some(bytes) = input.get(..self.len())
+            && self.has_framing_of(bytes)
+        {
+            let ranges = self.ranges.clone();
+            return Some(Self { bytes, ranges });
+        }
         let opening = &self.bytes[..self.ranges[0].end as usize + 2];
-        Self::after_name(
-            Some(input).filter(|_| input.starts_with(opening))?,
-            self.ranges[0].clone(),
-        )
+        if !is_same(input.get(..opening.len())?, opening) {
+            return None;
+        }
+        Self::after_name(input, self.ranges[0].clone())
+    }
+
+    /// Whether `other`, which is as long, differs only inside the channel and the payload.
+    ///
+    /// Parsing has to read one length before it knows where the next one is. This compares at
+    /// places that are known ahead, so the processor can work on several requests at once.
+    #[inline(always)]
+    fn has_framing_of(&self, other: &[u8]) -> bool {
+        let [_, channel, payload] = &self.ranges;
+        let before = ..channel.start as usize;
+        let between = channel.end as usize..payload.start as usize;
+        is_same(&self.bytes[between.clone()], &other[between])
+            && is_same(&self.bytes[before], &other[before])
+            && other.ends_with(b"\r\n")
     }
 
     #[inline(always)]
     fn after_name(input: &'a [u8], name: Range<u32>) -> Option<Self> {
         let channel = bulk(input, name.end as usize + 2)?;
         let at = channel.end as usize + 2;
-        let payload = bulk(input, at).or_else(|| longer_bulk(input, at))?;
+        let payload = match bulk(input, at) {
+            Some(payload) => payload,
+            None => longer_bulk(input, at)?,
+        };
         Some(Self {
             bytes: &input[..payload.end as usize + 2],
             ranges: [name, channel, payload],
@@ -71,6 +95,12 @@ impl<'a> Repeat<'a> {
         self.bytes.len()
     }
 
+    /// The whole request, as it came.
+    #[inline]
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
     #[inline]
     pub fn argv(&self) -> Argv<'_> {
         Argv::new(self.bytes, &self.ranges)
@@ -79,6 +109,11 @@ impl<'a> Repeat<'a> {
     #[inline]
     pub fn channel(&self) -> &'a [u8] {
         &self.bytes[self.ranges[1].start as usize..self.ranges[1].end as usize]
+    }
+
+    #[inline(always)]
+    pub fn has_channel_of(&self, other: &Self) -> bool {
+        is_same(self.channel(), other.channel())
     }
 
     #[inline]
@@ -105,6 +140,7 @@ pub(super) fn bulk(input: &[u8], at: usize) -> Option<Range<u32>> {
 }
 
 /// The same for a length of four digits.
+#[inline(always)]
 pub(super) fn longer_bulk(input: &[u8], at: usize) -> Option<Range<u32>> {
     let [b'$', digits @ .., b'\r', b'\n'] = input.get(at..at + 7)? else {
         return None;

@@ -21,7 +21,7 @@ impl<'a> Unary<'a> {
     };
 
     /// The request at the start of `input`, whatever its command.
-    #[inline]
+    #[inline(always)]
     pub fn first(input: &'a [u8]) -> Option<Self> {
         let name = bulk(input, input.starts_with(b"*2\r\n").then_some(4)?)?;
         let argument = bulk(input, name.end as usize + 2)?;

@@ -44,6 +44,23 @@ fn a_pipeline_gets_the_bytes_that_one_server_sends() {
 }
 
 #[test]
+fn a_pipeline_goes_upstream_in_any_spelling_and_under_any_name() {
+    let (upstream, relay) = pair(&["--rename-command", "spublish", "shout"]);
+    let mut listener = upstream.connect();
+    listener.say("SUBSCRIBE a").hear("subscribe a 1");
+    listener.say("SSUBSCRIBE a").hear("ssubscribe a 1");
+    for (command, push) in [("pUbLiSh", "message"), ("shout", "smessage")] {
+        let requests = (0..100).flat_map(|n| request(&[command, "a", &n.to_string()]));
+        let mut publisher = relay.connect();
+        publisher.send(Vec::from_iter(requests));
+        publisher.expect(":0\r\n".repeat(100));
+        for n in 0..100 {
+            listener.hear(&format!("{push} a {n}"));
+        }
+    }
+}
+
+#[test]
 fn a_client_that_stops_sending_still_gets_every_answer() {
     let (upstream, relay) = pair(&[]);
     let mut listener = upstream.connect();

@@ -145,7 +145,7 @@ impl PubSub {
         let mut names = [&[][..]; BATCH_MESSAGES];
         let mut end = 0;
         routes.clear();
-        for burst in messages.chunk_by(|one, next| one.channel() == next.channel()) {
+        for burst in messages.chunk_by(Repeat::has_channel_of) {
             names[routes.len()] = burst[0].channel();
             end += burst.len();
             routes.push(Route {

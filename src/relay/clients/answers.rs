@@ -62,6 +62,19 @@ impl Answers {
         self.missing -= count;
     }
 
+    /// Gives up `count` places that were reserved together, if their turn has come, so that their
+    /// replies can be sent without being stored. Returns whether those are wanted.
+    pub fn take_unfilled(&mut self, number: u64, count: usize) -> Option<bool> {
+        if number != self.first || self.for_exec {
+            return None;
+        }
+        let is_wanted = self.places.front()?.is_wanted;
+        self.places.drain(..count);
+        self.first += count as u64;
+        self.missing -= count;
+        Some(is_wanted)
+    }
+
     /// Takes the first, if it has come.
     pub fn take(&mut self) -> Option<Due> {
         let answer = self.places.front_mut()?.answer.take()?;

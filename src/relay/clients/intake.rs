@@ -204,7 +204,15 @@ impl Server {
             return None;
         }
         let mut answers = self.session(id).answers.take()?;
-        answers.fill(ticket.number, count, &answer);
+        if let Ok(receivers) = answer
+            && let Some(is_wanted) = answers.take_unfilled(ticket.number, count)
+        {
+            if is_wanted {
+                self.clients.confirmation(id).counts(receivers, count);
+            }
+        } else {
+            answers.fill(ticket.number, count, &answer);
+        }
         while !answers.for_exec
             && let Some(due) = answers.take()
         {
