@@ -8,6 +8,8 @@ pub struct Quota {
     pub(super) queued_ceiling: u64,
     /// The memory at which `maxmemory-clients` has to be looked into.
     pub memory_ceiling: usize,
+    /// How far under the ceiling the memory was at the last look, if that raised the ceiling.
+    pub memory_room: Option<usize>,
     /// A client that has yet to be offered its output is on the way to its limit.
     pub(super) has_large_backlog: bool,
 }
@@ -17,6 +19,7 @@ impl Default for Quota {
         Self {
             queued_ceiling: u64::MAX,
             memory_ceiling: usize::MAX,
+            memory_room: None,
             has_large_backlog: false,
         }
     }

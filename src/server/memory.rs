@@ -32,6 +32,9 @@ impl Server {
     /// A reader that keeps up is never chosen: the publishers wait until it has been written to.
     #[inline]
     pub fn limit_clients_memory(&mut self) {
+        if let Some(room) = self.clients.quota.memory_room {
+            self.lower_memory_ceiling(room);
+        }
         if self.clients.is_at_memory_ceiling() {
             self.evict_clients(Victims::Holders);
         }
@@ -45,8 +48,18 @@ impl Server {
         }
     }
 
+    /// What has been freed since the last look may be what the ceiling was raised for. So the
+    /// ceiling follows the total down, or others could take that memory over unseen.
+    fn lower_memory_ceiling(&mut self, room: usize) {
+        let lowest = self.config.maxmemory_clients_bytes().saturating_add(1);
+        let following = lowest.max(self.clients.memory() + room);
+        let ceiling = &mut self.clients.quota.memory_ceiling;
+        *ceiling = following.min(*ceiling);
+    }
+
     /// Sets the ceiling back to the limit, as the reason for a higher one may have passed.
     pub(super) fn reset_memory_ceiling(&mut self) {
+        self.clients.quota.memory_room = None;
         self.clients.quota.memory_ceiling = match self.config.maxmemory_clients_bytes() {
             0 => usize::MAX,
             limit => limit.saturating_add(1),
@@ -93,5 +106,6 @@ impl Server {
         let counted = total.min(held + about_to_be_written);
         let spared = total - counted;
         self.clients.quota.memory_ceiling = spared + limit + 1;
+        self.clients.quota.memory_room = (spared > 0).then(|| (limit + 1).saturating_sub(counted));
     }
 }

@@ -24,6 +24,8 @@ use model::Tally;
 use world::World;
 
 const QUICK_SEEDS: u64 = 60;
+/// Runs in which input takes over the memory of blocks that have been freed.
+const RARE_SEEDS: [u64; 2] = [5_000_861, 5_001_749];
 
 fn setting(name: &str) -> Option<u64> {
     let value = env::var(name).ok()?;
@@ -55,7 +57,7 @@ fn the_server_does_what_the_model_says() {
         run([seed].into_iter(), true);
         return;
     }
-    let tally = run(0..QUICK_SEEDS, false);
+    let tally = run((0..QUICK_SEEDS).chain(RARE_SEEDS), false);
     println!("{:?}", tally.0);
     let aims = [
         "deliveries",

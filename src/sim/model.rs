@@ -158,8 +158,8 @@ pub struct Model {
     pub largest_fan_out: usize,
     pub read_in_turn: usize,
     pub replayed_in_turn: usize,
-    /// The memory of all clients when they last held no more than their limit.
-    pub memory_within_limit: usize,
+    /// The part of all clients' memory that was overcounted when they were last within their limit.
+    pub memory_excused: usize,
     pub era: u64,
     pub tally: Tally,
 }

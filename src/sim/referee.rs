@@ -371,16 +371,15 @@ fn check_memory(model: &mut Model, connections: &mut [Connection], server: &Serv
         + model.largest_fan_out
         + model.replayed_in_turn
         + 2 * (model.read_in_turn + BLOCK_BYTES);
+    // One figure counts shared bytes many times and the other counts whole blocks, so both may be
+    // far above the truth. What the total had beyond the clients' share is not held against them.
+    let total = server.clients.memory();
     if held <= limit {
-        model.memory_within_limit = server.clients.memory();
+        let has_views = model.scenario.history.is_some() || model.scenario.groups;
+        // Views open so many blocks that only growth says anything.
+        model.memory_excused = if has_views { total } else { total - held };
     }
-    // Views open many blocks and share much, so that both figures may be far above the truth.
-    let has_views = model.scenario.history.is_some() || model.scenario.groups;
-    let growth = server
-        .clients
-        .memory()
-        .saturating_sub(model.memory_within_limit);
-    let held = if has_views { held.min(growth) } else { held };
+    let held = held.min(total.saturating_sub(model.memory_excused));
     assert!(
         held <= allowed,
         "clients hold {held} bytes, the limit is {limit}"
