@@ -7,7 +7,7 @@
 use super::Relay;
 use super::discovery::is_passing;
 use super::greeting::HEARTBEAT;
-use super::link::{LinkId, Role, Stage};
+use super::link::{Link, LinkId, Role, Stage};
 use super::reconnect::Reconnector;
 use super::request::Expect;
 use super::topology::Mode;
@@ -143,11 +143,14 @@ impl Relay {
     /// Takes another master's answer to CLUSTER NODES, or else to CLUSTER SLOTS.
     pub(super) fn learn_members(&mut self, id: LinkId, reply: Value) {
         let node_id = self.main_link().and_then(|main| main.peer.node_id.clone());
+        // One that only a MOVED has named cannot be looked up, so the slot map alone decides.
+        let is_no_master = |main: &Link| !self.topology.masters.contains(&main.endpoint);
+        let is_off_the_map = self.main_link().is_some_and(is_no_master);
         let witness = &mut self.links.get_mut(&id).expect("it replied").peer;
         if let Value::Error(error) = reply {
             witness.hides_nodes |= !is_passing(error);
         }
-        let is_denied = node_id.is_some_and(|node_id| denies(reply, &node_id));
+        let is_denied = node_id.map_or(is_off_the_map, |node_id| denies(reply, &node_id));
         witness.denials = if is_denied { witness.denials + 1 } else { 0 };
         if witness.denials >= DENIALS
             && let Some(main) = self.topology.main.link

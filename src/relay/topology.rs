@@ -95,6 +95,8 @@ impl Relay {
             && let Some(master) = self.topology.main.due(self.now, &self.topology.masters)
         {
             self.open(Role::Main, master.clone());
+            // The map may have lost the node by the time that the link is up.
+            self.note_node_id();
         }
         let guides = self.discovery_endpoints();
         if let Some(guide) = self.topology.discovery.due(self.now, &guides) {

@@ -107,13 +107,13 @@ impl Author<'_> {
         let length = self.random.usize(..2 * limit);
         let echo = vec!["echo".into(), self.payload(length)];
         self.requests.insert(at, echo);
-        self.exec();
+        self.say(self.exec_or_discard());
     }
 
     /// The model cannot tell whom `maxmemory-clients` cuts in the middle of a transaction.
-    fn exec(&mut self) {
+    fn exec_or_discard(&self) -> &'static str {
         let is_limited = self.scenario.clients_memory.is_some();
-        self.say(if is_limited { "discard" } else { "exec" });
+        if is_limited { "discard" } else { "exec" }
     }
 
     fn transaction(&mut self) {
@@ -130,7 +130,7 @@ impl Author<'_> {
         if self.one_in(5) {
             self.say("discard");
         } else {
-            self.exec();
+            self.say(self.exec_or_discard());
         }
     }
 
@@ -226,7 +226,7 @@ impl Author<'_> {
         match self.random.u8(..12) {
             0 => self.say_one_of(&["quit", "reset", "reset"]),
             1 => self.say_one_of(&["hello 2", "hello 3", "hello 3"]),
-            2 => self.say_one_of(&["nosuch", "publish a", "exec", "discard", ""]),
+            2 => self.say_one_of(&["nosuch", "publish a", self.exec_or_discard(), "discard", ""]),
             3 => self.say_one_of(&["client reply off", "client reply skip"]),
             4 | 5 => self.say("client reply on"),
             6 if self.scenario.acl => self.say("auth guest x"),

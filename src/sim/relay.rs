@@ -34,6 +34,8 @@ use scenario::{Scenario, Shape};
 use upstream::{SWITCH_MASTER, Upstream};
 
 const QUICK_SEEDS: u64 = 15;
+/// Runs in which a node leaves its Cluster while the main link to it is being made.
+const RARE_SEEDS: [u64; 2] = [100_113, 100_263];
 const ACTIONS: usize = 1500;
 const TICK: Nanos = 100 * MILLISECOND;
 /// No transaction of a client is longer, and one may go past the queue's limit.
@@ -323,6 +325,7 @@ impl World {
                 .iter()
                 .map(|it| it.carry(0, usize::MAX) | it.carry(1, usize::MAX));
             if !carried.fold(turns.contains(&true), |any, one| any | one) {
+                Upstream::of(&mut self.nodes[0].server).redirecting.clear();
                 return self
                     .cables
                     .retain(|cable| !cable.ends.iter().all(|end| end.borrow().closed));
@@ -476,7 +479,8 @@ fn relays_tell_their_clients_what_the_upstream_did() {
     let replay = setting("SIM_SEED");
     let mut tally = Tally::default();
     let count = setting("SIM_RUNS").unwrap_or(if replay.is_some() { 1 } else { QUICK_SEEDS });
-    for seed in (replay.unwrap_or(0)..).take(count as usize) {
+    let rare = RARE_SEEDS.into_iter().filter(|_| replay.is_none());
+    for seed in (replay.unwrap_or(0)..).take(count as usize).chain(rare) {
         let Ok(reached) = std::panic::catch_unwind(|| World::new(seed).run()) else {
             let scenario = Scenario::new(seed, &mut Rng::with_seed(seed));
             panic!(

@@ -3,7 +3,7 @@
 //! Its pub/sub is shared by them all, so that there is one true order to check against. What
 //! differs is how it answers, which depends on the host that a link was made to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
@@ -42,6 +42,9 @@ pub struct Upstream {
     /// In a Cluster, by range of slots.
     owners: [&'static str; SLOTS / RANGE],
     removal: Option<Removal>,
+    /// The nodes that have redirected a publish, and may have more of its pipeline coming. They are
+    /// given no slot: if it were that one, later publishes would overtake, as with any client.
+    pub redirecting: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +62,7 @@ impl Upstream {
             master: NODES[0],
             owners: std::array::from_fn(|range| NODES[range % NODES.len()]),
             removal: None,
+            redirecting: BTreeSet::new(),
         });
         for (name, handler) in HANDLERS {
             server
@@ -82,6 +86,14 @@ impl Upstream {
     fn members(&self) -> impl Iterator<Item = &'static str> + use<> {
         let removed = self.removal.map(|removal| removal.node);
         NODES.into_iter().filter(move |&node| Some(node) != removed)
+    }
+
+    fn check_publish(&mut self, id: ClientId, channel: &[u8]) -> Result<(), Vec<u8>> {
+        let verdict = self.check_slot(id, channel);
+        if verdict.is_err() {
+            self.redirecting.insert(self.hosts[&id].clone());
+        }
+        verdict
     }
 
     /// Refuses a shard channel at a node that does not own it.
@@ -118,13 +130,19 @@ pub fn fail_over(server: &mut Server, random: &mut Rng) {
 pub fn migrate(server: &mut Server, channel: &str, random: &mut Rng) {
     let upstream = Upstream::of(server);
     let range = usize::from(slot_of(channel.as_bytes())) / RANGE;
-    upstream.owners[range] = random.choice(Vec::from_iter(upstream.members())).unwrap();
+    let owner = random.choice(Vec::from_iter(upstream.members())).unwrap();
+    if !upstream.redirecting.contains(owner) {
+        upstream.owners[range] = owner;
+    }
     end_misplaced_subscriptions(server);
 }
 
 /// Takes a node out of the Cluster, unless one has left already. It goes on answering.
 pub fn remove_node(server: &mut Server, random: &mut Rng) {
     let upstream = Upstream::of(server);
+    if !upstream.redirecting.is_empty() {
+        return;
+    }
     let removal = *upstream.removal.get_or_insert(Removal {
         node: random.choice([NODES[0], NODES[0], NODES[1]]).unwrap(),
         is_reset: random.bool(),
@@ -230,7 +248,7 @@ fn nodes(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 fn spublish(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    Upstream::of(server).check_slot(id, &argv[1])?;
+    Upstream::of(server).check_publish(id, &argv[1])?;
     let clients = &mut server.clients;
     let published = server
         .pubsub
@@ -256,7 +274,7 @@ fn exec(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let transaction = start_executing(server, id)?;
     let verdict = transaction.commands().try_for_each(|(number, argv)| {
         match server.commands[number].has(SHARDED) {
-            true => Upstream::of(server).check_slot(id, &argv[1]),
+            true => Upstream::of(server).check_publish(id, &argv[1]),
             false => Ok(()),
         }
     });
