@@ -49,6 +49,7 @@ impl Reply<'_> {
     /// `times` replies that are all the same count.
     #[inline]
     pub fn counts(&mut self, count: usize, times: usize) -> &mut Self {
+        // One digit gives a reply of a fixed size, and those are filled in all at once.
         if count < 10 && times > 1 {
             return self.repeat(&[b':', b'0' + count as u8, b'\r', b'\n'], times);
         }

@@ -67,16 +67,17 @@ impl Transaction {
         let end = start + bytes.len() as u32;
         self.arguments
             .extend_verbatim(bytes, requests.iter().map(Repeat::argv));
-        self.commands.extend(requests.iter().map(|request| {
-            let queued = Queued {
+        self.commands.reserve(requests.len());
+        for request in requests {
+            let next = first + request.argv().len();
+            self.commands.push(Queued {
                 command,
-                positions: first..first + request.argv().len(),
+                positions: first..next,
                 rest_of_batch: start..end,
-            };
-            first = queued.positions.end;
+            });
+            first = next;
             start += request.len() as u32;
-            queued
-        }));
+        }
     }
 
     /// The requests of a batch, from the command `at` on, if that came in one.

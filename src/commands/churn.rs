@@ -43,6 +43,7 @@ pub fn run_batch(server: &mut Server, id: ClientId, input: &[u8]) -> Option<Ran>
         && let Some(request) = Unary::first(&input[bytes..])
         && request.len() + LONGEST_COUNT < room
     {
+        // Stored before it is borrowed. A copy by way of the stack would stall the processor.
         requests[count] = request;
         let request = &requests[count];
         let step = match count.checked_sub(1) {
