@@ -162,7 +162,7 @@ impl Relay {
         let is_live = |cover: &Cover| matches!(self.topics[cover.key].state, State::Live(_));
         match self.folding.next.as_deref() {
             None => false,
-            Some([]) => !self.has_reviews() && self.topics.counts.unconfirmed_patterns == 0,
+            Some([]) => !self.is_reconciling() && self.topics.counts.unconfirmed_patterns == 0,
             Some(next) => next.iter().all(is_live),
         }
     }

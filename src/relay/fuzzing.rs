@@ -138,8 +138,8 @@ impl Run {
             consumed += self.take(&stream[consumed..arrived]);
             // Time passes slowly enough for the link to outlive the longest input.
             self.relay.tick(self.relay.now + SECOND / 500);
-            while self.relay.has_reviews() {
-                self.relay.review_next();
+            while self.relay.is_reconciling() {
+                self.relay.reconcile_next();
             }
             self.relay.output(self.link);
         }

@@ -52,14 +52,19 @@ use crate::config::{Endpoint, UpstreamConfig};
 use crate::dict::Seed;
 use crate::name::Name;
 use crate::time::Nanos;
+pub use batch::{Download, Model};
 pub use clients::install;
 pub use forward::{LINK_DOWN, LINK_LOST, Publish, Readiness};
+pub use greeting::is_relay;
+pub use limits::{Limit, Limits};
 use link::Link;
 pub use link::LinkId;
 pub use passthrough::ConduitId;
 pub use receive::{Message, Received};
 pub use request::Ticket;
 pub use reservations::{ReservationId, ReservationStatus};
+pub use topology::Master;
+pub use window::Load;
 
 /// Queues and buffers that have been larger keep room for this many items.
 const IDLE_ROOM: usize = 1024;
@@ -96,7 +101,7 @@ impl Event {
 
 pub struct Relay {
     pub config: UpstreamConfig,
-    pub events: VecDeque<Event>,
+    events: VecDeque<Event>,
     /// Links that need a connection. Its failure is reported with [`Self::fail`].
     pub to_connect: VecDeque<(LinkId, Endpoint)>,
     /// Why the server must not go on. Only its first attempts to connect can set this.
@@ -175,6 +180,30 @@ impl Relay {
         self.send_subscriptions();
         self.resend_redirected();
         self.wake_publishers();
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    /// The upstream's limits on the main link.
+    pub fn limits(&self) -> Limits {
+        let link = self.main_link();
+        link.map(|link| link.peer.limits).unwrap_or_default()
+    }
+
+    /// The most that the upstream sends back for a publish with `bytes` of channel and payload.
+    pub fn echo(&mut self, kind: Kind, channel: &[u8], bytes: usize) -> usize {
+        self.topics.echo(kind, channel, bytes)
+    }
+
+    /// Counts a publish that has gone up a conduit.
+    pub fn count_forwarded(&mut self) {
+        self.counters.forwarded += 1;
     }
 
     /// Whether the relay still wants the connection of this link.

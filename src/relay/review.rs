@@ -83,12 +83,12 @@ impl Relay {
         }
     }
 
-    pub fn has_reviews(&self) -> bool {
+    pub fn is_reconciling(&self) -> bool {
         self.reviews.is_sweeping() || !self.reviews.queued.is_empty()
     }
 
     /// Runs one review from the queue, and one of a sweep.
-    pub fn review_next(&mut self) {
+    pub fn reconcile_next(&mut self) {
         if let Some(key) = self.reviews.next_queued()
             && self.topics.first_from(key) == Some(key)
         {

@@ -144,3 +144,26 @@ fn due_among(places: &BTreeMap<Endpoint, Reconnector>, now: Nanos) -> Vec<Endpoi
         .filter_map(|(to, reconnector)| reconnector.due(now, slice::from_ref(to)));
     due.cloned().collect()
 }
+
+/// The server that has the data.
+pub enum Master<'a> {
+    At(&'a Endpoint),
+    /// The relay's first attempt to link is under way.
+    Pending,
+    Unknown,
+    Cluster,
+}
+
+impl Relay {
+    pub fn master(&self) -> Master<'_> {
+        let topology = &self.topology;
+        match (self.up_link(&topology.main), &topology.masters[..]) {
+            _ if self.is_cluster() => Master::Cluster,
+            (Some(link), _) => Master::At(&self.links[&link].endpoint),
+            _ if topology.is_starting => Master::Pending,
+            // The link may be down for reasons of its own, such as its login.
+            (None, [only]) => Master::At(only),
+            (None, _) => Master::Unknown,
+        }
+    }
+}

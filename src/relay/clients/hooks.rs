@@ -78,7 +78,7 @@ impl Hooks for RelayHooks {
         prefetch::run(server);
         history::follow_rules(server);
         drop_unneeded_subscriptions(server);
-        review_subscriptions(server);
+        reconcile_subscriptions(server);
         server.relay().advance();
         server.act_on_relay_events();
         passthrough::follow_master(server);
@@ -163,11 +163,11 @@ fn drop_unneeded_subscriptions(server: &mut Server) {
 }
 
 /// Goes on with the work that a lost link or a change of covers has left.
-fn review_subscriptions(server: &mut Server) {
+fn reconcile_subscriptions(server: &mut Server) {
     /// So many run however late it is, so that the other chores cannot starve them.
     const STEPS: usize = 32;
-    while server.relay().has_reviews() {
-        (0..STEPS).for_each(|_| server.relay().review_next());
+    while server.relay().is_reconciling() {
+        (0..STEPS).for_each(|_| server.relay().reconcile_next());
         server.act_on_relay_events();
         if server.charge(Work::SUBSCRIPTION * STEPS) {
             break;

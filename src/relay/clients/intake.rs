@@ -4,9 +4,7 @@ use super::answers::{Answer, Due};
 use super::deliver::{count_receivers, deliver, is_quick_to_match};
 use super::names::is_local;
 use crate::client::{ClientId, Kind, Life, ReplyMode, Wait};
-use crate::relay::batch::{Download, Model};
-use crate::relay::greeting::is_relay;
-use crate::relay::{Event, LinkId, Message, Received, Ticket};
+use crate::relay::{Download, Event, LinkId, Message, Model, Received, Ticket, is_relay};
 use crate::server::Server;
 use crate::work::Work;
 
@@ -119,7 +117,7 @@ impl Server {
     /// Returns a client whose EXEC can now run, if there is one. It is woken in any case.
     pub fn act_on_relay_events(&mut self) -> Option<ClientId> {
         let mut exec = None;
-        while let Some(event) = self.relay().events.pop_front() {
+        while let Some(event) = self.relay().next_event() {
             match event {
                 Event::Accepted {
                     ticket,

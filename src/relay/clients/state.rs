@@ -74,8 +74,8 @@ impl State {
 
     pub fn has_work(&self) -> bool {
         let relay = &self.relay;
-        let is_untidy = relay.has_released_reservations() || relay.has_reviews();
-        is_untidy || !relay.events.is_empty() || !self.to_prefetch.is_empty()
+        let is_untidy = relay.has_released_reservations() || relay.is_reconciling();
+        is_untidy || relay.has_events() || !self.to_prefetch.is_empty()
     }
 
     /// The client must be connected, or else the slot may be another's.

@@ -8,9 +8,10 @@ use log::debug;
 
 use super::awaited::Expect;
 use super::conduit::{Multi, Patience};
-use super::opening::{Master, UNREACHABLE, route, warn_of_cluster};
+use super::opening::{UNREACHABLE, route, warn_of_cluster};
 use super::state::Refusal;
 use crate::client::{ClientId, Life, Wait};
+use crate::relay::Master;
 use crate::server::Server;
 use crate::time::{Nanos, SECOND};
 
@@ -86,7 +87,7 @@ pub fn follow_master(server: &mut Server) {
     let (Some(relay), Some(passthrough)) = (server.as_relay(), server.as_passthrough()) else {
         return;
     };
-    let master = match Master::of(relay) {
+    let master = match relay.master() {
         Master::Pending => return,
         Master::At(master) if passthrough.master.as_ref() != Some(master) => Some(master.clone()),
         Master::Cluster if !passthrough.has_warned_of_cluster => {

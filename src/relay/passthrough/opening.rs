@@ -6,7 +6,7 @@ use super::awaited::Expect;
 use super::conduit::Conduit;
 use crate::client::{Client, ClientId, Wait};
 use crate::config::{Credentials, Endpoint};
-use crate::relay::Relay;
+use crate::relay::Master;
 use crate::resp::Protocol;
 use crate::server::{Outcome, Server, Stop};
 use crate::time::{MILLISECOND, Nanos};
@@ -20,29 +20,6 @@ const NO_CLUSTER: &str =
 pub const LATER: Stop = Stop::Retry(Wait::Extension);
 /// For so long after a failure, commands get its error without a new attempt.
 const BETWEEN_ATTEMPTS: Nanos = 100 * MILLISECOND;
-
-/// The server that has the data.
-pub enum Master<'a> {
-    At(&'a Endpoint),
-    /// The relay's first attempt to link is under way.
-    Pending,
-    Unknown,
-    Cluster,
-}
-
-impl Master<'_> {
-    pub fn of(relay: &Relay) -> Master<'_> {
-        let topology = &relay.topology;
-        match (relay.up_link(&topology.main), &topology.masters[..]) {
-            _ if relay.is_cluster() => Master::Cluster,
-            (Some(link), _) => Master::At(&relay.links[&link].endpoint),
-            _ if topology.is_starting => Master::Pending,
-            // The link may be down for reasons of its own, such as its login.
-            (None, [only]) => Master::At(only),
-            (None, _) => Master::Unknown,
-        }
-    }
-}
 
 /// Lets a command go on once the client has a conduit that is in step with it.
 ///
@@ -78,7 +55,7 @@ fn repeat_refusal(server: &mut Server, id: ClientId) -> Outcome {
 
 /// Gives a client a conduit on which nothing has been said.
 pub fn open(server: &mut Server, id: ClientId) -> Outcome {
-    let endpoint = match Master::of(server.relay()) {
+    let endpoint = match server.relay().master() {
         Master::At(endpoint) => Some(endpoint.clone()),
         Master::Pending => None,
         Master::Unknown => return Err(UNREACHABLE.into()),

@@ -8,8 +8,7 @@ use super::forward::{owes, pass, run_locally};
 use super::opening::LATER;
 use crate::client::{ClientId, Kind};
 use crate::commands::check_publish;
-use crate::relay::limits::{Limit, Limits};
-use crate::relay::window::Load;
+use crate::relay::{Limit, Limits, Load};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 
@@ -34,7 +33,7 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     }
     pass(server, id, argv, receivers(kind, argv))?;
     server.passthrough().sender(id).echo_bytes = echo_bytes;
-    server.relay().counters.forwarded += 1;
+    server.relay().count_forwarded();
     Ok(())
 }
 
@@ -48,7 +47,7 @@ pub fn weigh(server: &mut Server, kind: Kind, argv: &Argv) -> Result<usize, Stop
     limits(server)
         .check_one(longest, bytes)
         .map_err(Limit::error)?;
-    Ok(server.relay().topics.echo(kind, channel, bytes))
+    Ok(server.relay().echo(kind, channel, bytes))
 }
 
 /// Refuses messages that would cost the link if they came together.
@@ -67,6 +66,5 @@ pub fn receivers(kind: Kind, argv: &Argv) -> Expect {
 }
 
 fn limits(server: &mut Server) -> Limits {
-    let link = server.relay().main_link();
-    link.map(|link| link.peer.limits).unwrap_or_default()
+    server.relay().limits()
 }
