@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::error::SetUserError;
-use super::selector::Audience;
+use super::selector::Destination;
 use super::user::{User, has_quote};
 use super::users::DEFAULT_NAME;
 use super::{Acl, UserId, is_one_word, is_space, quoted_if};
@@ -131,28 +131,28 @@ impl Acl {
 
     /// The reply to ACL LIST.
     pub fn list(&self) -> Vec<Vec<u8>> {
-        self.lines(Audience::Client, |word| word)
+        self.lines(Destination::Client, |word| word)
     }
 
     /// An ACL file that [`load`](Self::load) reads back as these users.
     pub fn file_text(&self) -> Vec<u8> {
-        let mut text = self.lines(Audience::File, |word| word).join(&b'\n');
+        let mut text = self.lines(Destination::File, |word| word).join(&b'\n');
         text.push(b'\n');
         text
     }
 
     /// The `user` lines of a configuration file that declares these users.
     pub fn user_lines(&self) -> Vec<Vec<u8>> {
-        self.lines(Audience::File, |word| {
+        self.lines(Destination::File, |word| {
             quoted_if(word.is_empty() || has_quote(&word), word)
         })
     }
 
-    fn lines(&self, audience: Audience, escape: fn(Vec<u8>) -> Vec<u8>) -> Vec<Vec<u8>> {
+    fn lines(&self, destination: Destination, escape: fn(Vec<u8>) -> Vec<u8>) -> Vec<Vec<u8>> {
         let line = |(name, user): (&[u8], &User)| {
             let words = [b"user".to_vec(), name.to_vec()]
                 .into_iter()
-                .chain(user.words(audience));
+                .chain(user.words(destination));
             Vec::from_iter(words.map(escape)).join(&b' ')
         };
         self.users.iter().map(line).collect()

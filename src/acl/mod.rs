@@ -31,7 +31,7 @@ pub use self::error::SetUserError;
 pub use self::foreign::ForeignCommand;
 pub use self::log::{AclLog, Refusal};
 use self::selector::Context;
-pub use self::selector::{Audience, KeyAccess, Selector};
+pub use self::selector::{Destination, KeyAccess, Selector};
 pub use self::user::{User, may_revoke_channels};
 use self::users::Users;
 pub use self::users::{DEFAULT_NAME, UserId};

@@ -21,7 +21,7 @@ pub struct Context {
 
 /// Whom a description is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Audience {
+pub enum Destination {
     /// Gets the bytes that Redis gives, even in the odd cases where those do not load back.
     Client,
     /// Gets rules that load back the same, here and in Redis.
@@ -196,14 +196,14 @@ impl Selector {
             .collect()
     }
 
-    pub fn key_words(&self, audience: Audience) -> Vec<Vec<u8>> {
+    pub fn key_words(&self, destination: Destination) -> Vec<Vec<u8>> {
         if self.all_keys {
             return vec![b"~*".to_vec()];
         }
         let word = |(pattern, access): (&[u8], &KeyAccess)| {
             let prefix = match (access.read, access.write) {
                 // `~*` would load as `allkeys`, after which no pattern may follow.
-                (true, true) if pattern == b"*" && audience == Audience::File => "%RW~",
+                (true, true) if pattern == b"*" && destination == Destination::File => "%RW~",
                 (true, true) => "~",
                 (true, false) => "%R~",
                 (false, _) => "%W~",
@@ -214,8 +214,8 @@ impl Selector {
     }
 
     /// The rules that make this selector, whatever `acl-pubsub-default` is.
-    pub fn words(&self, audience: Audience) -> Vec<Vec<u8>> {
-        let mut words = self.key_words(audience);
+    pub fn words(&self, destination: Destination) -> Vec<Vec<u8>> {
+        let mut words = self.key_words(destination);
         if !self.channels.all {
             words.push(b"resetchannels".to_vec());
         }

@@ -8,7 +8,7 @@ use subtle::{Choice, ConstantTimeEq};
 use super::error::{RuleError, SetUserError};
 use super::quoted_if;
 use super::rule_list::RuleList;
-use super::selector::{Audience, Context, Selector};
+use super::selector::{Context, Destination, Selector};
 use crate::split_args::split_args;
 use crate::work::Work;
 
@@ -206,20 +206,20 @@ impl User {
     }
 
     /// The rules that make this user, in words without white space (Redis: `ACLDescribeUser`).
-    pub fn words(&self, audience: Audience) -> Vec<Vec<u8>> {
+    pub fn words(&self, destination: Destination) -> Vec<Vec<u8>> {
         let mut words = Vec::from_iter(self.flags().into_iter().map(Vec::from));
         words.extend(
             self.password_hashes()
                 .into_iter()
                 .map(|hash| [b"#", hash].concat()),
         );
-        words.extend(self.root.words(audience));
+        words.extend(self.root.words(destination));
         for selector in &self.selectors {
             let first = words.len();
-            words.extend(selector.words(audience).into_iter().map(|word| {
+            words.extend(selector.words(destination).into_iter().map(|word| {
                 // Read back bare, these would open a quote or close the selector.
                 let misleads = word.ends_with(b")") || has_quote(&word);
-                quoted_if(audience == Audience::File && misleads, word)
+                quoted_if(destination == Destination::File && misleads, word)
             }));
             let last = words.len() - 1;
             words[first].insert(0, b'(');

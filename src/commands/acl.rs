@@ -8,7 +8,7 @@ use super::access::permission;
 use super::arguments::{error_about, integer, shown, subcommand_syntax_error};
 use super::client::EVERY_NODE;
 use super::help::help;
-use crate::acl::{Audience, Categories, DEFAULT_NAME, Denial, Selector, may_revoke_channels};
+use crate::acl::{Categories, DEFAULT_NAME, Denial, Destination, Selector, may_revoke_channels};
 use crate::client::{ClientId, Reply};
 use crate::command_table::flag::{ADMIN, SESSION};
 use crate::config::replace_file;
@@ -136,7 +136,7 @@ fn describe_selector(reply: &mut Reply, selector: &Selector) {
         .bulk(selector.command_words().join(&b' '));
     reply
         .bulk("keys")
-        .bulk(selector.key_words(Audience::Client).join(&b' '));
+        .bulk(selector.key_words(Destination::Client).join(&b' '));
     reply
         .bulk("channels")
         .bulk(selector.channel_words().join(&b' '));

@@ -5,7 +5,7 @@ use std::io::Write;
 use crate::client::{Address, ClientId};
 use crate::command_table::{CommandId, flag};
 use crate::config::is_secret;
-use crate::output::Lane;
+use crate::output::Bin;
 use crate::resp::Argv;
 use crate::server::Server;
 use crate::split_args::push_quoted;
@@ -102,7 +102,7 @@ pub fn show_to_monitors<'a>(
     let clients = &mut server.clients;
     let span = clients
         .blocks
-        .store(Lane::MONITORS, line.len(), |out| out.extend(line));
+        .store(Bin::MONITORS, line.len(), |out| out.extend(line));
     for &monitor in &server.monitors {
         if clients.receiving(monitor).is_some() {
             clients.send_shared(monitor, span);

@@ -5,7 +5,7 @@
 use super::arguments::{SYNTAX_ERROR, integer, keyword, shown};
 use crate::client::{Client, ClientId, Tracking, TrackingMode};
 use crate::command_table::CommandId;
-use crate::output::Lane;
+use crate::output::Bin;
 use crate::resp::{Argv, Protocol};
 use crate::server::{Outcome, Server, Stop};
 
@@ -260,7 +260,7 @@ fn push(server: &mut Server, id: ClientId, frame: &str) {
     let clients = &mut server.clients;
     if clients.receiving(id).is_some() {
         let write = |block: &mut Vec<u8>| block.extend_from_slice(frame.as_bytes());
-        let span = clients.blocks.store(Lane::SCRAPS, frame.len(), write);
+        let span = clients.blocks.store(Bin::SCRAPS, frame.len(), write);
         clients.send_shared(id, span);
         clients.blocks.release(span);
     }

@@ -1,7 +1,7 @@
 //! Reference-counted blocks of bytes that many clients' output can point into (Redis: `robj`).
 //!
 //! A message for several subscribers is appended to a block once, and each of them queues a
-//! [`Span`] of it. Messages for the same audience go to the same *lane*, one after another, so a
+//! [`Span`] of it. Messages for the same audience go to the same *bin*, one after another, so a
 //! subscriber's span usually just grows: a burst costs it one entry and no copy.
 //!
 //! Invariant: a block's `wanted` is the total length of all spans of it. At zero it is freed.
@@ -10,7 +10,7 @@ use slab::Slab;
 
 /// The usual size of a block. A larger message gets a block of its own size.
 pub const BLOCK_BYTES: usize = 64 * 1024;
-const AUDIENCE_LANES: usize = 32;
+const AUDIENCE_BINS: usize = 32;
 /// A block is sparse when less than this part of it is wanted.
 const SPARSE: usize = 4;
 /// Blocks may grow by this much, or by a quarter, between two looks for waste.
@@ -66,16 +66,16 @@ pub struct WeakSpan {
 
 /// One of the few blocks that are being filled at any time.
 #[derive(Clone, Copy)]
-pub struct Lane(usize);
+pub struct Bin(usize);
 
-impl Lane {
+impl Bin {
     /// For small things that belong to one client and must not hold a buffer of their own.
-    pub const SCRAPS: Lane = Lane(AUDIENCE_LANES);
-    pub const MONITORS: Lane = Lane(AUDIENCE_LANES + 1);
+    pub const SCRAPS: Bin = Bin(AUDIENCE_BINS);
+    pub const MONITORS: Bin = Bin(AUDIENCE_BINS + 1);
 
-    /// The lane for an audience, given any number that tends to tell audiences apart.
-    pub fn of(audience: usize) -> Lane {
-        Lane(audience % AUDIENCE_LANES)
+    /// The bin for an audience, given any number that tends to tell audiences apart.
+    pub fn of(audience: usize) -> Bin {
+        Bin(audience % AUDIENCE_BINS)
     }
 }
 
@@ -83,15 +83,15 @@ struct Block {
     bytes: Vec<u8>,
     /// The reference count, in bytes, so that it also tells how much of the block is of use.
     wanted: usize,
-    /// The lane that is still filling it.
-    lane: Option<Lane>,
+    /// The bin that is still filling it.
+    bin: Option<Bin>,
     /// Tells it from the other blocks that have had its number.
     serial: u64,
 }
 
 pub struct Blocks {
     blocks: Slab<Block>,
-    lanes: [Option<u32>; AUDIENCE_LANES + 2],
+    bins: [Option<u32>; AUDIENCE_BINS + 2],
     /// The capacity of all blocks: shared bytes count once here.
     allocated: usize,
     /// What outputs hold outside of blocks: their chunks, and their queues of spans.
@@ -108,7 +108,7 @@ impl Default for Blocks {
     fn default() -> Self {
         Self {
             blocks: Slab::new(),
-            lanes: [None; AUDIENCE_LANES + 2],
+            bins: [None; AUDIENCE_BINS + 2],
             allocated: 0,
             private: 0,
             freed: 0,
@@ -149,16 +149,16 @@ impl Blocks {
         &self.blocks[span.block as usize].bytes[span.start as usize..span.end as usize]
     }
 
-    /// Lets `encode` append between one and `most` bytes to the lane's block.
+    /// Lets `encode` append between one and `most` bytes to the bin's block.
     #[inline]
-    pub fn store(&mut self, lane: Lane, most: usize, encode: impl FnOnce(&mut Vec<u8>)) -> Span {
+    pub fn store(&mut self, bin: Bin, most: usize, encode: impl FnOnce(&mut Vec<u8>)) -> Span {
         let has_room = |&number: &u32| {
             let bytes = &self.blocks[number as usize].bytes;
             bytes.capacity() - bytes.len() >= most
         };
-        let number = self.lanes[lane.0]
+        let number = self.bins[bin.0]
             .filter(has_room)
-            .unwrap_or_else(|| self.open(lane, most));
+            .unwrap_or_else(|| self.open(bin, most));
         let block = &mut self.blocks[number as usize];
         let start = block.bytes.len();
         encode(&mut block.bytes);
@@ -173,9 +173,7 @@ impl Blocks {
 
     /// Copies `bytes` to the scraps.
     pub fn store_scrap(&mut self, bytes: &[u8]) -> Span {
-        self.store(Lane::SCRAPS, bytes.len(), |out| {
-            out.extend_from_slice(bytes)
-        })
+        self.store(Bin::SCRAPS, bytes.len(), |out| out.extend_from_slice(bytes))
     }
 
     /// Makes a block of a client's full chunk, without a copy.
@@ -221,34 +219,34 @@ impl Blocks {
         })
     }
 
-    fn open(&mut self, lane: Lane, room: usize) -> u32 {
-        if let Some(full) = self.lanes[lane.0] {
-            self.blocks[full as usize].lane = None;
+    fn open(&mut self, bin: Bin, room: usize) -> u32 {
+        if let Some(full) = self.bins[bin.0] {
+            self.blocks[full as usize].bin = None;
         }
         let bytes = self.spare_blocks.take(room.max(BLOCK_BYTES));
-        let number = self.insert(bytes, Some(lane));
-        *self.lanes[lane.0].insert(number)
+        let number = self.insert(bytes, Some(bin));
+        *self.bins[bin.0].insert(number)
     }
 
-    fn insert(&mut self, bytes: Vec<u8>, lane: Option<Lane>) -> u32 {
+    fn insert(&mut self, bytes: Vec<u8>, bin: Option<Bin>) -> u32 {
         self.allocated += bytes.capacity();
         self.last_serial += 1;
         let block = Block {
             wanted: bytes.len(),
             bytes,
-            lane,
+            bin,
             serial: self.last_serial,
         };
         self.blocks.insert(block) as u32
     }
 
     fn free(&mut self, number: u32) {
-        let Block { bytes, lane, .. } = self.blocks.remove(number as usize);
+        let Block { bytes, bin, .. } = self.blocks.remove(number as usize);
         self.allocated -= bytes.capacity();
         self.freed += bytes.capacity() as u64;
         self.next_waste_check = self.next_waste_check.min(self.waste_check_from_here());
-        match lane {
-            Some(lane) => self.lanes[lane.0] = None,
+        match bin {
+            Some(bin) => self.bins[bin.0] = None,
             None if bytes.capacity() < BLOCK_BYTES => return self.spare_chunks.give(bytes),
             None => {}
         }
@@ -285,7 +283,7 @@ impl Blocks {
 
 impl Block {
     fn is_sparse(&self) -> bool {
-        self.lane.is_none() && self.wanted * SPARSE < self.bytes.capacity()
+        self.bin.is_none() && self.wanted * SPARSE < self.bytes.capacity()
     }
 }
 

@@ -3,5 +3,5 @@
 mod blocks;
 mod queue;
 
-pub use blocks::{BLOCK_BYTES, Blocks, Lane, Span, WeakSpan};
+pub use blocks::{BLOCK_BYTES, Bin, Blocks, Span, WeakSpan};
 pub use queue::Output;

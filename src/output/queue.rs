@@ -187,11 +187,11 @@ impl Output {
 
 #[cfg(test)]
 mod tests {
-    use super::super::blocks::Lane;
+    use super::super::blocks::Bin;
     use super::*;
 
-    fn broadcast(blocks: &mut Blocks, lane: usize, bytes: &[u8], outputs: &mut [Output]) {
-        let span = blocks.store(Lane::of(lane), bytes.len(), |out| {
+    fn broadcast(blocks: &mut Blocks, bin: usize, bytes: &[u8], outputs: &mut [Output]) {
+        let span = blocks.store(Bin::of(bin), bytes.len(), |out| {
             out.extend_from_slice(bytes)
         });
         outputs

@@ -2,11 +2,11 @@
 //!
 //! - Replaces: one call of [`PubSub::publish`] for each message.
 //! - Gains: all channels are looked up before any message is sent, so that their cache misses
-//!   overlap. And a *burst*, consecutive messages on one channel, walks the subscribers once.
+//!   overlap. And a *run*, consecutive messages on one channel, walks the subscribers once.
 //! - Held to the plain path by: `the_server_does_what_the_model_says`, whose model takes one
 //!   request at a time.
 //!
-//! A burst is sent whole only if it goes to a single topic. When several match, or the channel has
+//! A run is sent whole only if it goes to a single topic. When several match, or the channel has
 //! views, their deliveries alternate, so each message goes by itself. So it does for a
 //! subscriber near a limit, which must cut in at the exact message.
 
@@ -30,8 +30,8 @@ use crate::work::Work;
 /// The most messages in a batch.
 pub const BATCH_MESSAGES: usize = 64;
 /// A pattern is repeated in each message, and may be of any length.
-const MOST_BURST_BYTES: usize = BLOCK_BYTES / 2;
-/// Copies of a burst that add up to no more than this cost less than the kernel's gathering of a
+const MOST_RUN_BYTES: usize = BLOCK_BYTES / 2;
+/// Copies of a run that add up to no more than this cost less than the kernel's gathering of a
 /// shared one.
 const MOST_COPIED: usize = 2048;
 /// Working space keeps room for this many matches when the cron comes by.
@@ -41,7 +41,7 @@ const IDLE_ROOM: usize = 2000;
 #[derive(Default)]
 pub struct Lookahead {
     routes: Vec<Route>,
-    /// The patterns that match each burst, one burst after another.
+    /// The patterns that match each run, one run after another.
     patterns: Vec<Index>,
 }
 
@@ -52,7 +52,7 @@ impl Lookahead {
     }
 }
 
-/// Where a burst goes.
+/// Where a run goes.
 struct Route {
     /// The position after its last message.
     end: usize,
@@ -106,8 +106,8 @@ impl PubSub {
         'batch: for route in &ahead.routes {
             let patterns = &ahead.patterns[route.patterns.clone()];
             while done < route.end {
-                let burst = &messages[done..route.end];
-                let sent = self.send_some(clients, kind, route.channel, patterns, burst);
+                let run = &messages[done..route.end];
+                let sent = self.send_some(clients, kind, route.channel, patterns, run);
                 if let Some(publisher) = publisher {
                     clients
                         .reply(publisher)
@@ -145,9 +145,9 @@ impl PubSub {
         let mut names = [&[][..]; BATCH_MESSAGES];
         let mut end = 0;
         routes.clear();
-        for burst in messages.chunk_by(Repeat::has_channel_of) {
-            names[routes.len()] = burst[0].channel();
-            end += burst.len();
+        for run in messages.chunk_by(Repeat::has_channel_of) {
+            names[routes.len()] = run[0].channel();
+            end += run.len();
             routes.push(Route {
                 end,
                 channel: None,
@@ -217,7 +217,7 @@ impl PubSub {
         work
     }
 
-    /// Sends a whole burst, or else its first message.
+    /// Sends a whole run, or else its first message.
     #[inline]
     fn send_some(
         &mut self,
@@ -225,25 +225,25 @@ impl PubSub {
         kind: Kind,
         channel: Option<Index>,
         patterns: &[Index],
-        burst: &[Repeat],
+        run: &[Repeat],
     ) -> Sent {
         let whole = match (channel, patterns) {
-            (None, []) => Some(self.count_burst(burst, 0, 0)),
+            (None, []) => Some(self.count_run(run, 0, 0)),
             (Some(channel), []) if self.has_views(kind, channel) => {
-                return match self.publish_to_views(clients, channel, &burst[0]) {
+                return match self.publish_to_views(clients, channel, &run[0]) {
                     Some(published) => Sent::one(published),
-                    None => self.send_plainly(clients, kind, patterns, &burst[0]),
+                    None => self.send_plainly(clients, kind, patterns, &run[0]),
                 };
             }
-            (Some(channel), []) => self.send_burst(clients, kind, channel, burst),
-            (None, &[pattern]) => self.send_burst(clients, Kind::Pattern, pattern, burst),
+            (Some(channel), []) => self.send_run(clients, kind, channel, run),
+            (None, &[pattern]) => self.send_run(clients, Kind::Pattern, pattern, run),
             _ => None,
         };
         let Some(mut sent) = whole else {
-            return self.send_plainly(clients, kind, patterns, &burst[0]);
+            return self.send_plainly(clients, kind, patterns, &run[0]);
         };
-        let payloads = burst.iter().map(Repeat::payload);
-        sent.work += self.keep(clients, kind, burst[0].channel(), payloads).work;
+        let payloads = run.iter().map(Repeat::payload);
+        sent.work += self.keep(clients, kind, run[0].channel(), payloads).work;
         sent
     }
 
@@ -263,41 +263,41 @@ impl PubSub {
         Sent::one(published)
     }
 
-    /// Sends a burst to one topic, unless it is too large or a subscriber is too near a limit.
+    /// Sends a run to one topic, unless it is too large or a subscriber is too near a limit.
     #[inline(always)]
-    fn send_burst(
+    fn send_run(
         &mut self,
         clients: &mut Clients,
         kind: Kind,
         entry: Index,
-        burst: &[Repeat],
+        run: &[Repeat],
     ) -> Option<Sent> {
         let (topics, nodes) = self.topics_and_nodes(kind);
         let topic = &topics[entry].value;
         let head = Head::of(kind, topics[entry].key());
-        let bodies: usize = burst.iter().map(|message| message.body().len()).sum();
-        let most_bytes = bodies + burst.len() * head.most_bytes();
+        let bodies: usize = run.iter().map(|message| message.body().len()).sum();
+        let most_bytes = bodies + run.len() * head.most_bytes();
         let has_room = |node: &Subscription| clients.has_room(node.client, most_bytes);
-        let fits = burst.len() == 1 || topic.subscribers.iter(nodes).all(has_room);
-        if most_bytes > MOST_BURST_BYTES || !fits {
+        let fits = run.len() == 1 || topic.subscribers.iter(nodes).all(has_room);
+        if most_bytes > MOST_RUN_BYTES || !fits {
             return None;
         }
-        let deliveries = queue_burst(clients, topic, nodes, most_bytes, |out, protocol| {
-            for message in burst {
+        let deliveries = queue_run(clients, topic, nodes, most_bytes, |out, protocol| {
+            for message in run {
                 head.encode(out, protocol);
                 out.extend_from_slice(message.body());
             }
         });
-        topics[entry].value.count(burst.len(), payload_bytes(burst));
-        Some(self.count_burst(burst, deliveries, bodies))
+        topics[entry].value.count(run.len(), payload_bytes(run));
+        Some(self.count_run(run, deliveries, bodies))
     }
 
     #[inline]
-    fn count_burst(&mut self, burst: &[Repeat], deliveries_each: usize, copied: usize) -> Sent {
+    fn count_run(&mut self, run: &[Repeat], deliveries_each: usize, copied: usize) -> Sent {
         self.totals
-            .count(burst.len(), payload_bytes(burst), deliveries_each);
+            .count(run.len(), payload_bytes(run), deliveries_each);
         Sent {
-            messages: burst.len(),
+            messages: run.len(),
             deliveries_each,
             work: Work::copying(copied) + Work::DELIVERY * deliveries_each,
         }
@@ -305,8 +305,8 @@ impl PubSub {
 }
 
 #[inline]
-fn payload_bytes(burst: &[Repeat]) -> usize {
-    burst.iter().map(|message| message.payload().len()).sum()
+fn payload_bytes(run: &[Repeat]) -> usize {
+    run.iter().map(|message| message.payload().len()).sum()
 }
 
 /// Reads each topic's first few subscriptions, only to have them in the cache when they are needed.
@@ -337,7 +337,7 @@ fn preload(
 
 /// Queues what `encode` gives for each of a topic's subscribers. Returns how many took it.
 #[inline]
-fn queue_burst(
+fn queue_run(
     clients: &mut Clients,
     topic: &Topic,
     nodes: &Arena<Subscription>,
@@ -359,9 +359,9 @@ fn queue_burst(
         };
         let span = &mut by_protocol[protocol as usize];
         if span.is_empty() {
-            let lane = audience.lane(protocol);
+            let bin = audience.bin(protocol);
             let blocks = &mut clients.blocks;
-            *span = blocks.store(lane, most_bytes, |out| encode(out, protocol));
+            *span = blocks.store(bin, most_bytes, |out| encode(out, protocol));
         }
         clients.send_shared(client, *span);
     }

@@ -6,7 +6,7 @@
 
 use crate::arena::Arena;
 use crate::client::{ClientId, Clients};
-use crate::output::{Blocks, Lane, Span};
+use crate::output::{Bin, Blocks, Span};
 use crate::pubsub::frame::{Body, Head};
 use crate::pubsub::lists::{Subscription, Topic};
 use crate::resp::Protocol;
@@ -49,8 +49,8 @@ impl Audience {
         Self(client.slot as usize)
     }
 
-    pub fn lane(self, protocol: Protocol) -> Lane {
-        Lane::of(self.0 + protocol as usize)
+    pub fn bin(self, protocol: Protocol) -> Bin {
+        Bin::of(self.0 + protocol as usize)
     }
 }
 
@@ -85,11 +85,11 @@ impl<'a> SharedBody<'a> {
 
     /// Stores `head`, and behind it the body unless that is stored already.
     #[inline(never)]
-    fn store(&mut self, blocks: &mut Blocks, lane: Lane, head: Head, protocol: Protocol) -> Frame {
+    fn store(&mut self, blocks: &mut Blocks, bin: Bin, head: Head, protocol: Protocol) -> Frame {
         let needs_body = self.stored.is_empty();
         let most_bytes = head.most_bytes() + usize::from(needs_body) * self.body.most_bytes();
         let mut head_bytes = 0;
-        let mut span = blocks.store(lane, most_bytes, |out| {
+        let mut span = blocks.store(bin, most_bytes, |out| {
             let start = out.len();
             head.encode(out, protocol);
             head_bytes = out.len() - start;
@@ -135,7 +135,7 @@ impl SharedFrames {
         };
         let frame = &mut self.0[protocol as usize];
         if frame.span.is_empty() {
-            *frame = body.store(&mut clients.blocks, audience.lane(protocol), head, protocol);
+            *frame = body.store(&mut clients.blocks, audience.bin(protocol), head, protocol);
         }
         clients.send_shared(id, frame.span);
         // The head alone may have taken the client to its limit.

@@ -91,7 +91,7 @@ impl<'a> Envelope<'a> {
         let Some(protocol) = clients.receiving(id) else {
             return false;
         };
-        let lane = self.audience.unwrap_or(Audience::alone(id)).lane(protocol);
+        let bin = self.audience.unwrap_or(Audience::alone(id)).bin(protocol);
         let enclosed = if self.is_apart { &[] } else { payload.bytes };
         let own_bytes = Self::most_bytes(self.name, enclosed);
         // What a client sends to itself waits in a block, to come after its reply.
@@ -101,7 +101,7 @@ impl<'a> Envelope<'a> {
         } else {
             if self.spans[protocol as usize].is_empty() {
                 let encode = |out: &mut Vec<u8>| self.encode(out, protocol, payload);
-                self.spans[protocol as usize] = clients.blocks.store(lane, own_bytes, encode);
+                self.spans[protocol as usize] = clients.blocks.store(bin, own_bytes, encode);
                 payload.copied_bytes += own_bytes;
             }
             clients.send_shared(id, self.spans[protocol as usize]);
@@ -110,7 +110,7 @@ impl<'a> Envelope<'a> {
         if self.is_apart && clients.receiving(id).is_some() {
             if payload.stored.is_empty() {
                 let encode = |out: &mut Vec<u8>| payload.encode(out);
-                payload.stored = clients.blocks.store(lane, payload.len() + 2, encode);
+                payload.stored = clients.blocks.store(bin, payload.len() + 2, encode);
                 payload.copied_bytes += payload.len();
             }
             clients.send_shared(id, payload.stored);
