@@ -40,10 +40,10 @@ lint-scripts:
 	scripts/lint.sh
 
 bench: build
-	scripts/bench.py $(ARGS)
+	python3 -m scripts.bench $(ARGS)
 
 stress: build
-	scripts/stress.py $(ARGS)
+	python3 -m scripts.stress $(ARGS)
 
 compat: build
 	scripts/compat.sh $(ARGS)

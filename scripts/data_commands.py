@@ -1,18 +1,20 @@
-#!/usr/bin/env python3
-"""Prints src/relay/passthrough/commands.txt, from what a live Redis answers to COMMAND."""
+"""Prints src/relay/passthrough/catalog/commands.txt, from what a live Redis answers to COMMAND.
+
+Run it as `python3 -m scripts.data_commands`.
+"""
 
 import json
 import subprocess
 from collections.abc import Iterator
 from typing import Any
 
-import servers
+from scripts.common import servers
 
 HEADER = "# Made by scripts/data_commands.py. A line is: name, arity, ACL categories, and where the keys are."
 
 
 def describe_keys(spec: dict[str, Any]) -> str:
-    """One key specification, in the notation of src/relay/passthrough/keys.rs."""
+    """One key specification, in the notation of src/relay/passthrough/catalog/keys.rs."""
     flags, begin, find = set(spec["flags"]), spec["begin_search"], spec["find_keys"]
     if "unknown" in (begin["type"], find["type"]):
         return "?"

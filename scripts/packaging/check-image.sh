@@ -21,7 +21,7 @@ ask() {
 
 # serves PROTECTED_MODE [ARGUMENT...]: starts with these, is healthy, is not root, and stops cleanly.
 serves() {
-    port=$(python3 -B -c "import sys; sys.path[0] = sys.argv[1]; import servers; print(servers.free_port())" "$root/scripts")
+    port=$(python3 -B -c "import sys; sys.path[0] = sys.argv[1]; from common import servers; print(servers.free_port())" "$root/scripts")
     container=$("$engine" run --detach --network host --read-only --cap-drop ALL --volume "$work:/conf:ro" \
         "$image" "${@:2}" --bind 127.0.0.1 --port "$port")
     for _ in {1..100}; do

@@ -12,7 +12,7 @@ trap '[[ -z $server ]] || kill "$server"; rm -rf "$work"' EXIT
 # carries_a_message BIN_FOLDER [CONFIG]: the benchmark fails unless every message arrives.
 carries_a_message() {
     local port
-    port=$(python3 -B -c "import sys; sys.path[0] = sys.argv[1]; import servers; print(servers.free_port())" "$root/scripts")
+    port=$(python3 -B -c "import sys; sys.path[0] = sys.argv[1]; from common import servers; print(servers.free_port())" "$root/scripts")
     (cd "$work" && exec "$1/aecast-server" "${@:2}" --bind 127.0.0.1 --port "$port" >"$work/log") &
     server=$!
     for _ in {1..100}; do

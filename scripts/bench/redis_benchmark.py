@@ -3,8 +3,7 @@
 import csv
 from functools import partial
 
-import servers
-
+from ..common import servers
 from .harness import TITLES, Bench, Figures, duration, number, print_header, print_row
 
 COMPARED = ("aecast", "redis")

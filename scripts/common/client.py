@@ -1,7 +1,9 @@
-"""A small blocking RESP2 client for stress.py, which can also read slowly, not at all, or hang up rudely."""
+"""A small blocking RESP2 client, which can also read slowly, not at all, or hang up rudely."""
 
 import socket
 import struct
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing
 
 HOST = "127.0.0.1"
 # No single read or write waits longer.
@@ -10,12 +12,15 @@ READ_BYTES = 256 * 1024
 # With these the kernel holds only some tens of KiB, so what a client does not read stays in the server.
 NARROW_BUFFER_BYTES = 4096
 NARROW_SEGMENT_BYTES = 536
+# Few enough to fit the socket buffers, since nothing is read while they are written.
+COMMANDS_PER_WRITE = 500
 
 Word = str | bytes
+Command = Sequence[Word]
 
 
 class Unexpected(Exception):
-    """The server said something that no target allows for."""
+    """The server said something that the script does not allow for."""
 
 
 def encode(*words: Word) -> bytes:
@@ -41,7 +46,8 @@ class Client:
         self.socket.connect(address)
         self._unread = bytearray()
 
-    def reset(self) -> None:
+    def close(self) -> None:
+        """Hangs up with a reset."""
         self.socket.close()
 
     def send(self, data: bytes) -> None:
@@ -95,13 +101,38 @@ class Client:
         self.send(encode(*words))
         return self.reply()
 
-    def publish(self, channel: str, payload: bytes) -> int:
+    def pipeline(self, commands: Sequence[Command]) -> int:
+        """Runs commands whose replies end in a count, such as PUBLISH and SUBSCRIBE, and returns the last count."""
+        count = 0
+        for first in range(0, len(commands), COMMANDS_PER_WRITE):
+            batch = commands[first : first + COMMANDS_PER_WRITE]
+            count = self.exchange(batch, len(batch))
+        return count
+
+    def exchange(self, commands: Sequence[Command], replies: int) -> int:
+        """Sends the commands in one write, reads that many replies, and returns the count that ends the last."""
+        self.send(b"".join(encode(*command) for command in commands))
+        for _ in range(replies - 1):
+            self.reply()
+        return int(self.reply().split()[-1])
+
+    def publish(self, channel: Word, payload: bytes) -> int:
         return int(self.call("PUBLISH", channel, payload))
 
-    def listeners(self, channel: str) -> int:
-        return int(self.call("PUBSUB", "NUMSUB", channel).split()[1])
+    def listeners(self, channel: Word) -> int:
+        return int(self.call("PUBSUB", "NUMSUB", channel).split()[-1])
 
     def subscribe(self, *channels: str) -> None:
         """For a client with no subscriptions yet."""
         self.send(encode("SUBSCRIBE", *channels))
         self.read_through(confirmation("subscribe", channels[-1], len(channels)))
+
+
+def connect(port: int, *, narrow: bool = False) -> AbstractContextManager[Client]:
+    """A client of a loopback port, for the length of a `with` block."""
+    return closing(Client((HOST, port), narrow=narrow))
+
+
+def expect(count: int, expected: int, what: str) -> None:
+    if count != expected:
+        raise Unexpected(f"{what}: expected {expected}, got {count}")

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from servers import Server
-
-from .client import connect, expect
-from .harness import Bench, Figures, RunFailed, cpu_us, duration, number, print_header, print_row
+from ..common.client import Unexpected, connect, expect
+from ..common.servers import Server
+from .harness import Bench, Figures, cpu_us, duration, number, print_header, print_row
 
 DIRECT = "Redis alone"
 AT_REDIS = "relay, publishers at Redis"
@@ -93,7 +92,7 @@ def _time_patterns(bench: Bench, channel: bytes, most: int) -> Figures:
         redis_before, relay_before = cpu_us(redis), cpu_us(relay)
         expect(publisher.pipeline(publishes), int(channel != b"other"), "copies of a message")
         # Its answer comes down the link behind all of those messages.
-        latecomer.call(b"PUBLISH", b"other", b"")
+        latecomer.publish(b"other", b"")
         return {
             "redis_us": (cpu_us(redis) - redis_before) / len(publishes),
             "relay_us": (cpu_us(relay) - relay_before) / len(publishes),
@@ -143,9 +142,9 @@ def _wait_for_link(port: int) -> None:
     while True:
         try:
             with connect(port) as client:
-                client.call(b"PUBLISH", b"probe", b"")
+                client.publish(b"probe", b"")
             return
-        except RunFailed:
+        except (Unexpected, ConnectionError):
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.05)

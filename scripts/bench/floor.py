@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import servers
-
-from .client import encode
+from ..common import servers
+from ..common.client import encode
 from .harness import Bench, RunFailed
 
 
 @contextmanager
 def running(bench: Bench, payload_bytes: int) -> Iterator[servers.Server]:
-    frame = encode([b"PUBLISH", b"app.0.event", bytes(payload_bytes)])
+    frame = encode(b"PUBLISH", b"app.0.event", bytes(payload_bytes))
     with tempfile.TemporaryDirectory(prefix="aecast-floor-") as folder:
         program = Path(folder, "floor")
         command = ["cc", "-O2", "-o", str(program), str(Path(__file__).with_suffix(".c"))]

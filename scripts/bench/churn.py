@@ -9,9 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from servers import Server
-
-from .client import TIMEOUT_SECONDS, encode
+from ..common.client import PATIENCE_SECONDS, encode
+from ..common.servers import Server
 from .harness import Bench, Figures, RunFailed, cpu_us
 from .tls import TlsServer
 
@@ -107,7 +106,7 @@ def unsubscribing(server: Server, kind: bytes, names: Sequence[bytes]) -> Exchan
 def _resp(command: bytes, names: Sequence[bytes], counts: Sequence[int]) -> Exchange:
     confirmation = b"*3\r\n$%d\r\n%b\r\n$%d\r\n%b\r\n:%d\r\n"
     answers = (confirmation % (len(command), command, len(name), name, count) for name, count in zip(names, counts))
-    return Exchange(b"".join(encode([command.upper(), name]) for name in names), b"".join(answers))
+    return Exchange(b"".join(encode(command.upper(), name) for name in names), b"".join(answers))
 
 
 def _nats(commands: Sequence[bytes]) -> Exchange:
@@ -116,7 +115,7 @@ def _nats(commands: Sequence[bytes]) -> Exchange:
 
 
 def connect(server: Server) -> socket.socket:
-    connection = socket.create_connection(("127.0.0.1", server.port), TIMEOUT_SECONDS)
+    connection = socket.create_connection(("127.0.0.1", server.port), PATIENCE_SECONDS)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     if isinstance(server, TlsServer):
         return server.client.wrap_socket(connection, server_hostname="localhost")

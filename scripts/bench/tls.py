@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import servers
-
+from ..common import servers
 from .harness import Bench, RunFailed
 
 PEERS = ("redis", "valkey")

@@ -1,4 +1,4 @@
-"""What the rows of stress.py are made of: results, gauges on a server's process, and the bystander."""
+"""What the rows of `make stress` are made of: results, gauges on a server's process, and the bystander."""
 
 import multiprocessing
 import os
@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection as Pipe
 from pathlib import Path
 
-import servers
-from stress_client import HOST, PATIENCE_SECONDS, Client, Unexpected
+from ..common import servers
+from ..common.client import HOST, PATIENCE_SECONDS, Client, Unexpected
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -55,7 +55,7 @@ class Trial:
 
     def client(self, *, narrow: bool = False, host: str = HOST, port: int | None = None) -> Client:
         client = Client((host, port or self.server.port), narrow=narrow)
-        self._cleanup.callback(client.reset)
+        self._cleanup.callback(client.close)
         return client
 
     def subscriber(self, *channels: str, narrow: bool = False) -> Client:

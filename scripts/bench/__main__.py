@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Measures aecast beside Redis, Valkey and NATS, and prints the results as Markdown.
 
 Each run gets a fresh server pinned to one core, with the load on another. Servers take turns over several rounds,
@@ -11,8 +10,8 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import servers
-from benchmarks import (
+from ..common import servers
+from . import (
     chart,
     history,
     memory,
@@ -25,7 +24,7 @@ from benchmarks import (
     workloads,
     write_interval,
 )
-from benchmarks.harness import Bench
+from .harness import Bench
 
 SERVERS = ("aecast", "baseline", *servers.PEERS, "floor")
 ROUNDS, SECONDS = 5, 0.4
@@ -56,7 +55,7 @@ def some_of(known: Sequence[str]) -> Callable[[str], list[str]]:
 def parse_arguments() -> argparse.Namespace:
     rows = [row.name for row in workloads.ROWS]
     names = [*rows, *SECTIONS]
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python3 -m scripts.bench", description=__doc__)
     parser.add_argument("--only", type=some_of(names), metavar="NAME,...", help=", ".join(names))
     parser.add_argument(
         "--servers",

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from stress_client import PATIENCE_SECONDS, Client, Unexpected, Word, encode
-from stress_kit import KIB, MIB, Result, Row, Subject, Trial, mib, seconds_until
+from ..common.client import PATIENCE_SECONDS, Client, Unexpected, Word, encode
+from .kit import KIB, MIB, Result, Row, Subject, Trial, mib, seconds_until
 
 # Redis does not count a client's first 16 KiB, and a limit is crossed by a whole message.
 HARD_LIMIT_SLACK_BYTES = 20 * KIB

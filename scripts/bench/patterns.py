@@ -5,9 +5,8 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from servers import Server
-
-from .client import Client, Command, connect, expect
+from ..common.client import Client, Command, connect, expect
+from ..common.servers import Server
 from .harness import (
     Bench,
     Figures,
@@ -107,5 +106,5 @@ def _time_glob(bench: Bench, glob: bytes, receivers: int) -> Figures:
     with bench.start("aecast") as server, connect(server.port) as subscriber, connect(server.port) as publisher:
         subscriber.call(b"PSUBSCRIBE", glob)
         started = time.perf_counter()
-        expect(publisher.call(b"PUBLISH", CHANNEL, b"hello"), receivers, "receivers")
+        expect(publisher.publish(CHANNEL, b"hello"), receivers, "receivers")
         return {"us": (time.perf_counter() - started) * 1e6}

@@ -15,9 +15,9 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-import servers
-from stress_client import HOST, Client, Unexpected, encode
-from stress_kit import KIB, Result, Row, Subject, Trial, seconds_until
+from ..common import servers
+from ..common.client import HOST, Client, Unexpected, encode
+from .kit import KIB, Result, Row, Subject, Trial, seconds_until
 
 QUEUED = 400
 QUEUED_PAYLOAD = bytes(16 * KIB)
@@ -25,7 +25,7 @@ CLONE_NEWNET = 0x40000000
 # Documentation addresses, which exist only inside the two namespaces that the row makes.
 SERVER_ADDRESS, SUBSCRIBER_ADDRESS = "192.0.2.1", "192.0.2.2"
 KEEPALIVE_SECONDS = 3
-HANDSHAKE_TIMEOUT_SECONDS = 10
+HANDSHAKE_PATIENCE_SECONDS = 10
 
 Step = Callable[[Trial], None]
 
@@ -59,7 +59,7 @@ def drains(stop: Step, subject: Subject) -> Result:
         with suppress(ConnectionError):
             reader.send(encode("PING"))
         data, was_reset = reader.read_to_end()
-        reader.reset()
+        reader.close()
         seconds_to_exit(trial, 5)
         status = trial.process.returncode
     delivered = data.count(encode("message", "news", QUEUED_PAYLOAD))
@@ -206,7 +206,7 @@ def broken_peers(subject: Subject) -> Result:
             trial.admin.reply()
             half_reader.read(100)
             for client in (half_reader, half_writer, babbler):
-                client.reset()
+                client.close()
             witness.expect(encode("message", "news", payload))
         seconds_until(lambda: trial.descriptors() == descriptors, 5)
         leaked = trial.descriptors() - descriptors
@@ -214,7 +214,7 @@ def broken_peers(subject: Subject) -> Result:
 
 
 def endless_handshakes(subject: Subject) -> Result:
-    port, watched = servers.free_port(), HANDSHAKE_TIMEOUT_SECONDS + 2
+    port, watched = servers.free_port(), HANDSHAKE_PATIENCE_SECONDS + 2
     with tempfile.TemporaryDirectory() as folder:
         request = "openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=stress -keyout key -out certificate"
         subprocess.run(request.split(), cwd=folder, check=True, capture_output=True)

@@ -5,8 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
-from servers import PEERS, Server
-
+from ..common.servers import PEERS, Server
 from . import churn, floor, tls
 from .chart import Bar
 from .harness import TITLES, Bench, Figures, duration, number, print_header, print_row, print_table

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
-from .client import Client, Command, connect, expect
+from ..common.client import Client, Command, connect, expect
 from .harness import Bench, Figures, duration, print_header, print_row
 from .relay import relay_to
 
@@ -64,7 +64,7 @@ def _lose_link(bench: Bench) -> Figures:
         def work() -> None:
             proxy.cut()
             # Subscriptions go oldest first.
-            while observer.call(b"PUBSUB", b"NUMSUB", names[-1]) > 0:
+            while observer.listeners(names[-1]) > 0:
                 time.sleep(0.01)
 
         return _time_beside(work, bystander, (b"PUBSUB", b"NUMPAT"))

@@ -13,7 +13,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import servers
+from ..common import servers
+from ..common.client import Unexpected
 
 TITLES = {"aecast": "aecast", "baseline": "baseline", "redis": "Redis", "valkey": "Valkey", "nats": "NATS"}
 # How long a program may take beyond the length of its run.
@@ -106,7 +107,7 @@ class Bench:
                 _show_status(f"{what}: {name}, round {number + 1} of {rounds}")
                 try:
                     runs[name].append(contestants[name]())
-                except (RunFailed, servers.ServerError, OSError, subprocess.TimeoutExpired) as error:
+                except (RunFailed, Unexpected, servers.ServerError, OSError, subprocess.TimeoutExpired) as error:
                     self.failures.append(f"{what}, {name}: {error}")
                     del runs[name]
         _show_status("")

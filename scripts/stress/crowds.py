@@ -9,10 +9,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import servers
-from stress_client import READ_BYTES, Client, Unexpected, confirmation, encode
-from stress_kit import MIB, Result, Row, Stall, Subject, Trial, mib, seconds_until
-from stress_scale import CROWD, ROOM_FOR_THE_CROWD, STALL_MS, channel_name
+from ..common import servers
+from ..common.client import READ_BYTES, Client, Unexpected, confirmation, encode
+from .kit import MIB, Result, Row, Stall, Subject, Trial, mib, seconds_until
+from .scale import CROWD, ROOM_FOR_THE_CROWD, STALL_MS, channel_name
 
 THIRTY_CHANNELS = [channel_name(n) for n in range(30)]
 NO_STALL = f"no stall over {STALL_MS} ms"
@@ -106,7 +106,7 @@ def presence(subject: Subject) -> Result:
             client = trial.client()
             client.send(request)
             client.read_through(confirmation("subscribe", channels[-1], len(channels)))
-            client.reset()
+            client.close()
             read_promptly(dict.fromkeys(listeners, owed))
     return judged(stall)
 

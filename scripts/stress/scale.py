@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from functools import cache, partial
 
-from stress_client import Client, Unexpected, confirmation, encode
-from stress_kit import MIB, Result, Row, Subject, Trial, mib, seconds_until
+from ..common.client import Client, Unexpected, confirmation, encode
+from .kit import MIB, Result, Row, Subject, Trial, mib, seconds_until
 
 STALL_MS = 20
 CROWD = 10_000
@@ -126,7 +126,7 @@ def crowd_drops(subject: Subject) -> Result:
         subscribers = [trial.subscriber(*channels) for _ in range(CROWD)]
         with trial.bystander() as stall:
             for subscriber in subscribers:
-                subscriber.reset()
+                subscriber.close()
             gone = seconds_until(lambda: trial.info("pubsub_channels") == 0, 30) is not None
     return Result(str(stall), gone and stall.ms <= STALL_MS)
 
@@ -137,7 +137,7 @@ def churn(subject: Subject) -> Result:
             client = trial.client()
             client.send(f"CLIENT SETNAME n{n}\r\nSUBSCRIBE c{n}\r\nSSUBSCRIBE s{n}\r\nPSUBSCRIBE p{n}.*\r\n".encode())
             client.read_through(confirmation("psubscribe", f"p{n}.*", 2))
-            client.reset()
+            client.close()
 
     def left_over(trial: Trial) -> int:
         names = sum(map(trial.info, ("pubsub_channels", "pubsub_patterns", "pubsubshard_channels")))
@@ -191,7 +191,7 @@ ROWS = [
         "million-disconnect",
         "It disconnects instead",
         "no stall over 20 ms; gone in 5 s; at most 32 MiB kept",
-        partial(million_left, Client.reset, 5),
+        partial(million_left, Client.close, 5),
     ),
     Row("million-top", "`PUBSUB TOP MESSAGES 10` among 1,000,000 channels", "under 100 ms", million_ranked),
     Row("drop", "10,000 subscribers of 30 channels drop at once", "no stall over 20 ms", crowd_drops),

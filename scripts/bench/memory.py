@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from functools import partial
 
-from .client import connect, expect
+from ..common.client import connect, expect
 from .harness import TITLES, Bench, Figures, memory_mib, number, print_table
 
 SUBSCRIBERS = 500
@@ -28,6 +28,6 @@ def _measure(bench: Bench, name: str) -> Figures:
         for _ in range(SUBSCRIBERS):
             subscribers.enter_context(connect(server.port, narrow=True)).call(b"SUBSCRIBE", b"large")
         for _ in range(MESSAGES):
-            expect(publisher.call(b"PUBLISH", b"large", b"x" * MESSAGE_BYTES), SUBSCRIBERS, "receivers")
-        expect(publisher.call(b"PUBLISH", b"large", b""), SUBSCRIBERS, "subscribers still connected")
+            expect(publisher.publish(b"large", b"x" * MESSAGE_BYTES), SUBSCRIBERS, "receivers")
+        expect(publisher.publish(b"large", b""), SUBSCRIBERS, "subscribers still connected")
         return memory_mib(server)

@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import servers
-
+from ..common import servers
 from .harness import Bench, Figures, RunFailed, cpu_us, duration, number, print_header, print_row
 
 COMMANDS = {"GET": b"GET key\r\n", "SET": b"SET key xxx\r\n"}

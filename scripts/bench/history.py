@@ -7,11 +7,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from servers import Server
-
+from ..common.client import encode
+from ..common.servers import Server
 from . import churn
 from .churn import DEPTH, Exchange, connect, repeat, subscribing
-from .client import encode
 from .harness import Bench, Figures, RunFailed, duration, memory_mib, number, print_header, print_row, print_table
 from .workloads import Load, workload
 
@@ -84,7 +83,7 @@ def _measure(bench: Bench, name: str, flags: Sequence[str], load: Load) -> Figur
 def _publish_to(name: bytes, members: int, bench: Bench, server: Server) -> Figures:
     """Each of those who subscribe to `name` must get an equal share."""
     publish = _publishing([CHANNEL] * DEPTH, receivers=1)
-    share = Exchange(b"", encode([b"message", name, PAYLOAD]) * (DEPTH // members))
+    share = Exchange(b"", encode(b"message", name, PAYLOAD) * (DEPTH // members))
     with connect(server) as publisher, ExitStack() as stack:
         readers = [stack.enter_context(connect(server)) for _ in range(members)]
         for reader in readers:
@@ -133,7 +132,7 @@ def _last_messages(bench: Bench, server: Server) -> Figures:
     channels = [b"app.%d.event" % number for number in range(DEPTH)]
     names = [b"__last__:" + channel for channel in channels]
     parts = [
-        subscribing(server, b"", [name], held).followed_by(encode([b"message", name, PAYLOAD]))
+        subscribing(server, b"", [name], held).followed_by(encode(b"message", name, PAYLOAD))
         for held, name in enumerate(names)
     ]
     subscribe = Exchange(b"".join(part.request for part in parts), b"".join(part.answer for part in parts))
@@ -155,20 +154,20 @@ def _fill(bench: Bench) -> Figures:
             _publishing(channels, receivers=0, payload=CHANNEL_PAYLOAD).over(connection)
         # The figure means something only if messages are being kept.
         name = b"__last__:" + channels[0]
-        last = encode([b"message", name, CHANNEL_PAYLOAD])
+        last = encode(b"message", name, CHANNEL_PAYLOAD)
         subscribing(server, b"", [name], held=0).followed_by(last).over(connection)
         return memory_mib(server)
 
 
 def _publishing(channels: Sequence[bytes], receivers: int, payload: bytes = PAYLOAD) -> Exchange:
-    requests = b"".join(encode([b"PUBLISH", channel, payload]) for channel in channels)
+    requests = b"".join(encode(b"PUBLISH", channel, payload) for channel in channels)
     return Exchange(requests, b":%d\r\n" % receivers * len(channels))
 
 
 def _begin_epoch(publisher: socket.socket, reader: socket.socket) -> bytes:
     """Publishes the channel's first message, and returns the epoch of its ID."""
     _publishing([CHANNEL], receivers=0).over(publisher)
-    reader.sendall(encode([b"SUBSCRIBE", b"__since__:0:" + CHANNEL]) + encode([b"RESET"]))
+    reader.sendall(encode(b"SUBSCRIBE", b"__since__:0:" + CHANNEL) + encode(b"RESET"))
     with reader.makefile("rb") as replies:
         lines = list(itertools.takewhile(lambda line: line != b"+RESET\r\n", replies))
     if not lines or not lines[-1].endswith(b"-1 %b\r\n" % PAYLOAD):
@@ -177,4 +176,4 @@ def _begin_epoch(publisher: socket.socket, reader: socket.socket) -> bytes:
 
 
 def _with_ids(name: bytes, epoch: bytes) -> Iterator[bytes]:
-    return (encode([b"message", name, b"%b-%d %b" % (epoch, number, PAYLOAD)]) for number in itertools.count(1))
+    return (encode(b"message", name, b"%b-%d %b" % (epoch, number, PAYLOAD)) for number in itertools.count(1))

@@ -4,8 +4,8 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
+from ..common.client import encode
 from . import churn, tls
-from .client import encode
 from .harness import TITLES, Bench, Figures, memory_mib, number, print_table
 
 SUBSCRIBERS = 500
@@ -26,14 +26,14 @@ def run(bench: Bench) -> None:
 def _measure(bench: Bench, name: str) -> Figures:
     with tls.running(bench, name) as server, churn.connect(server) as publisher, ExitStack() as stack:
         # What TLS sets up once, at the first handshake, is not a subscriber's.
-        churn.Exchange(encode([b"PING"]), b"+PONG\r\n").over(publisher)
+        churn.Exchange(encode(b"PING"), b"+PONG\r\n").over(publisher)
         before = memory_mib(server)["VmRSS"]
         subscribers = []
         for _ in range(SUBSCRIBERS):
             subscribers.append(stack.enter_context(churn.connect(server)))
             churn.subscribing(server, b"", [CHANNEL], held=0).over(subscribers[-1])
-        churn.Exchange(encode([b"PUBLISH", CHANNEL, PAYLOAD]), b":%d\r\n" % SUBSCRIBERS).over(publisher)
+        churn.Exchange(encode(b"PUBLISH", CHANNEL, PAYLOAD), b":%d\r\n" % SUBSCRIBERS).over(publisher)
         for subscriber in subscribers:
-            churn.Exchange(b"", encode([b"message", CHANNEL, PAYLOAD])).over(subscriber)
+            churn.Exchange(b"", encode(b"message", CHANNEL, PAYLOAD)).over(subscriber)
         time.sleep(bench.seconds)
         return {"kib": (memory_mib(server)["VmRSS"] - before) * 1024 / SUBSCRIBERS}

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Puts aecast and Redis through the situations that trouble pub/sub servers, and prints a Markdown table.
 
 Each row starts a fresh server, pinned to one core while the load runs on another. Memory is growth in resident
@@ -10,21 +9,18 @@ import argparse
 import os
 import sys
 
-import servers
-import stress_crowds
-import stress_faults
-import stress_limits
-import stress_scale
-from stress_client import Unexpected
-from stress_kit import Result, Row, Subject
+from ..common import servers
+from ..common.client import Unexpected
+from . import crowds, faults, limits, scale
+from .kit import Result, Row, Subject
 
-ROWS = [*stress_scale.ROWS, *stress_crowds.ROWS, *stress_limits.ROWS, *stress_faults.ROWS]
+ROWS = [*scale.ROWS, *crowds.ROWS, *limits.ROWS, *faults.ROWS]
 TITLES = {"redis": "Redis", "valkey": "Valkey", "aecast": "aecast"}
 
 
 def parse_arguments() -> argparse.Namespace:
     names = [row.name for row in ROWS]
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python3 -m scripts.stress", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
     parser.add_argument(
         "--servers",

@@ -1,0 +1,1 @@
+"""The sections of `make bench`, and what they share."""

@@ -1,0 +1,1 @@
+"""What the benchmarks, the stress tests and the packaging checks share."""

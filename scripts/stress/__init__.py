@@ -1,0 +1,1 @@
+"""The rows of `make stress`, and what they share."""
