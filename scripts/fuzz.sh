@@ -24,12 +24,12 @@ done
 platform=$(rustc --print host-tuple)
 coverage=-Cllvm-args=-sanitizer-coverage
 RUSTFLAGS="--cfg fuzzing -Cpasses=sancov-module $coverage-level=4 $coverage-inline-8bit-counters \
-$coverage-pc-table $coverage-trace-compares" cargo build --locked --target "$platform" --target-dir target
+$coverage-pc-table $coverage-trace-compares" cargo build --examples --locked --target "$platform" --target-dir target
 
 for target; do
     echo "fuzz: $target, for $seconds s"
     mkdir -p "target/corpus/$target"
-    FUZZ_TARGET=$target "target/$platform/debug/aecast-fuzz" -max_total_time="$seconds" -max_len=2048 -len_control=20 \
+    FUZZ_TARGET=$target "target/$platform/debug/examples/aecast-fuzz" -max_total_time="$seconds" -max_len=2048 -len_control=20 \
         -timeout=10 -dict="dictionaries/$target" -artifact_prefix="$PWD/target/$target-" \
         -print_final_stats=1 "target/corpus/$target" "seeds/$target"
 done

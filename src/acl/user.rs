@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use sha2::{Digest, Sha256};
+use openssl::sha::Sha256;
 use subtle::{Choice, ConstantTimeEq};
 
 use super::error::{RuleError, SetUserError};
@@ -243,7 +243,10 @@ pub fn has_quote(word: &[u8]) -> bool {
 
 /// The form in which a password is kept.
 pub fn digest(password: &[u8]) -> Vec<u8> {
-    hex::encode(Sha256::digest(password)).into_bytes()
+    // Unlike the one-call form, this does not make OpenSSL load its providers and its config file.
+    let mut hasher = Sha256::new();
+    hasher.update(password);
+    hex::encode(hasher.finish()).into_bytes()
 }
 
 fn checked_hash(hash: &[u8]) -> Result<&[u8], RuleError> {
