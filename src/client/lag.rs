@@ -1,4 +1,4 @@
-//! How fast a client reads, for the features that go by it: catch-ups and queue groups.
+//! How far behind a client is, for the features that go by it: catch-ups and queue groups.
 
 use super::state::ClientId;
 use super::table::Clients;

@@ -10,12 +10,14 @@ mod listeners;
 mod machine;
 mod probe;
 mod scheduler;
+mod socket;
 mod stream;
 mod tls;
 mod token;
+mod transport;
 
 pub use handler::{Reactor, StartError};
 pub use machine::Role;
 pub use probe::check_health;
 #[cfg(test)]
-pub use scheduler::{Scheduler, Transport};
+pub use {scheduler::Scheduler, transport::Transport};

@@ -1,4 +1,4 @@
-//! A connection of any kind (Redis: `connection.c`). TLS steps in here and nowhere else.
+//! The stream under a socket, of any kind (Redis: `ConnectionType`). TLS steps in here and nowhere else.
 
 use std::io::{self, IoSlice, Read, Write};
 use std::net::Shutdown;
@@ -8,8 +8,8 @@ use mio::event::Source;
 use mio::net::{TcpStream, UnixStream};
 use socket2::{Socket, TcpKeepalive};
 
-use super::scheduler::Transport;
 use super::tls::TlsStream;
+use super::transport::Transport;
 use crate::sys;
 
 pub enum Stream {

@@ -15,7 +15,7 @@ use crate::workload::Workload;
 const ROUNDS_OF_A_COMPARISON: usize = 3;
 const FIRST_RATE_OF_A_SWEEP: usize = 1000;
 const STEP_OF_A_SWEEP: Duration = Duration::from_secs(1);
-/// The pace at which a long reply to INFO is gathered.
+/// A long reply to INFO is gathered in pieces of this size.
 const IDENTITY_FRAME_BYTES: usize = 16 << 10;
 
 /// A server at one endpoint.

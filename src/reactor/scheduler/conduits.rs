@@ -4,7 +4,6 @@
 //! queued again when the client is next written to.
 
 use std::collections::VecDeque;
-use std::io::{ErrorKind, IoSlice};
 
 use ae::Ready;
 
@@ -12,25 +11,21 @@ use super::connection::find;
 use super::{Scheduler, Transport};
 use crate::client::ClientId;
 use crate::networking::keep_input;
+use crate::reactor::socket::{Read, Socket, Stop};
 use crate::relay::ConduitId;
 use crate::server::Server;
 use crate::work::Work;
 
-struct Socket<T> {
-    transport: T,
+struct ConduitSocket<T> {
+    socket: Socket<T>,
     id: ConduitId,
-    readable: bool,
-    writable: bool,
-    peer_closed: bool,
     /// It is in `ready`.
     queued: bool,
-    /// The upstream has been told that nothing more will come.
-    finished: bool,
 }
 
 pub struct Conduits<T> {
     /// By client slot.
-    sockets: Vec<Option<Socket<T>>>,
+    sockets: Vec<Option<ConduitSocket<T>>>,
     /// The slots of those with input to read.
     ready: VecDeque<u32>,
 }
@@ -44,13 +39,13 @@ impl<T> Default for Conduits<T> {
     }
 }
 
-impl<T> Conduits<T> {
+impl<T: Transport> Conduits<T> {
     /// Has the conduit of the client in `slot` read, if there is one and it has input.
     #[inline]
     pub fn enqueue(&mut self, slot: u32) {
-        if let Some(Some(socket)) = self.sockets.get_mut(slot as usize)
-            && socket.readable
-            && !std::mem::replace(&mut socket.queued, true)
+        if let Some(Some(conduit)) = self.sockets.get_mut(slot as usize)
+            && conduit.socket.is_readable()
+            && !std::mem::replace(&mut conduit.queued, true)
         {
             self.ready.push_back(slot);
         }
@@ -70,39 +65,33 @@ impl<T: Transport> Scheduler<T> {
         let sockets = &mut self.conduits.sockets;
         let slot = id.client.slot as usize;
         sockets.resize_with(sockets.len().max(slot + 1), || None);
-        sockets[slot] = Some(Socket {
-            transport,
+        sockets[slot] = Some(ConduitSocket {
+            socket: Socket::connecting(transport),
             id,
-            readable: false,
-            writable: false,
-            peer_closed: false,
             queued: false,
-            finished: false,
         });
     }
 
     /// Takes note of an event. Sockets are closed only between polls, so it is never stale.
     pub fn conduit_event(&mut self, server: &mut Server, slot: u32, ready: Ready) {
-        let Some(Some(socket)) = self.conduits.sockets.get_mut(slot as usize) else {
+        let Some(Some(conduit)) = self.conduits.sockets.get_mut(slot as usize) else {
             return;
         };
-        let transport = &socket.transport;
-        socket.readable |= ready.readable || transport.is_buffered() || transport.is_handshaking();
-        socket.peer_closed |= ready.peer_closed;
-        if ready.writable && !std::mem::replace(&mut socket.writable, true) {
-            server.passthrough().changed.push_back(socket.id.client);
+        if ready.writable && !conduit.socket.is_writable() {
+            server.passthrough().changed.push_back(conduit.id.client);
         }
+        conduit.socket.event(ready);
         self.conduits.enqueue(slot);
     }
 
     pub(super) fn read_conduits(&mut self, server: &mut Server) {
         self.in_slice(server, self.conduits.ready.len(), |this, server| {
             if let Some(slot) = this.conduits.ready.pop_front()
-                && let Some(socket) = &mut this.conduits.sockets[slot as usize]
+                && let Some(conduit) = &mut this.conduits.sockets[slot as usize]
             {
-                socket.queued = false;
-                let client = socket.id.client;
-                if socket.read(server, this.input.space()) {
+                conduit.queued = false;
+                let client = conduit.id.client;
+                if conduit.read(server, this.input.space()) {
                     this.conduits.enqueue(slot);
                 } else {
                     // Its input may have to be read now, though it is parked.
@@ -115,7 +104,7 @@ impl<T: Transport> Scheduler<T> {
     /// Keeps the input of a parked client for later, if leaving it in the socket could be for ever.
     pub(super) fn read_while_parked(&mut self, server: &mut Server, id: ClientId) {
         if let Some(connection) = find(&mut self.connections, id)
-            && connection.readable
+            && connection.socket.is_readable()
             && server.must_read_while_parked(id)
         {
             let fresh = connection.read_while_parked(server, self.input.space());
@@ -147,14 +136,14 @@ impl<T: Transport> Scheduler<T> {
             return;
         };
         match place {
-            Some(socket) if socket.is_wanted(server) => socket.write(server),
+            Some(conduit) if conduit.is_wanted(server) => conduit.write(server),
             _ => *place = None,
         }
         self.conduits.enqueue(id.slot);
     }
 }
 
-impl<T: Transport> Socket<T> {
+impl<T: Transport> ConduitSocket<T> {
     fn is_wanted(&self, server: &mut Server) -> bool {
         let conduit = server.passthrough().conduit(self.id.client);
         conduit.is_some_and(|conduit| conduit.id == self.id)
@@ -167,55 +156,36 @@ impl<T: Transport> Socket<T> {
         if room == 0 || !self.is_wanted(server) {
             return false;
         }
-        let was_handshaking = self.transport.is_handshaking();
-        self.readable = false;
-        match self.transport.read(&mut space[..room]) {
-            Ok(0) => server.lose_conduit(client, "the upstream closed it"),
-            Ok(length) => {
-                self.readable = length == room || self.peer_closed || self.transport.is_buffered();
-                server.take_from_conduit(client, &space[..length]);
-            }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Err(error) => server.lose_conduit(client, &error.to_string()),
+        let was_handshaking = self.socket.transport.is_handshaking();
+        match self.socket.read(&mut space[..room]) {
+            Read::Bytes(length) => server.take_from_conduit(client, &space[..length]),
+            Read::Nothing => {}
+            Read::Ended => server.lose_conduit(client, "the upstream closed it"),
+            Read::Failed(error) => server.lose_conduit(client, &error.to_string()),
         }
         if was_handshaking {
             server.note_work(Work::UNKNOWN);
-            // A write that waited for the handshake gets no event of its own.
-            if !self.transport.is_handshaking() {
-                self.writable = true;
+            if !self.socket.transport.is_handshaking() {
                 server.passthrough().changed.push_back(client);
             }
         }
         true
     }
 
+    /// A failure is left for the next read to find, behind what the upstream has sent.
     fn write(&mut self, server: &mut Server) {
         let client = self.id.client;
         let conduit = server.passthrough().conduit(client).expect("it is wanted");
-        if conduit.output().is_empty() {
-            if conduit.is_ending && !std::mem::replace(&mut self.finished, true) {
-                self.transport.finish();
-            }
-            return;
+        if conduit.output().is_empty() && conduit.is_ending {
+            return self.socket.finish();
         }
-        if !self.writable {
-            return;
-        }
-        match self.transport.write(&[IoSlice::new(conduit.output())]) {
-            Ok(length) => {
-                let has_more = length < conduit.output().len() || conduit.is_ending;
-                server.conduit_written(client, length);
-                server.note_work(Work::writing(length));
-                if has_more {
-                    server.passthrough().changed.push_back(client);
-                }
-            }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
-            // What the peer sent before it left is still worth reading, and then the read fails.
-            Err(_) => {
-                self.writable = false;
-                self.readable = true;
-                self.peer_closed = true;
+        let written = self.socket.write(&mut conduit.output());
+        if written.bytes > 0 {
+            let has_more = matches!(written.stop, Stop::ShareUsed) || conduit.is_ending;
+            server.conduit_written(client, written.bytes);
+            server.note_work(Work::writing(written.bytes));
+            if has_more {
+                server.passthrough().changed.push_back(client);
             }
         }
     }

@@ -1,31 +1,22 @@
-//! A client's socket, and what the scheduler remembers about it (Redis: `connection`).
+//! A client's socket, and what the scheduler remembers about it.
 
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, IoSlice};
 
 use log::{debug, trace};
 
 use super::handshakes::Handshakes;
 use super::headway::Headway;
-use super::transport::Transport;
-use crate::client::ClientId;
-use crate::output::{Blocks, Output};
+use crate::client::{ClientId, Clients};
+use crate::reactor::socket::{Outgoing, Read, Socket, Written};
+use crate::reactor::transport::Transport;
 use crate::server::Server;
 use crate::time::Nanos;
 
-/// The most slices in one write: Linux's `IOV_MAX`.
-const MOST_SLICES: usize = 1024;
-
 pub struct Connection<T> {
-    pub transport: T,
+    pub socket: Socket<T>,
     pub id: ClientId,
-    /// A read may give something. Events are edge-triggered, so this has to be remembered.
-    pub readable: bool,
-    /// The end of the input is waiting, perhaps behind data, and raises no further event.
-    pub peer_closed: bool,
-    /// A read has met that end.
+    /// A read has met the end of its input.
     pub input_has_ended: bool,
-    /// An urgent byte has come. A read stops short at it, though more is waiting (see tcp(7)).
-    pub has_urgent_mark: bool,
     /// Its query has requests that were put off.
     pub interrupted: bool,
     /// It is in one of the lines to be read, or waits for the next round.
@@ -44,12 +35,9 @@ pub struct Connection<T> {
 impl<T: Transport> Connection<T> {
     pub fn new(id: ClientId, transport: T) -> Self {
         Self {
-            transport,
+            socket: Socket::connected(transport),
             id,
-            readable: false,
-            peer_closed: false,
             input_has_ended: false,
-            has_urgent_mark: false,
             interrupted: false,
             queued: false,
             publishing: false,
@@ -67,52 +55,45 @@ impl<T: Transport> Connection<T> {
         space: &mut [u8],
         handshakes: &mut Handshakes,
     ) -> usize {
-        let was_handshaking = self.transport.is_handshaking();
-        let result = self.transport.read(space);
+        let was_handshaking = self.socket.transport.is_handshaking();
+        let result = self.socket.read(space);
         if was_handshaking {
             // One step of a handshake may take a whole slice.
             server.read_clock();
-            if !self.transport.is_handshaking() {
-                Handshakes::succeeded(server, self.id, &self.transport);
+            if !self.socket.transport.is_handshaking() {
+                Handshakes::succeeded(server, self.id, &self.socket.transport);
             }
         }
         match result {
-            Ok(length @ 1..) => {
-                // A short read mostly shows that the socket is empty, which saves a call.
-                let may_hide_more =
-                    self.peer_closed || self.has_urgent_mark || self.transport.is_buffered();
-                self.readable = length == space.len() || may_hide_more;
+            Read::Bytes(length) => {
                 self.count_read(server, length);
                 return length;
             }
             // The peer may have closed only its sending half, and still wants its replies.
-            Ok(0) => {
+            Read::Ended => {
                 self.input_has_ended = true;
                 server.close_after_reply(self.id);
             }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => self.has_urgent_mark = false,
-            Err(error) if error.kind() == ErrorKind::Interrupted => return 0,
-            Err(error) if self.transport.is_handshaking() => {
+            Read::Nothing => {}
+            Read::Failed(error) if self.socket.transport.is_handshaking() => {
                 handshakes.failed(server, self.id, error)
             }
-            Err(error) => self.fail(server, &error),
+            Read::Failed(error) => self.fail(server, &error),
         }
-        self.readable = false;
         0
     }
 
     /// Reads for a parked client. The end of the input is left to be found again by [`Self::read`],
     /// once the requests before it have run.
     pub fn read_while_parked(&mut self, server: &mut Server, space: &mut [u8]) -> usize {
-        match self.transport.read(space) {
-            Ok(0) => self.peer_closed = true,
-            Ok(length) => {
+        match self.socket.read(space) {
+            Read::Ended => self.socket.expect_input(),
+            Read::Bytes(length) => {
                 self.count_read(server, length);
                 return length;
             }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => self.readable = false,
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => self.fail(server, &error),
+            Read::Nothing => {}
+            Read::Failed(error) => self.fail(server, &error),
         }
         0
     }
@@ -131,24 +112,37 @@ impl<T: Transport> Connection<T> {
         server.kill(self.id);
     }
 
-    /// One write of as much of `output` as one system call takes.
+    /// Offers the client's output to the kernel.
     #[inline]
-    pub fn write(&mut self, output: &Output, blocks: &Blocks) -> io::Result<usize> {
-        // Clearing room for a thousand slices would cost more than a short write's copy.
-        match output.span_count() {
-            0..8 => self.write_slices::<8>(output, blocks),
-            8..64 => self.write_slices::<64>(output, blocks),
-            _ => self.write_slices::<MOST_SLICES>(output, blocks),
-        }
+    pub fn write(&mut self, clients: &mut Clients) -> Written {
+        let id = self.id;
+        self.socket.write(&mut Backlog { clients, id })
+    }
+}
+
+/// One client's output, as its socket sees it.
+struct Backlog<'a> {
+    clients: &'a mut Clients,
+    id: ClientId,
+}
+
+impl Outgoing for Backlog<'_> {
+    #[inline]
+    fn pieces(&self) -> usize {
+        let output = self.clients[self.id].output();
+        let has_own_chunk = output.len() > output.shared_bytes();
+        output.span_count() + usize::from(has_own_chunk)
     }
 
-    fn write_slices<const N: usize>(
-        &mut self,
-        output: &Output,
-        blocks: &Blocks,
-    ) -> io::Result<usize> {
-        let mut slices = [IoSlice::new(&[]); N];
-        self.transport.write(output.gather(blocks, &mut slices))
+    #[inline]
+    fn gather<'a, 's>(&'a self, slices: &'s mut [IoSlice<'a>]) -> &'s [IoSlice<'a>] {
+        let output = self.clients[self.id].output();
+        output.gather(&self.clients.blocks, slices)
+    }
+
+    #[inline]
+    fn consume(&mut self, length: usize) {
+        self.clients.written(self.id, length);
     }
 }
 

@@ -5,9 +5,9 @@ use std::fmt::Display;
 
 use log::{Level, log};
 
-use super::transport::Transport;
 use crate::client::ClientId;
 use crate::commands::log_in_by_certificate;
+use crate::reactor::transport::Transport;
 use crate::server::Server;
 use crate::time::{Nanos, SECOND};
 

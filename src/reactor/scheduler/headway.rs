@@ -3,7 +3,7 @@
 //! A write that succeeds says little: the kernel buffers megabytes, and asks for more only when a
 //! good part of that is gone. So the kernel is asked now and then how much it still holds.
 
-use super::transport::Transport;
+use crate::reactor::transport::Transport;
 use crate::time::Nanos;
 
 #[derive(Default)]

@@ -5,12 +5,12 @@
 //! input read and dropped, until the peer has everything.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 
 use super::connection::Connection;
 use super::headway::Headway;
-use super::transport::Transport;
 use crate::client::ClientId;
+use crate::reactor::socket::{Read, Socket};
+use crate::reactor::transport::Transport;
 use crate::time::{Nanos, SECOND};
 
 /// Past this many, or this long, a connection is closed anyway. Not so in a shutdown.
@@ -21,7 +21,7 @@ const SLOW_READER_GRACE: Nanos = SECOND;
 const READS_PER_VISIT: usize = 4;
 
 struct Lingerer<T> {
-    transport: T,
+    socket: Socket<T>,
     since: Nanos,
     /// When there was last a reason to wait.
     active: Nanos,
@@ -31,14 +31,14 @@ struct Lingerer<T> {
 
 impl<T: Transport> Lingerer<T> {
     fn is_done(&mut self, now: Nanos, scrap: &mut [u8]) -> bool {
-        let mut busy = self.transport.has_unacknowledged();
+        let mut busy = self.socket.transport.has_unacknowledged();
         for _ in 0..READS_PER_VISIT {
-            match self.transport.read(scrap) {
-                Ok(1..) => busy = true,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) if error.kind() == ErrorKind::Interrupted => busy = true,
+            self.socket.expect_input();
+            match self.socket.read(scrap) {
+                Read::Nothing if !self.socket.is_readable() => break,
+                Read::Nothing | Read::Bytes(_) => busy = true,
                 // No more input can come, so nothing can cause a reset.
-                Ok(0) | Err(_) => return true,
+                Read::Ended | Read::Failed(_) => return true,
             }
         }
         if busy {
@@ -72,7 +72,7 @@ impl<T: Transport> Lingering<T> {
     pub fn close(&mut self, connection: Connection<T>, now: Nanos, scrap: &mut [u8]) {
         let Connection {
             id,
-            transport,
+            socket,
             was_slow,
             headway,
             input_has_ended,
@@ -80,14 +80,14 @@ impl<T: Transport> Lingering<T> {
         } = connection;
         let grace = if was_slow { SLOW_READER_GRACE } else { 0 };
         let mut lingerer = Lingerer {
-            transport,
+            socket,
             since: now,
             active: now,
             grace,
             headway,
         };
         let is_done = input_has_ended || lingerer.is_done(now, scrap);
-        lingerer.transport.finish();
+        lingerer.socket.finish();
         if !is_done && (self.unlimited || self.connections.len() < MOST_CONNECTIONS) {
             self.connections.insert(id, lingerer);
         }
@@ -107,7 +107,7 @@ impl<T: Transport> Lingering<T> {
     /// nothing for as long as `patience` is given up.
     pub fn cron(&mut self, now: Nanos, patience: Option<Nanos>, scrap: &mut [u8]) {
         self.connections.retain(|_, lingerer| {
-            lingerer.headway.look(&lingerer.transport, now);
+            lingerer.headway.look(&lingerer.socket.transport, now);
             let is_stalled = patience.is_some_and(|most| lingerer.headway.stalled_for(now) >= most);
             let is_overdue = !self.unlimited && now - lingerer.since >= LONGEST;
             !(lingerer.is_done(now, scrap) || is_stalled || is_overdue)

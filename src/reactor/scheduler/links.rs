@@ -5,7 +5,6 @@
 //! round of writes like any other, and for the [pace](super::pace) of the subscribers.
 
 use std::collections::BTreeMap;
-use std::io::{ErrorKind, IoSlice};
 
 use ae::Ready;
 
@@ -14,6 +13,7 @@ use super::pace::LONGEST_DELAY;
 use super::read_buffer::ReadBuffer;
 use super::{Scheduler, Transport};
 use crate::networking::process_input;
+use crate::reactor::socket::{Read, Socket};
 use crate::relay::LinkId;
 use crate::server::Server;
 use crate::work::Work;
@@ -24,11 +24,8 @@ const LARGE_WRITE: usize = 32 * 1024;
 const READ_PER_TURN: usize = 16 << 20;
 
 struct LinkSocket<T> {
-    transport: T,
+    socket: Socket<T>,
     input: ReadBuffer,
-    readable: bool,
-    writable: bool,
-    peer_closed: bool,
     /// Why no more will come. The link is lost once all that came before is dealt with.
     ending: Option<String>,
 }
@@ -67,12 +64,12 @@ impl<T> Links<T> {
 impl<T: Transport> Scheduler<T> {
     /// Takes charge of the connection that a link wished for.
     pub fn attach_link(&mut self, id: LinkId, transport: T) {
+        let mut socket = Socket::connected(transport);
+        // The event that said that it is connected may have announced input too.
+        socket.expect_input();
         let link = LinkSocket {
-            transport,
+            socket,
             input: ReadBuffer::default(),
-            readable: true,
-            writable: true,
-            peer_closed: false,
             ending: None,
         };
         self.links.sockets.insert(id, link);
@@ -81,9 +78,7 @@ impl<T: Transport> Scheduler<T> {
     /// Takes note of an event. It may be for a link that is gone.
     pub fn link_event(&mut self, id: LinkId, ready: Ready) {
         if let Some(link) = self.links.sockets.get_mut(&id) {
-            link.readable |= ready.readable || link.transport.is_buffered();
-            link.writable |= ready.writable;
-            link.peer_closed |= ready.peer_closed;
+            link.socket.event(ready);
         }
     }
 
@@ -96,7 +91,7 @@ impl<T: Transport> Scheduler<T> {
             link.may_read(room)
                 || link.ending.is_some()
                 || (link.input.is_ready() && !self.pace.is_paused())
-                || (link.writable && !relay.output(id).is_empty())
+                || (link.socket.is_writable() && !relay.output(id).is_empty())
         };
         !relay.to_connect.is_empty() || self.links.sockets.iter().any(has_work)
     }
@@ -106,7 +101,7 @@ impl<T: Transport> Scheduler<T> {
         self.pace.resume();
         for (&id, link) in &self.links.sockets {
             // Input that we have not come to is no silence of the upstream.
-            if link.readable || link.input.is_ready() {
+            if link.socket.is_readable() || link.input.is_ready() {
                 server.relay().heard(id);
             }
         }
@@ -201,48 +196,33 @@ impl<T: Transport> LinkSocket<T> {
 
     /// One that lacks the rest of a value reads even without room, or it would wait for ever.
     fn may_read(&self, room: usize) -> bool {
-        self.readable && self.ending.is_none() && (room > 0 || !self.input.is_ready())
+        self.socket.is_readable() && self.ending.is_none() && (room > 0 || !self.input.is_ready())
     }
 
     /// Returns the length, if anything came.
     fn read(&mut self, server: &Server, space: &mut [u8]) -> Option<usize> {
-        // A write that waited for the handshake gets no event of its own.
-        self.writable |= self.transport.is_handshaking();
-        match self.transport.read(space) {
-            Ok(0) => self.ending = Some("it closed the connection".into()),
-            Ok(length) => {
-                self.readable =
-                    length == space.len() || self.peer_closed || self.transport.is_buffered();
+        match self.socket.read(space) {
+            Read::Bytes(length) => {
                 self.input.push(&space[..length], server.now());
                 return Some(length);
             }
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) if error.kind() == ErrorKind::WouldBlock => self.readable = false,
-            Err(error) => self.ending = Some(error.to_string()),
+            Read::Nothing => {}
+            Read::Ended => self.ending = Some("it closed the connection".into()),
+            Read::Failed(error) => self.ending = Some(error.to_string()),
         }
         None
     }
 
+    /// A failure is left for the next read to find, behind what the upstream has sent.
     fn write(&mut self, server: &mut Server, id: LinkId) {
         let relay = server.relay();
-        if !self.writable || relay.output(id).is_empty() {
-            return;
-        }
-        match self.transport.write(&[IoSlice::new(relay.output(id))]) {
-            Ok(length) => {
-                relay.written(id, length);
-                if length >= LARGE_WRITE {
-                    relay.heard(id);
-                }
-                server.note_work(Work::SYSCALL + Work::writing(length));
+        let length = self.socket.write(&mut relay.output(id)).bytes;
+        if length > 0 {
+            relay.written(id, length);
+            if length >= LARGE_WRITE {
+                relay.heard(id);
             }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
-            // What the peer sent before it left is still worth reading, and then the read fails.
-            Err(_) => {
-                self.writable = false;
-                self.readable = true;
-                self.peer_closed = true;
-            }
+            server.note_work(Work::SYSCALL + Work::writing(length));
         }
     }
 }

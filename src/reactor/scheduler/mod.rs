@@ -20,13 +20,13 @@ mod pace;
 mod read_ahead;
 mod read_buffer;
 mod reading;
-mod transport;
 mod writing;
 
 use ae::Ready;
 use log::warn;
 
 use super::budget::{Round, start_slice};
+use super::transport::Transport;
 use crate::client::ClientId;
 use crate::networking::Input;
 use crate::server::Server;
@@ -40,7 +40,6 @@ use lines::{Line, Lines};
 use linger::Lingering;
 use links::Links;
 use pace::Pace;
-pub use transport::Transport;
 
 /// Outside a shutdown, the cron looks at a reader's headway once in this many runs.
 const RUNS_PER_LOOK: usize = 5;
@@ -106,8 +105,9 @@ impl<T: Transport> Scheduler<T> {
         if ready.writable {
             server.clients.writable(id);
         }
-        connection.readable |= ready.readable || connection.transport.is_buffered();
-        if ready.peer_closed && !std::mem::replace(&mut connection.peer_closed, true) {
+        let hangs_up = ready.peer_closed && !connection.socket.peer_has_closed();
+        connection.socket.event(ready);
+        if hangs_up {
             self.lines.get(Line::HungUp).push_back(id);
         } else {
             self.enqueue(id, false);
@@ -117,7 +117,7 @@ impl<T: Transport> Scheduler<T> {
     /// Takes note that the event which follows brings an urgent byte.
     pub fn urgent_data(&mut self, id: ClientId) {
         if let Some(connection) = find(&mut self.connections, id) {
-            connection.has_urgent_mark = true;
+            connection.socket.urgent_data();
         }
     }
 
@@ -198,7 +198,9 @@ impl<T: Transport> Scheduler<T> {
             let is_due =
                 (self.cron_runs + connection.id.slot as usize).is_multiple_of(RUNS_PER_LOOK);
             if is_due || patience.is_some() {
-                connection.headway.look(&connection.transport, server.now());
+                connection
+                    .headway
+                    .look(&connection.socket.transport, server.now());
             }
             close_if_overdue(server, connection, &mut self.handshakes, patience);
         }
@@ -224,12 +226,15 @@ fn close_if_overdue(
 ) {
     let id = connection.id;
     let now = server.now();
-    if connection.peer_closed && server.as_relay().is_some() && server.subscribes_in_vain(id) {
+    if connection.socket.peer_has_closed()
+        && server.as_relay().is_some()
+        && server.subscribes_in_vain(id)
+    {
         server.close_after_reply(id);
     }
     let handshake_time = Nanos::from(server.config.tls_handshake_timeout) * SECOND;
     let client = &server.clients[id];
-    let is_handshaking = connection.transport.is_handshaking() && client.is_connected();
+    let is_handshaking = connection.socket.transport.is_handshaking() && client.is_connected();
     if is_handshaking && now - client.created > handshake_time {
         handshakes.failed(server, id, "it took longer than tls-handshake-timeout");
     }

@@ -24,7 +24,7 @@ impl<T: Transport> Scheduler<T> {
             if !this.has_work(server)
                 && let Some(connection) = find(&mut this.connections, id)
             {
-                connection.readable = true;
+                connection.socket.expect_input();
                 this.serve(server, id, false);
             }
         });

@@ -22,11 +22,11 @@ impl<T: Transport> Scheduler<T> {
         let Some(connection) = find(&mut self.connections, id) else {
             return;
         };
-        if connection.queued || !(connection.readable || connection.interrupted) {
+        if connection.queued || !(connection.socket.is_readable() || connection.interrupted) {
             return;
         }
         connection.queued = true;
-        let line = if connection.transport.is_handshaking() {
+        let line = if connection.socket.transport.is_handshaking() {
             Line::Handshakes
         } else if had_slice || connection.interrupted {
             Line::Busy
@@ -88,11 +88,12 @@ impl<T: Transport> Scheduler<T> {
             return self.enqueue(id, true);
         }
         let client = &server.clients[id];
+        let has_hung_up = connection.socket.peer_has_closed();
         match (client.life(), client.phase.waits_for()) {
             (Life::Closing | Life::Gone, _) => return,
             (Life::Draining, _) => connection.interrupted = false,
-            (Life::Open, Some(Wait::Unpause)) if connection.peer_closed => return server.kill(id),
-            (Life::Open, Some(_)) if connection.peer_closed => return server.notice_hang_up(id),
+            (Life::Open, Some(Wait::Unpause)) if has_hung_up => return server.kill(id),
+            (Life::Open, Some(_)) if has_hung_up => return server.notice_hang_up(id),
             (Life::Open, Some(_)) => return self.read_while_parked(server, id),
             (Life::Open, None) => {}
         }

@@ -1,18 +1,14 @@
 //! The scheduler's writes, and the closing of connections.
 
-use std::io::ErrorKind;
-
 use log::trace;
 
 use super::connection::find;
 use super::lines::Line;
 use super::{Scheduler, Transport};
 use crate::client::{ClientId, Flush, Life};
+use crate::reactor::socket::{Stop, Written};
 use crate::server::Server;
 use crate::work::Work;
-
-/// A client is not written to again in the same round once it has taken this much.
-const BYTES_PER_VISIT: usize = 4 << 20;
 
 impl<T: Transport> Scheduler<T> {
     /// Goes on with the round, or starts one (Redis: `handleClientsWithPendingWrites`).
@@ -52,28 +48,18 @@ impl<T: Transport> Scheduler<T> {
         if server.stays_under_review(id) {
             return server.clients.visited(id, Flush::Queued);
         }
-        let mut written = 0;
-        let flush = loop {
-            let output = server.clients[id].output();
-            if output.is_empty() {
-                break Flush::Idle;
-            } else if written >= BYTES_PER_VISIT {
-                break Flush::Queued;
-            }
-            match connection.write(output, &server.clients.blocks) {
-                Ok(length) => {
-                    written += length;
-                    server.stats.writes += 1;
-                    server.clients.written(id, length);
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break Flush::Blocked,
-                Err(error) => return connection.fail(server, &error),
-            }
+        let Written { bytes, calls, stop } = connection.write(&mut server.clients);
+        let flush = match stop {
+            Stop::Done => Flush::Idle,
+            Stop::ShareUsed => Flush::Queued,
+            Stop::Full => Flush::Blocked,
+            Stop::Failed(error) => return connection.fail(server, &error),
         };
-        server.stats.net_output_bytes += written as u64;
-        server.note_work(Work::writing(written));
+        server.stats.writes += calls;
+        server.stats.net_output_bytes += bytes as u64;
+        server.note_work(Work::writing(bytes));
         server.clients.visited(id, flush);
-        connection.headway.wrote(written, server.now());
+        connection.headway.wrote(bytes, server.now());
         connection.was_slow |= flush == Flush::Blocked;
         if !self.links.is_empty() {
             self.pace.note_write(server, id, flush);
@@ -81,7 +67,7 @@ impl<T: Transport> Scheduler<T> {
         self.conduits.enqueue(id.slot);
 
         let client = &server.clients[id];
-        trace!("{client}: wrote {written} bytes, {} left", client.backlog());
+        trace!("{client}: wrote {bytes} bytes, {} left", client.backlog());
         if flush == Flush::Idle && client.life() == Life::Draining && !client.is_owed_replies {
             self.close_gently(server, id);
         }

@@ -1,4 +1,4 @@
-//! What the scheduler needs from a connection. TCP, Unix and TLS streams provide it, and so does
+//! What a socket needs from the stream under it. TCP, Unix and TLS streams provide it, and so does
 //! the simulation.
 
 use std::io::{self, IoSlice};
