@@ -19,7 +19,6 @@
 //! | `passthrough` | the commands that we lack, sent up a connection of the client's own |
 
 mod batch;
-mod clients;
 mod cover;
 mod discovery;
 mod folding;
@@ -27,6 +26,7 @@ mod forward;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod greeting;
+mod handlers;
 mod health;
 mod limits;
 mod link;
@@ -53,9 +53,9 @@ use crate::dict::Seed;
 use crate::name::Name;
 use crate::time::Nanos;
 pub use batch::{Download, Model};
-pub use clients::install;
 pub use forward::{LINK_DOWN, LINK_LOST, Publish, Readiness};
 pub use greeting::is_relay;
+pub use handlers::install;
 pub use limits::{Limit, Limits};
 use link::Link;
 pub use link::LinkId;

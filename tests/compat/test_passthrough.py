@@ -67,7 +67,7 @@ def transcript(port, protocol, pipeline):
 
 
 def test_the_table_of_commands_is_that_of_redis():
-    assert data_commands.table() == (servers.ROOT / "src/relay/passthrough/commands.txt").read_text()
+    assert data_commands.table() == (servers.ROOT / "src/relay/passthrough/catalog/commands.txt").read_text()
 
 
 def test_replies_are_those_of_the_upstream(redis_only, start, protocol):

@@ -6,7 +6,7 @@
 
 use log::debug;
 
-use super::awaited::Expect;
+use super::conduit::Expect;
 use super::conduit::{Multi, Patience};
 use super::opening::{UNREACHABLE, route, warn_of_cluster};
 use super::state::Refusal;

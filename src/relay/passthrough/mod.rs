@@ -19,31 +19,18 @@
 //! | `publish` | publishes that go up a conduit and not the link |
 //! | `merge`, `info`, `settings`, `listing` | replies that are partly ours and partly the upstream's |
 
-mod access;
-mod awaited;
-mod batch;
 mod catalog;
 mod closing;
 mod conduit;
-mod connection;
-mod forward;
-mod info;
-mod keys;
-mod listing;
-mod merge;
+mod handlers;
 mod opening;
-mod publish;
 mod replies;
-mod rows;
-mod settings;
 mod state;
-mod transaction;
-mod unknown;
 
-pub use batch::pass_batch;
 pub use closing::{begin_shutdown, client_stopped, cron, follow_master, is_settled};
 pub use conduit::ConduitId;
-pub use forward::{defer_error, defer_status, owes};
-pub use rows::install;
+pub use handlers::install;
+pub use handlers::pass_batch;
+pub use handlers::take_unknown;
+pub use handlers::{defer_error, defer_status, owes};
 pub use state::Passthrough;
-pub use unknown::take_unknown;

@@ -2,8 +2,8 @@
 
 use log::warn;
 
-use super::awaited::Expect;
 use super::conduit::Conduit;
+use super::conduit::Expect;
 use crate::client::{Client, ClientId, Wait};
 use crate::config::{Credentials, Endpoint};
 use crate::relay::Master;

@@ -3,12 +3,12 @@
 //! A conduit is read only as fast as its client reads, so a large reply waits in the upstream's
 //! buffer and not in ours. While the client has only a part of a value, its messages are held back.
 
-use super::awaited::Expect;
 use super::closing::{fail, wake};
+use super::conduit::Expect;
 use super::conduit::{Conduit, Multi, Patience};
 use super::opening::UNREACHABLE;
 use crate::client::{ClientId, Life};
-use crate::relay::clients::count_receivers;
+use crate::relay::handlers::count_receivers;
 use crate::resp::reply::{self, ReplyEnd, Unreadable, Value};
 use crate::resp::{push_header, scalar_length};
 use crate::server::Server;

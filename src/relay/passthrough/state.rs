@@ -15,16 +15,16 @@ pub struct Passthrough {
     /// Clients whose conduit has something new to write, or is gone.
     pub changed: VecDeque<ClientId>,
 
-    pub(super) catalog: Catalog,
+    pub(in crate::relay) catalog: Catalog,
     /// By row of the command table: the handler that it had before.
-    pub(super) local_handlers: Vec<Option<Handler>>,
+    pub(in crate::relay) local_handlers: Vec<Option<Handler>>,
     /// Where conduits lead, when that was last known.
-    pub(super) master: Option<Endpoint>,
+    pub(in crate::relay) master: Option<Endpoint>,
     /// Some conduit waits to be told where.
-    pub(super) has_unrouted: bool,
-    pub(super) has_warned_of_cluster: bool,
+    pub(in crate::relay) has_unrouted: bool,
+    pub(in crate::relay) has_warned_of_cluster: bool,
     /// A shutdown waits for passed commands, which may yet publish.
-    pub(super) is_draining: bool,
+    pub(in crate::relay) is_draining: bool,
     /// By client slot. A client's entry is cleared when its connection goes.
     sessions: Vec<Session>,
     open: usize,
@@ -32,7 +32,7 @@ pub struct Passthrough {
 }
 
 #[derive(Default)]
-pub(super) struct Session {
+pub(in crate::relay) struct Session {
     pub conduit: Option<Box<Conduit>>,
     /// What the client last logged in with.
     pub login: Option<Box<Credentials>>,
@@ -44,14 +44,14 @@ pub(super) struct Session {
 }
 
 /// Why the last conduit could not be opened. The rest of a pipeline gets the same error.
-pub(super) struct Refusal {
+pub(in crate::relay) struct Refusal {
     pub error: Vec<u8>,
     /// When a command first got it.
     pub told_at: Option<Nanos>,
 }
 
 impl Passthrough {
-    pub(super) fn new(catalog: Catalog, local_handlers: Vec<Option<Handler>>) -> Self {
+    pub(in crate::relay) fn new(catalog: Catalog, local_handlers: Vec<Option<Handler>>) -> Self {
         Self {
             to_connect: VecDeque::new(),
             changed: VecDeque::new(),
@@ -84,7 +84,7 @@ impl Passthrough {
 
     /// The client must be connected, or else the slot may be another's.
     #[inline]
-    pub(super) fn session(&mut self, id: ClientId) -> &mut Session {
+    pub(in crate::relay) fn session(&mut self, id: ClientId) -> &mut Session {
         let slot = id.slot as usize;
         if slot >= self.sessions.len() {
             self.sessions.resize_with(slot + 1, Session::default);
@@ -102,7 +102,7 @@ impl Passthrough {
 
     /// The conduit of a client that has one, to add to its output.
     #[inline]
-    pub(super) fn sender(&mut self, id: ClientId) -> &mut Conduit {
+    pub(in crate::relay) fn sender(&mut self, id: ClientId) -> &mut Conduit {
         let conduit = self.sessions[id.slot as usize].conduit.as_mut();
         let conduit = conduit.expect("the client has a conduit");
         if !std::mem::replace(&mut conduit.is_changed, true) {
@@ -111,18 +111,18 @@ impl Passthrough {
         conduit
     }
 
-    pub(super) fn conduits(&self) -> impl Iterator<Item = &Conduit> {
+    pub(in crate::relay) fn conduits(&self) -> impl Iterator<Item = &Conduit> {
         let sessions = self.sessions.iter();
         sessions.filter_map(|session| session.conduit.as_deref())
     }
 
     /// The clients that have a conduit, for a caller that is about to change them.
-    pub(super) fn clients(&self) -> Vec<ClientId> {
+    pub(in crate::relay) fn clients(&self) -> Vec<ClientId> {
         self.conduits().map(|conduit| conduit.id.client).collect()
     }
 
     /// Gives a client a new conduit, which leads nowhere yet.
-    pub(super) fn open(&mut self, client: ClientId, now: Nanos) {
+    pub(in crate::relay) fn open(&mut self, client: ClientId, now: Nanos) {
         self.close(client);
         self.open += 1;
         self.opened += 1;
@@ -132,7 +132,7 @@ impl Passthrough {
     }
 
     /// Ends a client's conduit, if it has one.
-    pub(super) fn close(&mut self, id: ClientId) -> Option<Box<Conduit>> {
+    pub(in crate::relay) fn close(&mut self, id: ClientId) -> Option<Box<Conduit>> {
         let conduit = self.session(id).conduit.take()?;
         self.open -= 1;
         self.changed.push_back(id);

@@ -5,20 +5,20 @@
 //! EXEC. So a PUBLISH runs upstream, in its place, and its message comes down the link.
 
 use super::access;
-use super::awaited::Expect;
-use super::catalog::{Entry, Facts, parent_of};
-use super::conduit::{Multi, Patience, Queued};
 use super::connection::{database, redirects};
 use super::forward::{
     abandon_transaction, first_word, is_in_use, pass, run_in_passing, run_in_turn, run_locally,
     send, wait_until_ready,
 };
-use super::opening::LATER;
 use super::publish::{check_echo, receivers, weigh};
 use super::settings::is_all_data;
 use crate::client::{ClientId, Kind, Reason, Transaction, Wait};
 use crate::command_table::{CommandId, flag};
 use crate::commands::{aborted_because, recheck};
+use crate::relay::passthrough::catalog::{Entry, Facts, parent_of};
+use crate::relay::passthrough::conduit::Expect;
+use crate::relay::passthrough::conduit::{Multi, Patience, Queued};
+use crate::relay::passthrough::opening::LATER;
 
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};

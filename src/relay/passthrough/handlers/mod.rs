@@ -1,16 +1,30 @@
 //! The rows of our own command table that pass-through changes. Each keeps its former handler, to
 //! which [`run_locally`] leads.
 
-use super::awaited::Expect;
-use super::catalog::Catalog;
-use super::connection::{self, redirects};
-use super::forward::{owes, pass, run_in_passing, run_locally};
-use super::opening::LATER;
-use super::publish::publish;
-use super::state::Passthrough;
-use super::{info, listing, merge, settings, transaction};
+mod access;
+mod batch;
+mod connection;
+mod forward;
+mod info;
+mod listing;
+mod merge;
+mod publish;
+mod settings;
+mod transaction;
+mod unknown;
+
 use crate::client::{ClientId, Kind};
 use crate::command_table::Order;
+use crate::relay::passthrough::catalog::Catalog;
+use crate::relay::passthrough::conduit::Expect;
+use crate::relay::passthrough::opening::LATER;
+use crate::relay::passthrough::state::Passthrough;
+pub use batch::pass_batch;
+use connection::redirects;
+pub use forward::{defer_error, defer_status, owes};
+use forward::{pass, run_in_passing, run_locally};
+use publish::publish;
+pub use unknown::take_unknown;
 
 use crate::resp::Argv;
 use crate::server::{Handler, Outcome, Server};

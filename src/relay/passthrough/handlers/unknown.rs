@@ -1,14 +1,14 @@
 //! Takes the requests that have no row in our command table, with the checks that a row would get.
 
 use super::access::{self, name_of};
-use super::awaited::Expect;
 use super::batch::may_repeat;
-use super::catalog::{Entry, Facts};
 use super::forward::{first_word, patience_for, send, wait_until_ready};
 use super::transaction;
 use crate::acl::Categories;
 use crate::client::{ClientId, Wait};
 use crate::commands::{not_while_subscribed, reject, show_to_monitors};
+use crate::relay::passthrough::catalog::{Entry, Facts};
+use crate::relay::passthrough::conduit::Expect;
 use crate::resp::Argv;
 use crate::server::{Outcome, Progress, Server, Stop};
 

@@ -1,11 +1,13 @@
 //! One client's own connection to the upstream: the bytes to send, and the state that is there.
 
-use super::awaited::{Expect, Queue};
+mod awaited;
+
 use crate::client::{ClientId, Transaction};
 use crate::config::Endpoint;
 use crate::resp::reply::ReplyEnd;
 use crate::resp::{push_bulk, push_header};
 use crate::time::Nanos;
+pub use awaited::{Expect, Queue};
 
 /// An idle conduit keeps this much room for requests.
 const IDLE_BYTES: usize = 1024;

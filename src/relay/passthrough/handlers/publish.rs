@@ -3,11 +3,11 @@
 //! Their messages still come down the link, which the upstream cuts if it falls behind. So they are
 //! held to the link's limits, like those that it carries.
 
-use super::awaited::Expect;
 use super::forward::{owes, pass, run_locally};
-use super::opening::LATER;
 use crate::client::{ClientId, Kind};
 use crate::commands::check_publish;
+use crate::relay::passthrough::conduit::Expect;
+use crate::relay::passthrough::opening::LATER;
 use crate::relay::{Limit, Limits, Load};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};

@@ -2,11 +2,11 @@
 //!
 //! If the upstream cannot be asked, or refuses, the reply has only ours.
 
-use super::awaited::Expect;
-use super::catalog::{Entry, parent_of};
 use super::forward::{local_reply, pass, run_locally};
 use super::merge::{ask_the_same, consult, items, value};
 use crate::client::ClientId;
+use crate::relay::passthrough::catalog::{Entry, parent_of};
+use crate::relay::passthrough::conduit::Expect;
 use crate::resp::Argv;
 use crate::resp::reply::Value;
 use crate::server::{Outcome, Server};

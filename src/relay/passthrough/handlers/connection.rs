@@ -3,13 +3,13 @@
 //! Without a conduit in use they are only ours, and the next conduit is opened to match. With one,
 //! a change that matters is made only if both servers accept it.
 
-use super::awaited::Expect;
 use super::forward::{ask, is_in_use, pass, run_in_turn, run_locally};
-use super::opening::{LATER, open, send_labels};
 use crate::acl::DEFAULT_NAME;
 use crate::client::ClientId;
 use crate::commands::{Hello, log_in};
 use crate::config::Credentials;
+use crate::relay::passthrough::conduit::Expect;
+use crate::relay::passthrough::opening::{LATER, open, send_labels};
 use crate::resp::reply;
 use crate::resp::{Argv, parse_integer};
 use crate::server::{Outcome, Server};

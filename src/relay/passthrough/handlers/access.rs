@@ -4,11 +4,11 @@
 
 use std::borrow::Cow;
 
-use super::catalog::Facts;
-use super::keys::Ambiguous;
 use crate::acl::{ForeignCommand, KeyAccess, Selector, User};
 use crate::client::ClientId;
 use crate::commands::log_refusal;
+use crate::relay::passthrough::catalog::Ambiguous;
+use crate::relay::passthrough::catalog::Facts;
 use crate::resp::Argv;
 use crate::server::{Outcome, Server};
 use crate::work::Work;

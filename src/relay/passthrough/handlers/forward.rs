@@ -1,13 +1,13 @@
 //! Requests on their way up a conduit, and replies of our own that have to wait behind them.
 
-use super::awaited::Expect;
-use super::catalog::{Facts, parent_of};
-use super::closing::{is_blocked, wake};
-use super::conduit::{Conduit, Multi, Patience};
-use super::opening::{LATER, wait_until_open};
 use crate::acl::Categories;
 use crate::client::{Client, ClientId, Flush, ReplyMode, Wait};
 use crate::command_table::CommandId;
+use crate::relay::passthrough::catalog::{Facts, parent_of};
+use crate::relay::passthrough::closing::{is_blocked, wake};
+use crate::relay::passthrough::conduit::Expect;
+use crate::relay::passthrough::conduit::{Conduit, Multi, Patience};
+use crate::relay::passthrough::opening::{LATER, wait_until_open};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 use crate::work::Work;

@@ -1,11 +1,11 @@
 //! CONFIG GET and CONFIG SET. A setting that has an effect here is ours, and any other is about
 //! data, and so the upstream's.
 
-use super::awaited::Expect;
 use super::forward::{local_reply, pass, run_locally};
 use super::merge::{ask_the_same, items, value};
 use crate::client::ClientId;
 use crate::config::has_effect;
+use crate::relay::passthrough::conduit::Expect;
 use crate::resp::Argv;
 use crate::server::{Outcome, Server};
 

@@ -3,13 +3,16 @@
 //! `commands.txt` holds what Redis 8.8 answers to COMMAND. A name that it lacks may be a module's
 //! or a newer server's, so it is passed too, and the upstream says whether it exists.
 
+mod keys;
+
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::keys::KeySpec;
 use crate::acl::Categories;
 use crate::config::Directive;
 use crate::resp::Argv;
+pub use keys::Ambiguous;
+use keys::KeySpec;
 
 /// Replication and the Cluster are between the upstream and its peers. SCRIPT DEBUG would make the
 /// connection speak another protocol.

@@ -3,9 +3,9 @@
 //! The first request has gone the plain way. If its checks looked only at its name and its count of
 //! arguments, more of the same would pass them too, and go up as the bytes that they came in.
 
-use super::catalog::Facts;
 use crate::acl::Categories;
 use crate::client::{ClientId, ReplyMode};
+use crate::relay::passthrough::catalog::Facts;
 use crate::resp::Argv;
 use crate::server::Server;
 use crate::work::Work;
