@@ -79,7 +79,7 @@ fn short_cut(mut input: &[u8]) {
         max_bulk_len: 1 << 20,
         authenticated: true,
     };
-    let Some(first) = Repeat::first(input) else {
+    let Some(first) = Repeat::<3>::first(input) else {
         return;
     };
     while let Some(repeat) = first.next(input) {

@@ -49,6 +49,7 @@ impl Input {
 pub struct Processed {
     /// The length of the requests that ran.
     pub consumed: usize,
+    requests: usize,
     /// It stopped before the input ran out, so it can go on without another read.
     pub interrupted: bool,
     pub published: bool,
@@ -65,7 +66,7 @@ pub fn process_input(
     fresh: usize,
     most_bytes: usize,
 ) -> Processed {
-    if server.is_under_review(id) {
+    if server.clients[id].phase.is_under_review() {
         keep_input(server, input, id, fresh);
         return Processed {
             interrupted: true,
@@ -116,6 +117,7 @@ fn take_query(server: &mut Server, input: &mut Input, id: ClientId) -> Box<Query
     own.or_else(|| input.spare.take()).unwrap_or_default()
 }
 
+/// Runs one request after another, until the input ends or the client has to stop.
 fn run_requests(
     server: &mut Server,
     id: ClientId,
@@ -124,41 +126,41 @@ fn run_requests(
     most_bytes: usize,
 ) -> Processed {
     let mut processed = Processed::default();
-    let mut requests = 0;
-    let mut fast_lane = FastLane::default();
-    while processed.consumed < bytes.len() && !processed.interrupted {
+    let mut may_go_on = true;
+    while may_go_on && processed.consumed < bytes.len() {
         let input = &bytes[processed.consumed..];
         let was_logged_in = !server.needs_auth(id);
-        let ran = match fast_lane.run(server, id, input, most_bytes - processed.consumed) {
-            Some(batch) => batch,
-            None => match run_request(server, id, parser, input) {
-                None => break,
-                Some(Progress::Parked) => {
-                    check_backlog(server, id);
-                    processed.interrupted = true;
-                    break;
-                }
-                Some(Progress::NextRound) => {
-                    processed.needs_next_round = true;
-                    processed.interrupted = true;
-                    break;
-                }
-                Some(progress) => {
-                    let bytes = parser.reset();
-                    fast_lane.follow(progress, input, bytes);
-                    Ran { requests: 1, bytes }
-                }
-            },
+        let Some(progress) = run_request(server, id, parser, input) else {
+            return processed;
         };
-        processed.consumed += ran.bytes;
-        requests += ran.requests;
+        // In these two cases the request stays first in the input.
+        if progress == Progress::Parked {
+            check_backlog(server, id);
+            break;
+        } else if progress == Progress::NextRound {
+            processed.needs_next_round = true;
+            break;
+        }
+        let ran = Ran {
+            requests: 1,
+            bytes: parser.reset(),
+        };
+        may_go_on = end_requests(server, id, ran, &mut processed, was_logged_in, most_bytes);
 
-        let may_go_on = end_requests(server, id, ran.requests);
-        let is_late = server.charge(Work::REQUEST + Work::BATCHED_REQUEST * ran.requests);
-        let yields = is_late && was_logged_in && requests >= UNINTERRUPTED_REQUESTS;
-        let stops = !may_go_on || yields || processed.consumed >= most_bytes;
-        processed.interrupted = stops && processed.consumed < bytes.len();
+        // That is all that Redis does. More requests of the same kind can share the checks that
+        // this one has passed.
+        if processed.consumed < bytes.len()
+            && let Some(lane) = FastLane::after(progress, input)
+        {
+            while may_go_on
+                && let rest @ [_, ..] = &bytes[processed.consumed..]
+                && let Some(ran) = lane.run(server, id, rest, most_bytes - processed.consumed)
+            {
+                may_go_on = end_requests(server, id, ran, &mut processed, true, most_bytes);
+            }
+        }
     }
+    processed.interrupted = processed.consumed < bytes.len();
     processed
 }
 
@@ -201,18 +203,31 @@ fn run_request(
     })
 }
 
-/// Readies a client for its next request (Redis: `resetClient`). Returns whether that may run.
-#[inline]
-fn end_requests(server: &mut Server, id: ClientId, count: usize) -> bool {
+/// Counts what `ran`, and readies the client for its next request (Redis: `resetClient`). Returns
+/// whether that may run in this turn.
+#[inline(always)]
+fn end_requests(
+    server: &mut Server,
+    id: ClientId,
+    ran: Ran,
+    processed: &mut Processed,
+    was_logged_in: bool,
+    most_bytes: usize,
+) -> bool {
+    processed.consumed += ran.bytes;
+    processed.requests += ran.requests;
     let client = &mut server.clients[id];
-    client.traffic.commands += count as u64;
+    client.traffic.commands += ran.requests as u64;
     client.reply_mode = client.reply_mode.for_next_request();
     server.clients.send_own_messages(id);
     if server.clients[id].backlog() >= server.clients.limits.reply_alarm {
         check_backlog(server, id);
     }
+
+    let is_late = server.charge(Work::REQUEST + Work::BATCHED_REQUEST * ran.requests);
+    let yields = is_late && was_logged_in && processed.requests >= UNINTERRUPTED_REQUESTS;
     let client = &server.clients[id];
-    client.is_open() && client.phase.waits_for().is_none() && !server.is_under_review(id)
+    client.is_open() && client.phase.may_run() && !yields && processed.consumed < most_bytes
 }
 
 /// Cuts or parks a client that sends requests faster than it reads their replies.

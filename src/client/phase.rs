@@ -11,7 +11,9 @@
 //! The type is not exported, so only the methods here can change a phase. None of them parks a
 //! client that is executing, and none ends that phase before EXEC does.
 
+use super::kind::Kind;
 use super::transaction::Transaction;
+use crate::arena::Index;
 use crate::command_table::CommandId;
 
 pub enum Phase {
@@ -30,6 +32,20 @@ pub struct Parked {
     /// Without this, it goes on with a new request, which gets every check.
     unfinished: Option<Unfinished>,
     transaction: Option<Box<Transaction>>,
+    /// Rights may change while it waits for something else. It then waits for both.
+    review: Option<Review>,
+}
+
+/// How far the check of a client's subscriptions has come, after its rights have changed. Until the
+/// end it is not written to either. The place stays valid, as it can change no subscription.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Review {
+    /// At a name that a suspended SUBSCRIBE has yet to add. It was checked when the command began.
+    Argument(usize),
+    /// At a node in one of the client's lists, or at the end of that list.
+    Subscription(Kind, Option<Index>),
+    /// It changed the rules, and its reply waits until the change has its full effect on the others.
+    Others,
 }
 
 /// What a parked client waits for.
@@ -154,6 +170,7 @@ impl Phase {
             until,
             unfinished,
             transaction,
+            review: None,
         }));
     }
 
@@ -166,6 +183,12 @@ impl Phase {
         }
     }
 
+    /// Whether it waits for nothing but its turn.
+    #[inline]
+    pub fn may_run(&self) -> bool {
+        self.waits_for().is_none() && !self.is_under_review()
+    }
+
     pub fn unfinished(&self) -> Option<Unfinished> {
         match self {
             Self::Parked(parked) => parked.unfinished,
@@ -173,10 +196,12 @@ impl Phase {
         }
     }
 
-    /// Ends the wait. An unfinished command stays parked until its turn comes.
+    /// Ends the wait. It stays parked for the rest of a command or of a review.
     pub(super) fn wake(&mut self) {
         match self {
-            Self::Parked(parked) if parked.unfinished.is_some() => parked.until = Wait::Turn,
+            Self::Parked(parked) if parked.unfinished.is_some() || parked.review.is_some() => {
+                parked.until = Wait::Turn;
+            }
             _ => _ = self.unpark(),
         }
     }
@@ -190,5 +215,38 @@ impl Phase {
         let unfinished = parked.unfinished;
         *self = parked.transaction.take().map_or(Self::Idle, Self::Queuing);
         unfinished
+    }
+}
+
+/// Reviews.
+impl Phase {
+    #[inline]
+    pub fn review(&self) -> Option<Review> {
+        match self {
+            Self::Parked(parked) => parked.review,
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn is_under_review(&self) -> bool {
+        self.review().is_some()
+    }
+
+    /// Parks the client until [`Self::end_review`], or notes how far its review has come.
+    pub fn park_for_review(&mut self, review: Review) {
+        self.park(Wait::Turn, None);
+        if let Self::Parked(parked) = self {
+            parked.review = Some(review);
+        }
+    }
+
+    pub fn end_review(&mut self) {
+        if let Self::Parked(parked) = self
+            && parked.review.take().is_some()
+            && parked.until == Wait::Turn
+        {
+            self.wake();
+        }
     }
 }

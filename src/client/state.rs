@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use super::keys::{Tracking, WatchedKeys};
+use super::kind::Kind;
 use super::phase::Phase;
 use super::query::Query;
 
@@ -20,18 +21,6 @@ use crate::time::Nanos;
 pub struct ClientId {
     pub slot: u32,
     pub generation: u32,
-}
-
-/// The three namespaces that a client can subscribe in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Channel,
-    Pattern,
-    Shard,
-}
-
-impl Kind {
-    pub const ALL: [Kind; 3] = [Kind::Channel, Kind::Pattern, Kind::Shard];
 }
 
 /// Marks the list of one client's subscriptions of one kind.

@@ -115,16 +115,9 @@ pub fn call(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -
     server.switch_streak(number);
     let started = server.now();
 
-    let progress = match handler(server, id, argv) {
-        // A quick pub/sub command is timed and counted later, together with its neighbours.
-        Ok(())
-            if command.has(flag::IN_STREAKS)
-                && server.now() == started
-                && server.join_streak(1) =>
-        {
-            server.announce_changes();
-            return Progress::after(command);
-        }
+    let outcome = handler(server, id, argv);
+    let has_succeeded = outcome.is_ok();
+    let progress = match outcome {
         Ok(()) => Progress::after(command),
         Err(Stop::Error(text)) => {
             server.stats.commands[number].failed += 1;
@@ -151,11 +144,16 @@ pub fn call(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -
         // It counts as a call when it ends. The time is spent now.
         server.read_clock();
         server.stats.commands[number].time += server.now() - started;
-    } else {
+        return progress;
+    }
+
+    // A quick pub/sub command is timed and counted later, together with its neighbours.
+    let is_quick = has_succeeded && command.has(flag::IN_STREAKS) && server.now() == started;
+    if !(is_quick && server.join_streak(1)) {
         record_call(server, id, number, argv, started);
         feed_monitors(server, id, number, argv);
         end_exception(server, id, number);
-        server.announce_changes();
     }
+    server.announce_changes();
     progress
 }

@@ -1,27 +1,27 @@
 //! The commands: one file for each family, with its rows of the command table and their handlers.
 //!
 //! [`dispatch`] checks a request and calls its handler. A handler then only has to do its job,
-//! and either writes its reply or returns the text of an error.
+//! and either writes its reply or returns the text of an error. The lanes in [`fast`] can wait
+//! for a second reading.
 
 mod access;
 mod acl;
 mod advice;
 mod arguments;
 mod auth;
-mod churn;
 mod client;
 mod command;
 mod config;
 mod connection;
 mod debug;
 mod dispatch;
+mod fast;
 mod help;
 mod info;
 mod inspect;
 mod keyless;
 mod multi;
 mod observe;
-mod pipeline;
 mod present_as;
 mod pubsub;
 mod reject;
@@ -33,8 +33,8 @@ mod views;
 
 pub use auth::log_in_by_certificate;
 pub use dispatch::{process_command, resume_command};
+pub use fast::FastLane;
 pub use info::default_info;
-pub use pipeline::FastLane;
 // The parts from which an extension builds handlers of its own.
 pub use access::{log_refusal, permission};
 pub use auth::log_in;

@@ -2,8 +2,7 @@
 
 use super::access::{permission, record_denial};
 use super::dispatch::call;
-use super::pipeline::run_queued_batch;
-
+use super::fast::run_queued_batch;
 use crate::acl::{Categories, Denial};
 use crate::client::{ClientId, Transaction};
 use crate::command_table::CommandId;
@@ -86,11 +85,15 @@ pub fn execute(
         let mut at = 0;
         while at < transaction.len() {
             server.limit_clients_memory_now();
-            at += run_queued_batch(server, id, transaction, at).unwrap_or_else(|| {
-                let (number, argv) = transaction.command(at);
-                run(server, id, number, &argv);
-                1
-            });
+            // Publishes that were queued as a batch run as one.
+            match run_queued_batch(server, id, transaction, at) {
+                Some(commands) => at += commands,
+                None => {
+                    let (number, argv) = transaction.command(at);
+                    run(server, id, number, &argv);
+                    at += 1;
+                }
+            }
             server.clients.check_output_limits(id);
         }
     });

@@ -38,11 +38,8 @@ impl PubSub {
             extras += self.send_to_views(clients, kind, entry, payload);
         }
 
-        // No lookup can find a pattern, so each is tried in turn. Past a handful, an index finds
-        // the same ones sooner.
-        if kind == Kind::Channel && self.has_many_patterns() {
-            matching = self.send_by_index(clients, &mut message);
-        } else if kind == Kind::Channel {
+        // No lookup can find a pattern, so each is tried in turn.
+        if kind == Kind::Channel && !self.has_many_patterns() {
             for pubsub_pattern in self.pubsub_patterns.iter(&self.pattern_nodes) {
                 let pattern = self.distinct_patterns[pubsub_pattern.pattern].key();
                 matching += Work::matching(pattern, channel);
@@ -50,6 +47,9 @@ impl PubSub {
                     message.send_by_pattern(clients, pubsub_pattern.client, pattern);
                 }
             }
+        } else if kind == Kind::Channel {
+            // Past a handful, an index finds the same ones sooner.
+            matching = self.send_by_index(clients, &mut message);
         }
 
         let deliveries = message.deliveries() + extras.deliveries;

@@ -17,14 +17,16 @@ impl PubSub {
     pub fn subscribe(&mut self, clients: &mut Clients, client: ClientId, kind: Kind, name: &[u8]) {
         let topics = self.topics_mut(kind);
         let (topic, is_first) = topics.find_or_add(name.into(), Topic::default);
-        let Some(node) = self.add_unless_subscribed(kind, Subscription::new(client, topic)) else {
+        let Some(vacancy) = self.unless_subscribed(kind, client, topic) else {
             return;
         };
 
-        // The one node joins both lists.
+        // One new node joins two lists: the topic's subscribers, and the client's subscriptions.
+        let node = self.subscriptions.insert(Subscription::new(client, topic));
         let (topics, nodes) = self.topics_and_nodes(kind);
         topics[topic].value.subscribers.add_node_tail(nodes, node);
         clients[client].subscriptions[kind as usize].add_node_tail(nodes, node);
+        self.finder.fill(vacancy, &mut self.subscriptions, node);
 
         if kind == Kind::Pattern {
             self.append_pubsub_pattern(node);

@@ -8,13 +8,9 @@ mod repeat;
 pub mod reply;
 #[cfg(test)]
 mod reply_tests;
-mod series;
-mod unary;
 
 pub use argv::{Argv, OwnedArgv};
 pub use encode::{Protocol, push_bulk, push_header};
 pub use integer::parse_integer;
 pub use parser::{Limits, Parsed, Parser};
-pub use repeat::Repeat;
-pub use series::{Series, scalar_length};
-pub use unary::Unary;
+pub use repeat::{ANY_WORDS, Repeat, scalar_length};

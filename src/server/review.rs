@@ -1,20 +1,19 @@
 //! Checking subscriptions again after users' rights have changed
 //! (Redis: `ACLKillPubsubClientsIfNeeded`).
 //!
-//! A crowd has too many subscriptions to check in one turn. So its clients are put *under review*,
-//! and checked a slice at a time. A client under review runs no request and is not written to. If
-//! it has lost a right it is closed with its backlog, so it gets no message after the change.
+//! A crowd has too many subscriptions to check in one turn. So its clients are parked for a
+//! [`Review`], and checked a slice at a time. A client under review is not written to. If it has
+//! lost a right it is closed with its backlog, so it gets no message after the change.
 //!
 //! Invariant: an open client that is not under review may hold all its subscriptions. So a delivery
 //! checks nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Server;
 use super::handler::kind_of;
 use crate::acl::{Denial, User};
-use crate::arena::Index;
-use crate::client::{Client, ClientId, Kind};
+use crate::client::{Client, ClientId, Kind, Review};
 use crate::command_table::flag;
 use crate::work::Work;
 
@@ -24,7 +23,8 @@ const UNINTERRUPTED_WORK: Work = Work::SUBSCRIPTION.times(4000);
 
 #[derive(Default)]
 pub struct Reviews {
-    pending: BTreeMap<ClientId, Place>,
+    /// The clients whose subscriptions are still to be checked.
+    pending: BTreeSet<ClientId>,
     /// Clients that changed the rules. Their replies wait until the change has its full effect.
     authors: Vec<ClientId>,
     /// Requests with so many channels that their first check takes several turns. A change of rules
@@ -43,17 +43,8 @@ pub struct LongCheck {
     pub denial: Denial,
 }
 
-/// What a review looks at next. It stays valid, as the client can change no subscription meanwhile.
-#[derive(Clone, Copy)]
-enum Place {
-    /// A name that a suspended SUBSCRIBE has yet to add. It was checked when the command began.
-    Argument(usize),
-    /// A node in one of the client's lists, or the end of that list.
-    Subscription(Kind, Option<Index>),
-}
-
 enum Step {
-    Next(Place, Work),
+    Next(Review, Work),
     Passed,
     Failed,
 }
@@ -63,75 +54,80 @@ impl Server {
     pub fn review_access(&mut self, clients: Vec<ClientId>) {
         self.reviews.long_checks.clear();
         let mut done = Work::NONE;
+        let mut is_complete = true;
         for id in clients {
-            self.reviews.pending.insert(id, Place::Argument(0));
             if done < UNINTERRUPTED_WORK || !self.is_past_deadline() {
-                self.review(id, &mut done);
+                self.review(id, Review::Argument(0), &mut done);
+            } else {
+                self.put_off_review(id, Review::Argument(0));
             }
+            is_complete &= !self.reviews.pending.contains(&id);
         }
-        if !self.reviews.pending.is_empty() {
-            self.reviews.authors.extend(self.clients.current);
+        if !is_complete && let Some(author) = self.clients.current {
+            self.reviews.authors.push(author);
+            if !self.reviews.pending.contains(&author) {
+                self.clients[author].phase.park_for_review(Review::Others);
+            }
         }
     }
 
     /// Closes the client whose command is running, if it may not keep its subscriptions as the user
     /// that it has just become.
     pub fn review_own_access(&mut self, id: ClientId) {
-        self.reviews.pending.insert(id, Place::Argument(0));
-        self.review(id, &mut Work::default());
+        self.review(id, Review::Argument(0), &mut Work::default());
     }
 
-    /// Whether a client must be neither read from nor written to for now.
-    #[inline]
-    pub fn is_under_review(&self, id: ClientId) -> bool {
-        let reviews = &self.reviews;
-        !reviews.pending.is_empty()
-            && (reviews.pending.contains_key(&id) || reviews.authors.contains(&id))
-    }
-
-    /// Like [`Self::is_under_review`], but first moves the client to the head of the line.
+    /// Whether a client must be neither read from nor written to for now. Its review goes first.
     #[inline]
     pub fn stays_under_review(&mut self, id: ClientId) -> bool {
-        if !self.is_under_review(id) {
+        if !self.clients[id].phase.is_under_review() {
             return false;
         }
-        self.review(id, &mut { UNINTERRUPTED_WORK });
-        self.is_under_review(id)
+        self.continue_review(id);
+        self.clients[id].phase.is_under_review()
     }
 
     pub(super) fn has_reviews(&self) -> bool {
-        !self.reviews.pending.is_empty()
+        !self.reviews.pending.is_empty() || !self.reviews.authors.is_empty()
     }
 
     /// Goes on with the reviews until the deadline.
     pub(super) fn continue_reviews(&mut self) {
-        while let Some((&id, _)) = self.reviews.pending.first_key_value()
-            && !self.is_past_deadline()
-        {
-            self.review(id, &mut { UNINTERRUPTED_WORK });
+        while let Some(&id) = self.reviews.pending.first() {
+            if self.is_past_deadline() {
+                return;
+            }
+            self.continue_review(id);
         }
-        if self.reviews.pending.is_empty() {
-            self.reviews.authors.clear();
+        while let Some(author) = self.reviews.authors.pop() {
+            if self.clients.get(author).is_some() {
+                self.clients[author].phase.end_review();
+            }
         }
     }
 
     /// Ends the review of a client that is closing. Its backlog may hold what it has no right to.
     pub(super) fn abandon_review(&mut self, id: ClientId) {
         self.reviews.long_checks.remove(&id);
-        if self.reviews.pending.remove(&id).is_some() && self.clients.current != Some(id) {
+        if self.end_review(id) && self.clients.current != Some(id) {
             self.clients.close_async(id);
         }
     }
 
-    /// Takes one review to its end, or to the deadline once `done` is past the uninterrupted part.
-    fn review(&mut self, id: ClientId, done: &mut Work) {
-        let Some(mut place) = self.reviews.pending.remove(&id) else {
-            return;
-        };
-        loop {
+    fn continue_review(&mut self, id: ClientId) {
+        match self.clients[id].phase.review() {
+            None | Some(Review::Others) => {}
+            Some(place) => self.review(id, place, &mut { UNINTERRUPTED_WORK }),
+        }
+    }
+
+    /// Takes a review to its end, or to the deadline once `done` is past the uninterrupted part.
+    /// A transaction has no deadline, so this parks no client that is executing one.
+    fn review(&mut self, id: ClientId, mut place: Review, done: &mut Work) {
+        let has_passed = loop {
             let work = match self.review_step(&self.clients[id], place) {
-                Step::Passed => return,
-                Step::Failed => return self.kill(id),
+                Step::Passed => break true,
+                Step::Failed => break false,
                 Step::Next(next, work) => {
                     place = next;
                     work
@@ -139,34 +135,53 @@ impl Server {
             };
             *done += work;
             if self.charge(work) && *done >= UNINTERRUPTED_WORK {
-                self.reviews.pending.insert(id, place);
-                return;
+                return self.put_off_review(id, place);
             }
+        };
+        self.end_review(id);
+        if !has_passed {
+            self.kill(id);
         }
     }
 
-    fn review_step(&self, client: &Client, place: Place) -> Step {
+    fn put_off_review(&mut self, id: ClientId, place: Review) {
+        self.clients[id].phase.park_for_review(place);
+        self.reviews.pending.insert(id);
+    }
+
+    /// Returns whether the client's subscriptions were still to be checked.
+    fn end_review(&mut self, id: ClientId) -> bool {
+        let was_pending = self.reviews.pending.remove(&id);
+        if was_pending && self.reviews.authors.contains(&id) {
+            self.clients[id].phase.park_for_review(Review::Others);
+        } else if was_pending {
+            self.clients[id].phase.end_review();
+        }
+        was_pending
+    }
+
+    fn review_step(&self, client: &Client, place: Review) -> Step {
         let Some(user) = self.acl.user(client.user) else {
             return Step::Failed;
         };
         let judge = |kind, name, next| judge(user, kind, self.pubsub.real_name(kind, name), next);
         let start_of = |kind: Kind| {
             let first = client.subscriptions[kind as usize].first();
-            Step::Next(Place::Subscription(kind, first), Work::REQUEST)
+            Step::Next(Review::Subscription(kind, first), Work::REQUEST)
         };
         match place {
             _ if user.has_all_channels() => Step::Passed,
-            Place::Argument(at) => match self.unfinished_subscription(client, at) {
-                Some((kind, name)) => judge(kind, name, Place::Argument(at + 1)),
+            Review::Argument(at) => match self.unfinished_subscription(client, at) {
+                Some((kind, name)) => judge(kind, name, Review::Argument(at + 1)),
                 None => start_of(Kind::Channel),
             },
-            Place::Subscription(kind, Some(node)) => {
+            Review::Subscription(kind, Some(node)) => {
                 let (name, next) = self.pubsub.name_and_next(kind, node);
-                judge(kind, name, Place::Subscription(kind, next))
+                judge(kind, name, Review::Subscription(kind, next))
             }
-            Place::Subscription(Kind::Channel, None) => start_of(Kind::Pattern),
-            Place::Subscription(Kind::Pattern, None) => start_of(Kind::Shard),
-            Place::Subscription(Kind::Shard, None) => Step::Passed,
+            Review::Subscription(Kind::Channel, None) => start_of(Kind::Pattern),
+            Review::Subscription(Kind::Pattern, None) => start_of(Kind::Shard),
+            Review::Subscription(Kind::Shard, None) | Review::Others => Step::Passed,
         }
     }
 
@@ -187,7 +202,7 @@ impl Server {
     }
 }
 
-fn judge(user: &User, kind: Kind, name: &[u8], next: Place) -> Step {
+fn judge(user: &User, kind: Kind, name: &[u8], next: Review) -> Step {
     if user.may_hold(std::iter::once(name), kind == Kind::Pattern) {
         Step::Next(next, Work::REQUEST + user.work_to_check(name))
     } else {

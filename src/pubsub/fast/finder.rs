@@ -7,7 +7,7 @@
 //! Most topics only ever have one subscriber. So the client that created a topic gets no entry:
 //! for as long as it stays, it is at the head of the list.
 
-use crate::arena::Index;
+use crate::arena::{Arena, Index};
 use crate::client::{ClientId, Kind};
 use crate::dict::{Dict, Seed};
 use crate::pubsub::PubSub;
@@ -17,13 +17,25 @@ use crate::pubsub::lists::Subscription;
 type Key = [u8; 9];
 
 pub struct Finder {
-    nodes: Dict<Key, Index>,
+    /// A value is missing only while its entry is a [`Vacancy`].
+    nodes: Dict<Key, Option<Index>>,
 }
+
+/// The entry for a subscription that is about to be made, if it needs one.
+pub struct Vacancy(Option<Index>);
 
 impl Finder {
     pub fn new(seed: &Seed) -> Self {
         Self {
             nodes: Dict::new(seed),
+        }
+    }
+
+    #[inline]
+    pub fn fill(&mut self, vacancy: Vacancy, subscriptions: &mut Arena<Subscription>, node: Index) {
+        if let Vacancy(Some(entry)) = vacancy {
+            self.nodes[entry].value = Some(node);
+            subscriptions[node].finder_entry = Some(entry);
         }
     }
 
@@ -59,28 +71,27 @@ impl PubSub {
             return Some(first);
         }
         let entry = self.finder.nodes.peek(&key(kind, client, topic))?;
-        Some(self.finder.nodes[entry].value)
+        self.finder.nodes[entry].value
     }
 
-    /// Stores a subscription and returns its node, unless the client already has its like.
-    pub(in crate::pubsub) fn add_unless_subscribed(
+    /// Makes a place for a client's subscription to a topic, unless it has one. The same lookup
+    /// does both.
+    #[inline]
+    pub(in crate::pubsub) fn unless_subscribed(
         &mut self,
         kind: Kind,
-        subscription: Subscription,
-    ) -> Option<Index> {
-        let Subscription { client, topic, .. } = subscription;
+        client: ClientId,
+        topic: Index,
+    ) -> Option<Vacancy> {
         let Some(first) = self.topics(kind)[topic].value.subscribers.first() else {
-            return Some(self.subscriptions.insert(subscription));
+            return Some(Vacancy(None));
         };
         if self.subscriptions[first].client == client {
             return None;
         }
-        let store = || self.subscriptions.insert(subscription);
         let nodes = &mut self.finder.nodes;
-        let (entry, is_new) = nodes.find_or_add(key(kind, client, topic), store);
-        let node = nodes[entry].value;
-        self.subscriptions[node].finder_entry = Some(entry);
-        is_new.then_some(node)
+        let (entry, is_new) = nodes.find_or_add(key(kind, client, topic), || None);
+        is_new.then_some(Vacancy(Some(entry)))
     }
 }
 

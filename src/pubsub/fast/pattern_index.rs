@@ -26,7 +26,7 @@ use std::num::NonZeroU32;
 
 use crate::stringmatch::string_match;
 use crate::work::Work;
-use entries::{Bucket, Entries, Entry};
+use entries::{Bucket, Entries};
 use key::{Key, Place, keys, plain_prefix};
 use trie::Trie;
 
@@ -51,13 +51,13 @@ impl PatternIndex {
         self.len
     }
 
-    /// Adds a pattern under an id that is not in use. Ids index a table, so keep them small.
+    /// Adds a pattern under an id that is not in use.
     pub fn insert(&mut self, id: NonZeroU32, pattern: &[u8]) {
         self.len += 1;
         if let Some(prefix) = plain_prefix(pattern) {
             return self.prefixes.update(prefix, |bucket| match bucket.decided {
                 None => bucket.decided = Some(id),
-                Some(_) => self.entries.insert(bucket, id, Entry::new(pattern, 0)),
+                Some(_) => self.entries.insert(bucket, id, pattern, 0),
             });
         }
         // Between equally crowded keys, the longer one should occur in fewer channels.
@@ -69,7 +69,7 @@ impl PatternIndex {
             if bucket.decided.is_none() && key.decides(pattern) {
                 bucket.decided = Some(id);
             } else {
-                entries.insert(bucket, id, Entry::new(pattern, key_number));
+                entries.insert(bucket, id, pattern, key_number);
             }
         });
     }
@@ -108,10 +108,10 @@ impl PatternIndex {
                 return;
             }
             found.extend(bucket.decided);
-            for (id, entry) in self.entries.list(bucket) {
+            for entry in bucket.others.iter(&self.entries.nodes) {
                 matching += Work::matching(&entry.pattern, channel);
                 if string_match(&entry.pattern, channel) {
-                    found.push(id);
+                    found.push(entry.id);
                 }
             }
         };
@@ -137,14 +137,13 @@ impl PatternIndex {
     }
 
     /// How many patterns the matcher must try on a channel that has `key`.
-    fn crowd(&self, key: &Key) -> u32 {
+    fn crowd(&self, key: &Key) -> usize {
         let trie = match key.place {
             Place::Prefix => &self.prefixes,
             Place::Suffix => &self.suffixes,
             Place::Anywhere => &self.fragments,
         };
-        trie.get(&key.bytes)
-            .map_or(0, |bucket| self.entries.list_len(bucket))
+        trie.get(&key.bytes).map_or(0, |bucket| bucket.others.len())
     }
 
     fn update_bucket(&mut self, key: &Key, change: impl FnOnce(&mut Entries, &mut Bucket)) {
@@ -168,7 +167,9 @@ impl PatternIndex {
         ] {
             trie.check_invariants(&[], &mut |path, bucket| {
                 decided += bucket.decided.iter().count();
-                for entry in self.entries.check_bucket(bucket) {
+                bucket.others.check_invariants(&self.entries.nodes);
+                for entry in bucket.others.iter(&self.entries.nodes) {
+                    assert!(std::ptr::eq(self.entries.get(entry.id).unwrap(), entry));
                     let key = keys(&entry.pattern).nth(entry.key_number.into()).unwrap();
                     assert_eq!((key.place, &key.bytes[..]), (place, path));
                     listed += 1;
@@ -176,6 +177,6 @@ impl PatternIndex {
             });
         }
         assert_eq!(decided + listed, self.len);
-        self.entries.check_invariants(listed);
+        assert_eq!(self.entries.nodes.len(), listed);
     }
 }

@@ -1,0 +1,22 @@
+//! The lane for repeats of a command that the server's extension hands on, whatever its arguments.
+
+use super::batch::Batch;
+use crate::client::ClientId;
+use crate::resp::{ANY_WORDS, Repeat};
+use crate::server::{Ran, Server};
+
+/// Gives the extension a batch as it came.
+pub fn run<'a>(
+    server: &mut Server,
+    id: ClientId,
+    model: &Repeat<'a, ANY_WORDS>,
+    input: &'a [u8],
+    most_bytes: usize,
+) -> Option<Ran> {
+    let mut batch = Batch::new();
+    batch.fill(Some(model), input, most_bytes, |_| true);
+    let ran = batch.whole()?;
+    let hooks = server.hooks();
+    let is_passed = hooks.pass_batch(server, id, &input[..ran.bytes], ran.requests);
+    is_passed.then_some(ran)
+}
