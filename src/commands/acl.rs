@@ -89,7 +89,10 @@ const SUBCOMMANDS: &[Command] = &[
     help("acl|help", "6.0.0"),
 ];
 
-/// `ACL SETUSER username [rule...]`.
+/// `ACL SETUSER username [rule...]` (Redis: `aclCommand`).
+///
+/// Creates the user if need be, and applies the rules from left to right: all of them, or none. If
+/// they may take channels away, the user's clients are reviewed, and the reply waits for that.
 fn setuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let existing = server.acl.find(&argv[2]);
     let rules = Vec::from_iter(argv.from(3));
@@ -103,6 +106,8 @@ fn setuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `ACL GETUSER username`.
+///
+/// A null for an unknown user. Passwords are shown as their hashes, which is all that is kept.
 fn getuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let mut reply = server.clients.reply(id);
     let Some(user) = server
@@ -143,6 +148,8 @@ fn describe_selector(reply: &mut Reply, selector: &Selector) {
 }
 
 /// `ACL DELUSER username...`.
+///
+/// Closes the clients that are logged in as those users, and counts the users that existed.
 fn deluser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if argv.from(2).any(|name| name == DEFAULT_NAME) {
         return Err("ERR The 'default' user cannot be removed".into());
@@ -164,6 +171,8 @@ fn deluser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `ACL LIST`.
+///
+/// One line for each user, in the form of the ACL file.
 fn list(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server
         .clients
@@ -173,6 +182,8 @@ fn list(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `ACL USERS`.
+///
+/// The names alone, of enabled and disabled users alike.
 fn users(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server
         .clients
@@ -182,6 +193,8 @@ fn users(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `ACL WHOAMI`.
+///
+/// A connection that has never logged in is `default`.
 fn whoami(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let name = server.acl.name(server.clients[id].user);
     server.clients.reply(id).bulk(name);
@@ -189,6 +202,8 @@ fn whoami(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `ACL CAT [category]`.
+///
+/// The categories that a rule such as `+@pubsub` can name, or the commands in one of them.
 fn cat(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let names = match argv.len() {
         2 => Vec::from_iter(Categories::all().names()),
@@ -206,6 +221,8 @@ fn cat(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `ACL LOG [count | RESET]`.
+///
+/// The latest refusals, newest first. Like ones in quick succession share an entry with a count.
 fn log(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let count = match argv.len() {
         2 => DEFAULT_LOG_ENTRIES,
@@ -253,7 +270,10 @@ fn log(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `ACL DRYRUN username command [arg...]`. A refusal is a string, and is not logged.
+/// `ACL DRYRUN username command [arg...]`.
+///
+/// Makes the check that the user's request would get, and runs nothing. A refusal is a string and
+/// not an error, and is not logged.
 fn dryrun(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let not_found = |what, name| error_about(what, name, "' not found");
     let user = server
@@ -295,7 +315,9 @@ fn dryrun(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `ACL GENPASS [bits]`, rounded up to whole hex digits.
+/// `ACL GENPASS [bits]`.
+///
+/// Random bits from the operating system, rounded up to whole hex digits.
 fn genpass(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let bits = match argv.len() {
         2 => DEFAULT_PASSWORD_BITS,
@@ -318,7 +340,10 @@ fn genpass(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `ACL LOAD`. A file with any fault changes nothing.
+/// `ACL LOAD`.
+///
+/// Replaces all users by those in the file, and reviews every client. A file with any fault changes
+/// nothing.
 fn load(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let path = acl_file(server)?;
     let was_open = server.acl.default_is_open();
@@ -335,6 +360,8 @@ fn load(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `ACL SAVE`.
+///
+/// The file is replaced in one step, so that a crash cannot leave half of it.
 fn save(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let path = acl_file(server)?;
     replace_file(&path, &server.acl.file_text()).map_err(|error| {

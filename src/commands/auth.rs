@@ -14,6 +14,9 @@ pub const COMMANDS: &[Command] = &[Command::new("auth", -2, auth_command)
     .docs("1.0.0", "[username] password", "Logs the connection in.")];
 
 /// `AUTH [username] password` (Redis: `authCommand`).
+///
+/// A lone password is the default user's. The refusal is the same for a wrong name and a wrong
+/// password, so that it does not tell which users exist.
 fn auth_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     match argv.len() {
         2 if server.acl.default_is_nopass() => {

@@ -106,7 +106,10 @@ const SUBCOMMANDS: &[Command] = &[
     help("client|help", "5.0.0").category(Categories::CONNECTION),
 ];
 
-/// `CLIENT ID`.
+/// `CLIENT ID` (Redis: `clientCommand`).
+///
+/// The number is never reused, unlike a descriptor or an address. So CLIENT KILL can go by it
+/// safely.
 fn client_id(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let number = server.clients[id].number;
     server.clients.reply(id).integer(number);
@@ -114,6 +117,8 @@ fn client_id(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `CLIENT GETNAME`.
+///
+/// A null if it has none.
 fn getname(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let name = server.clients[id].name.clone();
     server
@@ -123,14 +128,18 @@ fn getname(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `CLIENT SETNAME name`. The empty name clears it.
+/// `CLIENT SETNAME name` (Redis: `clientSetName`).
+///
+/// The name shows in CLIENT LIST and in the log. The empty name clears it.
 fn setname(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     server.clients[id].name = printable(NAME_LABEL, &argv[2])?;
     server.clients.reply(id).ok();
     Ok(())
 }
 
-/// `CLIENT SETINFO LIB-NAME|LIB-VER value`.
+/// `CLIENT SETINFO LIB-NAME|LIB-VER value` (Redis: `clientSetinfoCommand`).
+///
+/// Libraries send this when they connect, to be told apart in CLIENT LIST.
 fn setinfo(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let client = &mut server.clients[id];
     let field = match keyword(&argv[2], &["lib-name", "lib-ver"]) {
@@ -164,7 +173,10 @@ pub fn printable(label: &[u8], value: &[u8]) -> Result<Box<[u8]>, Stop> {
     }
 }
 
-/// `CLIENT REPLY ON|OFF|SKIP`. Only ON is answered.
+/// `CLIENT REPLY ON|OFF|SKIP`.
+///
+/// A publisher that does not want the counts can turn replies off, or skip the next. Messages and
+/// confirmations still come. Only ON is answered.
 fn reply(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let client = &mut server.clients[id];
     client.reply_mode = match keyword(&argv[2], &["on", "off", "skip"]).ok_or(SYNTAX_ERROR)? {
@@ -195,11 +207,15 @@ fn switch(
 }
 
 /// `CLIENT INFO`.
+///
+/// The caller's own line of CLIENT LIST.
 fn info(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     reply_with_lines(server, id, vec![id])
 }
 
-/// `CLIENT LIST [TYPE type | ID id...]`.
+/// `CLIENT LIST [TYPE type | ID id...]` (Redis: `getAllClientsInfoString`).
+///
+/// One line for each client, oldest first, or in the order of the ids.
 fn list(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let listed = if argv.len() == 2 {
         server.clients.select(|_| true)
@@ -239,7 +255,10 @@ fn type_filter(name: &[u8]) -> Result<fn(&Client) -> bool, Stop> {
     }
 }
 
-/// `CLIENT KILL address`, or `CLIENT KILL filter value...`, which spares the caller by default.
+/// `CLIENT KILL address`, or `CLIENT KILL filter value...`.
+///
+/// The first form answers OK or an error. The second closes the clients that pass every filter,
+/// counts them, and by default spares the caller. A caller that kills itself still gets the reply.
 fn kill(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let victims = if argv.len() == 3 {
         let victims = server
@@ -306,7 +325,10 @@ fn is_at(address: &impl ToString, text: &[u8]) -> bool {
     address.to_string().as_bytes() == text
 }
 
-/// `CLIENT PAUSE milliseconds [WRITE|ALL]`.
+/// `CLIENT PAUSE milliseconds [WRITE|ALL]` (Redis: `pauseActions`).
+///
+/// Parks each client at its next command, or with WRITE at its next publish. Nothing is lost: the
+/// requests run when the pause ends.
 fn pause(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if argv.len() > 4 {
         return Err(subcommand_syntax_error(argv));
@@ -333,7 +355,10 @@ fn pause(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `CLIENT UNPAUSE`.
+/// `CLIENT UNPAUSE` (Redis: `unpauseActions`).
+///
+/// Wakes the clients that the pause has parked. Under a pause of ALL it has to wait like any other
+/// command.
 fn unpause(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server.unpause();
     server.clients.reply(id).ok();
@@ -341,6 +366,9 @@ fn unpause(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `CLIENT SUBSCRIPTIONS id`.
+///
+/// Redis has no such command. It lists a client's channels, patterns and shard channels, each
+/// oldest first.
 fn subscriptions(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let number = parse_integer(&argv[2]).ok_or("ERR Invalid client ID")?;
     let other = server

@@ -50,7 +50,9 @@ const SUBCOMMANDS: &[Command] = &[
     help("command|help", "5.0.0").category(Categories::CONNECTION),
 ];
 
-/// `COMMAND COUNT`.
+/// `COMMAND COUNT` (Redis: `commandCountCommand`).
+///
+/// Subcommands do not count.
 fn count(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server
         .clients
@@ -59,7 +61,9 @@ fn count(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `COMMAND GETKEYS command [argument...]`.
+/// `COMMAND GETKEYS command [argument...]` (Redis: `commandGetKeysCommand`).
+///
+/// Tells a Cluster client which arguments decide where a request goes.
 fn getkeys(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let number = server.commands.named(&argv[2]);
     let command = server.commands[number.ok_or("ERR Invalid command specified")?];
@@ -73,7 +77,10 @@ fn getkeys(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `COMMAND LIST [FILTERBY MODULE name | ACLCAT category | PATTERN pattern]`.
+/// `COMMAND LIST [FILTERBY MODULE name | ACLCAT category | PATTERN pattern]` (Redis:
+/// `commandListCommand`).
+///
+/// The names alone. A subcommand is written as in an ACL rule, such as `config|get`.
 fn list(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let filter = match argv.len() {
         2 => None,
@@ -115,7 +122,9 @@ fn chosen(table: &Table, argv: &Argv) -> Result<Vec<Option<CommandId>>, &'static
     }
 }
 
-/// `COMMAND`, `COMMAND INFO [command...]`.
+/// `COMMAND`, `COMMAND INFO [command...]` (Redis: `commandInfoCommand`).
+///
+/// The rows of the command table, with a null for an unknown name. Cluster clients route by them.
 fn info(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let chosen = chosen(&server.commands, argv)?;
     let mut reply = server.clients.reply(id);
@@ -196,7 +205,9 @@ fn write_statuses(reply: &mut Reply, words: Vec<String>) {
     words.iter().fold(reply, |reply, word| reply.status(word));
 }
 
-/// `COMMAND DOCS [command...]`. An unknown name is left out.
+/// `COMMAND DOCS [command...]` (Redis: `commandDocsCommand`).
+///
+/// What `redis-cli` shows as hints while one types. An unknown name is left out.
 fn docs(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let chosen = Vec::from_iter(chosen(&server.commands, argv)?.into_iter().flatten());
     let mut reply = server.clients.reply(id);

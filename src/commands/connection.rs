@@ -58,7 +58,9 @@ pub const COMMANDS: &[Command] = &[
         ),
 ];
 
-/// `PING [message]`. A RESP2 subscriber gets an array, since that is all it expects.
+/// `PING [message]` (Redis: `pingCommand`).
+///
+/// Answers PONG, or the message. A RESP2 subscriber gets an array, since that is all it expects.
 pub fn ping_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if argv.len() > 2 {
         return Err("ERR wrong number of arguments for 'ping' command".into());
@@ -76,7 +78,9 @@ pub fn ping_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `ECHO message`.
+/// `ECHO message` (Redis: `echoCommand`).
+///
+/// Some clients send one behind a pipeline, to recognise the end of its replies.
 fn echo_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     server.clients.reply(id).bulk(&argv[1]);
     Ok(())
@@ -130,7 +134,11 @@ impl<'a> Hello<'a> {
     }
 }
 
-/// `HELLO [protover [AUTH username password] [SETNAME clientname]]`. A failure changes nothing.
+/// `HELLO [protover [AUTH username password] [SETNAME clientname]]` (Redis: `helloCommand`).
+///
+/// Logs in, takes the name and switches the protocol, or on any failure does none of them. The
+/// reply is already in the new protocol. It names Redis and its version, as clients decide by those
+/// what they may send.
 pub fn hello_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let hello = Hello::parse(argv)?;
     if let Some(Login { user, password }) = hello.login {
@@ -163,7 +171,10 @@ pub fn hello_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome 
     Ok(())
 }
 
-/// `SELECT index`.
+/// `SELECT index` (Redis: `selectCommand`).
+///
+/// Channels are the same in every database, so the number only shows in CLIENT LIST and MONITOR. It
+/// is accepted because a URL such as `redis://host/1` makes clients send it.
 fn select_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let index = i32::try_from(integer(&argv[1])?)
         .map_err(|_| "ERR value is out of range, value must between -2147483648 and 2147483647")?;
@@ -175,7 +186,10 @@ fn select_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `RESET`. It keeps the id and the library's name, and confirms no unsubscription.
+/// `RESET` (Redis: `resetCommand`).
+///
+/// Lets a pool hand a used connection on as new. It keeps the id and the library's name, and
+/// confirms no unsubscription. With very many subscriptions it takes several turns.
 fn reset_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     if !server.drop_subscriptions(id) {
         return Err(Stop::next_turn(1));
@@ -198,7 +212,10 @@ fn reset_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `QUIT`.
+/// `QUIT` (Redis: `quitCommand`).
+///
+/// The connection closes once the reply, and all that was queued before it, is written. Requests
+/// behind it do not run.
 fn quit_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server.clients.reply(id).ok();
     server.close_after_reply(id);

@@ -24,6 +24,8 @@ const HELP: [&str; 5] = [
 ];
 
 /// `DEBUG PUBSUB [DOT]`.
+///
+/// Shows the dicts and the lists as they are in memory, as text or as a graph for Graphviz.
 fn debug_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if !is_allowed(server, id, server.config.enable_debug_command) {
         return Err(

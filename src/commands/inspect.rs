@@ -122,7 +122,10 @@ const SUBCOMMANDS: &[Command] = &[
     help("pubsub|help", "6.2.0"),
 ];
 
-/// `PUBSUB CHANNELS [pattern]`, `SHARDCHANNELS`, `PATTERNS`.
+/// `PUBSUB CHANNELS [pattern]`, `SHARDCHANNELS`, `PATTERNS` (Redis: `pubsubCommand`).
+///
+/// The keys of one dict, so only names that have a subscriber now. Like Redis it walks all of them,
+/// whatever the pattern.
 fn names(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
     if argv.len() > 3 {
         return Err(subcommand_syntax_error(argv));
@@ -152,7 +155,9 @@ fn names(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome 
     Ok(())
 }
 
-/// `PUBSUB NUMSUB [channel...]`, `SHARDNUMSUB`. A flat array in RESP3 too.
+/// `PUBSUB NUMSUB [channel...]`, `SHARDNUMSUB`.
+///
+/// The length of each channel's list, so patterns do not count. A flat array in RESP3 too.
 fn numsub(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
     let mut reply = server.clients.reply(id);
     reply.array(2 * (argv.len() - 2));
@@ -166,6 +171,8 @@ fn numsub(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome
 }
 
 /// `PUBSUB NUMPAT`.
+///
+/// A pattern counts once, however many clients share it.
 fn numpat(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server
         .clients
@@ -175,6 +182,8 @@ fn numpat(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `PUBSUB SUBSCRIBERS channel [LIMIT count]`, `SHARDSUBSCRIBERS`.
+///
+/// Redis has no such command. It lists whom a publish would reach, in the order of delivery.
 fn subscribers(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
     let limit = match argv.len() {
         3 => usize::MAX,
@@ -204,7 +213,10 @@ fn subscribers(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     Ok(())
 }
 
-/// `PUBSUB STATS channel`. All zero for a channel with no direct subscriber.
+/// `PUBSUB STATS channel`.
+///
+/// Redis has no such command. The counts live in the channel's entry, so they are all zero for a
+/// channel with no direct subscriber.
 fn stats(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let topic = server.pubsub.topic(Kind::Channel, &argv[2]);
     write_counters(
@@ -216,6 +228,8 @@ fn stats(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `PUBSUB TOP MESSAGES|BYTES|SUBSCRIBERS [count]`.
+///
+/// Redis has no such command. It walks every channel, and keeps only the best so far.
 fn top(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let measure: fn(&PubSub, &Topic) -> u64 =
         match keyword(&argv[2], &["messages", "bytes", "subscribers"]) {
@@ -288,6 +302,9 @@ fn slow(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `PUBSUB EVICTIONS`.
+///
+/// Redis has no such command. A subscriber that is cut sees only a closed connection, so this tells
+/// which limit it was.
 fn evictions(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let now = server.now();
     let unix_now = server.host.unix_time();

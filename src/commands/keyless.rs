@@ -53,7 +53,9 @@ const fn flush(name: &'static str) -> Command {
         .tips("request_policy:all_shards response_policy:all_succeeded")
 }
 
-/// `WATCH key...`.
+/// `WATCH key...` (Redis: `watchCommand`).
+///
+/// No key here can change, so it never makes an EXEC fail.
 fn watch_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let client = &mut server.clients[id];
     if client.phase.is_in_transaction() {
@@ -67,14 +69,19 @@ fn watch_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `UNWATCH`.
+/// `UNWATCH` (Redis: `unwatchCommand`).
+///
+/// EXEC, DISCARD and RESET do the same.
 fn unwatch_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server.clients[id].watched_keys = None;
     server.clients.reply(id).ok();
     Ok(())
 }
 
-/// `FLUSHDB [ASYNC|SYNC]`, `FLUSHALL [ASYNC|SYNC]`. As in Redis, subscriptions stay.
+/// `FLUSHDB [ASYNC|SYNC]`, `FLUSHALL [ASYNC|SYNC]` (Redis: `flushdbCommand`).
+///
+/// There is nothing to delete, but clients that track are told to drop their caches. As in Redis,
+/// subscriptions stay.
 fn flush_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let is_mode = |word| keyword(word, &["async", "sync"]).is_some();
     if argv.len() > 2 || !argv.from(1).all(is_mode) {
@@ -86,7 +93,9 @@ fn flush_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `MODULE LIST`.
+/// `MODULE LIST` (Redis: `moduleCommand`).
+///
+/// Always empty. Tools ask, to learn which further commands they may use.
 fn module_list(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server.clients.reply(id).array(0);
     Ok(())

@@ -29,7 +29,9 @@ pub const COMMANDS: &[Command] = &[
         .docs("2.0.0", "", "Drops the queued commands."),
 ];
 
-/// `MULTI`.
+/// `MULTI` (Redis: `multiCommand`).
+///
+/// From here on the dispatcher checks each command, and queues it instead of calling it.
 fn multi_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     if !server.clients[id].phase.begin_transaction() {
         return Err("ERR MULTI calls can not be nested".into());
@@ -38,7 +40,9 @@ fn multi_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `DISCARD`.
+/// `DISCARD` (Redis: `discardCommand`).
+///
+/// None of the queued commands has run, so there is nothing to undo.
 fn discard_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     if !server.clients[id].phase.discard_transaction() {
         return Err("ERR DISCARD without MULTI".into());
@@ -49,6 +53,9 @@ fn discard_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `EXEC` (Redis: `execCommand`).
+///
+/// Runs the queued commands, and answers with an array of their replies. If one was refused while
+/// they were being queued, it runs none. One that fails now does not stop the rest.
 fn exec_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let transaction = start_executing(server, id)?;
     execute(server, id, &transaction, run_queued);

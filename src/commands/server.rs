@@ -47,7 +47,9 @@ pub const COMMANDS: &[Command] = &[
         ),
 ];
 
-/// `TIME`.
+/// `TIME` (Redis: `timeCommand`).
+///
+/// Two strings: the Unix time in seconds, and the microseconds within that second.
 fn time_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let time = server.host.unix_time();
     let parts = [time.as_secs().to_string(), time.subsec_micros().to_string()];
@@ -55,7 +57,10 @@ fn time_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `ROLE`.
+/// `ROLE` (Redis: `roleCommand`).
+///
+/// Always a master without replicas. A client that found us through a Sentinel checks this before
+/// it uses the connection.
 fn role_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server
         .clients
@@ -67,13 +72,18 @@ fn role_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `DBSIZE`.
+/// `DBSIZE` (Redis: `dbsizeCommand`).
+///
+/// Always zero. Dashboards and health checks ask, and would take an error for a fault.
 fn dbsize_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server.clients.reply(id).count(0);
     Ok(())
 }
 
-/// `MONITOR`. A second one has no reply.
+/// `MONITOR` (Redis: `monitorCommand`).
+///
+/// From now on the client is sent a line for each command that runs. That needs every command timed
+/// on its own, so it closes the fast lane for publishes. A second MONITOR has no reply.
 fn monitor_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let client = &mut server.clients[id];
     if client.phase.is_executing() {
@@ -86,7 +96,10 @@ fn monitor_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `SHUTDOWN [NOSAVE|SAVE] [NOW] [FORCE]`. Its answer is that the connection closes in the end.
+/// `SHUTDOWN [NOSAVE|SAVE] [NOW] [FORCE]` (Redis: `shutdownCommand`).
+///
+/// Subscribers get what is queued for them first, unless NOW is given. There is nothing to save.
+/// Success has no reply: the connection closes in the end.
 fn shutdown_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let mut given = [false; 5];
     for option in argv.from(1) {

@@ -76,7 +76,10 @@ const LATENCY: &[Command] = &[
     help("latency|help", "2.8.13"),
 ];
 
-/// `SLOWLOG GET [count]`.
+/// `SLOWLOG GET [count]` (Redis: `slowlogCommand`).
+///
+/// Newest first. An entry has its number, the time, the duration in microseconds, the arguments,
+/// and the client's address and name.
 fn slowlog_get(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let count = match argv.len() {
         2 => 10,
@@ -109,19 +112,26 @@ fn slowlog_get(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `SLOWLOG LEN`.
+///
+/// The count stops growing at `slowlog-max-len`, as each new entry then pushes the oldest out.
 fn slowlog_len(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server.clients.reply(id).count(server.slowlog.entries.len());
     Ok(())
 }
 
 /// `SLOWLOG RESET`.
+///
+/// Entries go on being numbered from where they were.
 fn slowlog_reset(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server.slowlog.entries.clear();
     server.clients.reply(id).ok();
     Ok(())
 }
 
-/// `LATENCY HISTOGRAM [command...]`. A container's name stands for its subcommands too.
+/// `LATENCY HISTOGRAM [command...]` (Redis: `latencyCommand`).
+///
+/// For each command that has been called, how many calls ended within each bound. A container's
+/// name stands for its subcommands too.
 fn latency_histogram(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let table = &server.commands;
     let named = argv.from(2).filter_map(|name| table.named(name));
@@ -165,6 +175,9 @@ fn cumulative_buckets(histogram: &Histogram<u64>) -> Vec<(u64, u64)> {
 }
 
 /// `LATENCY LATEST`.
+///
+/// For each kind of event: when its last spike was, how long that took, and the worst so far, in
+/// milliseconds.
 fn latency_latest(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let mut reply = server.clients.reply(id);
     reply.array(server.latency.events.len());
@@ -181,6 +194,8 @@ fn latency_latest(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `LATENCY HISTORY event`.
+///
+/// Pairs of a time and a duration, oldest first. An unknown event has none.
 fn latency_history(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let series = server
         .latency
@@ -195,6 +210,8 @@ fn latency_history(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `LATENCY RESET [event...]`.
+///
+/// Without a name it forgets all. The reply counts the events that were forgotten.
 fn latency_reset(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let events = &mut server.latency.events;
     let before = events.len();

@@ -24,7 +24,11 @@ struct Options<'a> {
     no_loop: bool,
 }
 
-/// `CLIENT TRACKING ON|OFF [REDIRECT id] [PREFIX prefix]... [BCAST] [OPTIN] [OPTOUT] [NOLOOP]`.
+/// `CLIENT TRACKING ON|OFF [REDIRECT id] [PREFIX prefix]... [BCAST] [OPTIN] [OPTOUT] [NOLOOP]`
+/// (Redis: `enableTracking`).
+///
+/// Asks to be told when cached keys change. With no keys here, only a flush ever sends such news,
+/// but a library that caches cannot connect without this.
 pub fn tracking(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let options = parse_options(server, argv)?;
     let client = &mut server.clients[id];
@@ -144,6 +148,8 @@ fn check_overlap(prefix: &[u8], others: &[&[u8]], which: &str) -> Outcome {
 }
 
 /// `CLIENT CACHING YES|NO`.
+///
+/// Makes the next command an exception to OPTIN or OPTOUT.
 pub fn caching(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let tracking = server.clients[id].tracking.as_mut().ok_or(
         "ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or \
@@ -177,6 +183,9 @@ pub fn end_exception(server: &mut Server, id: ClientId, number: CommandId) {
 }
 
 /// `CLIENT GETREDIR`.
+///
+/// The id of the client that gets the invalidations: 0 for the caller itself, -1 if it does not
+/// track.
 pub fn getredir(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let redirect = server.clients[id].tracking_redirect();
     server.clients.reply(id).integer(redirect);
@@ -184,6 +193,8 @@ pub fn getredir(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `CLIENT TRACKINGINFO`.
+///
+/// The options that CLIENT TRACKING was given, as a map.
 pub fn trackinginfo(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let client = &server.clients[id];
     let redirect = client.tracking_redirect();

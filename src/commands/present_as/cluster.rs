@@ -87,6 +87,8 @@ fn routing_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `CLUSTER SLOTS`.
+///
+/// One range with every slot, served by this node. Clients build their routing table from it.
 fn slots(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     check_enabled(server)?;
     let node = Announced::to(server, id);
@@ -110,6 +112,8 @@ fn write_other_names(reply: &mut Reply, node: &Announced) {
 }
 
 /// `CLUSTER SHARDS`.
+///
+/// The newer form of CLUSTER SLOTS: one shard, of one node.
 fn shards(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     check_enabled(server)?;
     let node = Announced::to(server, id);
@@ -137,6 +141,8 @@ fn shards(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `CLUSTER NODES`.
+///
+/// The same again, as a line of Redis's `nodes.conf`.
 fn nodes(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     check_enabled(server)?;
     let node = Announced::to(server, id);
@@ -152,6 +158,8 @@ fn nodes(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `CLUSTER INFO`.
+///
+/// Clients wait for `cluster_state:ok` before they send anything else.
 fn info(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     check_enabled(server)?;
     let counts = [
@@ -175,13 +183,17 @@ fn info(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `CLUSTER MYID`, `CLUSTER MYSHARDID`.
+///
+/// The run ID serves as both, so a restart looks like a new node.
 fn myid(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     check_enabled(server)?;
     server.clients.reply(id).bulk(&server.run_id);
     Ok(())
 }
 
-/// `CLUSTER KEYSLOT key`.
+/// `CLUSTER KEYSLOT key` (Redis: `keyHashSlot`).
+///
+/// The slot that a key or a shard channel hashes to.
 fn keyslot(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     check_enabled(server)?;
     server.clients.reply(id).integer(slot_of(&argv[2]));
@@ -189,6 +201,8 @@ fn keyslot(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `CLUSTER REPLICAS node-id`.
+///
+/// This node has none, and there is no other node.
 fn replicas(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     check_enabled(server)?;
     if argv[2] != *server.run_id.as_bytes() {
@@ -199,6 +213,8 @@ fn replicas(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `CLUSTER LINKS`.
+///
+/// Empty, as there is no other node to be linked to.
 fn links(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     check_enabled(server)?;
     server.clients.reply(id).array(0);
@@ -206,6 +222,8 @@ fn links(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 }
 
 /// `CLUSTER COUNTKEYSINSLOT slot`.
+///
+/// Zero for every valid slot.
 fn countkeysinslot(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     check_enabled(server)?;
     if !is_slot(integer(&argv[2])?) {
@@ -216,6 +234,8 @@ fn countkeysinslot(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `CLUSTER GETKEYSINSLOT slot count`.
+///
+/// Empty for every valid slot.
 fn getkeysinslot(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     check_enabled(server)?;
     let slot = integer(&argv[2])?;

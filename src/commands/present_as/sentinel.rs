@@ -99,6 +99,8 @@ fn check_name(server: &Server, name: &[u8]) -> Outcome {
 }
 
 /// `SENTINEL GET-MASTER-ADDR-BY-NAME master-name`.
+///
+/// The question with which a client starts. The answer is this server, or a null for another name.
 fn master_address(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if check_name(server, &argv[2]).is_err() {
         server.clients.reply(id).null_array();
@@ -112,6 +114,8 @@ fn master_address(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `SENTINEL MASTER master-name`.
+///
+/// Describes this server as a healthy master.
 fn master(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     check_name(server, &argv[2])?;
     describe_master(server, id);
@@ -119,6 +123,8 @@ fn master(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `SENTINEL MASTERS`.
+///
+/// A list of that one description. Some libraries ask this instead of asking by name.
 fn masters(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server.clients.reply(id).array(1);
     describe_master(server, id);
@@ -139,6 +145,8 @@ fn describe_master(server: &mut Server, id: ClientId) {
 }
 
 /// `SENTINEL REPLICAS master-name`, `SENTINEL SENTINELS master-name`.
+///
+/// Clients ask in order to learn of more servers, and there are none.
 fn nobody(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     check_name(server, &argv[2])?;
     server.clients.reply(id).array(0);
@@ -146,6 +154,8 @@ fn nobody(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `SENTINEL CKQUORUM master-name`.
+///
+/// Health checks ask whether a failover could be agreed on. A lone Sentinel is its own quorum.
 fn ckquorum(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     check_name(server, &argv[2])?;
     let verdict = "OK 1 usable Sentinels. Quorum and failover authorization can be reached";
@@ -154,6 +164,8 @@ fn ckquorum(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// `SENTINEL MYID`.
+///
+/// The run ID.
 fn myid(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server.clients.reply(id).bulk(&server.run_id);
     Ok(())
