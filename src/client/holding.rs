@@ -12,10 +12,16 @@ impl Clients {
     /// Queues bytes that are RESP already, ahead of any that are held.
     #[inline]
     pub fn stream(&mut self, id: ClientId, bytes: &[u8]) {
+        self.stream_with(id, |out| out.extend_from_slice(bytes));
+    }
+
+    /// The same for bytes that `encode` makes.
+    #[inline]
+    pub fn stream_with(&mut self, id: ClientId, encode: impl FnOnce(&mut Vec<u8>)) {
         let (client, blocks) = self.with_blocks(id);
         if client.is_connected() {
             let output = client.ahead.as_deref_mut().unwrap_or(&mut client.output);
-            output.append(blocks, |out| out.extend_from_slice(bytes));
+            output.append(blocks, encode);
         }
     }
 

@@ -118,9 +118,7 @@ pub struct Client {
     pub(super) has_reply: bool,
     /// Its socket did not take all of the last write.
     pub(super) has_leftovers: bool,
-    /// The server's extension has taken requests whose replies it has yet to send.
-    pub is_owed_replies: bool,
-    /// The memory that the extension holds for those requests.
+    /// The memory that an extension holds for its requests.
     pub passed_bytes: u32,
     /// While a reply is unfinished, what is written in place of `output`.
     pub(super) ahead: Option<Box<Output>>,
@@ -191,7 +189,6 @@ impl Client {
             has_reply: false,
             has_leftovers: false,
             phase: Phase::Idle,
-            is_owed_replies: false,
             passed_bytes: 0,
             ahead: None,
             over_soft_since: None,

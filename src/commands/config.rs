@@ -101,7 +101,7 @@ fn resetstat(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server.pubsub.totals = Default::default();
     server.pubsub.history.totals = Default::default();
     server.clients.evictions.reset_counts();
-    server.hooks().reset_statistics(server);
+    server.tell_extensions(|hooks, server| hooks.reset_statistics(server));
     server.clients.reply(id).ok();
     Ok(())
 }

@@ -9,7 +9,7 @@ use super::tracking::end_exception;
 use crate::client::{ClientId, Unfinished, Wait};
 use crate::command_table::{CommandId, Order, flag};
 use crate::resp::Argv;
-use crate::server::{Outcome, Progress, Server, Stop};
+use crate::server::{Command, Outcome, Progress, Server, Stop};
 
 /// Checks a new request, then runs it, queues it, refuses it or makes it wait.
 #[inline]
@@ -19,12 +19,11 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
         Err(unknown) => return reject_unknown(server, id, argv, unknown),
     };
     let command = server.commands[number];
-    let client = &mut server.clients[id];
-    client.last_command = Some(number);
+    server.clients[id].last_command = Some(number);
 
     // Replies keep the order of their requests.
-    if client.is_owed_replies && server.commands.order(number) == Order::AfterOwedReplies {
-        client.phase.park(Wait::Extension, None);
+    if server.commands.order(number) == Order::AfterOwedReplies && server.is_owed_replies(id) {
+        server.clients[id].phase.park(Wait::Extension, None);
         return Progress::Parked;
     }
     // A full round is written out before more is added to it.
@@ -37,7 +36,8 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
         command.name,
         argv.len() - 1
     );
-    match admit(server, id, number, argv) {
+    let check_rights = |server: &mut Server| check_access(server, id, number, argv);
+    match admit(server, id, command, argv, check_rights) {
         Ok(()) => {}
         Err(Stop::Error(text)) => return reject(server, id, Some(number), &text),
         Err(Stop::Retry(until) | Stop::Suspend { until, .. }) => {
@@ -70,10 +70,15 @@ pub fn resume_command(
     call(server, id, unfinished.command, &argv)
 }
 
-/// The checks on a known command, in Redis's order.
+/// The checks on a known command, in Redis's order. `check_rights` applies the ACL rules.
 #[inline]
-fn admit(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> Outcome {
-    let command = server.commands[number];
+pub fn admit(
+    server: &mut Server,
+    id: ClientId,
+    command: &Command,
+    argv: &Argv,
+    check_rights: impl FnOnce(&mut Server) -> Outcome,
+) -> Outcome {
     let name = command.name;
     if !command.takes(argv.len()) {
         return Err(format!("ERR wrong number of arguments for '{name}' command").into());
@@ -84,7 +89,7 @@ fn admit(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> O
     if command.has(flag::NO_MULTI) && server.clients[id].phase.is_in_transaction() {
         return Err("ERR Command not allowed inside a transaction".into());
     }
-    check_access(server, id, number, argv)?;
+    check_rights(server)?;
     if command.has(flag::DENYOOM) && server.is_out_of_memory() {
         return Err("OOM command not allowed when used memory > 'maxmemory'.".into());
     }
@@ -99,7 +104,7 @@ fn admit(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> O
 }
 
 #[cold]
-pub fn not_while_subscribed(name: &str) -> Stop {
+fn not_while_subscribed(name: &str) -> Stop {
     format!(
         "ERR Can't execute '{name}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET \
          are allowed in this context"

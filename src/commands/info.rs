@@ -8,7 +8,7 @@ use crate::client::{ClientId, Kind, Reason, Wait};
 use crate::command_table::flag::{ANY_STATE, PUBLISHES};
 use crate::config::PresentAs;
 use crate::resp::Argv;
-use crate::server::{Command, HZ, Outcome, REDIS_VERSION, Server};
+use crate::server::{Command, HZ, InfoSection, Outcome, REDIS_VERSION, Server};
 use crate::time::{MICROSECOND, SECOND};
 
 pub const COMMANDS: &[Command] = &[Command::new("info", -1, info_command)
@@ -68,18 +68,26 @@ fn info(server: &Server, is_shown: impl Fn(&'static str, bool) -> bool) -> Strin
             write(server, &mut fields);
             sections.push(fields.0);
         }
-        if title == BEFORE_EXTENSION
-            && let Some(section) = server.hooks().info_section(server)
-            && is_shown(section.title, true)
-        {
-            let mut fields = Fields::under(section.title);
-            for (name, value) in section.fields {
-                fields.add(name, value);
+        if title == BEFORE_EXTENSION {
+            let added = extension_sections(server).into_iter();
+            for section in added.filter(|section| is_shown(section.title, true)) {
+                let mut fields = Fields::under(section.title);
+                for (name, value) in section.fields {
+                    fields.add(name, value);
+                }
+                sections.push(fields.0);
             }
-            sections.push(fields.0);
         }
     }
     sections.join("\r\n")
+}
+
+fn extension_sections(server: &Server) -> Vec<InfoSection> {
+    let mut sections = Vec::new();
+    for hooks in server.extensions.hooks() {
+        hooks.add_to_info(server, &mut sections);
+    }
+    sections
 }
 
 struct Fields(String);

@@ -39,7 +39,7 @@ pub use info::default_info;
 pub use access::{log_refusal, permission};
 pub use auth::log_in;
 pub use connection::{Hello, hello_command, ping_command};
-pub use dispatch::{call, not_while_subscribed};
+pub use dispatch::{admit, call};
 pub use multi::{execute, recheck, run_queued, start_executing};
 pub use observe::show_to_monitors;
 pub use pubsub::{check_names, check_publish, subscribe};

@@ -53,19 +53,21 @@ pub fn reject_unknown(
     unknown: Unknown,
 ) -> Progress {
     let is_http = argv.is(0, "post") || argv.is(0, "host:");
-    if !is_http && let Some(progress) = server.hooks().unknown_command(server, id, argv) {
+    if !is_http
+        && let Some(progress) =
+            server.ask_extensions(|hooks, server| hooks.unknown_command(server, id, argv))
+    {
         return progress;
     }
-    let client = &mut server.clients[id];
-    if client.is_owed_replies {
-        client.phase.park(Wait::Extension, None);
+    if server.is_owed_replies(id) {
+        server.clients[id].phase.park(Wait::Extension, None);
         return Progress::Parked;
     }
     if is_http {
         refuse_http(server, id);
         return Progress::Done;
     }
-    client.last_command = None;
+    server.clients[id].last_command = None;
     let text = match unknown {
         Unknown::Command => {
             advise_on(server, id, &argv[0]);

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use super::page;
 use super::request::{Request, Resource};
+use crate::relay::Relay;
 use crate::server::Server;
 
 const OK: &str = "200 OK";
@@ -50,7 +51,7 @@ impl<'a> Responder<'a> {
     fn why_not_ready(&self) -> Option<&'static str> {
         if self.server.is_shutting_down() {
             Some("draining\n")
-        } else if self.server.as_relay().is_some_and(|relay| !relay.is_up()) {
+        } else if Relay::find(self.server).is_some_and(|relay| !relay.is_up()) {
             Some("the upstream link is down\n")
         } else {
             None

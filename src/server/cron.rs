@@ -31,7 +31,7 @@ impl Server {
         self.reset_memory_ceiling();
         self.limit_clients_memory();
         self.pubsub.cron();
-        self.hooks().cron(self);
+        self.tell_extensions(|hooks, server| hooks.cron(server));
         self.cron.runs += 1;
         if self.cron.runs.is_multiple_of(HZ / 2) {
             self.clients.blocks.drop_unused_spares();
@@ -54,7 +54,7 @@ impl Server {
         let client = &self.clients[id];
         let wait = client.phase.waits_for();
         let waits_for_us =
-            client.is_owed_replies || matches!(wait, Some(Wait::Unpause | Wait::Extension));
+            self.is_owed_replies(id) || matches!(wait, Some(Wait::Unpause | Wait::Extension));
         let timeout = u64::from(self.config.timeout);
         if timeout > 0 && idle_seconds > timeout && !client.is_listening() && !waits_for_us {
             debug!("Closing idle client {client}");

@@ -1,10 +1,10 @@
-//! The one seam between the core and a feature that is built around it, such as the relay.
+//! The one seam between the core and the features that are built around it (Redis: `module.c`).
 //!
 //! An extension changes commands by putting its own handlers in the command table. All else that
-//! the core has to tell or ask it goes through [`Hooks`]. The core never learns what it is: its
-//! state is opaque, and a server without one has hooks that do nothing.
+//! the core has to tell or ask it goes through [`Hooks`]. The core never learns what it is. It only
+//! keeps the extension's state, which a handler asks for by its type.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 
 use super::Server;
 use super::handler::Progress;
@@ -12,17 +12,46 @@ use crate::client::{ClientId, Kind};
 use crate::config::Config;
 use crate::resp::{Argv, Repeat};
 
-pub struct Extension {
-    pub hooks: &'static dyn Hooks,
-    pub state: Box<dyn Any>,
+/// In the order in which they were added, which is also that of their hooks.
+#[derive(Default)]
+pub struct Extensions(Vec<Extension>);
+
+struct Extension {
+    hooks: &'static dyn Hooks,
+    state: Box<dyn Any>,
+    /// Kept beside the state, so that a search need not call into each.
+    state_type: TypeId,
 }
 
-impl Default for Extension {
-    fn default() -> Self {
-        Self {
-            hooks: &NoHooks,
-            state: Box::new(()),
-        }
+impl Extensions {
+    pub fn add<State: Any>(&mut self, hooks: &'static dyn Hooks, state: State) {
+        self.0.push(Extension {
+            hooks,
+            state: Box::new(state),
+            state_type: TypeId::of::<State>(),
+        });
+    }
+
+    #[inline]
+    pub fn get<State: Any>(&self) -> Option<&State> {
+        self.0[self.position::<State>()?].state.downcast_ref()
+    }
+
+    #[inline]
+    pub fn get_mut<State: Any>(&mut self) -> Option<&mut State> {
+        let position = self.position::<State>()?;
+        self.0[position].state.downcast_mut()
+    }
+
+    #[inline]
+    fn position<State: Any>(&self) -> Option<usize> {
+        let wanted = TypeId::of::<State>();
+        self.0.iter().position(|it| it.state_type == wanted)
+    }
+
+    #[inline]
+    pub fn hooks(&self) -> impl Iterator<Item = &'static dyn Hooks> {
+        self.0.iter().map(|extension| extension.hooks)
     }
 }
 
@@ -33,7 +62,7 @@ pub struct InfoSection {
     pub fields: Vec<(String, String)>,
 }
 
-/// Each default is what a server without an extension does.
+/// Each default leaves the server as it is without the extension.
 pub trait Hooks {
     /// Takes a request that no row of the command table serves. `None` leaves it to be refused.
     fn unknown_command(&self, _: &mut Server, _: ClientId, _: &Argv) -> Option<Progress> {
@@ -41,14 +70,21 @@ pub trait Hooks {
     }
 
     /// Takes pipelined publishes that have passed their checks, as the handler that it has put in
-    /// their row would. Returns how many, from the first on. The rest go to that handler.
-    fn publish_batch(&self, _: &mut Server, _: ClientId, _: Kind, _: &[Repeat]) -> usize {
-        0
+    /// their row would. Returns how many, from the first on. The rest go to that handler. `None`
+    /// leaves the question to the extension whose handler it has replaced.
+    fn publish_batch(&self, _: &mut Server, _: ClientId, _: Kind, _: &[Repeat]) -> Option<usize> {
+        None
     }
 
     /// Takes `count` requests, in RESP, that repeat one which was [`Progress::Passed`]. Returns
     /// whether it did.
     fn pass_batch(&self, _: &mut Server, _: ClientId, _requests: &[u8], _count: usize) -> bool {
+        false
+    }
+
+    /// Whether it has taken requests of a connected client and has yet to answer them. No two
+    /// extensions may say so of one client, since neither would know whose reply comes first.
+    fn owes_replies(&self, _: &Server, _: ClientId) -> bool {
         false
     }
 
@@ -75,9 +111,8 @@ pub trait Hooks {
 
     fn settings_changed(&self, _: &mut Server, _old: &Config) {}
 
-    fn info_section(&self, _: &Server) -> Option<InfoSection> {
-        None
-    }
+    /// Adds a section to INFO, or fields to that of an earlier extension.
+    fn add_to_info(&self, _: &Server, _: &mut Vec<InfoSection>) {}
 
     fn reset_statistics(&self, _: &mut Server) {}
 
@@ -89,13 +124,35 @@ pub trait Hooks {
     }
 }
 
-struct NoHooks;
-
-impl Hooks for NoHooks {}
-
 impl Server {
+    /// Calls one hook of every extension.
     #[inline]
-    pub fn hooks(&self) -> &'static dyn Hooks {
-        self.extension.hooks
+    pub fn tell_extensions(&mut self, mut call: impl FnMut(&dyn Hooks, &mut Self)) {
+        for position in 0..self.extensions.0.len() {
+            call(self.extensions.0[position].hooks, self);
+        }
+    }
+
+    /// Offers something to the extensions until one takes it. The last is asked first, as it is
+    /// built on the others.
+    #[inline]
+    pub fn ask_extensions<Answer>(
+        &mut self,
+        mut offer: impl FnMut(&dyn Hooks, &mut Self) -> Option<Answer>,
+    ) -> Option<Answer> {
+        let mut positions = (0..self.extensions.0.len()).rev();
+        positions.find_map(|position| offer(self.extensions.0[position].hooks, self))
+    }
+
+    /// The extension that has yet to answer some of a client's requests.
+    #[inline]
+    pub(super) fn extension_owing(&self, id: ClientId) -> Option<&'static dyn Hooks> {
+        let mut hooks = self.extensions.hooks();
+        hooks.find(|hooks| hooks.owes_replies(self, id))
+    }
+
+    #[inline]
+    pub fn is_owed_replies(&self, id: ClientId) -> bool {
+        self.extension_owing(id).is_some()
     }
 }

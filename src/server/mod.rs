@@ -32,7 +32,7 @@ use crate::time::Nanos;
 use crate::work::Work;
 pub use cron::HZ;
 pub use events::EVENT_PREFIX;
-pub use extension::{Extension, Hooks, InfoSection};
+pub use extension::{Extensions, Hooks, InfoSection};
 pub use handler::{Command, Handler, Outcome, Progress, Ran, Stop, kind_of};
 pub use review::LongCheck;
 
@@ -52,7 +52,7 @@ pub struct Server {
     pub acl: Acl,
     pub config: Config,
     pub host: Box<dyn Host>,
-    pub extension: Extension,
+    pub extensions: Extensions,
 
     pub stats: Stats,
     pub slowlog: Slowlog,
@@ -97,7 +97,7 @@ impl Server {
             commands,
             config,
             host,
-            extension: Extension::default(),
+            extensions: Extensions::default(),
             slowlog: Slowlog::default(),
             latency: LatencyMonitor::default(),
             monitors: Vec::new(),
@@ -144,8 +144,8 @@ impl Server {
 
     /// Sends an error reply and counts it (Redis: `addReplyError`).
     pub fn reply_error(&mut self, id: ClientId, text: &[u8]) {
-        if self.clients[id].is_owed_replies {
-            return self.hooks().defer_error(self, id, text);
+        if let Some(hooks) = self.extension_owing(id) {
+            return hooks.defer_error(self, id, text);
         }
         self.stats.record_error(text);
         self.clients.reply(id).error(text);
@@ -154,8 +154,8 @@ impl Server {
     /// Sends a status reply, behind those that the client is owed.
     #[inline]
     pub fn reply_status(&mut self, id: ClientId, text: &str) {
-        if self.clients[id].is_owed_replies {
-            return self.hooks().defer_status(self, id, text);
+        if let Some(hooks) = self.extension_owing(id) {
+            return hooks.defer_status(self, id, text);
         }
         self.clients.reply(id).status(text);
     }
@@ -188,7 +188,7 @@ impl Server {
     pub fn free_client(&mut self, id: ClientId) {
         self.clients.evictions.log_next();
         debug!("Closed {}", self.clients[id]);
-        self.hooks().client_freed(self, id);
+        self.tell_extensions(|hooks, server| hooks.client_freed(server, id));
         self.clients.disconnected(id);
         self.stop_listening(id);
     }
@@ -196,7 +196,7 @@ impl Server {
     /// Ends the subscriptions of a client that is closing. A huge one takes several turns.
     fn stop_listening(&mut self, id: ClientId) {
         self.abandon_review(id);
-        self.hooks().client_stopped(self, id);
+        self.tell_extensions(|hooks, server| hooks.client_stopped(server, id));
         if !self.drop_subscriptions(id) {
             self.leaving.push_back(id);
         } else if self.clients[id].life() == Life::Gone {
@@ -243,7 +243,7 @@ impl Server {
         }
         self.continue_reviews();
         self.continue_history();
-        self.hooks().before_sleep(self);
+        self.tell_extensions(|hooks, server| hooks.before_sleep(server));
         self.announce_changes();
     }
 
@@ -253,6 +253,6 @@ impl Server {
             || self.has_reviews()
             || self.has_history_work()
             || self.has_changes_to_announce()
-            || self.hooks().has_work(self)
+            || self.extensions.hooks().any(|hooks| hooks.has_work(self))
     }
 }

@@ -37,7 +37,7 @@ impl Server {
             self.acl.set_requirepass(&self.config.requirepass);
         }
         self.apply_settings();
-        self.hooks().settings_changed(self, &old);
+        self.tell_extensions(|hooks, server| hooks.settings_changed(server, &old));
         // A client may be parked for a limit that no longer applies.
         for id in self
             .clients

@@ -31,13 +31,13 @@ impl Server {
             has_closed_subscribers: false,
         });
         self.unpause();
-        self.hooks().begin_shutdown(self);
+        self.tell_extensions(|hooks, server| hooks.begin_shutdown(server));
         self.close_subscribers_if_settled();
     }
 
     /// Closes the subscribers once no more messages can come. Returns whether that has been done.
     fn close_subscribers_if_settled(&mut self) -> bool {
-        let is_settled = self.hooks().is_settled(self);
+        let is_settled = self.extensions.hooks().all(|hooks| hooks.is_settled(self));
         let Some(shutdown) = &mut self.shutdown else {
             return false;
         };

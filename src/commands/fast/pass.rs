@@ -16,7 +16,11 @@ pub fn run<'a>(
     let mut batch = Batch::new();
     batch.fill(Some(model), input, most_bytes, |_| true);
     let ran = batch.whole()?;
-    let hooks = server.hooks();
-    let is_passed = hooks.pass_batch(server, id, &input[..ran.bytes], ran.requests);
-    is_passed.then_some(ran)
+    let requests = &input[..ran.bytes];
+    server.ask_extensions(|hooks, server| {
+        hooks
+            .pass_batch(server, id, requests, ran.requests)
+            .then_some(())
+    })?;
+    Some(ran)
 }

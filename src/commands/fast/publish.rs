@@ -100,7 +100,7 @@ fn queue_batch(
     messages: &[Repeat],
 ) -> Option<()> {
     // Each QUEUED then has to wait its turn.
-    if server.clients[id].is_owed_replies {
+    if server.is_owed_replies(id) {
         return None;
     }
     let transaction = server.clients[id].phase.queuing()?;
@@ -119,7 +119,7 @@ fn publish_batch(
     let kind = kind_of(server.commands[number]);
     let started = server.now();
     let done = if server.commands.is_replaced(number) {
-        server.hooks().publish_batch(server, id, kind, messages)
+        server.ask_extensions(|hooks, server| hooks.publish_batch(server, id, kind, messages))?
     } else {
         let most_work = server.work_per_streak();
         let clients = &mut server.clients;

@@ -12,7 +12,7 @@ use super::{Scheduler, Transport};
 use crate::client::ClientId;
 use crate::networking::keep_input;
 use crate::reactor::socket::{Read, Socket, Stop};
-use crate::relay::ConduitId;
+use crate::relay::passthrough::{self, ConduitId};
 use crate::server::Server;
 use crate::work::Work;
 
@@ -52,9 +52,8 @@ impl<T: Transport> Conduits<T> {
     }
 
     pub fn have_work(&self, server: &Server) -> bool {
-        let has_wishes = server.as_passthrough().is_some_and(|passthrough| {
-            !passthrough.changed.is_empty() || !passthrough.to_connect.is_empty()
-        });
+        let has_wishes = passthrough::Conduits::find(server)
+            .is_some_and(|wanted| !wanted.changed.is_empty() || !wanted.to_connect.is_empty());
         has_wishes || !self.ready.is_empty()
     }
 }
@@ -78,7 +77,9 @@ impl<T: Transport> Scheduler<T> {
             return;
         };
         if ready.writable && !conduit.socket.is_writable() {
-            server.passthrough().changed.push_back(conduit.id.client);
+            passthrough::Conduits::of(server)
+                .changed
+                .push_back(conduit.id.client);
         }
         conduit.socket.event(ready);
         self.conduits.enqueue(slot);
@@ -105,7 +106,7 @@ impl<T: Transport> Scheduler<T> {
     pub(super) fn read_while_parked(&mut self, server: &mut Server, id: ClientId) {
         if let Some(connection) = find(&mut self.connections, id)
             && connection.socket.is_readable()
-            && server.must_read_while_parked(id)
+            && passthrough::must_read_while_parked(server, id)
         {
             let fresh = connection.read_while_parked(server, self.input.space());
             if fresh > 0 {
@@ -119,17 +120,17 @@ impl<T: Transport> Scheduler<T> {
 
     /// Also closes the connections of conduits that have ended.
     pub(super) fn write_conduits(&mut self, server: &mut Server) {
-        let changed = server.as_passthrough().map_or(0, |it| it.changed.len());
+        let changed = passthrough::Conduits::find(server).map_or(0, |it| it.changed.len());
         self.in_slice(server, changed, |this, server| {
-            if let Some(id) = server.passthrough().changed.pop_front() {
+            if let Some(id) = passthrough::Conduits::of(server).changed.pop_front() {
                 this.write_conduit(server, id);
-                server.account_for_conduit(id);
+                passthrough::account_for_conduit(server, id);
             }
         });
     }
 
     fn write_conduit(&mut self, server: &mut Server, id: ClientId) {
-        if let Some(conduit) = server.passthrough().conduit(id) {
+        if let Some(conduit) = passthrough::Conduits::of(server).conduit(id) {
             conduit.is_changed = false;
         }
         let Some(place) = self.conduits.sockets.get_mut(id.slot as usize) else {
@@ -145,28 +146,28 @@ impl<T: Transport> Scheduler<T> {
 
 impl<T: Transport> ConduitSocket<T> {
     fn is_wanted(&self, server: &mut Server) -> bool {
-        let conduit = server.passthrough().conduit(self.id.client);
+        let conduit = passthrough::Conduits::of(server).conduit(self.id.client);
         conduit.is_some_and(|conduit| conduit.id == self.id)
     }
 
     /// One read. Returns whether there was room for it.
     fn read(&mut self, server: &mut Server, space: &mut [u8]) -> bool {
         let client = self.id.client;
-        let room = server.conduit_room(client).min(space.len());
+        let room = passthrough::conduit_room(server, client).min(space.len());
         if room == 0 || !self.is_wanted(server) {
             return false;
         }
         let was_handshaking = self.socket.transport.is_handshaking();
         match self.socket.read(&mut space[..room]) {
-            Read::Bytes(length) => server.take_from_conduit(client, &space[..length]),
+            Read::Bytes(length) => passthrough::take_from_conduit(server, client, &space[..length]),
             Read::Nothing => {}
-            Read::Ended => server.lose_conduit(client, "the upstream closed it"),
-            Read::Failed(error) => server.lose_conduit(client, &error.to_string()),
+            Read::Ended => passthrough::lose_conduit(server, client, "the upstream closed it"),
+            Read::Failed(error) => passthrough::lose_conduit(server, client, &error.to_string()),
         }
         if was_handshaking {
             server.note_work(Work::UNKNOWN);
             if !self.socket.transport.is_handshaking() {
-                server.passthrough().changed.push_back(client);
+                passthrough::Conduits::of(server).changed.push_back(client);
             }
         }
         true
@@ -175,17 +176,19 @@ impl<T: Transport> ConduitSocket<T> {
     /// A failure is left for the next read to find, behind what the upstream has sent.
     fn write(&mut self, server: &mut Server) {
         let client = self.id.client;
-        let conduit = server.passthrough().conduit(client).expect("it is wanted");
+        let conduit = passthrough::Conduits::of(server)
+            .conduit(client)
+            .expect("it is wanted");
         if conduit.output().is_empty() && conduit.is_ending {
             return self.socket.finish();
         }
         let written = self.socket.write(&mut conduit.output());
         if written.bytes > 0 {
             let has_more = matches!(written.stop, Stop::ShareUsed) || conduit.is_ending;
-            server.conduit_written(client, written.bytes);
+            passthrough::conduit_written(server, client, written.bytes);
             server.note_work(Work::writing(written.bytes));
             if has_more {
-                server.passthrough().changed.push_back(client);
+                passthrough::Conduits::of(server).changed.push_back(client);
             }
         }
     }

@@ -5,6 +5,7 @@ use super::lines::Line;
 use super::{Scheduler, Transport};
 use crate::client::{ClientId, Life, Wait};
 use crate::networking::{keep_input, process_input};
+use crate::relay::passthrough;
 use crate::server::Server;
 
 /// Input of no more than this asks for little.
@@ -93,7 +94,7 @@ impl<T: Transport> Scheduler<T> {
             (Life::Closing | Life::Gone, _) => return,
             (Life::Draining, _) => connection.interrupted = false,
             (Life::Open, Some(Wait::Unpause)) if has_hung_up => return server.kill(id),
-            (Life::Open, Some(_)) if has_hung_up => return server.notice_hang_up(id),
+            (Life::Open, Some(_)) if has_hung_up => return passthrough::notice_hang_up(server, id),
             (Life::Open, Some(_)) => return self.read_while_parked(server, id),
             (Life::Open, None) => {}
         }

@@ -68,7 +68,7 @@ impl<T: Transport> Scheduler<T> {
 
         let client = &server.clients[id];
         trace!("{client}: wrote {bytes} bytes, {} left", client.backlog());
-        if flush == Flush::Idle && client.life() == Life::Draining && !client.is_owed_replies {
+        if flush == Flush::Idle && client.life() == Life::Draining && !server.is_owed_replies(id) {
             self.close_gently(server, id);
         }
     }

@@ -4,8 +4,10 @@
 //! transaction of their own. Once it has answered those, the commands run here, and each publish
 //! only reports its answer. If the upstream refuses, nothing runs.
 
+use super::intake::issue_ticket;
 use super::names::kind_of;
 use super::publish::wait_until_ready;
+use super::state::session;
 use super::subscribe::{release_reservation, reserve, wait_for_reservation};
 use crate::client::{ClientId, Transaction, Wait};
 use crate::command_table::CommandId;
@@ -13,7 +15,7 @@ use crate::command_table::flag::{PUBLISHES, SHARDED, SUBSCRIBES};
 use crate::commands::{
     aborted_because, call, check_publish, execute, permission, recheck, run_queued, start_executing,
 };
-use crate::relay::{LINK_LOST, Publish};
+use crate::relay::{LINK_LOST, Publish, Relay};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 
@@ -38,7 +40,7 @@ pub fn exec(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     };
     server.clients[id].phase.finish_executing();
     release_reservation(server, id);
-    server.session(id).answers = None;
+    session(server, id).answers = None;
     outcome
 }
 
@@ -58,14 +60,14 @@ fn is_lost(error: &[u8]) -> bool {
 
 /// Takes the transaction as far through the upstream as it can go now.
 fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
-    if server.session(id).answers.is_none() {
-        if server.session(id).reserving.is_none() {
+    if session(server, id).answers.is_none() {
+        if session(server, id).reserving.is_none() {
             reserve_queued(server, id, transaction);
         }
         wait_for_reservation(server, id, 1)?;
         forward_queued(server, id, transaction)?;
     }
-    let Some(answers) = &server.session(id).answers else {
+    let Some(answers) = &session(server, id).answers else {
         return Ok(());
     };
     if !answers.is_complete() {
@@ -98,7 +100,7 @@ fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
     queued.retain(|&(number, _)| server.commands[number].has(PUBLISHES));
     let readiness = queued.iter().map(|(number, argv)| {
         let kind = kind_of(server.commands[*number]);
-        server.relay().readiness(kind, &argv[1])
+        Relay::of(server).readiness(kind, &argv[1])
     });
     let Some(worst) = readiness.max() else {
         return Ok(());
@@ -110,11 +112,11 @@ fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
         let kind = kind_of(server.commands[number]);
         let channel = argv.get(1).unwrap_or_default();
         let payload = argv.get(2).unwrap_or_default();
-        let ticket = server.issue_ticket(id);
+        let ticket = issue_ticket(server, id);
         let verdict =
             recheck(server, id, number, &argv).and_then(|()| check_publish(server, kind, channel));
         if let Err(Stop::Error(error)) = verdict {
-            let answers = server.session(id).answers.get_or_insert_default();
+            let answers = session(server, id).answers.get_or_insert_default();
             answers.fill(ticket.number, 1, &Err(error.into()));
         } else {
             publishes.push(Publish {
@@ -125,10 +127,9 @@ fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
             });
         }
     }
-    let answers = server.session(id).answers.get_or_insert_default();
+    let answers = session(server, id).answers.get_or_insert_default();
     answers.for_exec = true;
     answers.was_forwarded = !publishes.is_empty();
-    server.clients[id].is_owed_replies = !publishes.is_empty();
-    server.relay().publish_together(publishes);
+    Relay::of(server).publish_together(publishes);
     Ok(())
 }

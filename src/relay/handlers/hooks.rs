@@ -1,77 +1,58 @@
 //! What a relay does when the core calls on its extension.
 
-use super::state::{Session, State};
+use super::intake::{act_on_events, answer, issue_ticket};
+use super::state::{Handlers, Session, link_owes, session};
 use super::subscribe::release_reservation;
 use super::{history, prefetch, publish};
 use crate::client::{ClientId, Kind, Wait};
 use crate::config::Config;
-use crate::relay::{Relay, passthrough};
-use crate::resp::{Argv, Repeat};
-use crate::server::{EVENT_PREFIX, Hooks, InfoSection, Progress, Server};
+use crate::relay::Relay;
+use crate::resp::Repeat;
+use crate::server::{EVENT_PREFIX, Hooks, InfoSection, Server};
 use crate::work::Work;
 
 /// The queue of vacated topics keeps room for this many when it is empty.
 const IDLE_ROOM: usize = 1024;
 
+pub const CONDUITS_FIELD: &str = "upstream_passthrough_connections";
+
 pub struct RelayHooks;
 
 impl Hooks for RelayHooks {
-    fn unknown_command(&self, server: &mut Server, id: ClientId, argv: &Argv) -> Option<Progress> {
-        server.as_passthrough()?;
-        passthrough::take_unknown(server, id, argv)
-    }
-
-    fn pass_batch(&self, server: &mut Server, id: ClientId, requests: &[u8], count: usize) -> bool {
-        passthrough::pass_batch(server, id, requests, count)
-    }
-
     fn publish_batch(
         &self,
         server: &mut Server,
         id: ClientId,
         kind: Kind,
         batch: &[Repeat],
-    ) -> usize {
-        if passthrough::owes(server, id) {
-            return 0;
-        }
-        publish::publish_batch(server, id, kind, batch)
+    ) -> Option<usize> {
+        Some(publish::publish_batch(server, id, kind, batch))
+    }
+
+    fn owes_replies(&self, server: &Server, id: ClientId) -> bool {
+        link_owes(server, id)
     }
 
     /// The client is then parked, so that errors cannot pile up.
     fn defer_error(&self, server: &mut Server, id: ClientId, text: &[u8]) {
-        if passthrough::owes(server, id) {
-            return passthrough::defer_error(server, id, text);
-        }
-        let ticket = server.issue_ticket(id);
+        let ticket = issue_ticket(server, id);
         server.clients[id].phase.park(Wait::Extension, None);
-        server.answer(ticket, 1, Err(text.into()));
-    }
-
-    /// Only a conduit can owe replies to a client that is in a transaction.
-    fn defer_status(&self, server: &mut Server, id: ClientId, text: &str) {
-        passthrough::defer_status(server, id, text);
+        answer(server, ticket, 1, Err(text.into()));
     }
 
     fn client_stopped(&self, server: &mut Server, id: ClientId) {
         release_reservation(server, id);
-        if server.as_passthrough().is_some() {
-            passthrough::client_stopped(server, id);
-        }
     }
 
     fn client_freed(&self, server: &mut Server, id: ClientId) {
         release_reservation(server, id);
-        *server.session(id) = Session::default();
-        if server.as_passthrough().is_some() {
-            server.passthrough().forget(id);
-        }
+        *session(server, id) = Session::default();
     }
 
     fn has_work(&self, server: &Server) -> bool {
-        let state = server.extension.state.downcast_ref::<State>();
+        let handlers = server.extensions.get::<Handlers>();
         let vacated = server.pubsub.vacated.as_ref();
-        state.is_some_and(State::has_work) || vacated.is_some_and(|topics| !topics.is_empty())
+        handlers.is_some_and(Handlers::has_work) || vacated.is_some_and(|topics| !topics.is_empty())
     }
 
     fn before_sleep(&self, server: &mut Server) {
@@ -79,26 +60,22 @@ impl Hooks for RelayHooks {
         history::follow_rules(server);
         drop_unneeded_subscriptions(server);
         reconcile_subscriptions(server);
-        server.relay().advance();
-        server.act_on_relay_events();
-        passthrough::follow_master(server);
+        Relay::of(server).advance();
+        act_on_events(server);
     }
 
     fn cron(&self, server: &mut Server) {
         prefetch::release_used(server);
         let now = server.now();
-        server.relay().tick(now);
-        server.act_on_relay_events();
-        if server.as_passthrough().is_some() {
-            passthrough::cron(server);
-        }
+        Relay::of(server).tick(now);
+        act_on_events(server);
     }
 
     fn settings_changed(&self, server: &mut Server, old: &Config) {
         if old.history != server.config.history {
             history::hold_rules(server);
         }
-        let relay = &mut State::of(&mut server.extension).relay;
+        let relay = &mut Handlers::of(&mut server.extensions).relay;
         relay.reconfigure(server.config.upstream.clone());
         if old.notify_pubsub_events && !server.config.notify_pubsub_events {
             // These are ordinary channels from now on, whose messages come from the upstream.
@@ -110,30 +87,30 @@ impl Hooks for RelayHooks {
         }
     }
 
-    fn info_section(&self, server: &Server) -> Option<InfoSection> {
-        let connections = server.as_passthrough().map_or(0, |it| it.connections());
-        let connections = ("passthrough_connections", connections.to_string());
-        let status = server.as_relay()?.status().into_iter().chain([connections]);
-        let fields = status.map(|(name, value)| (format!("upstream_{name}"), value));
-        Some(InfoSection {
+    fn add_to_info(&self, server: &Server, sections: &mut Vec<InfoSection>) {
+        let status = Relay::find(server).into_iter().flat_map(Relay::status);
+        let mut fields =
+            Vec::from_iter(status.map(|(name, value)| (format!("upstream_{name}"), value)));
+        // Every relay has the same fields, so that one dashboard fits them all.
+        if !server.config.upstream.passthrough {
+            fields.push((CONDUITS_FIELD.into(), "0".into()));
+        }
+        sections.push(InfoSection {
             title: "Upstream",
-            fields: fields.collect(),
-        })
+            fields,
+        });
     }
 
     fn reset_statistics(&self, server: &mut Server) {
-        server.relay().reset_counters();
+        Relay::of(server).reset_counters();
     }
 
     fn begin_shutdown(&self, server: &mut Server) {
-        server.relay().wind_down();
-        if server.as_passthrough().is_some() {
-            passthrough::begin_shutdown(server);
-        }
+        Relay::of(server).wind_down();
     }
 
     fn is_settled(&self, server: &Server) -> bool {
-        server.as_relay().is_none_or(Relay::is_settled) && passthrough::is_settled(server)
+        Relay::find(server).is_none_or(Relay::is_settled)
     }
 }
 
@@ -144,18 +121,20 @@ fn drop_unneeded_subscriptions(server: &mut Server) {
         if next.is_none() {
             vacated.shrink_to(IDLE_ROOM);
         }
-        let state = State::of(&mut server.extension);
+        let handlers = Handlers::of(&mut server.extensions);
         let has_subscribers = |kind, name: &[u8]| server.pubsub.topic(kind, name).is_some();
         match next {
             Some((kind, name)) if has_subscribers(kind, name.as_ref()) => {}
             Some((kind, name)) => {
-                history::note_leaving(state, kind, name.as_ref());
-                state.relay.vacated(kind, name.as_ref());
+                handlers
+                    .held_rules
+                    .note_leaving(&handlers.relay, kind, name.as_ref());
+                handlers.relay.vacated(kind, name.as_ref());
             }
-            None if !state.relay.has_released_reservations() => break,
+            None if !handlers.relay.has_released_reservations() => break,
             None => {}
         }
-        state.relay.tidy_reservation(has_subscribers);
+        handlers.relay.tidy_reservation(has_subscribers);
         if server.charge(Work::SUBSCRIPTION) {
             break;
         }
@@ -166,9 +145,9 @@ fn drop_unneeded_subscriptions(server: &mut Server) {
 fn reconcile_subscriptions(server: &mut Server) {
     /// So many run however late it is, so that the other chores cannot starve them.
     const STEPS: usize = 32;
-    while server.relay().is_reconciling() {
-        (0..STEPS).for_each(|_| server.relay().reconcile_next());
-        server.act_on_relay_events();
+    while Relay::of(server).is_reconciling() {
+        (0..STEPS).for_each(|_| Relay::of(server).reconcile_next());
+        act_on_events(server);
         if server.charge(Work::SUBSCRIPTION * STEPS) {
             break;
         }

@@ -1,21 +1,24 @@
 //! Where the relay meets the server's own clients.
 //!
 //! [`install`] makes a server a relay. It puts the relay's handlers in the rows of the command
-//! table that change, and its hooks in the server's one seam. The core knows nothing more of it.
+//! table that change, and adds its hooks and its state to the server's extensions. Pass-through
+//! is a further extension, which is built on this one and unknown to it.
 //!
 //! | File | Job |
 //! |---|---|
-//! | `state`, `answers` | what the relay keeps for each client, and the replies that it owes |
+//! | `state`, `by_slot`, `answers` | what the relay keeps for each client, and the replies that it owes |
 //! | `publish`, `subscribe`, `exec`, `connection`, `names` | the handlers |
 //! | `prefetch` | subscribing ahead of a pipeline |
 //! | `intake`, `deliver` | messages and answers from the upstream |
-//! | `history` | holding what the `history` rules name |
+//! | `history`, `held_rules` | holding what the `history` rules name |
 //! | `hooks` | what the core tells the relay |
 
 mod answers;
+mod by_slot;
 mod connection;
 mod deliver;
 mod exec;
+mod held_rules;
 mod history;
 mod hooks;
 mod intake;
@@ -27,15 +30,20 @@ mod subscribe;
 
 use std::collections::VecDeque;
 
-use super::{Relay, passthrough};
+use super::Relay;
 use crate::client::Kind;
 use crate::command_table::Order;
 use crate::dict::Seed;
-use crate::server::{Extension, Handler, Server};
+use crate::server::{Handler, Server};
+pub use by_slot::BySlot;
 pub use deliver::count_receivers;
+pub use hooks::CONDUITS_FIELD;
+pub use intake::{Intake, take_from_link};
 use publish::publish;
-use state::State;
+use state::Handlers;
+pub use state::link_owes;
 use subscribe::subscribe;
+pub use subscribe::subscribes_in_vain;
 
 /// The rows that a relay changes.
 const HANDLERS: [(&str, Handler, Order); 8] = [
@@ -69,23 +77,15 @@ const HANDLERS: [(&str, Handler, Order); 8] = [
     ("ping", connection::ping, Order::AfterOwedReplies),
 ];
 
-/// Makes `server` a relay, if its settings name an upstream.
+/// Makes `server` a relay.
 pub fn install(server: &mut Server, seed: &Seed) {
-    if server.config.upstream.seeds.is_empty() {
-        return;
-    }
     let relay = Relay::new(server.config.upstream.clone(), seed, &server.run_id);
-    server.extension = Extension {
-        hooks: &hooks::RelayHooks,
-        state: Box::new(State::new(relay)),
-    };
+    server
+        .extensions
+        .add(&hooks::RelayHooks, Handlers::new(relay));
     server.pubsub.vacated = Some(VecDeque::new());
     history::hold_rules(server);
     for (name, handler, order) in HANDLERS {
         server.commands.replace_handler(name, handler, order);
-    }
-    if server.config.upstream.passthrough {
-        let passthrough = passthrough::install(server);
-        State::of(&mut server.extension).passthrough = Some(passthrough);
     }
 }

@@ -5,11 +5,11 @@
 //! are reserved too. They then run as they always do, and find their names confirmed.
 
 use super::names::{is_local, kind_of};
-use super::state::{Prefetch, State};
+use super::state::{Handlers, Prefetch, session};
 use crate::client::ClientId;
 use crate::command_table::flag::SUBSCRIBES;
 use crate::commands::permission;
-use crate::relay::ReservationId;
+use crate::relay::{Relay, ReservationId};
 use crate::resp::{Argv, Limits, Parsed, Parser};
 use crate::server::Server;
 use crate::work::Work;
@@ -21,18 +21,22 @@ const MOST_ARGUMENTS: usize = 2048;
 /// Notes that a client's SUBSCRIBE has to wait.
 pub fn schedule(server: &mut Server, id: ClientId) {
     let commands = server.clients[id].traffic.commands;
-    let state = State::of(&mut server.extension);
-    let last = state.prefetches.get(&id);
+    let handlers = Handlers::of(&mut server.extensions);
+    let last = handlers.prefetches.held.get(&id);
     if last.is_none_or(|prefetch| commands >= prefetch.until) {
-        state.to_prefetch.push_back(id);
+        handlers.prefetches.due.push_back(id);
     }
 }
 
 /// Looks ahead for the clients that wait, until the deadline.
 pub fn run(server: &mut Server) {
-    while let Some(id) = State::of(&mut server.extension).to_prefetch.pop_front() {
+    while let Some(id) = Handlers::of(&mut server.extensions)
+        .prefetches
+        .due
+        .pop_front()
+    {
         let is_waiting = server.clients.get(id).is_some_and(|it| it.is_open())
-            && server.session(id).reserving.is_some();
+            && session(server, id).reserving.is_some();
         if is_waiting && let Some(query) = server.clients[id].query.take() {
             let behind = &query.pending()[query.parser.parsed_len()..];
             look_ahead(server, id, &behind[..behind.len().min(MOST_BYTES)]);
@@ -53,7 +57,7 @@ fn look_ahead(server: &mut Server, id: ClientId, mut input: &[u8]) {
         authenticated: true,
     };
     let mut prefetch = Prefetch {
-        reservation: server.relay().open_reservation(None),
+        reservation: Relay::of(server).open_reservation(None),
         until: server.clients[id].traffic.commands + 1,
     };
     let mut parser = Parser::default();
@@ -71,9 +75,9 @@ fn look_ahead(server: &mut Server, id: ClientId, mut input: &[u8]) {
         input = &input[parser.reset()..];
     }
     server.note_work(Work::SUBSCRIPTION * arguments);
-    let state = State::of(&mut server.extension);
-    if let Some(last) = state.prefetches.insert(id, prefetch) {
-        state.relay.release(last.reservation);
+    let handlers = Handlers::of(&mut server.extensions);
+    if let Some(last) = handlers.prefetches.held.insert(id, prefetch) {
+        handlers.relay.release(last.reservation);
     }
 }
 
@@ -91,20 +95,20 @@ fn reserve_names(server: &mut Server, id: ClientId, argv: &Argv, reservation: Re
     for name in argv.from(1) {
         let name = server.pubsub.real_name(kind, name);
         if !is_local(server, kind, name) {
-            server.relay().reserve(reservation, kind, name);
+            Relay::of(server).reserve(reservation, kind, name);
         }
     }
 }
 
 /// Lets go of the names of each client that has run past them, or never will.
 pub fn release_used(server: &mut Server) {
-    let state = State::of(&mut server.extension);
-    state.prefetches.retain(|&id, prefetch| {
+    let handlers = Handlers::of(&mut server.extensions);
+    handlers.prefetches.held.retain(|&id, prefetch| {
         let client = server.clients.get(id);
         let is_ahead =
             client.is_some_and(|it| it.is_open() && it.traffic.commands < prefetch.until);
         if !is_ahead {
-            state.relay.release(prefetch.reservation);
+            handlers.relay.release(prefetch.reservation);
         }
         is_ahead
     });

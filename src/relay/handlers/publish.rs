@@ -4,9 +4,11 @@
 //! command waits for those answers, which keeps replies and effects in order.
 
 use super::deliver::count_receivers;
+use super::intake::{issue_ticket, issue_tickets};
+use super::state::session;
 use crate::client::{ClientId, Kind, Wait};
 use crate::commands::check_publish;
-use crate::relay::{LINK_DOWN, Publish, Readiness};
+use crate::relay::{LINK_DOWN, Publish, Readiness, Relay};
 use crate::resp::{Argv, Repeat};
 use crate::server::{Outcome, Server, Stop};
 use crate::work::Work;
@@ -23,17 +25,17 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     check_publish(server, kind, channel)?;
 
     // Over several links, a subscriber's own message could overtake the answer that precedes it.
-    let is_exposed = server.relay().is_cluster() && server.clients[id].is_subscribed();
+    let is_exposed = Relay::of(server).is_cluster() && server.clients[id].is_subscribed();
     let most_owed = if is_exposed { 1 } else { MOST_ANSWERS };
-    let answers = &server.session(id).answers;
+    let answers = &session(server, id).answers;
     if answers.as_ref().is_some_and(|owed| owed.len() >= most_owed) {
         return Err(Stop::Retry(Wait::Extension));
     }
-    let readiness = server.relay().readiness(kind, channel);
+    let readiness = Relay::of(server).readiness(kind, channel);
     wait_until_ready(server, id, readiness)?;
 
-    let ticket = server.issue_ticket(id);
-    server.relay().publish(Publish {
+    let ticket = issue_ticket(server, id);
+    Relay::of(server).publish(Publish {
         ticket,
         kind,
         channel,
@@ -45,25 +47,28 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
 
 /// Forwards the first of `messages`, which follow a publish that went the plain way.
 pub fn publish_batch(server: &mut Server, id: ClientId, kind: Kind, messages: &[Repeat]) -> usize {
-    let owed = server.session(id).answers.as_ref().map_or(0, |it| it.len());
+    let owed = session(server, id)
+        .answers
+        .as_ref()
+        .map_or(0, |it| it.len());
     if owed + messages.len() > MOST_ANSWERS {
         return 0;
     }
-    let Some(upload) = server.relay().plan_upload(kind, messages) else {
+    let Some(upload) = Relay::of(server).plan_upload(kind, messages) else {
         let is_taken = |message: &&Repeat| {
-            server.relay().readiness(kind, message.channel()) == Readiness::Ready
+            Relay::of(server).readiness(kind, message.channel()) == Readiness::Ready
                 && publish(server, id, &message.argv(), kind).is_ok()
         };
         return messages.iter().take_while(is_taken).count();
     };
-    let first = server.issue_tickets(id, upload.messages);
-    server.relay().upload(&upload, first, kind, messages);
+    let first = issue_tickets(server, id, upload.messages);
+    Relay::of(server).upload(&upload, first, kind, messages);
     upload.messages
 }
 
 /// A publish inside EXEC. It went upstream before EXEC began to run, and is not sent again.
 fn report_publish(server: &mut Server, id: ClientId, kind: Kind, channel: &[u8]) -> Outcome {
-    let answers = &mut server.session(id).answers;
+    let answers = &mut session(server, id).answers;
     let due = answers.as_mut().and_then(|answers| answers.take());
     let due = due.expect("each queued publish has an answer");
     due.answer.map_err(Vec::from)?;
@@ -78,8 +83,8 @@ pub fn wait_until_ready(server: &mut Server, id: ClientId, readiness: Readiness)
         Readiness::Ready => Ok(()),
         Readiness::Down => Err(LINK_DOWN.into()),
         Readiness::Later => {
-            server.relay().wake_when_ready(id);
-            if let Some(answers) = &mut server.session(id).answers {
+            Relay::of(server).wake_when_ready(id);
+            if let Some(answers) = &mut session(server, id).answers {
                 answers.is_in_line = true;
             }
             Err(Stop::Retry(Wait::Extension))

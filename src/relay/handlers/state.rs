@@ -3,38 +3,17 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::answers::Answers;
-use crate::client::{ClientId, Clients};
-use crate::relay::passthrough::Passthrough;
+use super::by_slot::BySlot;
+use super::held_rules::HeldRules;
+use crate::client::ClientId;
 use crate::relay::{Relay, ReservationId};
-use crate::server::{Extension, Server};
+use crate::server::{Extensions, Server};
 
-pub struct State {
+pub struct Handlers {
     pub relay: Relay,
-    pub passthrough: Option<Passthrough>,
-    /// By client slot. A client's entry is cleared when its connection goes.
-    sessions: Vec<Session>,
-    /// Clients whose SUBSCRIBE has just begun to wait. Their input can be seen once they are parked.
-    pub to_prefetch: VecDeque<ClientId>,
-    pub prefetches: BTreeMap<ClientId, Prefetch>,
+    pub sessions: BySlot<Session>,
+    pub prefetches: Prefetches,
     pub held_rules: HeldRules,
-}
-
-/// The globs of the `history` rules, upstream.
-#[derive(Default)]
-pub struct HeldRules {
-    pub present: Option<ReservationId>,
-    /// Held until the upstream has answered for the present ones, so that no message falls between.
-    pub earlier: Vec<ReservationId>,
-    /// How many globs were not live when a subscription that may have stood in for them ended.
-    pub missing_at_a_gap: usize,
-    pub has_warned: bool,
-}
-
-/// The names that wait in a client's input.
-pub struct Prefetch {
-    pub reservation: ReservationId,
-    /// The client's count of commands once it has run all that were looked at.
-    pub until: u64,
 }
 
 /// What one client waits for from the upstream.
@@ -53,76 +32,67 @@ pub struct Reserving {
     pub next_argument: usize,
 }
 
-impl State {
+#[derive(Default)]
+pub struct Prefetches {
+    /// Clients whose SUBSCRIBE has just begun to wait. Their input can be seen once they are parked.
+    pub due: VecDeque<ClientId>,
+    pub held: BTreeMap<ClientId, Prefetch>,
+}
+
+/// The names that wait in a client's input.
+pub struct Prefetch {
+    pub reservation: ReservationId,
+    /// The client's count of commands once it has run all that were looked at.
+    pub until: u64,
+}
+
+impl Handlers {
     pub fn new(relay: Relay) -> Self {
         Self {
             relay,
-            passthrough: None,
-            sessions: Vec::new(),
-            to_prefetch: VecDeque::new(),
-            prefetches: BTreeMap::new(),
+            sessions: BySlot::default(),
+            prefetches: Prefetches::default(),
             held_rules: HeldRules::default(),
         }
     }
 
     /// For code that runs only in a relay. It borrows none of the rest of the server.
     #[inline]
-    pub fn of(extension: &mut Extension) -> &mut Self {
-        let state = extension.state.downcast_mut();
-        state.expect("the server is a relay")
+    pub fn of(extensions: &mut Extensions) -> &mut Self {
+        extensions.get_mut().expect("the server is a relay")
     }
 
     pub fn has_work(&self) -> bool {
         let relay = &self.relay;
         let is_untidy = relay.has_released_reservations() || relay.is_reconciling();
-        is_untidy || relay.has_events() || !self.to_prefetch.is_empty()
-    }
-
-    /// The client must be connected, or else the slot may be another's.
-    #[inline]
-    pub fn session(&mut self, id: ClientId) -> &mut Session {
-        let slot = id.slot as usize;
-        if slot >= self.sessions.len() {
-            self.sessions.resize_with(slot + 1, Session::default);
-        }
-        &mut self.sessions[slot]
+        is_untidy || relay.has_events() || !self.prefetches.due.is_empty()
     }
 }
 
-impl Server {
-    /// `None` unless the server is a relay.
-    pub fn as_relay(&self) -> Option<&Relay> {
-        let state: &State = self.extension.state.downcast_ref()?;
-        Some(&state.relay)
-    }
-
+impl Relay {
     /// For code that runs only in a relay.
     #[inline]
-    pub fn relay(&mut self) -> &mut Relay {
-        &mut State::of(&mut self.extension).relay
+    pub fn of(server: &mut Server) -> &mut Self {
+        &mut Handlers::of(&mut server.extensions).relay
     }
 
-    /// `None` unless the server is a relay with pass-through.
+    /// `None` unless the server is a relay.
     #[inline]
-    pub fn as_passthrough(&self) -> Option<&Passthrough> {
-        let state: &State = self.extension.state.downcast_ref()?;
-        state.passthrough.as_ref()
+    pub fn find(server: &Server) -> Option<&Self> {
+        Some(&server.extensions.get::<Handlers>()?.relay)
     }
+}
 
-    /// For code that runs only with pass-through.
-    #[inline]
-    pub fn passthrough(&mut self) -> &mut Passthrough {
-        self.passthrough_and_clients().0
-    }
+/// The client must be connected.
+#[inline]
+pub fn session(server: &mut Server, id: ClientId) -> &mut Session {
+    Handlers::of(&mut server.extensions).sessions.get_mut(id)
+}
 
-    #[inline]
-    pub fn passthrough_and_clients(&mut self) -> (&mut Passthrough, &Clients) {
-        let passthrough = State::of(&mut self.extension).passthrough.as_mut();
-        (passthrough.expect("pass-through is on"), &self.clients)
-    }
-
-    #[inline]
-    pub(super) fn session(&mut self, id: ClientId) -> &mut Session {
-        State::of(&mut self.extension).session(id)
-    }
+/// Whether a client is owed replies by the link.
+#[inline]
+pub fn link_owes(server: &Server, id: ClientId) -> bool {
+    let handlers = server.extensions.get::<Handlers>();
+    let answers = handlers.and_then(|it| it.sessions.get(id)?.answers.as_ref());
+    answers.is_some_and(|answers| !answers.is_complete())
 }

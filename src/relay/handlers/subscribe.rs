@@ -6,10 +6,10 @@
 use super::history::{follow_rules, glob_for, refuse_groups};
 use super::names::is_local;
 use super::prefetch;
-use super::state::{Reserving, State};
+use super::state::{Handlers, Reserving, session};
 use crate::client::{ClientId, Kind, Wait};
 use crate::commands;
-use crate::relay::ReservationStatus;
+use crate::relay::{Relay, ReservationStatus};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 use crate::work::Work;
@@ -26,7 +26,7 @@ pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> 
         // EXEC has reserved the names. SSUBSCRIBE it leaves to the usual handler to refuse.
         let is_live = |name| {
             let name = server.pubsub.real_name(kind, name);
-            is_local(server, kind, name) || server.relay().is_live(kind, name)
+            is_local(server, kind, name) || Relay::of(server).is_live(kind, name)
         };
         if kind != Kind::Shard && !argv.from(1).all(is_live) {
             return Err(NOT_SUBSCRIBED.into());
@@ -61,13 +61,13 @@ fn reserve_arguments(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind)
 
 /// The reservation of the client's command, which is opened at first use.
 fn reserving(server: &mut Server, id: ClientId) -> &mut Reserving {
-    let state = State::of(&mut server.extension);
-    let reserving = state.session(id).reserving.take();
+    let handlers = Handlers::of(&mut server.extensions);
+    let reserving = handlers.sessions.get_mut(id).reserving.take();
     let reserving = reserving.unwrap_or_else(|| Reserving {
-        id: state.relay.open_reservation(Some(id)),
+        id: handlers.relay.open_reservation(Some(id)),
         next_argument: 1,
     });
-    state.session(id).reserving.insert(reserving)
+    handlers.sessions.get_mut(id).reserving.insert(reserving)
 }
 
 /// Has the upstream subscribe to `name` for the client's command.
@@ -75,9 +75,9 @@ pub fn reserve(server: &mut Server, id: ClientId, kind: Kind, name: &[u8]) {
     let real_name = server.pubsub.real_name(kind, name);
     if !is_local(server, kind, real_name) {
         let reservation = reserving(server, id).id;
-        server.relay().reserve(reservation, kind, real_name);
+        Relay::of(server).reserve(reservation, kind, real_name);
         if let Some(glob) = glob_for(server, kind, name) {
-            server.relay().reserve(reservation, Kind::Pattern, &glob);
+            Relay::of(server).reserve(reservation, Kind::Pattern, &glob);
         }
     }
 }
@@ -85,7 +85,7 @@ pub fn reserve(server: &mut Server, id: ClientId, kind: Kind, name: &[u8]) {
 /// Suspends the client's command until the upstream has answered for every name that it reserved.
 pub fn wait_for_reservation(server: &mut Server, id: ClientId, next_argument: usize) -> Outcome {
     let reservation = reserving(server, id).id;
-    match server.relay().reservation_status(reservation) {
+    match Relay::of(server).reservation_status(reservation) {
         ReservationStatus::Confirmed => Ok(()),
         ReservationStatus::Refused(error) => Err(error.to_vec().into()),
         ReservationStatus::Waiting => Err(Stop::Suspend {
@@ -97,25 +97,23 @@ pub fn wait_for_reservation(server: &mut Server, id: ClientId, next_argument: us
 
 /// Ends the reservation of a client's command, if it has one.
 pub fn release_reservation(server: &mut Server, id: ClientId) {
-    if let Some(reserving) = server.session(id).reserving.take() {
-        server.relay().release(reserving.id);
+    if let Some(reserving) = session(server, id).reserving.take() {
+        Relay::of(server).release(reserving.id);
     }
 }
 
-impl Server {
-    /// Whether a client's SUBSCRIBE waits for an upstream that may stay away for ever.
-    pub fn subscribes_in_vain(&mut self, id: ClientId) -> bool {
-        let session = self.session(id);
-        let Some(reserving) = session
-            .reserving
-            .as_ref()
-            .filter(|_| session.answers.is_none())
-        else {
-            return false;
-        };
-        // An EXEC keeps its reservation while it waits for room in the queue, which does come.
-        let reservation = reserving.id;
-        let relay = self.relay();
-        relay.is_cut_off() && relay.missing_from(reservation) > 0
-    }
+/// Whether a client's SUBSCRIBE waits for an upstream that may stay away for ever.
+pub fn subscribes_in_vain(server: &mut Server, id: ClientId) -> bool {
+    let session = session(server, id);
+    let Some(reserving) = session
+        .reserving
+        .as_ref()
+        .filter(|_| session.answers.is_none())
+    else {
+        return false;
+    };
+    // An EXEC keeps its reservation while it waits for room in the queue, which does come.
+    let reservation = reserving.id;
+    let relay = Relay::of(server);
+    relay.is_cut_off() && relay.missing_from(reservation) > 0
 }

@@ -6,12 +6,11 @@
 
 use log::debug;
 
-use super::conduit::Expect;
-use super::conduit::{Multi, Patience};
-use super::opening::{UNREACHABLE, route, warn_of_cluster};
-use super::state::Refusal;
+use super::conduit::{Conduits, Expect, Multi, Patience};
+use super::opening::{UNREACHABLE, warn_of_cluster};
+use super::state::{Passthrough, Refusal, conduit_of, conduit_room, sender, session_of};
 use crate::client::{ClientId, Life, Wait};
-use crate::relay::Master;
+use crate::relay::{Master, Relay};
 use crate::server::Server;
 use crate::time::{Nanos, SECOND};
 
@@ -20,31 +19,29 @@ const KEEPALIVE: Nanos = SECOND;
 /// A conduit that only carries questions is kept this long for the next.
 const KEPT_FOR_QUESTIONS: Nanos = 2 * SECOND;
 
-impl Server {
-    /// Gives up a client's conduit, whose connection failed or could not be made.
-    pub fn lose_conduit(&mut self, id: ClientId, reason: &str) {
-        fail(self, id, reason, UNREACHABLE.as_bytes());
-    }
+/// Gives up a client's conduit, whose connection failed or could not be made.
+pub fn lose_conduit(server: &mut Server, id: ClientId, reason: &str) {
+    fail(server, id, reason, UNREACHABLE.as_bytes());
+}
 
-    /// Takes note that a parked client has closed its connection, which is not read from for now.
-    /// Behind a blocking command, that could be for ever.
-    pub fn notice_hang_up(&mut self, id: ClientId) {
-        if self.as_passthrough().is_some() && is_blocked(self, id) {
-            self.close_after_reply(id);
-        }
+/// Takes note that a parked client has closed its connection, which is not read from for now.
+/// Behind a blocking command, that could be for ever.
+pub fn notice_hang_up(server: &mut Server, id: ClientId) {
+    if is_blocked(server, id) {
+        server.close_after_reply(id);
     }
 }
 
 /// Ends a conduit, and its client if it was in use. If not, a command that waits gets `error`.
 pub fn fail(server: &mut Server, id: ClientId, reason: &str, error: &[u8]) {
-    let Some(conduit) = server.passthrough().close(id) else {
+    let Some(conduit) = Conduits::of(server).close(id) else {
         return;
     };
-    let client = &mut server.clients[id];
+    let client = &server.clients[id];
     debug!("The upstream connection of {client} has ended: {reason}");
     if !conduit.is_in_use {
         if conduit.keeps_client_waiting() {
-            server.passthrough().session(id).refusal = Some(Box::new(Refusal {
+            session_of(server, id).refusal = Some(Box::new(Refusal {
                 error: error.into(),
                 told_at: None,
             }));
@@ -55,7 +52,6 @@ pub fn fail(server: &mut Server, id: ClientId, reason: &str, error: &[u8]) {
         server.clients.close_async(id);
         server.kill(id);
     } else {
-        client.is_owed_replies &= !conduit.awaited.is_owed();
         server.close_after_reply(id);
         server.clients.schedule_visit(id);
     }
@@ -68,23 +64,25 @@ pub fn wake(server: &mut Server, id: ClientId) {
     }
 }
 
-pub fn is_blocked(server: &mut Server, id: ClientId) -> bool {
-    let conduit = server.passthrough().conduit(id);
+pub fn is_blocked(server: &Server, id: ClientId) -> bool {
+    let conduit = conduit_of(server, id);
     conduit.is_some_and(|conduit| conduit.patience == Patience::Blocking)
 }
 
 /// A client that runs no more requests still gets its replies, but must take no more data. So the
 /// upstream is shown the end of the input: it runs what came before, and gives up what blocks.
 pub fn client_stopped(server: &mut Server, id: ClientId) {
-    let conduit = server.passthrough().conduit(id);
+    let conduit = conduit_of(server, id);
     if conduit.is_some_and(|conduit| conduit.patience >= Patience::Unknown) {
-        server.passthrough().sender(id).is_ending = true;
+        sender(server, id).is_ending = true;
     }
 }
 
 /// Ends the conduits to a former master, and routes those that waited to hear of one.
 pub fn follow_master(server: &mut Server) {
-    let (Some(relay), Some(passthrough)) = (server.as_relay(), server.as_passthrough()) else {
+    let (Some(relay), Some(passthrough)) =
+        (Relay::find(server), server.extensions.get::<Passthrough>())
+    else {
         return;
     };
     let master = match relay.master() {
@@ -98,44 +96,44 @@ pub fn follow_master(server: &mut Server) {
         Master::At(master) => Some(master.clone()),
         Master::Unknown | Master::Cluster => None,
     };
-    for id in server.passthrough().clients() {
-        let conduit = server.passthrough().conduit(id).expect("it was listed");
+    for id in Conduits::of(server).clients() {
+        let conduit = conduit_of(server, id).expect("it was listed");
         match (&conduit.endpoint, &master) {
-            (Some(old), Some(new)) if old != new => server.lose_conduit(id, "the master changed"),
+            (Some(old), Some(new)) if old != new => lose_conduit(server, id, "the master changed"),
             (Some(_), _) => {}
-            (None, Some(master)) => route(server, id, master.clone()),
+            (None, Some(master)) => Conduits::of(server).route(id, master.clone()),
             // Its command will find out why.
             (None, None) => {
-                server.passthrough().close(id);
+                Conduits::of(server).close(id);
                 wake(server, id);
             }
         }
     }
-    server.passthrough().has_unrouted = false;
-    server.passthrough().master = master;
+    Passthrough::of(&mut server.extensions).has_unrouted = false;
+    Passthrough::of(&mut server.extensions).master = master;
 }
 
 pub fn cron(server: &mut Server) {
-    for id in server.passthrough().clients() {
+    for id in Conduits::of(server).clients() {
         if server.clients[id].is_connected() {
             visit(server, id);
         }
     }
-    if server.passthrough().is_draining && !is_any_busy(server) {
-        server.passthrough().is_draining = false;
+    if Passthrough::of(&mut server.extensions).is_draining && !is_any_busy(server) {
+        Passthrough::of(&mut server.extensions).is_draining = false;
         // What those commands published comes down the link ahead of this last heartbeat.
-        server.relay().wind_down();
+        Relay::of(server).wind_down();
     }
 }
 
 fn visit(server: &mut Server, id: ClientId) {
     let now = server.now();
     let timeout = Nanos::from(server.config.upstream.timeout) * SECOND;
-    let is_linked = server.relay().is_up();
-    let is_held_up = server.conduit_room(id) == 0;
-    let (passthrough, clients) = server.passthrough_and_clients();
-    let client = &clients[id];
-    let conduit = passthrough.conduit(id).expect("it was listed");
+    let is_linked = Relay::of(server).is_up();
+    let is_held_up = conduit_room(server, id) == 0;
+    let conduits = &mut Passthrough::of(&mut server.extensions).conduits;
+    let client = &server.clients[id];
+    let conduit = conduits.conduit(id).expect("it was listed");
     if std::mem::take(&mut conduit.has_moved) || is_held_up {
         conduit.last_active = now;
         conduit.commands_seen = client.traffic.commands;
@@ -146,11 +144,11 @@ fn visit(server: &mut Server, id: ClientId) {
         // While the link gets answers, the upstream is there and only holds the command back.
         let is_late = conduit.patience == Patience::Prompt && !(is_linked && conduit.is_in_use);
         if quiet >= timeout && (is_late || client.life() == Life::Draining) {
-            server.lose_conduit(id, "no answer within upstream-timeout");
+            lose_conduit(server, id, "no answer within upstream-timeout");
         }
     } else if !conduit.is_in_use {
         if quiet >= KEPT_FOR_QUESTIONS {
-            passthrough.close(id);
+            conduits.close(id);
         }
     } else if quiet >= KEEPALIVE {
         conduit.shrink();
@@ -158,31 +156,31 @@ fn visit(server: &mut Server, id: ClientId) {
         let is_active = client.is_listening() || client.traffic.commands != conduit.commands_seen;
         if is_active && matches!(conduit.multi, Multi::Closed) {
             // Unlike PING, HELLO is open to every user.
-            passthrough.sender(id).send(&[b"HELLO"], Expect::Ignored);
+            conduits.sender(id).send(&[b"HELLO"], Expect::Ignored);
         }
     }
 }
 
 /// Closes the clients that are blocked, so that no job is handed to a server on its way out.
 pub fn begin_shutdown(server: &mut Server) {
-    for id in server.passthrough().clients() {
+    for id in Conduits::of(server).clients() {
         if is_blocked(server, id) {
             server.close_after_reply(id);
         }
     }
-    server.passthrough().is_draining |= is_any_busy(server);
+    Passthrough::of(&mut server.extensions).is_draining |= is_any_busy(server);
 }
 
 /// Whether no passed command can publish any more.
 pub fn is_settled(server: &Server) -> bool {
-    let passthrough = server.as_passthrough();
+    let passthrough = server.extensions.get::<Passthrough>();
     passthrough.is_none_or(|passthrough| !passthrough.is_draining)
 }
 
 /// Whether some conduit waits for the upstream, and not for its own client to read.
 fn is_any_busy(server: &mut Server) -> bool {
-    server.passthrough().clients().into_iter().any(|id| {
-        let conduit = server.passthrough().conduit(id);
-        conduit.is_some_and(|conduit| conduit.awaited.is_owed()) && server.conduit_room(id) > 0
+    Conduits::of(server).clients().into_iter().any(|id| {
+        let conduit = conduit_of(server, id);
+        conduit.is_some_and(|conduit| conduit.awaited.is_owed()) && conduit_room(server, id) > 0
     })
 }

@@ -7,30 +7,39 @@
 //! Invariant: a client is owed replies by the link or by its conduit, never by both. So each of the
 //! two keeps the order by itself, and a request that needs the other waits until nothing is owed.
 //!
-//! | File | Job |
+//! | Part | Job |
 //! |---|---|
-//! | `catalog`, `keys`, `access` | what Redis's commands are, and whether a user may run one |
-//! | `state`, `conduit`, `awaited` | what is kept for each client, and what each reply will mean |
+//! | `catalog` | what Redis's commands are, and where their keys stand |
+//! | `conduit` | one connection: its bytes, and what each reply will mean |
+//! | `handlers` | the rows that pass-through changes, and the requests that have no row |
+//! | `state` | what is kept for each client |
 //! | `opening`, `closing` | a conduit's beginning and its end |
-//! | `forward`, `replies` | requests on their way up, and replies on their way down |
-//! | `unknown`, `batch` | take the requests that have no row in our command table, singly or many alike |
-//! | `rows` | the rows that pass-through changes, whose handlers are in the files below |
-//! | `connection`, `transaction` | commands that change the state of both connections |
-//! | `publish` | publishes that go up a conduit and not the link |
-//! | `merge`, `info`, `settings`, `listing` | replies that are partly ours and partly the upstream's |
+//! | `hooks`, `traffic` | what the core and the scheduler call |
 
 mod catalog;
 mod closing;
 mod conduit;
 mod handlers;
+mod hooks;
 mod opening;
-mod replies;
 mod state;
+mod traffic;
 
-pub use closing::{begin_shutdown, client_stopped, cron, follow_master, is_settled};
-pub use conduit::ConduitId;
-pub use handlers::install;
-pub use handlers::pass_batch;
-pub use handlers::take_unknown;
-pub use handlers::{defer_error, defer_status, owes};
-pub use state::Passthrough;
+use crate::server::Server;
+use catalog::Catalog;
+pub use closing::{lose_conduit, notice_hang_up};
+pub use conduit::{ConduitId, Conduits};
+use state::Passthrough;
+pub use state::conduit_room;
+pub use traffic::{
+    account_for_conduit, conduit_written, must_read_while_parked, take_from_conduit,
+};
+
+/// Adds pass-through to a server that is a relay.
+pub fn install(server: &mut Server) {
+    let local_handlers = handlers::replace_rows(server);
+    let ours = server.commands.ids().map(|row| server.commands[row].name);
+    let catalog = Catalog::new(ours, &server.config.renames);
+    let state = Passthrough::new(catalog, local_handlers);
+    server.extensions.add(&hooks::PassthroughHooks, state);
+}

@@ -2,11 +2,11 @@
 
 use log::warn;
 
-use super::conduit::Conduit;
-use super::conduit::Expect;
+use super::conduit::{Conduit, Conduits, Expect};
+use super::state::{Passthrough, conduit_of, session_of};
 use crate::client::{Client, ClientId, Wait};
-use crate::config::{Credentials, Endpoint};
-use crate::relay::Master;
+use crate::config::Credentials;
+use crate::relay::{Master, Relay};
 use crate::resp::Protocol;
 use crate::server::{Outcome, Server, Stop};
 use crate::time::{MILLISECOND, Nanos};
@@ -26,16 +26,15 @@ const BETWEEN_ATTEMPTS: Nanos = 100 * MILLISECOND;
 /// No command is sent behind the login, since it would run as the default user if that failed.
 #[inline]
 pub fn wait_until_open(server: &mut Server, id: ClientId) -> Outcome {
-    match server.passthrough().conduit(id) {
+    match conduit_of(server, id) {
         Some(conduit) if conduit.setups == 0 => Ok(()),
         Some(_) => Err(LATER),
         None => {
             repeat_refusal(server, id)?;
             open(server, id)?;
-            let passthrough = server.passthrough();
-            let login = passthrough.session(id).login.clone();
-            let (passthrough, clients) = server.passthrough_and_clients();
-            greet(passthrough.sender(id), &clients[id], login.as_deref());
+            let passthrough = Passthrough::of(&mut server.extensions);
+            let login = passthrough.sessions.get_mut(id).login.as_deref();
+            greet(passthrough.conduits.sender(id), &server.clients[id], login);
             Err(LATER)
         }
     }
@@ -43,7 +42,7 @@ pub fn wait_until_open(server: &mut Server, id: ClientId) -> Outcome {
 
 fn repeat_refusal(server: &mut Server, id: ClientId) -> Outcome {
     let now = server.now();
-    let session = server.passthrough().session(id);
+    let session = session_of(server, id);
     if let Some(refusal) = &mut session.refusal
         && now - *refusal.told_at.get_or_insert(now) < BETWEEN_ATTEMPTS
     {
@@ -55,28 +54,19 @@ fn repeat_refusal(server: &mut Server, id: ClientId) -> Outcome {
 
 /// Gives a client a conduit on which nothing has been said.
 pub fn open(server: &mut Server, id: ClientId) -> Outcome {
-    let endpoint = match server.relay().master() {
+    let endpoint = match Relay::of(server).master() {
         Master::At(endpoint) => Some(endpoint.clone()),
         Master::Pending => None,
         Master::Unknown => return Err(UNREACHABLE.into()),
         Master::Cluster => return Err(NO_CLUSTER.into()),
     };
     let now = server.now();
-    server.passthrough().open(id, now);
+    Conduits::of(server).open(id, now);
     match endpoint {
-        Some(endpoint) => route(server, id, endpoint),
-        None => server.passthrough().has_unrouted = true,
+        Some(endpoint) => Conduits::of(server).route(id, endpoint),
+        None => Passthrough::of(&mut server.extensions).has_unrouted = true,
     }
     Ok(())
-}
-
-/// Has a conduit connected to `endpoint`.
-pub fn route(server: &mut Server, id: ClientId, endpoint: Endpoint) {
-    let passthrough = server.passthrough();
-    let conduit = passthrough.sender(id);
-    conduit.endpoint = Some(endpoint.clone());
-    let wish = (conduit.id, endpoint);
-    passthrough.to_connect.push_back(wish);
 }
 
 fn greet(conduit: &mut Conduit, client: &Client, login: Option<&Credentials>) {
@@ -107,7 +97,10 @@ pub fn send_labels(conduit: &mut Conduit, client: &Client) {
 
 /// Says once that this set-up cannot work. The relay learns it only from the upstream's greeting.
 pub fn warn_of_cluster(server: &mut Server) {
-    if !std::mem::replace(&mut server.passthrough().has_warned_of_cluster, true) {
+    if !std::mem::replace(
+        &mut Passthrough::of(&mut server.extensions).has_warned_of_cluster,
+        true,
+    ) {
         warn!(
             "'upstream-passthrough' cannot work with a Cluster upstream: messages are relayed, but \
              data commands get an error. Send those to the Cluster itself"

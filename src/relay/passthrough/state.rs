@@ -1,39 +1,31 @@
-//! All that pass-through adds to a relay's state.
-
-use std::collections::VecDeque;
+//! All that pass-through adds to a relay's state, and the way to it from a [`Server`].
 
 use super::catalog::Catalog;
-use super::conduit::{Conduit, ConduitId};
+use super::conduit::{Conduit, Conduits};
 use crate::client::ClientId;
 use crate::config::{Credentials, Endpoint};
-use crate::server::Handler;
+use crate::relay::handlers::BySlot;
+use crate::server::{Extensions, Handler, Server};
 use crate::time::Nanos;
 
 pub struct Passthrough {
-    /// Conduits that need a connection.
-    pub to_connect: VecDeque<(ConduitId, Endpoint)>,
-    /// Clients whose conduit has something new to write, or is gone.
-    pub changed: VecDeque<ClientId>,
-
-    pub(in crate::relay) catalog: Catalog,
+    pub conduits: Conduits,
+    pub catalog: Catalog,
+    pub sessions: BySlot<Session>,
     /// By row of the command table: the handler that it had before.
-    pub(in crate::relay) local_handlers: Vec<Option<Handler>>,
+    pub local_handlers: Vec<Option<Handler>>,
     /// Where conduits lead, when that was last known.
-    pub(in crate::relay) master: Option<Endpoint>,
+    pub master: Option<Endpoint>,
     /// Some conduit waits to be told where.
-    pub(in crate::relay) has_unrouted: bool,
-    pub(in crate::relay) has_warned_of_cluster: bool,
+    pub has_unrouted: bool,
+    pub has_warned_of_cluster: bool,
     /// A shutdown waits for passed commands, which may yet publish.
-    pub(in crate::relay) is_draining: bool,
-    /// By client slot. A client's entry is cleared when its connection goes.
-    sessions: Vec<Session>,
-    open: usize,
-    opened: u64,
+    pub is_draining: bool,
 }
 
+/// What outlasts a client's conduits.
 #[derive(Default)]
-pub(in crate::relay) struct Session {
-    pub conduit: Option<Box<Conduit>>,
+pub struct Session {
     /// What the client last logged in with.
     pub login: Option<Box<Credentials>>,
     pub refusal: Option<Box<Refusal>>,
@@ -44,104 +36,85 @@ pub(in crate::relay) struct Session {
 }
 
 /// Why the last conduit could not be opened. The rest of a pipeline gets the same error.
-pub(in crate::relay) struct Refusal {
+pub struct Refusal {
     pub error: Vec<u8>,
     /// When a command first got it.
     pub told_at: Option<Nanos>,
 }
 
 impl Passthrough {
-    pub(in crate::relay) fn new(catalog: Catalog, local_handlers: Vec<Option<Handler>>) -> Self {
+    pub fn new(catalog: Catalog, local_handlers: Vec<Option<Handler>>) -> Self {
         Self {
-            to_connect: VecDeque::new(),
-            changed: VecDeque::new(),
+            conduits: Conduits::default(),
             catalog,
+            sessions: BySlot::default(),
             local_handlers,
             master: None,
             has_unrouted: false,
             has_warned_of_cluster: false,
             is_draining: false,
-            sessions: Vec::new(),
-            open: 0,
-            opened: 0,
         }
     }
 
-    /// How many conduits there are.
-    pub fn connections(&self) -> usize {
-        self.open
-    }
-
-    /// Takes the next of [`Self::to_connect`] that has not ended in the meantime.
-    pub fn next_to_connect(&mut self) -> Option<(ConduitId, Endpoint)> {
-        loop {
-            let (id, endpoint) = self.to_connect.pop_front()?;
-            if self.conduit(id.client).is_some_and(|it| it.id == id) {
-                return Some((id, endpoint));
-            }
-        }
-    }
-
-    /// The client must be connected, or else the slot may be another's.
+    /// For code that runs only with pass-through. It borrows none of the rest of the server.
     #[inline]
-    pub(in crate::relay) fn session(&mut self, id: ClientId) -> &mut Session {
-        let slot = id.slot as usize;
-        if slot >= self.sessions.len() {
-            self.sessions.resize_with(slot + 1, Session::default);
-        }
-        &mut self.sessions[slot]
-    }
-
-    /// The conduit of a client, which may be gone.
-    #[inline]
-    pub fn conduit(&mut self, id: ClientId) -> Option<&mut Conduit> {
-        let session = self.sessions.get_mut(id.slot as usize)?;
-        let conduit = session.conduit.as_deref_mut();
-        conduit.filter(|conduit| conduit.id.client == id)
-    }
-
-    /// The conduit of a client that has one, to add to its output.
-    #[inline]
-    pub(in crate::relay) fn sender(&mut self, id: ClientId) -> &mut Conduit {
-        let conduit = self.sessions[id.slot as usize].conduit.as_mut();
-        let conduit = conduit.expect("the client has a conduit");
-        if !std::mem::replace(&mut conduit.is_changed, true) {
-            self.changed.push_back(id);
-        }
-        conduit
-    }
-
-    pub(in crate::relay) fn conduits(&self) -> impl Iterator<Item = &Conduit> {
-        let sessions = self.sessions.iter();
-        sessions.filter_map(|session| session.conduit.as_deref())
-    }
-
-    /// The clients that have a conduit, for a caller that is about to change them.
-    pub(in crate::relay) fn clients(&self) -> Vec<ClientId> {
-        self.conduits().map(|conduit| conduit.id.client).collect()
-    }
-
-    /// Gives a client a new conduit, which leads nowhere yet.
-    pub(in crate::relay) fn open(&mut self, client: ClientId, now: Nanos) {
-        self.close(client);
-        self.open += 1;
-        self.opened += 1;
-        let serial = self.opened as u32;
-        let conduit = Conduit::new(ConduitId { client, serial }, now);
-        self.session(client).conduit = Some(Box::new(conduit));
-    }
-
-    /// Ends a client's conduit, if it has one.
-    pub(in crate::relay) fn close(&mut self, id: ClientId) -> Option<Box<Conduit>> {
-        let conduit = self.session(id).conduit.take()?;
-        self.open -= 1;
-        self.changed.push_back(id);
-        Some(conduit)
+    pub fn of(extensions: &mut Extensions) -> &mut Self {
+        extensions.get_mut().expect("pass-through is on")
     }
 
     /// Drops all that is kept of a client.
     pub fn forget(&mut self, id: ClientId) {
-        self.close(id);
-        *self.session(id) = Session::default();
+        self.conduits.close(id);
+        *self.sessions.get_mut(id) = Session::default();
+    }
+}
+
+impl Conduits {
+    /// For code that runs only with pass-through.
+    #[inline]
+    pub fn of(server: &mut Server) -> &mut Self {
+        &mut Passthrough::of(&mut server.extensions).conduits
+    }
+
+    /// `None` unless the server is a relay with pass-through.
+    #[inline]
+    pub fn find(server: &Server) -> Option<&Self> {
+        Some(&server.extensions.get::<Passthrough>()?.conduits)
+    }
+}
+
+/// The client must be connected.
+#[inline]
+pub fn session_of(server: &mut Server, id: ClientId) -> &mut Session {
+    Passthrough::of(&mut server.extensions).sessions.get_mut(id)
+}
+
+#[inline]
+pub fn conduit_of(server: &Server, id: ClientId) -> Option<&Conduit> {
+    Conduits::find(server)?.get(id)
+}
+
+/// The conduit of a client that has one, to add to its output.
+#[inline]
+pub fn sender(server: &mut Server, id: ClientId) -> &mut Conduit {
+    Conduits::of(server).sender(id)
+}
+
+/// How many bytes may be read from a client's conduit now.
+pub fn conduit_room(server: &Server, id: ClientId) -> usize {
+    /// One read takes this much, and none is made while the client has as much yet to be sent.
+    const WINDOW: usize = 128 * 1024;
+    let Some(conduit) = conduit_of(server, id) else {
+        return 0;
+    };
+    let clients = &server.clients;
+    let client = &clients[id];
+    // Our own reading must not get a client cut.
+    let window = WINDOW.min(clients.limits.of(client).lowest() / 4);
+    let has_room = conduit.sent_at < client.traffic.bytes_out + window as u64;
+    if has_room && client.is_connected() {
+        window
+    } else {
+        0
     }
 }

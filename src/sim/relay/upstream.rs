@@ -54,16 +54,23 @@ struct Removal {
     is_reset: bool,
 }
 
+struct NoHooks;
+
+impl crate::server::Hooks for NoHooks {}
+
 impl Upstream {
     pub fn install(server: &mut Server, shape: Shape) {
-        server.extension.state = Box::new(Self {
-            shape,
-            hosts: BTreeMap::new(),
-            master: NODES[0],
-            owners: std::array::from_fn(|range| NODES[range % NODES.len()]),
-            removal: None,
-            redirecting: BTreeSet::new(),
-        });
+        server.extensions.add(
+            &NoHooks,
+            Self {
+                shape,
+                hosts: BTreeMap::new(),
+                master: NODES[0],
+                owners: std::array::from_fn(|range| NODES[range % NODES.len()]),
+                removal: None,
+                redirecting: BTreeSet::new(),
+            },
+        );
         for (name, handler) in HANDLERS {
             server
                 .commands
@@ -72,7 +79,7 @@ impl Upstream {
     }
 
     pub fn of(server: &mut Server) -> &mut Self {
-        server.extension.state.downcast_mut().unwrap()
+        server.extensions.get_mut().unwrap()
     }
 
     /// Whether what is published at `host` would reach everybody, and the other way round.

@@ -9,8 +9,10 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use crate::acl::Categories;
+use crate::command_table::flag;
 use crate::config::Directive;
 use crate::resp::Argv;
+use crate::server::Command;
 pub use keys::Ambiguous;
 use keys::KeySpec;
 
@@ -22,13 +24,23 @@ const NEVER_PASSED: &str = "asking cluster clusterscan failover psync readonly r
 pub struct Facts {
     /// In lower case. A subcommand's is `parent|child`.
     pub name: &'static str,
-    arity: i32,
+    /// What the checks before any command need to know of it.
+    pub row: Command,
     pub categories: Categories,
     pub keys: Vec<KeySpec>,
     /// Those of `keys` are not all of them.
     pub has_hidden_keys: bool,
     pub is_passed: bool,
     subcommands: Vec<Facts>,
+}
+
+/// For a command that is not listed, and so may take any arguments.
+pub static UNLISTED: Command = row("", -1);
+
+const fn row(name: &'static str, arity: i32) -> Command {
+    let mut row = Command::container(name, &[]).flags(flag::READONLY);
+    row.arity = arity;
+    row
 }
 
 static COMMANDS: LazyLock<BTreeMap<&str, Facts>> = LazyLock::new(|| {
@@ -57,7 +69,7 @@ impl Facts {
         let categories = categories.split(',').map(str::as_bytes);
         Self {
             name,
-            arity: arity.parse().expect("the table is well formed"),
+            row: row(name, arity.parse().expect("the table is well formed")),
             categories: categories.filter_map(Categories::named).collect(),
             keys: keys.iter().copied().filter_map(KeySpec::parse).collect(),
             has_hidden_keys: keys.contains(&"?"),
@@ -82,11 +94,6 @@ impl Facts {
 
     pub fn has_subcommands(&self) -> bool {
         !self.subcommands.is_empty()
-    }
-
-    pub fn takes(&self, arguments: usize) -> bool {
-        let arity = self.arity.unsigned_abs() as usize;
-        arguments == arity || (self.arity < 0 && arguments > arity)
     }
 
     /// Whether CLIENT PAUSE WRITE holds it.

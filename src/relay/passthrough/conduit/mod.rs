@@ -1,6 +1,11 @@
 //! One client's own connection to the upstream: the bytes to send, and the state that is there.
+//!
+//! Nothing in this folder knows the server. Requests and bytes go in, and bytes and [`Event`]s come
+//! out.
 
 mod awaited;
+mod replies;
+mod table;
 
 use crate::client::{ClientId, Transaction};
 use crate::config::Endpoint;
@@ -8,6 +13,8 @@ use crate::resp::reply::ReplyEnd;
 use crate::resp::{push_bulk, push_header};
 use crate::time::Nanos;
 pub use awaited::{Expect, Queue};
+pub use replies::{Event, Trouble};
+pub use table::Conduits;
 
 /// An idle conduit keeps this much room for requests.
 const IDLE_BYTES: usize = 1024;
@@ -104,7 +111,7 @@ pub struct Conduit {
     pub has_moved: bool,
     /// How many commands the client had run by then.
     pub commands_seen: u64,
-    /// It is in [`Passthrough::changed`](super::Passthrough::changed).
+    /// It is in [`Conduits::changed`].
     pub is_changed: bool,
 
     output: Vec<u8>,

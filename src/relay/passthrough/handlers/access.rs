@@ -97,7 +97,7 @@ fn check_rules(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: &
 }
 
 /// The name by which rules know a command.
-pub fn name_of(facts: Option<&Facts>, argv: &Argv) -> Cow<'static, [u8]> {
+fn name_of(facts: Option<&Facts>, argv: &Argv) -> Cow<'static, [u8]> {
     match facts {
         Some(facts) => facts.name.as_bytes().into(),
         None => argv[0].to_ascii_lowercase().into(),

@@ -6,6 +6,7 @@
 use crate::acl::Categories;
 use crate::client::{ClientId, ReplyMode};
 use crate::relay::passthrough::catalog::Facts;
+use crate::relay::passthrough::state::sender;
 use crate::resp::Argv;
 use crate::server::Server;
 use crate::work::Work;
@@ -28,7 +29,7 @@ pub fn may_repeat(server: &Server, id: ClientId, facts: &Facts, argv: &Argv) -> 
 /// Sends `count` such requests, unless the conduit is full.
 pub fn pass_batch(server: &mut Server, id: ClientId, requests: &[u8], count: usize) -> bool {
     let most_unwritten = server.config.upstream.queue_limit;
-    let conduit = server.passthrough().sender(id);
+    let conduit = sender(server, id);
     if conduit.output().len() >= most_unwritten {
         return false;
     }

@@ -8,8 +8,10 @@ use crate::acl::DEFAULT_NAME;
 use crate::client::ClientId;
 use crate::commands::{Hello, log_in};
 use crate::config::Credentials;
-use crate::relay::passthrough::conduit::Expect;
+use crate::relay::passthrough::closing::lose_conduit;
+use crate::relay::passthrough::conduit::{Conduits, Expect};
 use crate::relay::passthrough::opening::{LATER, open, send_labels};
+use crate::relay::passthrough::state::{Passthrough, conduit_of, sender, session_of};
 use crate::resp::reply;
 use crate::resp::{Argv, parse_integer};
 use crate::server::{Outcome, Server};
@@ -40,13 +42,8 @@ fn auth_upstream_only(
         open(server, id)?;
     }
     let verdict = ask_leave(server, id, &[b"AUTH", &login.password]);
-    if !is_in_use(server, id)
-        && !server
-            .passthrough()
-            .conduit(id)
-            .is_some_and(|it| it.is_asking)
-    {
-        server.passthrough().close(id);
+    if !is_in_use(server, id) && !conduit_of(server, id).is_some_and(|it| it.is_asking) {
+        Conduits::of(server).close(id);
     }
     verdict?;
     log_in(server, id, &argv[0], &login.user, &login.password)?;
@@ -106,7 +103,7 @@ fn change_both(
         Ok(()) if is_executing => follow(server, id, words, Expect::Setup),
         Ok(()) => {}
         // Our own rules have changed meanwhile, and the upstream cannot be taken back.
-        Err(_) if asks => server.lose_conduit(id, "it is out of step with its client"),
+        Err(_) if asks => lose_conduit(server, id, "it is out of step with its client"),
         Err(_) => {}
     }
     outcome.map(|()| note_change(server, id, login))
@@ -124,20 +121,19 @@ fn ask_leave(server: &mut Server, id: ClientId, words: &[&[u8]]) -> Outcome {
 /// Takes note of a new login or protocol.
 fn note_change(server: &mut Server, id: ClientId, login: Option<Credentials>) {
     if let Some(login) = login {
-        server.passthrough().session(id).login = Some(Box::new(login));
+        session_of(server, id).login = Some(Box::new(login));
     }
     if !start_afresh(server, id) {
-        let (passthrough, clients) = server.passthrough_and_clients();
-        let conduit = passthrough.sender(id);
+        let conduit = Passthrough::of(&mut server.extensions).conduits.sender(id);
         conduit.takes_multi = false;
-        send_labels(conduit, &clients[id]);
+        send_labels(conduit, &server.clients[id]);
     }
 }
 
 /// Sends `words` after the fact, up a conduit that is in use.
 fn follow(server: &mut Server, id: ClientId, words: &[&[u8]], expect: Expect) {
     if !start_afresh(server, id) {
-        server.passthrough().sender(id).send(words, expect);
+        sender(server, id).send(words, expect);
     }
 }
 
@@ -145,8 +141,8 @@ fn follow(server: &mut Server, id: ClientId, words: &[&[u8]], expect: Expect) {
 fn start_afresh(server: &mut Server, id: ClientId) -> bool {
     let is_free = !is_in_use(server, id);
     if is_free {
-        server.passthrough().close(id);
-        server.passthrough().session(id).refusal = None;
+        Conduits::of(server).close(id);
+        session_of(server, id).refusal = None;
     }
     is_free
 }
@@ -186,14 +182,10 @@ pub fn label(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 /// `RESET`. The next conduit is in the state of a new connection.
 pub fn reset(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     // The client must get all of a push that it has a part of.
-    if server
-        .passthrough()
-        .conduit(id)
-        .is_some_and(|it| it.is_inside_value())
-    {
+    if conduit_of(server, id).is_some_and(|it| it.is_inside_value()) {
         return Err(LATER);
     }
-    server.passthrough().forget(id);
+    Passthrough::of(&mut server.extensions).forget(id);
     run_locally(server, id, argv)
 }
 

@@ -1,40 +1,35 @@
 //! Requests on their way up a conduit, and replies of our own that have to wait behind them.
 
 use crate::acl::Categories;
-use crate::client::{Client, ClientId, Flush, ReplyMode, Wait};
+use crate::client::{ClientId, ReplyMode, Wait};
 use crate::command_table::CommandId;
+use crate::relay::handlers::link_owes;
 use crate::relay::passthrough::catalog::{Facts, parent_of};
-use crate::relay::passthrough::closing::{is_blocked, wake};
-use crate::relay::passthrough::conduit::Expect;
-use crate::relay::passthrough::conduit::{Conduit, Multi, Patience};
+use crate::relay::passthrough::conduit::{Conduit, Conduits, Expect, Multi, Patience};
 use crate::relay::passthrough::opening::{LATER, wait_until_open};
+use crate::relay::passthrough::state::{Passthrough, conduit_of, sender, session_of};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 use crate::work::Work;
 
 const STOPPING: &str = "LOADING The server is shutting down, so the command was not run";
-/// The kernel takes this much at once only while the peer reads, so that is a sign of life.
-const LARGE_WRITE: usize = 32 * 1024;
 
 /// Whether the client is owed replies by its conduit.
 #[inline]
-pub fn owes(server: &mut Server, id: ClientId) -> bool {
-    server.clients[id].is_owed_replies && server.as_passthrough().is_some() && {
-        let conduit = server.passthrough().conduit(id);
-        conduit.is_some_and(|conduit| conduit.awaited.is_owed())
-    }
+pub fn owes(server: &Server, id: ClientId) -> bool {
+    conduit_of(server, id).is_some_and(|conduit| conduit.awaited.is_owed())
 }
 
 /// Whether a command of the client's has run on its conduit.
 pub fn is_in_use(server: &mut Server, id: ClientId) -> bool {
-    let conduit = server.passthrough().conduit(id);
+    let conduit = conduit_of(server, id);
     conduit.is_some_and(|conduit| conduit.is_in_use)
 }
 
 /// Lets a command go on once the client's conduit can take a request.
 #[inline]
 pub fn wait_until_ready(server: &mut Server, id: ClientId) -> Outcome {
-    if server.clients[id].is_owed_replies && !owes(server, id) {
+    if link_owes(server, id) {
         return Err(LATER);
     }
     if server.is_shutting_down() {
@@ -44,7 +39,7 @@ pub fn wait_until_ready(server: &mut Server, id: ClientId) -> Outcome {
     let most_unwritten = server.config.upstream.queue_limit;
     let most_awaited = server.clients.limits.reply_backlog;
     let is_queuing = server.clients[id].phase.is_in_transaction();
-    let conduit = server.passthrough().sender(id);
+    let conduit = sender(server, id);
     // The core discards a transaction by itself when it refuses the EXEC.
     if !is_queuing && !matches!(conduit.multi, Multi::Closed) {
         abandon_transaction(conduit);
@@ -80,10 +75,8 @@ pub fn first_word<'a>(name: &'a str, argv: &'a Argv) -> &'a [u8] {
 /// owed the reply.
 #[inline]
 pub fn send(server: &mut Server, id: ClientId, name: &[u8], argv: &Argv, expect: Expect) {
-    let client = &mut server.clients[id];
-    client.is_owed_replies = true;
-    let is_wanted = client.reply_mode == ReplyMode::On;
-    let conduit = server.passthrough().sender(id);
+    let is_wanted = server.clients[id].reply_mode == ReplyMode::On;
+    let conduit = sender(server, id);
     conduit.is_in_use = true;
     let before = conduit.output().len();
     conduit.encode(name, argv.from(1));
@@ -141,7 +134,7 @@ fn defer(server: &mut Server, id: ClientId, reply: Vec<u8>) {
         return;
     }
     let most_awaited = server.clients.limits.reply_backlog;
-    let conduit = server.passthrough().sender(id);
+    let conduit = sender(server, id);
     conduit.awaited.push(Expect::Local(reply), true);
     if conduit.awaited.size() >= most_awaited {
         server.clients[id].phase.park(Wait::Extension, None);
@@ -151,20 +144,17 @@ fn defer(server: &mut Server, id: ClientId, reply: Vec<u8>) {
 /// Puts a question of our own to the upstream, and suspends the client's command until it can give
 /// the whole reply. The client must not be owed anything.
 pub fn ask(server: &mut Server, id: ClientId, words: &[&[u8]]) -> Result<Vec<u8>, Stop> {
-    let passthrough = server.passthrough();
-    if let Some(answer) = passthrough.session(id).answer.take() {
+    if let Some(answer) = session_of(server, id).answer.take() {
         // Many subscribers ask once, as they connect. They must not keep a conduit for that.
-        if !is_in_use(server, id) {
-            let passthrough = server.passthrough();
-            if !std::mem::replace(&mut passthrough.session(id).has_asked, true) {
-                passthrough.close(id);
-            }
+        if !is_in_use(server, id) && !std::mem::replace(&mut session_of(server, id).has_asked, true)
+        {
+            Conduits::of(server).close(id);
         }
         return Ok(answer);
     }
-    if !passthrough.conduit(id).is_some_and(|it| it.is_asking) {
+    if !conduit_of(server, id).is_some_and(|it| it.is_asking) {
         wait_until_ready(server, id)?;
-        let conduit = server.passthrough().sender(id);
+        let conduit = sender(server, id);
         // Redis does not answer a failed login while it has other replies yet to write.
         if conduit.awaited.len() > 0 {
             return Err(LATER);
@@ -187,7 +177,7 @@ pub fn row_of(server: &mut Server, argv: &Argv) -> CommandId {
 /// Runs a request as a relay without pass-through would.
 pub fn run_locally(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let number = row_of(server, argv);
-    let handler = server.passthrough().local_handlers[number];
+    let handler = Passthrough::of(&mut server.extensions).local_handlers[number];
     handler.expect("its row was changed")(server, id, argv)
 }
 
@@ -214,49 +204,8 @@ pub fn run_in_passing(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome
 pub fn run_in_turn(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let client = &server.clients[id];
     let has_begun = argv.resumed_at().is_some() || client.phase.is_executing();
-    if client.is_owed_replies && !has_begun {
+    if server.is_owed_replies(id) && !has_begun {
         return Err(LATER);
     }
     run_locally(server, id, argv)
-}
-
-impl Server {
-    /// Whether a parked client's input has to be taken all the same.
-    ///
-    /// Many libraries write a whole pipeline before they read. One that waits for replies which it
-    /// does not read would never get to its end. And a blocked client's hang-up comes behind its input.
-    pub fn must_read_while_parked(&mut self, id: ClientId) -> bool {
-        if self.as_passthrough().is_none() || self.passthrough().conduit(id).is_none() {
-            return false;
-        }
-        let limits = &self.clients.limits;
-        let most_input = limits.reply_backlog.min(limits.query / 2);
-        let client = &self.clients[id];
-        let has_room = client.input_bytes() < most_input;
-        let waits_for_conduit = client.phase.waits_for() == Some(Wait::Extension);
-        let is_stalled = client.flush() == Flush::Blocked;
-        has_room && waits_for_conduit && (is_stalled || is_blocked(self, id))
-    }
-
-    /// Charges a client, which may be gone, with what its conduit holds.
-    pub fn account_for_conduit(&mut self, id: ClientId) {
-        if self.clients.get(id).is_some_and(Client::is_connected) {
-            let conduit = self.passthrough().conduit(id);
-            let bytes = conduit.map_or(0, |conduit| conduit.size());
-            self.clients[id].passed_bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-            self.clients.account(id);
-        }
-    }
-
-    /// Takes note that the kernel has accepted `length` bytes of a conduit's output.
-    pub fn conduit_written(&mut self, id: ClientId, length: usize) {
-        let limit = self.config.upstream.queue_limit;
-        let conduit = self.passthrough().conduit(id).expect("it was written to");
-        let was_full = conduit.output().len() >= limit;
-        conduit.consume_output(length);
-        conduit.has_moved |= length >= LARGE_WRITE;
-        if was_full && conduit.output().len() < limit {
-            wake(self, id);
-        }
-    }
 }

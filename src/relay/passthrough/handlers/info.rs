@@ -3,6 +3,7 @@
 use super::forward::{local_reply, run_locally};
 use super::merge::{ask_the_same, value};
 use crate::client::ClientId;
+use crate::relay::Relay;
 use crate::resp::Argv;
 use crate::server::{Outcome, Server};
 
@@ -25,7 +26,7 @@ const WITH_DATA: [&str; 6] = ["default", "all", "everything", "server", "memory"
 pub fn info(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let is_named = |name: &&str| (1..argv.len()).any(|at| argv.is(at, name));
     let has_data = argv.len() == 1 || DATA_SECTIONS.iter().chain(&WITH_DATA).any(is_named);
-    let asks = argv.resumed_at().is_some() || (has_data && server.relay().is_up());
+    let asks = argv.resumed_at().is_some() || (has_data && Relay::of(server).is_up());
     if !asks {
         return run_locally(server, id, argv);
     }

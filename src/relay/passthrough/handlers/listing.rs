@@ -7,6 +7,7 @@ use super::merge::{ask_the_same, consult, items, value};
 use crate::client::ClientId;
 use crate::relay::passthrough::catalog::{Entry, parent_of};
 use crate::relay::passthrough::conduit::Expect;
+use crate::relay::passthrough::state::Passthrough;
 use crate::resp::Argv;
 use crate::resp::reply::Value;
 use crate::server::{Outcome, Server};
@@ -14,7 +15,10 @@ use crate::server::{Outcome, Server};
 /// Whether a command or subcommand is passed under the name that the upstream has for it.
 fn is_passed(server: &mut Server, name: &[u8]) -> bool {
     let parent = name.split(|&byte| byte == b'|').next().unwrap_or_default();
-    match server.passthrough().catalog.named(parent) {
+    match Passthrough::of(&mut server.extensions)
+        .catalog
+        .named(parent)
+    {
         Entry::Listed(facts) => parent.eq_ignore_ascii_case(parent_of(facts.name).as_bytes()),
         Entry::Unlisted => true,
         Entry::Withheld => false,

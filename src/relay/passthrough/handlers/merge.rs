@@ -2,6 +2,7 @@
 
 use super::forward::{ask, local_reply};
 use crate::client::{ClientId, Kind};
+use crate::relay::Relay;
 use crate::resp::Argv;
 use crate::resp::reply::{self, Value};
 use crate::server::{Outcome, Server, Stop};
@@ -61,7 +62,7 @@ pub fn numsub(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Out
     let mut theirs = counts(&theirs);
     let mut sums = Vec::new();
     for (name, own) in argv.from(2).zip(counts(&ours)) {
-        let link = i64::from(server.relay().is_live(kind, name));
+        let link = i64::from(Relay::of(server).is_live(kind, name));
         let others = theirs.next().map_or(0, |all| (all - link).max(0));
         sums.push(own + others);
     }

@@ -1,5 +1,13 @@
 //! The rows of our own command table that pass-through changes. Each keeps its former handler, to
 //! which [`run_locally`] leads.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `forward` | how any handler sends a request up the conduit, or runs one here in its turn |
+//! | `unknown`, `batch`, `access` | requests that have no row, singly or many alike, and whether a user may make one |
+//! | `connection`, `transaction` | commands that change the state of both connections |
+//! | `publish` | publishes that go up a conduit and not the link |
+//! | `merge`, `info`, `settings`, `listing` | replies that are partly ours and partly the upstream's |
 
 mod access;
 mod batch;
@@ -15,10 +23,8 @@ mod unknown;
 
 use crate::client::{ClientId, Kind};
 use crate::command_table::Order;
-use crate::relay::passthrough::catalog::Catalog;
 use crate::relay::passthrough::conduit::Expect;
 use crate::relay::passthrough::opening::LATER;
-use crate::relay::passthrough::state::Passthrough;
 pub use batch::pass_batch;
 use connection::redirects;
 pub use forward::{defer_error, defer_status, owes};
@@ -85,8 +91,8 @@ const IN_TURN: &[(&str, Handler)] = &[
     }),
 ];
 
-/// Changes the rows, once the relay has put its own handlers in.
-pub fn install(server: &mut Server) -> Passthrough {
+/// Changes the rows, once the relay has put its own handlers in. Returns the former ones.
+pub fn replace_rows(server: &mut Server) -> Vec<Option<Handler>> {
     let table = &mut server.commands;
     let mut local_handlers = vec![None; table.ids().len()];
     for number in table.ids() {
@@ -102,9 +108,7 @@ pub fn install(server: &mut Server) -> Passthrough {
         local_handlers[number] = Some(table.handler(number));
         table.replace_handler(name, handler, order);
     }
-    let ours = table.ids().map(|number| table[number].name);
-    let catalog = Catalog::new(ours, &server.config.renames);
-    Passthrough::new(catalog, local_handlers)
+    local_handlers
 }
 
 /// For a handler that keeps its reply behind the link's, and knows nothing of the conduit's.

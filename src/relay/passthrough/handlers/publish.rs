@@ -8,7 +8,8 @@ use crate::client::{ClientId, Kind};
 use crate::commands::check_publish;
 use crate::relay::passthrough::conduit::Expect;
 use crate::relay::passthrough::opening::LATER;
-use crate::relay::{Limit, Limits, Load};
+use crate::relay::passthrough::state::sender;
+use crate::relay::{Limit, Limits, Load, Relay};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 
@@ -24,16 +25,16 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
         return run_locally(server, id, argv);
     }
     // Only the link gives a subscriber its own message right behind the count.
-    if !server.relay().is_up() || server.clients[id].is_subscribed() {
+    if !Relay::of(server).is_up() || server.clients[id].is_subscribed() {
         return Err(LATER);
     }
-    let echo_bytes = weigh(server, kind, argv)? + server.passthrough().sender(id).echo_bytes;
+    let echo_bytes = weigh(server, kind, argv)? + sender(server, id).echo_bytes;
     if echo_bytes > limits(server).window().echo_bytes / SHARES {
         return Err(LATER);
     }
     pass(server, id, argv, receivers(kind, argv))?;
-    server.passthrough().sender(id).echo_bytes = echo_bytes;
-    server.relay().count_forwarded();
+    sender(server, id).echo_bytes = echo_bytes;
+    Relay::of(server).count_forwarded();
     Ok(())
 }
 
@@ -47,7 +48,7 @@ pub fn weigh(server: &mut Server, kind: Kind, argv: &Argv) -> Result<usize, Stop
     limits(server)
         .check_one(longest, bytes)
         .map_err(Limit::error)?;
-    Ok(server.relay().echo(kind, channel, bytes))
+    Ok(Relay::of(server).echo(kind, channel, bytes))
 }
 
 /// Refuses messages that would cost the link if they came together.
@@ -66,5 +67,5 @@ pub fn receivers(kind: Kind, argv: &Argv) -> Expect {
 }
 
 fn limits(server: &mut Server) -> Limits {
-    server.relay().limits()
+    Relay::of(server).limits()
 }

@@ -16,9 +16,9 @@ use crate::client::{ClientId, Kind, Reason, Transaction, Wait};
 use crate::command_table::{CommandId, flag};
 use crate::commands::{aborted_because, recheck};
 use crate::relay::passthrough::catalog::{Entry, Facts, parent_of};
-use crate::relay::passthrough::conduit::Expect;
-use crate::relay::passthrough::conduit::{Multi, Patience, Queued};
+use crate::relay::passthrough::conduit::{Expect, Multi, Patience, Queued};
 use crate::relay::passthrough::opening::LATER;
+use crate::relay::passthrough::state::{Passthrough, conduit_of, sender};
 
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
@@ -48,7 +48,7 @@ pub fn watch(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     }
     access::check(server, id, Facts::named("watch"), argv)?;
     pass(server, id, argv, Expect::Reply)?;
-    server.passthrough().sender(id).is_watching = true;
+    sender(server, id).is_watching = true;
     Ok(())
 }
 
@@ -58,7 +58,7 @@ pub fn unwatch(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         return run_in_turn(server, id, argv);
     }
     pass(server, id, argv, Expect::Reply)?;
-    server.passthrough().sender(id).is_watching = false;
+    sender(server, id).is_watching = false;
     Ok(())
 }
 
@@ -83,7 +83,7 @@ pub fn exec(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     }
     let items = std::mem::take(&mut queued(server, id).items);
     send(server, id, b"EXEC", argv, Expect::Exec(Box::new(items)));
-    let conduit = server.passthrough().sender(id);
+    let conduit = sender(server, id);
     conduit.multi = Multi::Closed;
     conduit.is_watching = false;
     // It may hold a script.
@@ -106,25 +106,25 @@ pub fn join(server: &mut Server, id: ClientId, argv: &Argv, may_write: bool) -> 
 }
 
 fn has_multi(server: &mut Server, id: ClientId) -> bool {
-    let conduit = server.passthrough().conduit(id);
+    let conduit = conduit_of(server, id);
     conduit.is_some_and(|conduit| !matches!(conduit.multi, Multi::Closed))
 }
 
 fn abandon(server: &mut Server, id: ClientId) {
-    if server.passthrough().conduit(id).is_some() {
-        abandon_transaction(server.passthrough().sender(id));
+    if conduit_of(server, id).is_some() {
+        abandon_transaction(sender(server, id));
     }
 }
 
 fn queued(server: &mut Server, id: ClientId) -> &mut Queued {
-    match &mut server.passthrough().sender(id).multi {
+    match &mut sender(server, id).multi {
         Multi::Open(queued) => queued,
         _ => unreachable!("the transaction has been opened"),
     }
 }
 
 fn goes_upstream(server: &mut Server, id: ClientId) -> bool {
-    let conduit = server.passthrough().conduit(id);
+    let conduit = conduit_of(server, id);
     let is_watching = conduit.is_some_and(|conduit| conduit.is_watching);
     let has_begun = is_watching || has_multi(server, id);
     let Some(queue) = server.clients[id].phase.transaction() else {
@@ -164,7 +164,10 @@ fn prepare_exec(server: &mut Server, id: ClientId) -> Outcome {
     for (number, argv) in commands.commands() {
         if number != PASSED {
             recheck(server, id, number, &argv)?;
-        } else if let Entry::Listed(facts) = server.passthrough().catalog.lookup(&argv) {
+        } else if let Entry::Listed(facts) = Passthrough::of(&mut server.extensions)
+            .catalog
+            .lookup(&argv)
+        {
             access::check(server, id, Some(facts), &argv)?;
         } else {
             access::check(server, id, None, &argv)?;
@@ -188,7 +191,7 @@ fn catch_up(server: &mut Server, id: ClientId) -> Outcome {
         let command = server.commands[number];
         match meaning(server, id, number, &argv) {
             Ok(expect) => {
-                let conduit = server.passthrough().sender(id);
+                let conduit = sender(server, id);
                 conduit.encode(first_word(command.name, &argv), argv.from(1));
                 // The client has had its QUEUED. If the upstream refuses it, EXEC will say so.
                 conduit.awaited.push(Expect::Ignored, false);
@@ -207,7 +210,7 @@ fn catch_up(server: &mut Server, id: ClientId) -> Outcome {
 /// Sends MULTI. Behind one that is refused, commands would run one by one. So we wait to hear that
 /// the upstream takes it, the first time.
 fn open(server: &mut Server, id: ClientId) -> Outcome {
-    let conduit = server.passthrough().sender(id);
+    let conduit = sender(server, id);
     match &conduit.multi {
         Multi::Open(_) => Ok(()),
         Multi::Asked => Err(LATER),

@@ -1,20 +1,21 @@
 //! Takes the requests that have no row in our command table, with the checks that a row would get.
 
-use super::access::{self, name_of};
+use super::access;
 use super::batch::may_repeat;
 use super::forward::{first_word, patience_for, send, wait_until_ready};
 use super::transaction;
 use crate::acl::Categories;
 use crate::client::{ClientId, Wait};
-use crate::commands::{not_while_subscribed, reject, show_to_monitors};
-use crate::relay::passthrough::catalog::{Entry, Facts};
+use crate::commands::{admit, reject, show_to_monitors};
+use crate::relay::passthrough::catalog::{Entry, Facts, UNLISTED};
 use crate::relay::passthrough::conduit::Expect;
+use crate::relay::passthrough::state::{Passthrough, sender};
 use crate::resp::Argv;
 use crate::server::{Outcome, Progress, Server, Stop};
 
 /// Passes, refuses or parks a request. Gives nothing for one that is never passed.
 pub fn take_unknown(server: &mut Server, id: ClientId, argv: &Argv) -> Option<Progress> {
-    let facts = match server.passthrough().catalog.lookup(argv) {
+    let facts = match Passthrough::of(&mut server.extensions).catalog.lookup(argv) {
         Entry::Listed(facts) => Some(facts),
         // Redis says that a command is unknown before it says anything else.
         Entry::Unlisted if server.needs_auth(id) => return None,
@@ -47,7 +48,10 @@ fn passed_subcommand(server: &Server, argv: &Argv) -> Option<&'static Facts> {
 
 #[inline]
 fn pass_unknown(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: &Argv) -> Outcome {
-    admit(server, id, facts, argv)?;
+    let row = facts.map_or(&UNLISTED, |facts| &facts.row);
+    admit(server, id, row, argv, |server| {
+        access::check(server, id, facts, argv)
+    })?;
     let may_write = facts.is_none_or(Facts::may_write);
     if server.is_paused_for(may_write) {
         return Err(Stop::Retry(Wait::Unpause));
@@ -56,7 +60,7 @@ fn pass_unknown(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: 
     if server.clients[id].phase.is_in_transaction() {
         transaction::join(server, id, argv, may_write)?;
     } else {
-        let conduit = server.passthrough().sender(id);
+        let conduit = sender(server, id);
         conduit.patience = conduit.patience.max(patience_for(facts, argv));
     }
     let name = facts.map_or(&argv[0], |facts| first_word(facts.name, argv));
@@ -65,29 +69,6 @@ fn pass_unknown(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: 
     server.stats.commands_processed += 1;
     if !server.monitors.is_empty() {
         show(server, id, facts, argv);
-    }
-    Ok(())
-}
-
-/// The checks on a request, in Redis's order.
-#[inline]
-fn admit(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: &Argv) -> Outcome {
-    if let Some(facts) = facts
-        && !facts.takes(argv.len())
-    {
-        return Err(format!("ERR wrong number of arguments for '{}' command", facts.name).into());
-    }
-    if server.needs_auth(id) {
-        return Err("NOAUTH Authentication required.".into());
-    }
-    access::check(server, id, facts, argv)?;
-    let client = &server.clients[id];
-    if client.is_in_subscribed_mode() {
-        let name = name_of(facts, argv);
-        return Err(not_while_subscribed(&String::from_utf8_lossy(&name)));
-    }
-    if client.monitor {
-        return Err("ERR Replica can't interact with the keyspace".into());
     }
     Ok(())
 }

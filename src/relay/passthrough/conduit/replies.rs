@@ -1,23 +1,30 @@
 //! What comes down a conduit: replies and pushes, which go on to the client as their bytes come.
-//!
-//! A conduit is read only as fast as its client reads, so a large reply waits in the upstream's
-//! buffer and not in ours. While the client has only a part of a value, its messages are held back.
 
-use super::closing::{fail, wake};
-use super::conduit::Expect;
-use super::conduit::{Conduit, Multi, Patience};
-use super::opening::UNREACHABLE;
-use crate::client::{ClientId, Life};
-use crate::relay::handlers::count_receivers;
+use super::awaited::Expect;
+use super::{Conduit, Multi, Patience};
+use crate::client::Kind;
 use crate::resp::reply::{self, ReplyEnd, Unreadable, Value};
-use crate::resp::{push_header, scalar_length};
-use crate::server::Server;
-use crate::work::Work;
+use crate::resp::scalar_length;
 
-/// One read takes this much, and none is made while the client has as much yet to be sent.
-const WINDOW: usize = 128 * 1024;
+/// What the bytes from a conduit mean for its client, in the order of the stream.
+#[derive(Debug, PartialEq)]
+pub enum Event<'a> {
+    /// Bytes to send it. They may be a part of a value.
+    Output(&'a [u8]),
+    /// All the output so far makes up whole values, so a message may come next.
+    Boundary,
+    /// Its next reply is the count of the receivers of a publish that has run.
+    Published { kind: Kind, channel: Box<[u8]> },
+    /// It now has this database.
+    Selected(u32),
+    /// It now has this name.
+    Named(Box<[u8]>),
+    /// The reply to the question of its suspended command.
+    Answer(Vec<u8>),
+}
 
-enum Trouble {
+#[derive(Debug, PartialEq)]
+pub enum Trouble {
     /// It has sent what we cannot follow.
     Broken(&'static str),
     /// The error with which it refused to follow the client's state.
@@ -30,84 +37,38 @@ impl From<Unreadable> for Trouble {
     }
 }
 
-impl Server {
-    /// How many bytes may be read from a client's conduit now.
-    pub fn conduit_room(&mut self, id: ClientId) -> usize {
-        let (passthrough, clients) = self.passthrough_and_clients();
-        let Some(conduit) = passthrough.conduit(id) else {
-            return 0;
-        };
-        let client = &clients[id];
-        // Our own reading must not get a client cut.
-        let window = WINDOW.min(clients.limits.of(client).lowest() / 4);
-        let has_room = conduit.sent_at < client.traffic.bytes_out + window as u64;
-        if has_room && client.is_connected() {
-            window
-        } else {
-            0
-        }
-    }
-
-    /// Takes what was read from a client's conduit.
-    pub fn take_from_conduit(&mut self, id: ClientId, bytes: &[u8]) {
-        let Some(mut conduit) = self.passthrough().session(id).conduit.take() else {
-            return;
-        };
-        let was_owed = conduit.awaited.is_owed();
+impl Conduit {
+    /// Takes what was read, and reports what it means. A reply that has to be looked at as a whole
+    /// may be `most_collected` bytes long.
+    pub fn receive(
+        &mut self,
+        bytes: &[u8],
+        most_collected: usize,
+        report: impl FnMut(Event),
+    ) -> Result<(), Trouble> {
         let mut intake = Intake {
-            server: self,
-            id,
-            conduit: &mut conduit,
+            conduit: self,
+            most_collected,
+            report,
         };
         let outcome = intake.take(bytes);
-        conduit.has_moved = true;
-        if conduit.awaited.len() == 0 {
-            conduit.patience = Patience::Prompt;
-            conduit.echo_bytes = 0;
+        self.has_moved = true;
+        if self.awaited.len() == 0 {
+            self.patience = Patience::Prompt;
+            self.echo_bytes = 0;
         }
-        // Behind a part of a reply only a message can come, since later replies wait their turn.
-        let is_exposed = conduit.reading.is_push || self.clients[id].is_listening();
-        if is_exposed && conduit.is_inside_value() {
-            self.clients.hold_output(id);
-        }
-
-        let client = &mut self.clients[id];
-        conduit.sent_at = client.traffic.bytes_out + client.output().len() as u64;
-        let is_owed = conduit.awaited.is_owed();
-        if was_owed && !is_owed {
-            client.is_owed_replies = false;
-            if client.life() == Life::Draining {
-                self.clients.schedule_visit(id);
-            }
-        }
-        self.clients.schedule_write(id, false);
-        self.clients.check_output_limits(id);
-        let is_waiting = conduit.keeps_client_waiting();
-        let is_full = conduit.awaited.size() >= self.clients.limits.reply_backlog;
-        self.passthrough().session(id).conduit = Some(conduit);
-        self.account_for_conduit(id);
-        self.note_work(Work::copying(bytes.len()));
-
-        match outcome {
-            Ok(()) if is_waiting || is_full => {}
-            Ok(()) => wake(self, id),
-            Err(Trouble::Broken(reason)) => fail(self, id, reason, UNREACHABLE.as_bytes()),
-            Err(Trouble::Refused(error)) => {
-                let reason = "it refused the client's login, database or transaction";
-                fail(self, id, reason, &error);
-            }
-        }
+        outcome
     }
 }
 
-/// One client and its conduit, for the length of one read.
-struct Intake<'a> {
-    server: &'a mut Server,
-    id: ClientId,
+/// A conduit, for the length of one read.
+struct Intake<'a, Report> {
     conduit: &'a mut Conduit,
+    most_collected: usize,
+    report: Report,
 }
 
-impl Intake<'_> {
+impl<Report: FnMut(Event)> Intake<'_, Report> {
     fn take(&mut self, fresh: &[u8]) -> Result<(), Trouble> {
         let mut joined = std::mem::take(&mut self.conduit.reading.unscanned);
         let mut bytes = fresh;
@@ -150,7 +111,7 @@ impl Intake<'_> {
             return None;
         }
         self.conduit.awaited.pop_repeats(count);
-        self.server.clients.stream(self.id, &bytes[..length]);
+        (self.report)(Event::Output(&bytes[..length]));
         Some(length)
     }
 
@@ -174,14 +135,15 @@ impl Intake<'_> {
         let is_whole = end.is_reached();
         let piece = &bytes[..length];
 
-        let clients = &mut self.server.clients;
         match next {
-            _ if reading.is_push => clients.stream(self.id, piece),
+            _ if reading.is_push => (self.report)(Event::Output(piece)),
             None => return Err(Trouble::Broken("it sent a reply that answers no request")),
             Some(next) => match next.expect {
-                Expect::Reply | Expect::Exec(_) if next.is_wanted => clients.stream(self.id, piece),
+                Expect::Reply | Expect::Exec(_) if next.is_wanted => {
+                    (self.report)(Event::Output(piece))
+                }
                 Expect::Reply | Expect::Exec(_) | Expect::Ignored => {}
-                _ if reading.collected.len() > clients.limits.request => {
+                _ if reading.collected.len() > self.most_collected => {
                     return Err(Trouble::Broken(
                         "its answer is longer than a request may be",
                     ));
@@ -210,7 +172,7 @@ impl Intake<'_> {
             awaited.prepend(*items, is_wanted);
         }
         if is_wanted {
-            self.server.clients.stream(self.id, &bytes[..head.length]);
+            (self.report)(Event::Output(&bytes[..head.length]));
         }
         self.conduit.reading.items_left = count;
         self.end_reply();
@@ -242,10 +204,10 @@ impl Intake<'_> {
         let awaited = &mut self.conduit.awaited;
         while matches!(awaited.first(), Some(next) if matches!(next.expect, Expect::Local(_))) {
             if let Some(Expect::Local(reply)) = awaited.pop() {
-                self.server.clients.stream(self.id, &reply);
+                (self.report)(Event::Output(&reply));
             }
         }
-        self.server.clients.release_output(self.id);
+        (self.report)(Event::Boundary);
     }
 
     /// Deals with a reply that was collected.
@@ -253,11 +215,10 @@ impl Intake<'_> {
         let conduit = &mut *self.conduit;
         let mut reply = std::mem::take(&mut conduit.reading.collected);
         let error = reply::parse_head(&reply)?.value.error().map(Vec::from);
-        let client = &mut self.server.clients[self.id];
         match (expect, error) {
             (Expect::Answer, _) => {
                 conduit.is_asking = false;
-                self.server.passthrough().session(self.id).answer = Some(reply);
+                (self.report)(Event::Answer(reply));
                 return Ok(());
             }
             (Expect::Setup | Expect::Greeting, None) => conduit.setups -= 1,
@@ -269,20 +230,74 @@ impl Intake<'_> {
             (Expect::Setup | Expect::Greeting | Expect::Multi, Some(error)) => {
                 return Err(Trouble::Refused(error));
             }
-            (Expect::Select(db), None) => client.db = db,
-            (Expect::SetName(name), None) => client.name = name,
-            (Expect::Receivers { kind, channel }, None) => {
+            (Expect::Select(db), None) => (self.report)(Event::Selected(db)),
+            (Expect::SetName(name), None) => (self.report)(Event::Named(name)),
+            (Expect::Receivers { kind, channel }, None) if is_wanted => {
                 reply.clear();
-                let receivers = count_receivers(self.server, kind, &channel);
-                push_header(&mut reply, b':', receivers);
+                (self.report)(Event::Published { kind, channel });
             }
             _ => {}
         }
-        if is_wanted {
-            self.server.clients.stream(self.id, &reply);
+        if is_wanted && !reply.is_empty() {
+            (self.report)(Event::Output(&reply));
         }
         reply.clear();
         conduit.reading.collected = reply;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{ConduitId, Queue};
+    use super::*;
+    use crate::client::ClientId;
+
+    /// What a client is sent when the upstream's `input` comes in pieces of `step` bytes.
+    fn output_for(input: &[u8], step: usize) -> Result<String, Trouble> {
+        let client = ClientId {
+            slot: 0,
+            generation: 0,
+        };
+        let mut conduit = Conduit::new(ConduitId { client, serial: 1 }, 0);
+        let mut items = Queue::default();
+        items.push(Expect::Select(3), true);
+        let channel = b"news"[..].into();
+        items.push(
+            Expect::Receivers {
+                kind: Kind::Channel,
+                channel,
+            },
+            true,
+        );
+        conduit.send(&[b"HELLO"], Expect::Setup);
+        conduit.awaited.push(Expect::Reply, true);
+        conduit
+            .awaited
+            .push(Expect::Local(b"+PONG\r\n".into()), true);
+        conduit.awaited.push(Expect::Reply, false);
+        conduit.awaited.push(Expect::Exec(Box::new(items)), true);
+
+        let mut output = Vec::new();
+        for piece in input.chunks(step) {
+            conduit.receive(piece, 100, |event| match event {
+                Event::Output(bytes) => output.extend(bytes),
+                Event::Published { channel, .. } => output.extend(channel),
+                Event::Selected(db) => output.extend(format!("<{db}>").bytes()),
+                _ => {}
+            })?;
+        }
+        Ok(String::from_utf8(output).unwrap())
+    }
+
+    #[test]
+    fn a_client_gets_its_own_replies_however_the_bytes_are_split() {
+        let input = b"+hello\r\n$2\r\nab\r\n>1\r\n:7\r\n+unwanted\r\n*2\r\n+OK\r\n:99\r\n";
+        let expected = "$2\r\nab\r\n+PONG\r\n>1\r\n:7\r\n*2\r\n<3>+OK\r\nnews";
+        for step in 1..=input.len() {
+            assert_eq!(output_for(input, step).as_deref(), Ok(expected), "{step}");
+        }
+        let refused = Trouble::Refused(b"NOPERM".into());
+        assert_eq!(output_for(b"-NOPERM\r\n", 1), Err(refused));
     }
 }

@@ -1,0 +1,63 @@
+//! The globs of the `history` rules, which a relay holds upstream whether or not a client listens.
+
+use log::warn;
+
+use crate::client::Kind;
+use crate::relay::{Relay, ReservationId, ReservationStatus};
+
+#[derive(Default)]
+pub struct HeldRules {
+    present: Option<ReservationId>,
+    /// Held until the upstream has answered for the present ones, so that no message falls between.
+    earlier: Vec<ReservationId>,
+    /// How many globs were not live when a subscription that may have stood in for them ended.
+    missing_at_a_gap: usize,
+    has_warned: bool,
+}
+
+impl HeldRules {
+    /// Holds `globs` in place of any earlier ones.
+    pub fn replace<'a>(&mut self, relay: &mut Relay, globs: impl Iterator<Item = &'a [u8]>) {
+        let reservation = relay.open_reservation(None);
+        for glob in globs {
+            relay.reserve(reservation, Kind::Pattern, glob);
+        }
+        self.earlier.extend(self.present.replace(reservation));
+        self.has_warned = false;
+    }
+
+    /// Acts on what the upstream has answered. Returns whether the logs may have holes.
+    pub fn follow(&mut self, relay: &mut Relay) -> bool {
+        let Some(present) = self.present else {
+            return false;
+        };
+        let missing = relay.missing_from(present);
+        let has_holes = missing < self.missing_at_a_gap;
+        self.missing_at_a_gap = self.missing_at_a_gap.min(missing);
+        match relay.reservation_status(present) {
+            // While the link is down, no earlier glob brings anything either.
+            ReservationStatus::Waiting if !relay.is_cut_off() => return has_holes,
+            ReservationStatus::Refused(error) if !self.has_warned => {
+                let error = error.escape_ascii();
+                warn!("The upstream refuses the pattern of a history rule: {error}");
+                self.has_warned = true;
+            }
+            _ => {}
+        }
+        for earlier in self.earlier.drain(..) {
+            relay.release(earlier);
+        }
+        has_holes
+    }
+
+    /// Takes note that a topic is about to be left upstream.
+    ///
+    /// While a glob is not live, its channels are heard only as long as a client wants them. Their
+    /// logs may thus get holes, and must be given up before a reader is let in.
+    pub fn note_leaving(&mut self, relay: &Relay, kind: Kind, name: &[u8]) {
+        let missing = self.present.map_or(0, |id| relay.missing_from(id));
+        if missing > 0 && relay.is_live(kind, name) {
+            self.missing_at_a_gap = missing;
+        }
+    }
+}

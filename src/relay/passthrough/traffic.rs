@@ -1,0 +1,110 @@
+//! What the scheduler calls as it moves a conduit's bytes.
+//!
+//! A conduit is read only as fast as its client reads, so a large reply waits in the upstream's
+//! buffer and not in ours. While the client has only a part of a value, its messages are held back.
+
+use super::closing::{fail, is_blocked, wake};
+use super::conduit::{Conduits, Event, Trouble};
+use super::opening::UNREACHABLE;
+use super::state::{conduit_of, session_of};
+use crate::client::{Client, ClientId, Flush, Life, Wait};
+use crate::relay::handlers::count_receivers;
+use crate::resp::push_header;
+use crate::server::Server;
+use crate::work::Work;
+
+/// The kernel takes this much at once only while the peer reads, so that is a sign of life.
+const LARGE_WRITE: usize = 32 * 1024;
+
+/// Takes what was read from a client's conduit.
+pub fn take_from_conduit(server: &mut Server, id: ClientId, bytes: &[u8]) {
+    let Some(mut conduit) = Conduits::of(server).take_out(id) else {
+        return;
+    };
+    let most_collected = server.clients.limits.request;
+    let outcome = conduit.receive(bytes, most_collected, |event| act_on(server, id, event));
+    // Behind a part of a reply only a message can come, since later replies wait their turn.
+    let is_exposed = conduit.reading.is_push || server.clients[id].is_listening();
+    if is_exposed && conduit.is_inside_value() {
+        server.clients.hold_output(id);
+    }
+
+    let client = &server.clients[id];
+    conduit.sent_at = client.traffic.bytes_out + client.output().len() as u64;
+    if client.life() == Life::Draining && !conduit.awaited.is_owed() {
+        server.clients.schedule_visit(id);
+    }
+    server.clients.schedule_write(id, false);
+    server.clients.check_output_limits(id);
+    let is_waiting = conduit.keeps_client_waiting();
+    let is_full = conduit.awaited.size() >= server.clients.limits.reply_backlog;
+    Conduits::of(server).put_back(conduit);
+    account_for_conduit(server, id);
+    server.note_work(Work::copying(bytes.len()));
+
+    match outcome {
+        Ok(()) if is_waiting || is_full => {}
+        Ok(()) => wake(server, id),
+        Err(Trouble::Broken(reason)) => fail(server, id, reason, UNREACHABLE.as_bytes()),
+        Err(Trouble::Refused(error)) => {
+            let reason = "it refused the client's login, database or transaction";
+            fail(server, id, reason, &error);
+        }
+    }
+}
+
+#[inline]
+fn act_on(server: &mut Server, id: ClientId, event: Event) {
+    match event {
+        Event::Output(bytes) => server.clients.stream(id, bytes),
+        Event::Boundary => server.clients.release_output(id),
+        Event::Published { kind, channel } => {
+            let receivers = count_receivers(server, kind, &channel);
+            server
+                .clients
+                .stream_with(id, |out| push_header(out, b':', receivers));
+        }
+        Event::Selected(db) => server.clients[id].db = db,
+        Event::Named(name) => server.clients[id].name = name,
+        Event::Answer(reply) => session_of(server, id).answer = Some(reply),
+    }
+}
+
+/// Whether a parked client's input has to be taken all the same.
+///
+/// Many libraries write a whole pipeline before they read. One that waits for replies which it
+/// does not read would never get to its end. And a blocked client's hang-up comes behind its input.
+pub fn must_read_while_parked(server: &mut Server, id: ClientId) -> bool {
+    if conduit_of(server, id).is_none() {
+        return false;
+    }
+    let limits = &server.clients.limits;
+    let most_input = limits.reply_backlog.min(limits.query / 2);
+    let client = &server.clients[id];
+    let has_room = client.input_bytes() < most_input;
+    let waits_for_conduit = client.phase.waits_for() == Some(Wait::Extension);
+    let is_stalled = client.flush() == Flush::Blocked;
+    has_room && waits_for_conduit && (is_stalled || is_blocked(server, id))
+}
+
+/// Charges a client, which may be gone, with what its conduit holds.
+pub fn account_for_conduit(server: &mut Server, id: ClientId) {
+    if server.clients.get(id).is_some_and(Client::is_connected) {
+        let conduit = conduit_of(server, id);
+        let bytes = conduit.map_or(0, |conduit| conduit.size());
+        server.clients[id].passed_bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
+        server.clients.account(id);
+    }
+}
+
+/// Takes note that the kernel has accepted `length` bytes of a conduit's output.
+pub fn conduit_written(server: &mut Server, id: ClientId, length: usize) {
+    let limit = server.config.upstream.queue_limit;
+    let conduit = Conduits::of(server).conduit(id).expect("it was written to");
+    let was_full = conduit.output().len() >= limit;
+    conduit.consume_output(length);
+    conduit.has_moved |= length >= LARGE_WRITE;
+    if was_full && conduit.output().len() < limit {
+        wake(server, id);
+    }
+}
