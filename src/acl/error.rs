@@ -79,7 +79,7 @@ impl SetUserError {
             Self::OpenSelector(start) => {
                 (start, "Unmatched parenthesis in selector definition".into())
             }
-            Self::Rule { rule, cause } => (rule, cause.to_string()),
+            Self::Rule { rule, cause } => (rule, explain(rule, cause)),
         };
         // A selector is several words, joined by spaces.
         let first_word = rule.split(|&byte| byte == b' ').next().unwrap_or_default();
@@ -96,5 +96,25 @@ impl SetUserError {
             let number = place + 1;
             format!("{cause} (rule {number}, not shown as it may be a password)")
         }
+    }
+}
+
+/// The cause in Redis's words, unless the rule looks like a slip of another kind.
+fn explain(rule: &[u8], cause: &RuleError) -> String {
+    const COMMENT: &str = "A comment needs a line of its own";
+    match rule {
+        [b'#', text @ ..] if !text.iter().any(u8::is_ascii_alphanumeric) => COMMENT.into(),
+        [b'#', text @ ..] if !text.iter().all(u8::is_ascii_hexdigit) => {
+            format!("{COMMENT}, and a password hash is 64 lowercase hexadecimal characters")
+        }
+        _ => format!("{cause}{}", hint_on_characters(rule)),
+    }
+}
+
+/// Text that was pasted from a web page often has characters that only look like ours.
+pub fn hint_on_characters(word: &[u8]) -> &'static str {
+    match word.is_ascii() {
+        true => "",
+        false => " (it holds a character that is not ASCII, such as a no-break space)",
     }
 }

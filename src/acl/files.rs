@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::error::SetUserError;
+use super::error::{SetUserError, hint_on_characters};
 use super::selector::Destination;
 use super::user::{User, has_quote};
 use super::users::DEFAULT_NAME;
@@ -38,6 +38,7 @@ impl Acl {
             .build_user(name, rules, 0)
             .map_err(|it| refuse(&it.without_secrets(rules)))?;
         self.default_declared |= name == DEFAULT_NAME;
+        self.default_was_told_nopass |= name == DEFAULT_NAME && user.is_nopass();
         self.users.put(name, user);
         Ok(())
     }
@@ -86,11 +87,19 @@ impl Acl {
                 break;
             }
         }
+        let leaves_default_open = !loaded.contains_key(DEFAULT_NAME) && self.requirepass.is_none();
+        if let Some(objection) = &self.objection_to_open_access
+            && leaves_default_open
+            && errors.is_empty()
+        {
+            return Err(format!("{file_name} has no 'user default'. {objection}"));
+        }
         if !errors.is_empty() {
             return Err(errors.concat()
                 + "WARNING: ACL errors detected, no change to the previously active ACL rules \
                    was performed");
         }
+        self.default_was_told_nopass = loaded.get(DEFAULT_NAME).is_some_and(User::is_nopass);
         loaded.entry(DEFAULT_NAME).or_insert_with(|| {
             let mut default = User::new_default(&self.context);
             default.set_only_password(self.requirepass.as_deref());
@@ -125,7 +134,10 @@ impl Acl {
                 user.map(|user| Some((name, user)))
                     .map_err(|it| format!(": {}", it.without_secrets(rules)))
             }
-            _ => Err(" should start with user keyword followed by the username".into()),
+            _ => Err(format!(
+                " should start with user keyword followed by the username{}",
+                hint_on_characters(words[0])
+            )),
         }
     }
 

@@ -61,6 +61,10 @@ pub struct Acl {
     /// The digest of `requirepass`, for an ACL file that leaves out the default user.
     requirepass: Option<Vec<u8>>,
     default_declared: bool,
+    /// A rule made the default user `nopass`. It is also so for want of a `requirepass`.
+    default_was_told_nopass: bool,
+    /// If there is one, only a rule that says `nopass` may leave the default user open.
+    pub objection_to_open_access: Option<String>,
 }
 
 impl Acl {
@@ -79,6 +83,8 @@ impl Acl {
             context,
             requirepass: None,
             default_declared: false,
+            default_was_told_nopass: false,
+            objection_to_open_access: None,
         }
     }
 
@@ -90,6 +96,7 @@ impl Acl {
     /// Makes `password` the default user's only one. The empty password means `nopass`.
     pub fn set_requirepass(&mut self, password: &[u8]) {
         self.requirepass = (!password.is_empty()).then(|| user::digest(password));
+        self.default_was_told_nopass = false;
         if let Some(default) = self.users.named_mut(DEFAULT_NAME) {
             default.set_only_password(self.requirepass.as_deref());
         }
@@ -100,6 +107,11 @@ impl Acl {
     pub fn default_is_open(&self) -> bool {
         self.user(UserId::DEFAULT)
             .is_some_and(|user| user.is_enabled() && user.is_nopass())
+    }
+
+    /// Whether it is so only because nobody has given the default user a password.
+    pub fn default_is_open_by_omission(&self) -> bool {
+        self.default_is_open() && !self.default_was_told_nopass
     }
 
     pub fn default_is_nopass(&self) -> bool {
@@ -178,7 +190,10 @@ impl Acl {
     /// Applies all of `rules` to the user called `name`, creating it if need be, or none.
     pub fn set_user(&mut self, name: &[u8], rules: &[&[u8]]) -> Result<(), SetUserError> {
         if let Some(user) = self.users.named_mut(name) {
-            return user.apply(rules, &self.context);
+            user.apply(rules, &self.context)?;
+            let says_nopass = rules.iter().any(|it| it.eq_ignore_ascii_case(b"nopass"));
+            self.default_was_told_nopass |= name == DEFAULT_NAME && says_nopass;
+            return Ok(());
         }
         let user = self.build_user(name, rules, 0)?;
         self.users.put(name, user);

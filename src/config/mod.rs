@@ -15,6 +15,7 @@ mod fields;
 mod foreign;
 mod help;
 mod history;
+mod lending;
 mod lines;
 mod load;
 mod man_page;

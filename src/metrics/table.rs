@@ -108,6 +108,7 @@ pub const METRICS: &[Row] = &[
     row("logins_refused_total", Number("acl_access_denied_auth"), "Logins that failed."),
     row("acl_refusals_total", By { label: "reason", cases: &[
         ("command", "acl_access_denied_cmd"),
+        ("key", "acl_access_denied_key"),
         ("channel", "acl_access_denied_channel"),
     ] },
         "Requests that a user's ACL rules forbade."),

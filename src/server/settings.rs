@@ -24,14 +24,21 @@ impl Server {
         if let Some(file) = new.aclfile.as_mut().filter(|_| new.dir != self.config.dir) {
             *file = path::absolute(&file).map_err(|error| ("dir", error.to_string()))?;
         }
+        // Repeating that there is none must not remove a password that ACL rules gave.
+        let sets_password = given("requirepass")
+            && !(new.requirepass.is_empty() && self.config.requirepass.is_empty());
+        let (is_left_open, cause) = match sets_password {
+            true => (new.requirepass.is_empty(), "requirepass"),
+            false => (self.acl.default_is_open_by_omission(), "upstream"),
+        };
+        if is_left_open && let Some(objection) = new.objection_to_open_access() {
+            return Err((cause, objection));
+        }
         let reload = Reload {
             tls: given("tls-"),
             upstream_tls: given("upstream-tls-"),
         };
         self.host.reconfigure(&self.config, &new, reload)?;
-        // Repeating that there is none must not remove a password that ACL rules gave.
-        let sets_password = given("requirepass")
-            && !(new.requirepass.is_empty() && self.config.requirepass.is_empty());
         let old = std::mem::replace(&mut self.config, new);
         if sets_password {
             self.acl.set_requirepass(&self.config.requirepass);
@@ -54,6 +61,7 @@ impl Server {
         self.pubsub.use_index(self.config.pattern_index);
         self.acl
             .set_pubsub_default(self.config.acl_pubsub_default_allchannels);
+        self.acl.objection_to_open_access = self.config.objection_to_open_access();
         self.slowlog.entries.truncate(self.config.slowlog_max_len);
         self.apply_event_setting();
         self.apply_view_settings();
@@ -77,6 +85,11 @@ impl Server {
             self.load_users(&path).map_err(LoadError::general)?;
         } else {
             self.warn_if_requirepass_is_overridden();
+        }
+        if self.acl.default_is_open_by_omission()
+            && let Some(objection) = &self.acl.objection_to_open_access
+        {
+            return Err(LoadError::general(objection));
         }
         for Directive { words, origin } in &self.config.renames {
             let renamed = self.commands.rename(&words[0], &words[1]);

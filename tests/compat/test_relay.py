@@ -7,7 +7,7 @@ import pytest
 import redis
 import servers
 from support import HOST, SERVER, assert_delivers, connect, eventually, run
-from upstreams import MASTER_NAME, Publisher, Wire, call, linked, status, url, watched_pair
+from upstreams import MASTER_NAME, OPEN, Publisher, Wire, call, linked, status, url, watched_pair
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 
@@ -90,7 +90,7 @@ def test_a_transaction_stays_together(start, stack, upstream):
 @pytest.mark.parametrize("commands", ["+@all", "+@pubsub"], ids=["all", "no-multi-or-ping"])
 def test_a_refusal_reaches_only_its_cause(start, stack, upstream, commands):
     call(upstream.port, "ACL", "SETUSER", "relay", "on", ">p@ss/word", "&open*", commands)
-    relay = linked(start("--upstream", url(upstream.port, "relay:p%40ss%2Fword@")))
+    relay = linked(start("--upstream", url(upstream.port, "relay:p%40ss%2Fword@"), *OPEN))
     bystander = stack.enter_context(Wire(relay.port)).subscribe("subscribe", "open")
     client = stack.enter_context(Wire(relay.port))
     client.send(("PUBLISH", "open", 1), ("PUBLISH", "shut", 2), ("PUBLISH", "open", 3), ("SUBSCRIBE", "open2", "shut"))
@@ -122,7 +122,7 @@ def test_what_is_too_long_for_the_upstream_costs_nobody_else_the_link(start, sta
 
 def test_a_wrong_password_is_reported_but_not_shown(start, stack, peer):
     upstream = stack.enter_context(servers.running(peer, "--requirepass", "right"))
-    relay = start("--upstream", url(upstream.port, ":hunter2@"), "--loglevel", "debug")
+    relay = start("--upstream", url(upstream.port, ":hunter2@"), *OPEN, "--loglevel", "debug")
     error = str(call(relay.port, "PUBLISH", "a", "b"))
     assert "link is down" in error
     assert "WRONGPASS" in status(relay)["last_error"]

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 import servers
 from support import HOST, SERVER, connect, eventually, redis_tool, run
-from upstreams import SLOTS, Cluster, Publisher, Wire, call, linked, status, url
+from upstreams import OPEN, SLOTS, Cluster, Publisher, Wire, call, linked, status, url
 
 MANUAL = servers.ROOT / "docs/scaling.md"
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
@@ -136,7 +136,7 @@ def test_plain_channels_leave_a_node_that_is_removed(start, stack, peer, listen,
     leaving, staying = cluster.masters[:2]
     others = [node for node in cluster.nodes if node is not leaving]
     assert all(call(node.port, "ACL", "SETUSER", "relay", "on", ">pw", "&*", "+@all", rights) for node in cluster.nodes)
-    relay = linked(start("--upstream", url(leaving.port, "relay:pw@")))
+    relay = linked(start("--upstream", url(leaving.port, "relay:pw@"), *OPEN))
     cut = listen(relay, "subscribe", "news")
     node_id, heir_id = cluster.id_of(leaving).decode(), cluster.id_of(staying).decode()
 

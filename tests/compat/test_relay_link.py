@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import servers
 from support import DEADLINE_SECONDS, HOST, SERVER, eventually
-from upstreams import QUICK_SYNC, Publisher, Wire, call, is_in_sync, linked, status, url
+from upstreams import OPEN, QUICK_SYNC, Publisher, Wire, call, is_in_sync, linked, status, url
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 MIB = 2**20
@@ -104,7 +104,7 @@ def test_a_steady_subscriber_misses_nothing_while_covers_change(start, upstream,
 def test_an_acl_that_lists_patterns_gets_the_exact_ones(start, upstream, listen):
     patterns = overlapping(100)
     call(upstream.port, "ACL", "SETUSER", "relay", "on", ">pw", "+@all", "&news", *(f"&{it}" for it in patterns))
-    relay = linked(start("--upstream", url(upstream.port, "relay:pw@")))
+    relay = linked(start("--upstream", url(upstream.port, "relay:pw@"), *OPEN))
     *_, last = [listen(relay, "psubscribe", pattern) for pattern in patterns]
     assert call(upstream.port, "PUBSUB", "NUMPAT") == 100
     with Wire(relay.port) as client:
@@ -160,7 +160,7 @@ def test_an_unsubscribe_outlasts_a_busy_script(start, stack, peer, listen):
 
 def test_a_lone_word_in_the_url_is_the_password_and_can_be_rotated(start, stack, peer, listen):
     upstream = stack.enter_context(servers.running(peer, "--requirepass", "old"))
-    relay = linked(start("--upstream", url(upstream.port, "old@", "valkey")))
+    relay = linked(start("--upstream", url(upstream.port, "old@", "valkey"), *OPEN))
     listener, admin = listen(relay, "subscribe", "a"), stack.enter_context(Wire(upstream.port, password="old"))
     assert admin.call("ACL", "LOG") == []
     assert admin.call("CONFIG", "SET", "requirepass", "new") == b"OK"

@@ -7,7 +7,7 @@ import pytest
 import servers
 from certificates import PASSPHRASE, identity
 from support import HOST, SERVER, assert_delivers, connect, eventually
-from upstreams import SLOTS, call, linked, status
+from upstreams import OPEN, SLOTS, call, linked, status
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast is a relay")
 
@@ -63,7 +63,7 @@ def start_redis(certificate_folder):
 def start_relay(start, certificate_folder):
     def start_relay(url, settings):
         settings = {"ca_cert_file": "root.crt", **identity("client"), **settings}
-        return start("--upstream", url, *certificates.flags(certificate_folder, "upstream-tls", settings))
+        return start("--upstream", url, *certificates.flags(certificate_folder, "upstream-tls", settings), *OPEN)
 
     return start_relay
 

@@ -9,6 +9,8 @@ from support import DEADLINE_SECONDS, HOST, connect, eventually
 
 SLOTS = 16384
 MASTER_NAME = "broker"
+# A relay that has a login at its upstream, and no password of its own, starts only with this.
+OPEN = ("--user", "default", "on", "nopass", "~*", "&*", "+@all")
 QUICK_SYNC = ("--repl-diskless-sync-delay", "0")
 
 

@@ -8,6 +8,7 @@ mod cluster;
 mod faults;
 mod folding;
 mod history;
+mod lending;
 mod limits;
 mod long_names;
 mod mock;

@@ -7,6 +7,13 @@ use crate::common::{Server, eventually, free_port, refused_start};
 use crate::mock::Mock;
 use crate::{Script, pair, relay_to, wait_for, words};
 
+/// Lets a relay that has a login at its upstream start without a password of its own.
+const OPEN: [&str; 7] = ["--user", "default", "on", "nopass", "~*", "&*", "+@all"];
+
+fn open_relay(url: &str) -> Server {
+    Server::start(&[&["--upstream", url], &OPEN[..]].concat())
+}
+
 #[test]
 fn a_bad_url_stops_the_start_and_is_not_repeated() {
     let cases = [
@@ -71,7 +78,7 @@ fn the_password_is_sent_upstream_and_shown_nowhere() {
         "--slowlog-log-slower-than",
         "0",
     ];
-    let relay = Server::start_with_files(&[("a.conf", b"")], &flags);
+    let relay = Server::start_with_files(&[("a.conf", b"")], &[flags, OPEN].concat());
     let mut link = mock.accept();
     let hello = link.next();
     assert!(
@@ -116,7 +123,7 @@ fn a_url_gives_the_login_as_in_redis_cli() {
     ];
     for (start, login) in cases {
         let mock = Mock::new();
-        let _relay = Server::start(&["--upstream", &format!("{start}127.0.0.1:{}", mock.port)]);
+        let _relay = open_relay(&format!("{start}127.0.0.1:{}", mock.port));
         let hello = mock.accept().next();
         let expected = format!("HELLO 3 {login}SETNAME");
         assert!(hello.starts_with(&expected), "{start}: {hello}");
@@ -137,7 +144,7 @@ fn a_new_login_takes_over_a_working_link() {
         .ok("ACL SETUSER old on >one +@all &*")
         .ok("ACL SETUSER new on >two +@all &*");
     let url = |login: &str| format!("redis://{login}@127.0.0.1:{}", upstream.port);
-    let relay = Server::start(&["--upstream", &url("old:one")]);
+    let relay = open_relay(&url("old:one"));
     let mut listener = relay.subscriber("SUBSCRIBE a");
     let mut client = relay.connect();
     client.refused("CONFIG SET upstream redis://127.0.0.1:1", "immutable");
@@ -167,7 +174,7 @@ fn new_certificates_are_for_the_next_link_and_spare_the_present_one() {
     );
     let relay = Server::start_with_files(
         &files.each_ref().map(|(name, text)| (*name, &text[..])),
-        &Vec::from_iter(flags.split(' ')),
+        &Vec::from_iter(flags.split(' ').chain(OPEN)),
     );
     let mut listener = relay.subscriber("SUBSCRIBE a");
     let (mut client, mut admin) = (relay.connect(), upstream.connect_unix("socket"));

@@ -66,6 +66,23 @@ fn expect_samples(port: u16, expected: &[(&str, u32)]) {
 }
 
 #[test]
+fn every_kind_of_refusal_by_a_rule_is_counted() {
+    let upstream = Server::start(&[]);
+    let url = format!("redis://127.0.0.1:{}", upstream.port);
+    let (relay, http) = start(&["--upstream", &url, "--upstream-passthrough", "yes"]);
+    let mut client = relay.connect();
+    client.ok("ACL SETUSER default resetkeys resetchannels -del");
+    for request in ["DEL a", "GET a", "PUBLISH a b"] {
+        client.refused(request, "NOPERM");
+    }
+    let samples = scrape(http);
+    for reason in ["command", "key", "channel"] {
+        let name = format!("aecast_acl_refusals_total{{reason=\"{reason}\"}}");
+        assert_eq!(samples[&name], 1.0, "{name}");
+    }
+}
+
+#[test]
 fn the_page_counts_what_happened_and_names_nobody() {
     let (server, http) = start(&["--client-output-buffer-limit", "pubsub 1mb 0 0"]);
     let mut direct = server.subscriber("SUBSCRIBE private.a private.b");

@@ -54,6 +54,13 @@ fn a_bad_file_names_line_and_cause_and_changes_nothing() {
         ("user a", "users.acl: Duplicate user 'a' found on line 3"),
         ("user", "users.acl:3 should start with user keyword"),
         ("u\0s\0e\0r\0", "users.acl:3: NUL byte"),
+        ("user c on >hunter2 # admin", ":3: A comment needs a line"),
+        ("user c on #hunter2", ":3: A comment needs a line"),
+        ("user c on #abc", ":3: The password hash must be"),
+        ("user\u{a0}c on >hunter2", "such as a no-break space"),
+        ("\u{a0}user c on >hunter2", "such as a no-break space"),
+        ("user c on\u{a0}>hunter2", "such as a no-break space"),
+        ("user c +ping\u{a0}+echo", "such as a no-break space"),
         ("x\n\nx", "username. users.acl:5 should"),
     ];
     for (line, expected) in cases {

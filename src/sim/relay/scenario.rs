@@ -95,6 +95,7 @@ impl Scenario {
         let timeout = if self.has_faults { 1 } else { 1000 };
         [
             format!("upstream redis://relay:pw@{others}"),
+            "user default on nopass ~* &* +@all".into(),
             format!("upstream-loss {loss}"),
             format!("upstream-timeout {timeout}"),
             format!("upstream-queue-limit {}", self.queue_limit()),
