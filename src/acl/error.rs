@@ -113,8 +113,11 @@ fn explain(rule: &[u8], cause: &RuleError) -> String {
 
 /// Text that was pasted from a web page often has characters that only look like ours.
 pub fn hint_on_characters(word: &[u8]) -> &'static str {
-    match word.is_ascii() {
-        true => "",
-        false => " (it holds a character that is not ASCII, such as a no-break space)",
+    if !word.is_ascii() {
+        " (it holds a character that is not ASCII, such as a no-break space)"
+    } else if word.iter().any(u8::is_ascii_control) {
+        " (it holds a control character, such as a terminal's colour code)"
+    } else {
+        ""
     }
 }

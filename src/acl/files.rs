@@ -34,6 +34,7 @@ impl Acl {
                 "Duplicate user found. A user can only be defined once in config files",
             ));
         }
+        check_name_ends(name, rules).map_err(refuse)?;
         let user = self
             .build_user(name, rules, 0)
             .map_err(|it| refuse(&it.without_secrets(rules)))?;
@@ -130,6 +131,7 @@ impl Acl {
             [] | [[b'#', ..], ..] => Ok(None),
             _ if line.contains(&0) => Err(": NUL byte found; is the file saved as UTF-16?".into()),
             [keyword, name, ref rules @ ..] if keyword.eq_ignore_ascii_case(b"user") => {
+                check_name_ends(name, rules).map_err(|cause| format!(": {cause}"))?;
                 let user = self.build_user(name, rules, waiting);
                 user.map(|user| Some((name, user)))
                     .map_err(|it| format!(": {}", it.without_secrets(rules)))
@@ -169,6 +171,18 @@ impl Acl {
         };
         self.users.iter().map(line).collect()
     }
+}
+
+/// With a no-break space in it, `user default off` would declare another user and leave the default
+/// one open. A name that really has one is followed by `on` or `off` when we save it.
+fn check_name_ends(name: &[u8], rules: &[impl AsRef<[u8]>]) -> Result<(), &'static str> {
+    let is_wide_space = |character: char| character.is_whitespace() && !character.is_ascii();
+    let has_wide_space = String::from_utf8_lossy(name).contains(is_wide_space);
+    let first_rule = rules.first().map(AsRef::as_ref);
+    if has_wide_space && !matches!(first_rule, Some(b"on" | b"off")) {
+        return Err("The user's name holds a no-break space, or another that is not ASCII");
+    }
+    Ok(())
 }
 
 /// A lone CR ends a line too, or a comment could swallow every user after it.

@@ -61,6 +61,8 @@ fn a_bad_file_names_line_and_cause_and_changes_nothing() {
         ("\u{a0}user c on >hunter2", "such as a no-break space"),
         ("user c on\u{a0}>hunter2", "such as a no-break space"),
         ("user c +ping\u{a0}+echo", "such as a no-break space"),
+        ("user default\u{a0}off", "name holds a no-break space"),
+        ("\u{1b}[1muser c", "control character"),
         ("x\n\nx", "username. users.acl:5 should"),
     ];
     for (line, expected) in cases {
