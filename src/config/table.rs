@@ -87,6 +87,12 @@ const NETWORK: &[Setting] = &[
     )
     .immutable(),
     Setting::new(
+        "reuse-port",
+        field!(reuse_port, YesNo),
+        "Whether other relays of the same upstream may listen on port and tls-port too",
+    )
+    .immutable(),
+    Setting::new(
         "tcp-backlog",
         field!(tcp_backlog, COUNT),
         "Connections that may wait to be accepted",

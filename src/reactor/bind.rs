@@ -41,8 +41,10 @@ impl From<BindError> for String {
 
 /// One listener for each address of `bind` that the machine has, or none if `port` is 0.
 pub fn listen_tcp(config: &Config, port: u16) -> Result<Vec<Socket>, BindError> {
+    // Metrics and probes are about one process, so their port is never shared.
+    let is_shared = config.reuse_port && port != config.metrics_port;
     for_each_address(config, port, |address| {
-        let socket = bound_to(address)?;
+        let socket = bound_to(address, is_shared)?;
         socket.listen(config.tcp_backlog.cast_signed())?;
         Ok(socket)
     })
@@ -53,7 +55,7 @@ pub fn listen_tcp(config: &Config, port: u16) -> Result<Vec<Socket>, BindError> 
 pub fn check_tcp(config: &Config, port: u16) -> Result<usize, BindError> {
     let sockets = for_each_address(config, port, |mut address| {
         address.set_port(0);
-        bound_to(address)
+        bound_to(address, false)
     })?;
     Ok(sockets.len())
 }
@@ -89,9 +91,10 @@ pub fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
     address.ok_or(ErrorKind::AddrNotAvailable.into())
 }
 
-fn bound_to(address: SocketAddr) -> io::Result<Socket> {
+fn bound_to(address: SocketAddr, is_shared: bool) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
+    socket.set_reuse_port(is_shared)?;
     if address.is_ipv6() {
         socket.set_only_v6(true)?;
     }

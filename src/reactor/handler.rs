@@ -32,6 +32,7 @@ use crate::time::{MICROSECOND, Nanos, SECOND};
 use crate::work::Work;
 
 const BETWEEN_ACCEPT_WARNINGS: Nanos = 10 * SECOND;
+const NEWCOMERS_GRACE: Nanos = SECOND / 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -71,7 +72,8 @@ pub struct Reactor {
     last_activity: Nanos,
     /// Whether `busy-poll-us` kept the last poll from sleeping.
     is_polling: bool,
-    stopping: bool,
+    /// In a shutdown, once the listeners are closed: when the clients may be closed too.
+    closing_from: Option<Nanos>,
     write_timer: Option<WriteTimer>,
 }
 
@@ -122,7 +124,7 @@ impl Reactor {
             had_event: false,
             last_activity: 0,
             is_polling: false,
-            stopping: false,
+            closing_from: None,
             write_timer: None,
         })
     }
@@ -255,14 +257,32 @@ impl Reactor {
     }
 
     /// Returns whether the shutdown is complete.
-    fn continue_shutdown(&mut self) -> bool {
-        if !std::mem::replace(&mut self.stopping, true) {
-            self.listeners.borrow_mut().close();
-            if self.signals.is_some() {
-                process::notify_stopping(&self.server.config);
+    fn continue_shutdown(&mut self, event_loop: &EventLoop) -> bool {
+        let closing_from = match self.closing_from {
+            Some(time) => time,
+            None => self.stop_listening(event_loop),
+        };
+        self.server.now() >= closing_from && self.scheduler.is_finished(&mut self.server)
+    }
+
+    /// Returns when the clients may be closed.
+    fn stop_listening(&mut self, event_loop: &EventLoop) -> Nanos {
+        // A shared port stays open, so its clients expect no reset. But the kernel resets those in
+        // the queue of a listener that closes. They are taken in, and get time for a request.
+        let is_shared = self.server.config.reuse_port;
+        if is_shared {
+            self.accepting = Accepting::Ready;
+            let deadline = self.server.now() + SECOND;
+            while self.accepting == Accepting::Ready && self.server.now() < deadline {
+                self.accept_connections(event_loop);
             }
         }
-        self.scheduler.is_finished(&mut self.server)
+        self.listeners.borrow_mut().close();
+        if self.signals.is_some() {
+            process::notify_stopping(&self.server.config);
+        }
+        let grace = if is_shared { NEWCOMERS_GRACE } else { 0 };
+        *self.closing_from.insert(self.server.now() + grace)
     }
 
     /// Whichever of the handler's methods is called first after the poll starts the clock.
@@ -389,7 +409,7 @@ impl Handler for Reactor {
         if let Some(trimmer) = &mut self.trimmer {
             trimmer.observe(tls::estimated_bytes());
         }
-        if self.server.is_shutting_down() && self.continue_shutdown() {
+        if self.server.is_shutting_down() && self.continue_shutdown(event_loop) {
             event_loop.stop();
         }
         if self.http.wants_visit() {

@@ -21,6 +21,8 @@ use crate::host::Refusal;
 use crate::sys;
 
 const NOWHERE: &str = "Configured to not listen anywhere: set port, tls-port or unixsocket";
+const SHARED_WITHOUT_UPSTREAM: &str = "'reuse-port' needs an 'upstream': without one, the clients \
+    of the servers that share a port would not hear each other";
 
 struct Listener {
     /// First, so that a Unix socket's file is dropped before the socket.
@@ -274,6 +276,9 @@ fn load_tls(config: &Config) -> Result<Option<Acceptor>, String> {
 }
 
 fn refuse_shared_ports(config: &Config) -> Result<(), String> {
+    if config.reuse_port && config.upstream.seeds.is_empty() {
+        return Err(SHARED_WITHOUT_UPSTREAM.into());
+    }
     let ports = [
         ("port", config.port),
         ("tls-port", config.tls.port),

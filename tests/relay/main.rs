@@ -16,6 +16,7 @@ mod ordering;
 mod passthrough;
 mod roles;
 mod setup;
+mod shared_port;
 mod waiting;
 
 use common::{Connection, Server, Value, eventually};
