@@ -1,12 +1,10 @@
 //! What the fuzzer checks of the code that reads an upstream.
 
-use super::batch::{Download, Model};
-use super::link::LinkId;
-use super::{Event, Publish, Readiness, Received, Relay, Ticket};
+use super::{Download, Event, LinkId, Model, Publish, Readiness, Received, Relay, Ticket};
 use crate::client::{ClientId, Kind};
 use crate::config::from_bytes;
 use crate::resp::reply::{self, ReplyEnd, Value};
-use crate::time::SECOND;
+use crate::time::{Nanos, SECOND};
 
 /// The first byte picks the upstream and how the rest is cut into reads. The rest is what it sends.
 pub fn upstream(input: &[u8]) {
@@ -80,6 +78,7 @@ const fn set_up(settings: &'static str, scripts: &'static [&'static str]) -> Set
 struct Run {
     relay: Relay,
     link: LinkId,
+    now: Nanos,
     uses_batches: bool,
     transcript: Vec<String>,
 }
@@ -91,6 +90,7 @@ impl Run {
         let mut run = Self {
             relay: Relay::new(config.upstream, &[0; 16], "id"),
             link: 0,
+            now: 0,
             uses_batches,
             transcript: Vec::new(),
         };
@@ -137,7 +137,8 @@ impl Run {
             arrived += bytes.len();
             consumed += self.take(&stream[consumed..arrived]);
             // Time passes slowly enough for the link to outlive the longest input.
-            self.relay.tick(self.relay.now + SECOND / 500);
+            self.now += SECOND / 500;
+            self.relay.tick(self.now);
             while self.relay.is_reconciling() {
                 self.relay.reconcile_next();
             }
@@ -185,12 +186,12 @@ impl Run {
     }
 
     fn note_events(&mut self) {
-        for event in self.relay.events.drain(..) {
+        while let Some(event) = self.relay.next_event() {
             self.transcript.push(match event {
                 Event::Accepted { ticket, count, .. } => format!("{count} from {ticket:?}"),
                 Event::Failed { ticket, error } => format!("{ticket:?}: {error:?}"),
                 Event::Gap { kind, name } => format!("gap in {kind:?} {:?}", &name[..]),
-                Event::Wake(_) | Event::Down => continue,
+                _ => continue,
             });
         }
     }

@@ -3,107 +3,61 @@
 //! This is a state machine, with no sockets and no clock. Bytes, requests and ticks go in. Out come
 //! bytes, wishes to connect, messages and [`Event`]s. Of local clients it knows only their ids.
 //!
-//! | File | Job |
+//! [`Relay`] owns three parts, and hands what one of them reports to the others. Each folder
+//! imports only from those above it here.
+//!
+//! | Folder | Job |
 //! |---|---|
-//! | `link`, `request` | one connection: its bytes, and what each reply will answer |
-//! | `limits`, `window` | the upstream's limits, and staying within them |
-//! | `receive`, `repair` | what each reply and message means |
-//! | `forward` | publishes on their way up |
-//! | `batch` | the same two, for many values at once |
-//! | `topics`, `subscriptions`, `review` | what is held upstream, and keeping that in step with what is wanted |
-//! | `reservations` | which commands wait for it |
-//! | `folding`, `cover` | holding many patterns by a few |
-//! | `topology`, `greeting`, `health`, `reconnect` | a link's life: opening, logging in, heartbeats, loss |
-//! | `discovery`, `slots` | finding the masters of a Sentinel or a Cluster |
-//! | `probes` | noticing that a server which answers is the wrong one |
+//! | `link` | one connection: its greeting, its limits, and what each reply will answer |
+//! | `topology` | where the links lead: URLs, a Sentinel, a Cluster |
+//! | `subscriptions` | what is held upstream: wanted, confirmed, folded |
+//! | `messages` | publishes going up, and messages coming down |
 //! | `passthrough` | the commands that we lack, sent up a connection of the client's own |
+//! | `handlers` | the rows of the command table that a relay replaces |
 
-mod batch;
-mod cover;
-mod discovery;
-mod folding;
-mod forward;
+mod calls;
+mod event;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-mod greeting;
 pub mod handlers;
-mod health;
 mod install;
-mod limits;
 mod link;
+mod messages;
 pub mod passthrough;
-mod probes;
-mod receive;
-mod reconnect;
-mod repair;
-mod request;
-mod reservations;
-mod review;
 mod shims;
-mod slots;
 mod status;
 mod subscriptions;
-mod topics;
 mod topology;
-mod window;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
-use crate::client::{ClientId, Kind};
+use log::debug;
+
 use crate::config::{Endpoint, UpstreamConfig};
 use crate::dict::Seed;
-use crate::name::Name;
+use crate::resp::reply::Value;
 use crate::time::Nanos;
-pub use batch::{Download, Model};
-pub use forward::{LINK_DOWN, LINK_LOST, Publish, Readiness};
-pub use greeting::is_relay;
+pub use event::{Event, Tag, Ticket};
 pub use install::install;
-pub use limits::{Limit, Limits};
-use link::Link;
-pub use link::LinkId;
+use link::{Arrival, Expect, Question, Role, Transaction, Trouble};
+pub use link::{Limit, Limits, LinkId, Load, Message, is_relay};
+use messages::Messages;
+pub use messages::{Download, LINK_DOWN, LINK_LOST, Model, Publish, Readiness};
 pub use passthrough::ConduitId;
-pub use receive::{Message, Received};
-pub use request::Ticket;
-pub use reservations::{ReservationId, ReservationStatus};
+use subscriptions::Subscriptions;
+pub use subscriptions::{ReservationId, ReservationStatus};
 pub use topology::Master;
-pub use window::Load;
+use topology::{News, Routes, Topology};
 
-/// Queues and buffers that have been larger keep room for this many items.
-const IDLE_ROOM: usize = 1024;
-
-/// What the server has to act on, in order, and before it hands in more bytes.
-pub enum Event {
-    /// The upstream has accepted `count` publishes, from that of `ticket` on.
-    Accepted {
-        ticket: Ticket,
-        count: usize,
-        kind: Kind,
-        channel: Name,
-    },
-    /// A publish has failed, with the text of an error reply.
-    Failed { ticket: Ticket, error: Box<[u8]> },
-    /// What a client waits for may have come about.
-    Wake(ClientId),
-    /// A topic's subscribers may have missed a message, and are to be disconnected.
-    Gap { kind: Kind, name: Name },
-    /// The main link is lost. The gaps follow later.
-    Down,
-}
-
-impl Event {
-    fn accepted(forward: request::Forward) -> Self {
-        Self::Accepted {
-            ticket: forward.ticket,
-            count: forward.count,
-            kind: forward.kind,
-            channel: forward.channel,
-        }
-    }
+/// One value from a link, which has been acted on.
+pub struct Received<'a> {
+    pub length: usize,
+    /// Only if the value is a message to publish locally.
+    pub message: Option<Message<'a>>,
 }
 
 pub struct Relay {
     pub config: UpstreamConfig,
-    events: VecDeque<Event>,
     /// Links that need a connection. Its failure is reported with [`Self::fail`].
     pub to_connect: VecDeque<(LinkId, Endpoint)>,
     /// Why the server must not go on. Only its first attempts to connect can set this.
@@ -111,127 +65,203 @@ pub struct Relay {
     /// What has been read from the links and not handed in yet. It is only shown.
     pub buffered_bytes: usize,
 
-    /// The client name of its links, by which a server knows them for its own.
-    name: String,
-    /// The time of the last tick.
-    now: Nanos,
-    random: fastrand::Rng,
-    links: BTreeMap<LinkId, Link>,
-    topology: topology::Topology,
-    topics: topics::Topics,
-    reviews: review::Reviews,
-    folding: folding::Folding,
-    reservations: reservations::Reservations,
-    waiting: forward::Waiting,
-    deduplicator: receive::Deduplicator,
-    counters: status::Counters,
+    topology: Topology,
+    subscriptions: Subscriptions,
+    messages: Messages,
+    /// As the last two parts know them.
+    routes: Routes,
 }
 
 impl Relay {
     /// `run_id` tells this process from all others.
     pub fn new(config: UpstreamConfig, seed: &Seed, run_id: &str) -> Self {
-        // The jitter can be observed, so it comes from the public id and not from the secret seed.
-        let jitter = run_id
-            .bytes()
-            .fold(0_u64, |sum, byte| sum.rotate_left(5) ^ u64::from(byte));
+        let mut messages = Messages::default();
+        messages.configure(&config);
         Self {
-            events: VecDeque::new(),
             to_connect: VecDeque::new(),
             fatal: None,
             buffered_bytes: 0,
-            name: format!("{}{run_id}", greeting::NAME_PREFIX),
-            now: 0,
-            random: fastrand::Rng::with_seed(jitter),
-            links: BTreeMap::new(),
-            topology: topology::Topology::new(&config),
-            topics: topics::Topics::new(seed),
-            reviews: Default::default(),
-            folding: Default::default(),
-            reservations: Default::default(),
-            waiting: Default::default(),
-            deduplicator: Default::default(),
-            counters: Default::default(),
+            topology: Topology::new(&config, run_id),
+            subscriptions: Subscriptions::new(&config, seed),
+            messages,
+            routes: Routes::default(),
             config,
         }
     }
 
     /// Takes the settings after CONFIG SET.
     pub fn reconfigure(&mut self, config: UpstreamConfig) {
+        self.topology.reconfigure(&config);
+        self.subscriptions.reconfigure(&config);
+        self.messages.configure(&config);
         self.config = config;
-        self.waiting.has_news = true;
-        self.renew_logins();
     }
 
     /// Lets time pass. It is due about ten times a second.
     pub fn tick(&mut self, now: Nanos) {
-        self.waiting.has_news |= self.now < self.waiting.quiet_until;
-        self.now = now;
-        self.events.shrink_to(IDLE_ROOM);
-        self.check_links();
-        self.audit_shards();
+        self.messages.tick(now);
+        self.topology.tick(now);
+        self.follow_topology();
+        if !self.subscriptions.is_sweeping() {
+            self.topology.close_unused_shards();
+        }
         self.open_links();
-        self.use_main_link_if_best();
-        self.retry_subscriptions();
-        self.plan_covers_if_stale();
+        self.subscriptions.tick();
         self.advance();
     }
 
     /// Sends what was waiting for a link or for room, and wakes the publishers that were.
     pub fn advance(&mut self) {
-        self.advance_folding();
-        self.send_subscriptions();
-        self.resend_redirected();
-        self.wake_publishers();
+        let links = &mut self.topology.links;
+        self.subscriptions.advance(links);
+        self.messages.advance(links, &mut self.subscriptions.topics);
     }
 
+    /// Acts on the first value in `bytes`. Gives nothing if more are needed, or if the link has failed.
+    pub fn receive<'a>(&mut self, id: LinkId, bytes: &'a [u8]) -> Option<Received<'a>> {
+        let link = self.topology.links.get_mut(&id)?;
+        let (arrival, length) = match link.receive(bytes) {
+            Ok(taken) => taken,
+            Err(Trouble::Incomplete) => return None,
+            Err(Trouble::Broken(reason)) => {
+                self.fail(id, reason);
+                return None;
+            }
+        };
+        let mut message = None;
+        match arrival {
+            Arrival::Message(it) if link.role.carries_messages() => {
+                let topics = &mut self.subscriptions.topics;
+                message = self.messages.take(id, link.role, topics, it);
+            }
+            // A Sentinel announces a failover.
+            Arrival::Message(_) => self.topology.ask_for_masters(),
+            Arrival::Reply(expect, reply) => {
+                if let Err(reason) = self.route_reply(id, expect, reply, &bytes[..length]) {
+                    self.fail(id, &reason);
+                    return None;
+                }
+            }
+            Arrival::ShardChannelEnded(name) => {
+                self.subscriptions.shard_channel_ended(id, link, name)
+            }
+            Arrival::NotUnsubscribed(topic, error) => {
+                self.subscriptions.unsubscribe_failed(id, topic, error);
+                self.learn_from_error(id, error);
+            }
+            Arrival::Nothing => {}
+        }
+        Some(Received { length, message })
+    }
+
+    /// Hands a reply to the part that asked. An error says why the link is of no more use.
+    fn route_reply(
+        &mut self,
+        id: LinkId,
+        expect: Expect,
+        reply: Value,
+        bytes: &[u8],
+    ) -> Result<(), String> {
+        let link = self.topology.links.get_mut(&id).expect("it replied");
+        let error = reply.error();
+        self.messages.note_reply(link);
+        match expect {
+            Expect::Question(question) => {
+                if let Question::Slots = question {
+                    self.subscriptions.end_doubt(id);
+                }
+                self.topology.take_answer(id, question, reply)?;
+                self.open_links();
+                return Ok(());
+            }
+            Expect::Change(change) => self.subscriptions.take_answer(id, change, error),
+            Expect::Publish(forward) => self.messages.published(link, forward, reply),
+            Expect::Multi => link.transaction = error.is_none().then(Transaction::default),
+            Expect::Queued(forward) => self.messages.queued(link, forward, reply),
+            Expect::Exec => self.messages.executed(link, reply)?,
+            Expect::Tagged(tag) => {
+                let reply = Some(bytes.into());
+                self.messages
+                    .events
+                    .push_back(Event::Answered { tag, reply });
+            }
+            Expect::Anything => {
+                error.inspect(|error| debug!("The upstream says: {}", error.escape_ascii()));
+            }
+        }
+        if let Some(error) = error {
+            self.learn_from_error(id, error);
+        }
+        Ok(())
+    }
+
+    fn learn_from_error(&mut self, id: LinkId, error: &[u8]) {
+        self.topology.learn_from_error(id, error);
+        if !self.topology.news.is_empty() {
+            self.open_links();
+        }
+    }
+
+    /// Gives a link up, with all that depended on it.
+    pub fn fail(&mut self, id: LinkId, reason: &str) {
+        self.topology.fail(id, reason);
+        self.follow_topology();
+    }
+
+    /// Starts a shutdown.
+    pub fn wind_down(&mut self) {
+        self.topology.wind_down();
+        self.subscriptions.is_stopping = true;
+        self.follow_topology();
+    }
+
+    /// Follows the topology, and asks for the connections that it lacks.
+    fn open_links(&mut self) {
+        self.follow_topology();
+        let is_clearing_up = self.subscriptions.is_sweeping();
+        self.to_connect
+            .extend(self.topology.open_links(is_clearing_up));
+    }
+
+    /// Tells the other parts what has become of the links.
+    fn follow_topology(&mut self) {
+        let routes = self.topology.routes();
+        if routes != self.routes {
+            self.subscriptions.set_routes(routes.clone());
+            self.messages.set_routes(routes.clone());
+            self.routes = routes;
+        }
+        while let Some(news) = self.topology.news.pop_front() {
+            match news {
+                News::Lost(mut link) => {
+                    self.messages.fail_requests(&mut link);
+                    if link.is_up() && link.role.carries_messages() {
+                        self.subscriptions.look_for_losses(link.role);
+                    }
+                    if link.is_up() && link.role == Role::Main {
+                        self.messages.events.push_back(Event::Down);
+                    }
+                }
+                News::SlotsMoved { from, is_failover } => {
+                    self.messages
+                        .slots_moved(&mut self.topology.links, &from, is_failover);
+                }
+                News::SlotsSettled => self.subscriptions.look_for_losses(Role::Shard),
+            }
+        }
+        if let Some(reason) = self.topology.fatal.take() {
+            self.fatal = Some(reason);
+        }
+    }
+
+    /// Answers come before gaps, so that a client which is to be closed gets what it is owed.
+    #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
+        let event = self.messages.events.pop_front();
+        event.or_else(|| self.subscriptions.events.pop_front())
     }
 
     pub fn has_events(&self) -> bool {
-        !self.events.is_empty()
-    }
-
-    /// The upstream's limits on the main link.
-    pub fn limits(&self) -> Limits {
-        let link = self.main_link();
-        link.map(|link| link.peer.limits).unwrap_or_default()
-    }
-
-    /// The most that the upstream sends back for a publish with `bytes` of channel and payload.
-    pub fn echo(&mut self, kind: Kind, channel: &[u8], bytes: usize) -> usize {
-        self.topics.echo(kind, channel, bytes)
-    }
-
-    /// Counts a publish that has gone up a conduit.
-    pub fn count_forwarded(&mut self) {
-        self.counters.forwarded += 1;
-    }
-
-    /// Whether the relay still wants the connection of this link.
-    pub fn has_link(&self, id: LinkId) -> bool {
-        self.links.contains_key(&id)
-    }
-
-    pub fn is_main_link(&self, id: LinkId) -> bool {
-        self.topology.main.link == Some(id)
-    }
-
-    /// What is to be written to a link.
-    pub fn output(&self, id: LinkId) -> &[u8] {
-        self.links.get(&id).map_or(&[], Link::output)
-    }
-
-    pub fn written(&mut self, id: LinkId, length: usize) {
-        if let Some(link) = self.links.get_mut(&id) {
-            link.consume_output(length);
-        }
-    }
-
-    /// Notes a sign of life from a link's peer.
-    pub fn heard(&mut self, id: LinkId) {
-        if let Some(link) = self.links.get_mut(&id) {
-            link.silent_since = None;
-        }
+        !self.messages.events.is_empty() || !self.subscriptions.events.is_empty()
     }
 }

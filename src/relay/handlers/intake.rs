@@ -78,6 +78,7 @@ fn take_value<'a>(
         kind,
         channel,
         payload,
+        ..
     }) = message
         && !is_local(server, kind, &channel)
     {
@@ -133,6 +134,7 @@ pub fn act_on_events(server: &mut Server) -> Option<ClientId> {
             }
             Event::Wake(id) => wake_from_upstream(server, id),
             Event::Gap { kind, name } => close_subscribers(server, kind, &name),
+            Event::Answered { .. } | Event::Notice { .. } => {}
             Event::Down => {
                 server.pubsub.history.begin_new_epochs();
                 // A relay behind this one must not go on saying that it is up.

@@ -4,14 +4,11 @@
 
 use log::debug;
 
-use super::Relay;
-use super::discovery::{is_passing, is_redirection};
-use super::limits::{frame_cost, request_cost};
-use super::link::{Link, LinkId, Role};
-use super::request::{Expect, Key, TopicName};
-use super::topics::State;
-use super::window::Load;
+use super::topics::{Key, State};
+use super::{Changes, Subscriptions};
 use crate::client::Kind;
+use crate::relay::link::{Change, Expect, Link, LinkId, Links, Load, Question, Role, TopicName};
+use crate::relay::link::{frame_cost, is_passing, is_redirection, request_cost};
 
 /// By [`Kind`].
 const SUBSCRIBE: [&[u8]; 3] = [b"SUBSCRIBE", b"PSUBSCRIBE", b"SSUBSCRIBE"];
@@ -20,31 +17,30 @@ const UNSUBSCRIBE: [&[u8]; 3] = [b"UNSUBSCRIBE", b"PUNSUBSCRIBE", b"SUNSUBSCRIBE
 const MOST_QUEUED_BYTES: usize = 128 * 1024;
 
 /// Requests.
-impl Relay {
+impl Subscriptions {
     /// Sends as many as each link has room for. They take up at most half of its queue.
-    pub(super) fn send_subscriptions(&mut self) {
-        let room = MOST_QUEUED_BYTES.min(self.config.queue_limit / 2);
-        let is_due = |link: &Link| {
-            let changes = &link.changes;
+    pub(super) fn send_changes(&mut self, links: &mut Links) {
+        let room = MOST_QUEUED_BYTES.min(self.queue_limit / 2);
+        let is_due = |changes: &Changes| {
             let has_some = !changes.to_subscribe.is_empty() || !changes.to_unsubscribe.is_empty();
             has_some && changes.queued_bytes < room
         };
-        while !self.topology.is_stopping
-            && let Some((&id, link)) = self.links.iter_mut().find(|(_, link)| is_due(link))
+        while !self.is_stopping
+            && let Some((&id, changes)) = self.links.iter_mut().find(|(_, it)| is_due(it))
         {
+            let link = links.get_mut(&id).expect("it is up");
             // One of each in turn, so that neither kind waits for all of the other.
-            let joining = link.changes.to_subscribe.first().copied();
-            if let Some(topic) = link.changes.to_unsubscribe.pop_front() {
-                self.send_unsubscribe(id, topic);
+            let joining = changes.to_subscribe.first().copied();
+            if let Some(topic) = changes.to_unsubscribe.pop_front() {
+                self.send_unsubscribe(id, link, topic);
             }
             if let Some(key) = joining {
-                self.send_subscribe(id, key);
+                self.send_subscribe(id, link, key);
             }
         }
     }
 
-    fn send_subscribe(&mut self, id: LinkId, key: Key) {
-        let link = self.links.get_mut(&id).expect("it is up");
+    fn send_subscribe(&mut self, id: LinkId, link: &mut Link, key: Key) {
         let name = self.topics.name(key);
         let load = load_of(name);
         if let Err(limit) = link.peer.limits.check(name.len(), load) {
@@ -56,19 +52,19 @@ impl Relay {
             name: name.into(),
         };
         let serial = self.topics.new_serial();
-        link.expect(Expect::Subscribe { topic, serial });
+        link.expect(Expect::Change(Change::Subscribe { topic, serial }));
         link.end_group(load.echo_bytes);
-        link.changes.queued_bytes += load.request_bytes;
+        self.changes(id).queued_bytes += load.request_bytes;
         self.set_state(key, State::Sent(id, serial));
     }
 
-    fn send_unsubscribe(&mut self, id: LinkId, topic: TopicName) {
-        let link = self.links.get_mut(&id).expect("it is up");
+    fn send_unsubscribe(&mut self, id: LinkId, link: &mut Link, topic: TopicName) {
+        let changes = self.links.get_mut(&id).expect("it is up");
         // It may have been asked for again since.
         let key = self.topics.find(topic.kind, &topic.name);
         match key.map(|key| self.topics[key].state) {
-            Some(State::Live(on)) if on == id => return,
-            Some(State::Sent(on, _)) if on == id => return link.changes.postponed.push(topic),
+            Some(State::Confirmed(on)) if on == id => return,
+            Some(State::Sent(on, _)) if on == id => return changes.postponed.push(topic),
             _ => {}
         }
         let load = load_of(&topic.name);
@@ -76,12 +72,12 @@ impl Relay {
         if link.role == Role::Shard {
             // A node that loses the slot sends the very same confirmation unasked, and then
             // answers with MOVED. Only a barrier shows where the answer has ended.
-            link.add(&[b"HELLO"], Expect::Barrier(topic));
+            link.add(&[b"HELLO"], Expect::Change(Change::Barrier(topic)));
         } else {
-            link.expect(Expect::Unsubscribe(topic));
+            link.expect(Expect::Change(Change::Unsubscribe(topic)));
         }
         link.end_group(load.echo_bytes);
-        link.changes.queued_bytes += load.request_bytes;
+        changes.queued_bytes += load.request_bytes;
     }
 }
 
@@ -94,22 +90,25 @@ fn load_of(name: &[u8]) -> Load {
 }
 
 /// Answers.
-impl Relay {
-    pub(super) fn subscribed(
-        &mut self,
-        id: LinkId,
-        topic: &TopicName,
-        serial: u64,
-        error: Option<&[u8]>,
-    ) {
+impl Subscriptions {
+    pub fn take_answer(&mut self, id: LinkId, change: Change, error: Option<&[u8]>) {
+        match change {
+            Change::Subscribe { topic, serial } => self.subscribed(id, &topic, serial, error),
+            Change::Unsubscribe(topic) | Change::Barrier(topic) => {
+                self.unsubscribed(id, topic, error)
+            }
+        }
+    }
+
+    fn subscribed(&mut self, id: LinkId, topic: &TopicName, serial: u64, error: Option<&[u8]>) {
         self.change_answered(id, topic);
         let key = self.topics.find(topic.kind, &topic.name);
         let key = key.filter(|&key| self.topics[key].state == State::Sent(id, serial));
         let Some(key) = key else { return };
         match error {
             None => {
-                self.set_state(key, State::Live(id));
-                self.review(key);
+                self.set_state(key, State::Confirmed(id));
+                self.reconcile(key);
             }
             Some(error) if is_redirection(error) || is_passing(error) => self.retry_later(key),
             Some(error) => self.refused(id, key, error),
@@ -118,12 +117,12 @@ impl Relay {
 
     fn retry_later(&mut self, key: Key) {
         self.set_state(key, State::Unrouted);
-        self.reviews.retries = true;
+        self.worklist.retries = true;
     }
 
     fn refused(&mut self, id: LinkId, key: Key, error: &[u8]) {
         self.set_state(key, State::Refused(id));
-        self.set_heard(key, None);
+        self.set_live(key, None);
         self.reservations.refuse(key, error, &mut self.events);
         // Subscribers that were kept through a loss would now hear nothing, for good.
         self.report_gap(key);
@@ -132,34 +131,47 @@ impl Relay {
         }
     }
 
-    pub(super) fn unsubscribed(&mut self, id: LinkId, topic: TopicName, error: Option<&[u8]>) {
+    fn unsubscribed(&mut self, id: LinkId, topic: TopicName, error: Option<&[u8]>) {
         self.change_answered(id, &topic);
         if let Some(error) = error {
             self.unsubscribe_failed(id, topic, error);
         }
     }
 
-    pub(super) fn unsubscribe_failed(&mut self, id: LinkId, topic: TopicName, error: &[u8]) {
+    pub fn unsubscribe_failed(&mut self, id: LinkId, topic: TopicName, error: &[u8]) {
         debug!("The upstream did not unsubscribe: {}", error.escape_ascii());
         if is_passing(error) {
-            let link = self.links.get_mut(&id).expect("it replied");
-            link.changes.postponed.push(topic);
+            self.changes(id).postponed.push(topic);
         }
     }
 
     fn change_answered(&mut self, id: LinkId, topic: &TopicName) {
-        let link = self.links.get_mut(&id).expect("it replied");
-        link.changes.queued_bytes -= load_of(&topic.name).request_bytes;
+        self.changes(id).queued_bytes -= load_of(&topic.name).request_bytes;
     }
 
     /// Takes an `sunsubscribe` that may not have been asked for: then the channel's slot has moved.
-    pub(super) fn shard_channel_ended(&mut self, id: LinkId, name: &[u8]) {
+    pub fn shard_channel_ended(&mut self, id: LinkId, link: &mut Link, name: &[u8]) {
         let key = self.topics.find(Kind::Shard, name);
-        if let Some(key) = key.filter(|&key| self.topics[key].state == State::Live(id)) {
-            self.counters.losses += 1;
+        if let Some(key) = key.filter(|&key| self.topics[key].state == State::Confirmed(id)) {
+            self.losses += 1;
             self.lose(key);
             self.retry_later(key);
-            self.doubt(id);
+            // MOVED cannot be relied on to tell who has the slot: after a failover the old master
+            // is a replica, and a replica takes its shard's channels too.
+            if !std::mem::replace(&mut self.changes(id).is_in_doubt, true) {
+                link.ask(&[b"CLUSTER", b"SLOTS"], Question::Slots);
+            }
         }
+    }
+
+    /// Takes note that a link has told which slots its node has.
+    pub fn end_doubt(&mut self, id: LinkId) {
+        if let Some(changes) = self.links.get_mut(&id) {
+            self.worklist.retries |= std::mem::take(&mut changes.is_in_doubt);
+        }
+    }
+
+    fn changes(&mut self, id: LinkId) -> &mut Changes {
+        self.links.get_mut(&id).expect("it is up")
     }
 }

@@ -1,6 +1,6 @@
 //! When to connect again, and to which of several addresses.
 
-use super::link::LinkId;
+use crate::relay::link::LinkId;
 use crate::time::{MILLISECOND, Nanos, SECOND};
 
 const FIRST_DELAY: Nanos = 200 * MILLISECOND;

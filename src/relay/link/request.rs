@@ -1,17 +1,10 @@
 //! What the relay remembers of a request until its reply comes.
 
 use super::limits::Limit;
-use crate::arena::Index;
-use crate::client::{ClientId, Kind};
+use crate::client::Kind;
 use crate::name::Name;
+use crate::relay::event::{Tag, Ticket};
 use crate::time::Nanos;
-
-/// A topic's entry in the dict of its kind.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key {
-    pub kind: Kind,
-    pub index: Index,
-}
 
 /// A topic that may have lost its entry by the time that this is read.
 pub struct TopicName {
@@ -21,12 +14,25 @@ pub struct TopicName {
 
 /// The request that a reply will answer.
 pub enum Expect {
+    /// One whose answer does not matter, such as a heartbeat.
+    Anything,
+    Question(Question),
+    Change(Change),
+    Publish(Forward),
+    Multi,
+    /// A publish inside a transaction.
+    Queued(Forward),
+    Exec,
+    /// A request of the relay's own, whose reply is handed on as it is.
+    Tagged(Tag),
+}
+
+/// A request that finds out who is at the other end, or where the masters are.
+pub enum Question {
     Greeting,
     /// An AUTH with a new login.
     Login,
     Limit(Limit),
-    /// One whose answer does not matter, such as a heartbeat.
-    Anything,
     /// A later HELLO, which tells whether the server is a master.
     Role,
     /// The Cluster's slot map, to be used.
@@ -37,6 +43,10 @@ pub enum Expect {
     Members,
     /// The master that a Sentinel knows.
     Master,
+}
+
+/// A request that changes what the link is subscribed to.
+pub enum Change {
     Subscribe {
         topic: TopicName,
         serial: u64,
@@ -44,10 +54,6 @@ pub enum Expect {
     Unsubscribe(TopicName),
     /// A HELLO that marks where the answer to an SUNSUBSCRIBE has ended.
     Barrier(TopicName),
-    Publish(Forward),
-    Multi,
-    Queued(Forward),
-    Exec,
 }
 
 /// The transaction whose replies are arriving.
@@ -56,15 +62,6 @@ pub struct Transaction {
     pub queued: Vec<Forward>,
     /// The first error, which says more than the EXECABORT that follows.
     pub refusal: Option<Box<[u8]>>,
-}
-
-/// Whose publish it is, and the how-manieth of theirs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
-    pub client: ClientId,
-    pub number: u64,
-    /// Its answer has an exact place among the messages, since the client may get some of them.
-    pub is_ordered: bool,
 }
 
 /// A publish that has no answer yet, or several in a row that differ only in their payloads.

@@ -1,16 +1,34 @@
 //! One connection to an upstream server: the bytes to send, and what each reply will mean.
 //!
-//! It speaks RESP3, so that replies and messages share one stream and their order is known.
+//! It speaks RESP3, so that replies and messages share one stream and their order is known. A link
+//! knows nothing of subscriptions or of other links. It says what has arrived, and its owner decides.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `greeting` | logging in, learning the limits, and heartbeats |
+//! | `request` | what each reply will answer |
+//! | `limits`, `window` | the upstream's limits, and staying within them |
+//! | `receive`, `repair` | from bytes to replies and messages |
 
-use std::collections::{BTreeSet, VecDeque};
+mod greeting;
+mod limits;
+mod receive;
+mod repair;
+mod request;
+mod window;
 
-use super::limits::Limits;
-use super::repair::Repairer;
-use super::request::{Expect, Forward, Key, TopicName, Transaction};
-use super::window::{Load, Window};
+use std::collections::{BTreeMap, VecDeque};
+
 use crate::config::{Credentials, Endpoint};
 use crate::resp::{push_bulk, push_header};
 use crate::time::Nanos;
+pub use greeting::{HEARTBEAT, Health, NAME_PREFIX, is_relay};
+pub use limits::{Limit, Limits, frame_cost, request_cost};
+pub use receive::{Arrival, Message, Trouble, is_passing, is_redirection};
+use repair::Repairer;
+pub use request::{Change, Expect, Forward, Question, Spare, TopicName, Transaction};
+pub use window::Load;
+use window::Window;
 
 /// An empty output buffer keeps this much room from one tick to the next.
 const IDLE_BYTES: usize = 64 * 1024;
@@ -19,6 +37,7 @@ const IDLE_ITEMS: usize = 1024;
 
 /// Never reused, so news of a connection that was given up finds no link.
 pub type LinkId = u32;
+pub type Links = BTreeMap<LinkId, Link>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -50,24 +69,12 @@ pub enum Stage {
     Up(Nanos),
 }
 
-/// What a link has yet to subscribe to and unsubscribe from. Only a few such requests are queued
-/// at a time, so that a publish never waits behind a million.
-#[derive(Default)]
-pub struct Changes {
-    pub to_subscribe: BTreeSet<Key>,
-    pub to_unsubscribe: VecDeque<TopicName>,
-    /// These go back to `to_unsubscribe` at the next tick.
-    pub postponed: Vec<TopicName>,
-    /// The cost of the requests that have no answer yet.
-    pub queued_bytes: usize,
-}
-
 /// What is known of the server at the other end.
 #[derive(Default)]
 pub struct Peer {
     pub limits: Limits,
     /// It has refused CONFIG GET, and is not asked again.
-    pub hides_limits: bool,
+    hides_limits: bool,
     /// The same for CLUSTER NODES.
     pub hides_nodes: bool,
     pub is_replica: bool,
@@ -87,21 +94,18 @@ pub struct Link {
     pub role: Role,
     pub endpoint: Endpoint,
     /// What it was last told to log in with.
-    pub login: Credentials,
+    login: Credentials,
     pub stage: Stage,
     pub peer: Peer,
     /// Since when it has owed an answer and shown no sign of life.
     pub silent_since: Option<Nanos>,
-    pub next_heartbeat: Nanos,
-    pub changes: Changes,
+    next_heartbeat: Nanos,
     pub transaction: Option<Transaction>,
     pub repairer: Repairer,
     /// The publishes that have no answer yet.
     pub publishes: usize,
     /// It has lost a slot, so some of those may come back to be sent elsewhere.
     pub redirecting: bool,
-    /// It is being asked which slots it still has, and gets no new subscription meanwhile.
-    pub is_in_doubt: bool,
 
     output: Vec<u8>,
     written: usize,
@@ -112,7 +116,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(role: Role, endpoint: Endpoint, login: Credentials) -> Self {
+    fn new(role: Role, endpoint: Endpoint, login: Credentials) -> Self {
         Self {
             role,
             endpoint,
@@ -121,12 +125,10 @@ impl Link {
             peer: Peer::default(),
             silent_since: None,
             next_heartbeat: 0,
-            changes: Changes::default(),
             transaction: None,
             repairer: Repairer::default(),
             publishes: 0,
             redirecting: false,
-            is_in_doubt: false,
             output: Vec::new(),
             written: 0,
             ungrouped_bytes: 0,
@@ -146,10 +148,19 @@ impl Link {
         self.up_since().is_some()
     }
 
+    /// Sends a request by itself, once the upstream has room for `echo_bytes` in return.
+    pub fn request(&mut self, words: &[&[u8]], expect: Expect, echo_bytes: usize) {
+        self.add(words, expect);
+        self.end_group(echo_bytes);
+    }
+
     /// Sends a request by itself, whose reply is too short to count.
     pub fn send(&mut self, words: &[&[u8]], expect: Expect) {
-        self.add(words, expect);
-        self.end_group(0);
+        self.request(words, expect, 0);
+    }
+
+    pub fn ask(&mut self, words: &[&[u8]], question: Question) {
+        self.send(words, Expect::Question(question));
     }
 
     /// Adds a request to a group, which [`Self::end_group`] sends.
@@ -193,7 +204,12 @@ impl Link {
         self.window.push(group, self.peer.limits.window());
     }
 
-    pub fn next_expected(&self) -> Option<&Expect> {
+    /// Whether every request has its answer.
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    fn next_expected(&self) -> Option<&Expect> {
         self.pending.front().map(|pending| &pending.expect)
     }
 
@@ -270,12 +286,11 @@ impl Link {
         }
     }
 
-    pub fn shrink_if_idle(&mut self) {
+    fn shrink_if_idle(&mut self) {
         if self.pending.is_empty() {
             self.output.shrink_to(IDLE_BYTES);
             self.pending.shrink_to(IDLE_ITEMS);
             self.window.shrink_to(IDLE_ITEMS);
-            self.changes.to_unsubscribe.shrink_to(IDLE_ITEMS);
         }
     }
 }

@@ -1,21 +1,20 @@
 //! Pipelined publishes on their way up, and their messages on the way down, in batches.
 //!
-//! - Replaces: one call of [`Relay::publish`] or [`Relay::receive`] for each value.
+//! - Replaces: one call of [`Messages::publish`] or [`Messages::take`] for each value.
 //! - Gains: the bytes are not decoded and encoded again, and publishes in a row on one channel
 //!   share one entry in the link's queue and one event.
 //! - Held to the plain path by: the simulation `sim::relay`, and the fuzz target `upstream`.
 //!
 //! In both directions a batch continues a *model*: a value that has just gone the plain way.
 
-use super::forward::Readiness;
-use super::limits::request_cost;
-use super::link::{LinkId, Role};
-use super::request::{Expect, Forward, Ticket};
-use super::window::Load;
-use super::{Event, Relay};
+use super::Messages;
+use super::up::Readiness;
 use crate::client::Kind;
 use crate::name::is_same;
 use crate::pubsub::BATCH_MESSAGES;
+use crate::relay::event::Ticket;
+use crate::relay::link::{Expect, Forward, Link, LinkId, Links, Load, Role, request_cost};
+use crate::relay::subscriptions::Topics;
 use crate::resp::Repeat;
 
 /// Publishes that a link has room for.
@@ -26,30 +25,36 @@ pub struct Upload {
 }
 
 /// Up.
-impl Relay {
+impl Messages {
     /// How many of `messages` can go together now. The rest need the plain path's care.
-    pub fn plan_upload(&mut self, kind: Kind, messages: &[Repeat]) -> Option<Upload> {
-        let id = self.topology.main.link?;
-        let by_slot = kind == Kind::Shard && self.is_cluster();
+    pub fn plan_upload(
+        &self,
+        links: &Links,
+        topics: &mut Topics,
+        kind: Kind,
+        messages: &[Repeat],
+    ) -> Option<Upload> {
+        let id = self.routes.main.link()?;
+        let by_slot = self.routes.slot_for(kind, b"").is_some();
         let verb = match kind {
             Kind::Shard => "spublish",
             _ => "publish",
         };
         let is_renamed = !messages.first()?.argv().is(0, verb);
-        if by_slot || is_renamed || self.readiness(kind, b"") != Readiness::Ready {
+        if by_slot || is_renamed || self.readiness(links, kind, b"") != Readiness::Ready {
             return None;
         }
-        let link = &self.links[&id];
+        let link = &links[&id];
         let limits = link.peer.limits;
         let window = limits.window();
-        let room = self.config.queue_limit - link.queued_bytes();
+        let room = self.queue_limit - link.queued_bytes();
         let mut total = Load::default();
         let mut count = 0;
         for message in messages {
             let bytes = message.body().len();
             let load = Load {
                 request_bytes: request_cost(bytes),
-                echo_bytes: self.topics.echo(kind, message.channel(), bytes),
+                echo_bytes: topics.echo(kind, message.channel(), bytes),
             };
             let is_plain =
                 !link.repairer.needs_ping(bytes) && limits.check_one(bytes, bytes).is_ok();
@@ -67,27 +72,34 @@ impl Relay {
     }
 
     /// Sends what was planned. The tickets are those from `first` on.
-    pub fn upload(&mut self, upload: &Upload, first: Ticket, kind: Kind, messages: &[Repeat]) {
-        let link = self.links.get_mut(&upload.link).expect("it is up");
+    pub fn upload(
+        &mut self,
+        links: &mut Links,
+        upload: &Upload,
+        first: Ticket,
+        kind: Kind,
+        messages: &[Repeat],
+    ) {
+        let link = links.get_mut(&upload.link).expect("it is up");
         let mut ticket = first;
         let messages = &messages[..upload.messages];
-        for burst in messages.chunk_by(Repeat::has_channel_of) {
-            for message in burst {
+        for run in messages.chunk_by(Repeat::has_channel_of) {
+            for message in run {
                 link.add_bytes(message.bytes());
             }
             link.expect(Expect::Publish(Forward {
                 ticket,
-                count: burst.len(),
+                count: run.len(),
                 kind,
-                channel: burst[0].channel().into(),
-                payload_bytes: burst[0].payload().len(),
+                channel: run[0].channel().into(),
+                payload_bytes: run[0].payload().len(),
                 spare: None,
             }));
-            ticket.number += burst.len() as u64;
+            ticket.number += run.len() as u64;
         }
         link.end_group(upload.echo_bytes);
         link.publishes += messages.len();
-        self.counters.forwarded += messages.len() as u64;
+        self.forwarded += messages.len() as u64;
     }
 }
 
@@ -135,29 +147,27 @@ impl<'a> Download<'a> {
     pub fn messages(&self) -> &[Repeat<'a>] {
         &self.messages[..self.count]
     }
-}
 
-/// Down.
-impl Relay {
-    /// Fills `download` from the start of `bytes`, without acting on any of it. It stops at a
+    /// Fills it from the start of `bytes`, without acting on any of it. It stops at a
     /// message or an answer whose channel fails `is_ordinary`.
-    pub fn scan_download<'a>(
-        &self,
+    pub fn scan(
+        &mut self,
         id: LinkId,
+        link: Option<&Link>,
+        topics: &Topics,
         model: Option<&Model<'a>>,
         bytes: &'a [u8],
-        download: &mut Download<'a>,
         is_ordinary: impl Fn(&[u8]) -> bool,
     ) {
         let mut extent = Extent::default();
-        download.count = 0;
-        download.extents[0] = extent;
-        let Some(link) = self.links.get(&id).filter(|it| it.repairer.is_idle()) else {
+        self.count = 0;
+        self.extents[0] = extent;
+        let Some(link) = link.filter(|it| it.repairer.is_idle()) else {
             return;
         };
         let most_accepted = link.unordered_publishes(BATCH_MESSAGES, &is_ordinary);
         let mut checked = model.map_or(&[][..], |model| model.frame.channel());
-        while download.count < BATCH_MESSAGES {
+        while self.count < BATCH_MESSAGES {
             let mut rest = &bytes[extent.bytes..];
             if extent.accepted < most_accepted
                 && let Some(length) = count_length(rest)
@@ -168,7 +178,7 @@ impl Relay {
                 rest = &rest[length..];
                 // An answer is taken only together with the message behind it.
                 if !rest.starts_with(b">") {
-                    download.extents[download.count] = extent;
+                    self.extents[self.count] = extent;
                     continue;
                 }
             }
@@ -177,8 +187,7 @@ impl Relay {
             };
             let channel = message.channel();
             if !is_same(channel, checked) {
-                let is_astray =
-                    link.role == Role::Shard && !self.topics.has_shard_channel(id, channel);
+                let is_astray = link.role == Role::Shard && !topics.has_shard_channel(id, channel);
                 if is_astray || !is_ordinary(channel) {
                     break;
                 }
@@ -186,24 +195,34 @@ impl Relay {
             }
             extent.bytes += message.len();
             extent.ends_with_answer = false;
-            download.messages[download.count] = message;
-            download.count += 1;
-            download.extents[download.count] = extent;
+            self.messages[self.count] = message;
+            self.count += 1;
+            self.extents[self.count] = extent;
         }
     }
+}
 
+/// Down.
+impl Messages {
     /// Acts on a download as far as its first `published` messages. Returns that length.
-    pub fn finish_download(&mut self, id: LinkId, download: &Download, published: usize) -> usize {
+    pub fn finish_download(
+        &mut self,
+        links: &mut Links,
+        topics: &mut Topics,
+        id: LinkId,
+        download: &Download,
+        published: usize,
+    ) -> usize {
         let Extent {
             bytes,
             mut accepted,
             ends_with_answer,
         } = download.extents[published];
         if let Some(last) = download.messages[..published].last() {
-            self.counters.received += published as u64;
-            self.note_last_message(id, last);
+            self.received += published as u64;
+            self.note_last_message(id, topics, last);
         }
-        let Some(link) = self.links.get_mut(&id).filter(|_| accepted > 0) else {
+        let Some(link) = links.get_mut(&id).filter(|_| accepted > 0) else {
             return bytes;
         };
         if ends_with_answer && link.role == Role::Main {
@@ -214,9 +233,9 @@ impl Relay {
         while accepted > 0 {
             let forward = link.take_publishes(accepted).expect("they were counted");
             accepted -= forward.count;
-            self.events.push_back(Event::accepted(forward));
+            self.accept(forward);
         }
-        self.waiting.has_news |= link.queued_bytes() <= self.config.queue_limit / 2;
+        self.note_room(link);
         bytes
     }
 }

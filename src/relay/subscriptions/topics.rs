@@ -2,20 +2,25 @@
 
 use std::ops;
 
-use super::limits::frame_cost;
-use super::link::LinkId;
-use super::request::Key;
 use crate::arena::Index;
 use crate::client::Kind;
 use crate::dict::{Dict, Seed};
 use crate::name::Name;
 use crate::pubsub::PatternIndex;
+use crate::relay::link::{LinkId, frame_cost};
 use crate::stringmatch::Passes;
 
 /// An echo that cannot be longer than this is not worth working out.
 const SHORT_ECHO: usize = 4096;
 /// The most that `+QUEUED` and the count take.
 const REPLY_BYTES: usize = 24;
+
+/// A topic's entry in the dict of its kind.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub kind: Kind,
+    pub index: Index,
+}
 
 /// How far a topic's own subscription has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,7 +32,7 @@ pub enum State {
     Unsent(LinkId),
     /// The serial number tells its reply from that to an earlier request for the same name.
     Sent(LinkId, u64),
-    Live(LinkId),
+    Confirmed(LinkId),
     Refused(LinkId),
 }
 
@@ -35,14 +40,16 @@ impl State {
     pub fn link(self) -> Option<LinkId> {
         match self {
             Self::Unasked | Self::Unrouted => None,
-            Self::Unsent(id) | Self::Sent(id, _) | Self::Live(id) | Self::Refused(id) => Some(id),
+            Self::Unsent(id) | Self::Sent(id, _) | Self::Confirmed(id) | Self::Refused(id) => {
+                Some(id)
+            }
         }
     }
 
     /// The link on which the upstream has it, or will by the time that it reads a further request.
     pub fn held_on(self) -> Option<LinkId> {
         match self {
-            Self::Sent(id, _) | Self::Live(id) => Some(id),
+            Self::Sent(id, _) | Self::Confirmed(id) => Some(id),
             _ => None,
         }
     }
@@ -55,7 +62,7 @@ pub struct Topic {
     pub is_cover: bool,
     pub state: State,
     /// The link on which a wanted topic's messages arrive, by its own subscription or by a cover.
-    pub heard_on: Option<LinkId>,
+    pub live_on: Option<LinkId>,
     /// For a pattern, the number of the last message that came by it.
     pub last_message: u64,
 }
@@ -63,10 +70,10 @@ pub struct Topic {
 #[derive(Default)]
 pub struct Counts {
     pub unrouted: usize,
-    pub live: usize,
+    pub confirmed: usize,
     pub unconfirmed_patterns: usize,
-    /// Those that are wanted, and not heard.
-    pub unheard: usize,
+    /// Those that are wanted, and not live.
+    pub pending: usize,
 }
 
 /// The patterns that the upstream holds. Each can bring a copy of a message.
@@ -113,15 +120,15 @@ impl Topics {
     }
 
     /// The topic, if `link` has confirmed its own subscription.
-    pub fn live_on(&mut self, link: LinkId, kind: Kind, name: &[u8]) -> Option<&mut Topic> {
+    pub fn confirmed_on(&mut self, link: LinkId, kind: Kind, name: &[u8]) -> Option<&mut Topic> {
         let key = self.find(kind, name)?;
-        Some(&mut self[key]).filter(|topic| topic.state == State::Live(link))
+        Some(&mut self[key]).filter(|topic| topic.state == State::Confirmed(link))
     }
 
     /// Whether `link` has confirmed a shard channel.
     pub fn has_shard_channel(&self, link: LinkId, name: &[u8]) -> bool {
         let key = self.find(Kind::Shard, name);
-        key.is_some_and(|key| self[key].state == State::Live(link))
+        key.is_some_and(|key| self[key].state == State::Confirmed(link))
     }
 
     /// Finds a topic, or adds one that is not needed for anything yet.
@@ -130,7 +137,7 @@ impl Topics {
             is_wanted: false,
             is_cover: false,
             state: State::Unasked,
-            heard_on: None,
+            live_on: None,
             last_message: 0,
         };
         let (index, _) = self.dicts[kind as usize].find_or_add(name.into(), new);
@@ -159,7 +166,9 @@ impl Topics {
             *count = *count + usize::from(applies(new)) - usize::from(applies(old));
         };
         recount(&mut self.counts.unrouted, |it| it == State::Unrouted);
-        recount(&mut self.counts.live, |it| matches!(it, State::Live(_)));
+        recount(&mut self.counts.confirmed, |it| {
+            matches!(it, State::Confirmed(_))
+        });
         if key.kind != Kind::Pattern {
             return;
         }

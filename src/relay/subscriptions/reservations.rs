@@ -5,9 +5,10 @@ use std::collections::{BTreeSet, VecDeque};
 
 use slab::Slab;
 
-use super::request::Key;
-use super::{Event, Relay};
+use super::Subscriptions;
+use super::topics::Key;
 use crate::client::{ClientId, Kind};
+use crate::relay::event::Event;
 
 pub type ReservationId = usize;
 
@@ -65,7 +66,7 @@ impl Reservations {
     }
 }
 
-impl Relay {
+impl Subscriptions {
     pub fn open_reservation(&mut self, client: Option<ClientId>) -> ReservationId {
         self.reservations.slots.insert(Reservation {
             client,
@@ -77,7 +78,7 @@ impl Relay {
 
     pub fn reserve(&mut self, id: ReservationId, kind: Kind, name: &[u8]) {
         let key = self.want(kind, name);
-        let is_live = self.topics[key].heard_on.is_some();
+        let is_live = self.topics[key].live_on.is_some();
         if self.reservations.by_topic.insert((key, id)) {
             let reservation = &mut self.reservations.slots[id];
             reservation.topics.push(key);

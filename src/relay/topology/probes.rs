@@ -4,30 +4,26 @@
 //! its Cluster hears nothing of what is published elsewhere. Neither closes the link, so the server
 //! is asked at each heartbeat. So are others, over *probe* links, for what it cannot know itself.
 
-use super::Relay;
-use super::discovery::is_passing;
-use super::greeting::HEARTBEAT;
-use super::link::{Link, LinkId, Role, Stage};
 use super::reconnect::Reconnector;
-use super::request::Expect;
-use super::topology::Mode;
+use super::{Mode, Topology};
 use crate::config::Endpoint;
+use crate::relay::link::{HEARTBEAT, Link, LinkId, Question, Role, Stage, is_passing};
 use crate::resp::reply::Value;
 use crate::time::{Nanos, SECOND};
 
 /// How long a replica stays unused while other URLs have yet to say whether they are masters.
 const WAIT_FOR_A_MASTER: Nanos = SECOND;
 /// Two, so that one of them may be down.
-const WITNESSES: usize = 2;
+const PROBED_NODES: usize = 2;
 /// News takes a moment to go round a Cluster, so one denial is not believed.
 const DENIALS: u8 = 2;
 
 /// Asking.
-impl Relay {
+impl Topology {
     /// Keeps a place for each probe link that there should be, and closes the others.
     pub(super) fn choose_probes(&mut self) {
         let targets = self.probe_targets();
-        self.topology.probes.retain(|to, reconnector| {
+        self.probes.retain(|to, reconnector| {
             let stays = targets.contains(to);
             if !stays && let Some(id) = reconnector.link {
                 self.links.remove(&id);
@@ -35,7 +31,7 @@ impl Relay {
             stays
         });
         for target in targets {
-            self.topology.probes.entry(target).or_default();
+            self.probes.entry(target).or_default();
         }
     }
 
@@ -43,13 +39,13 @@ impl Relay {
         let Some(main) = self.main_link() else {
             return Vec::new();
         };
-        let masters = self.topology.masters.iter();
+        let masters = self.masters.iter();
         let others = masters.filter(|&other| *other != main.endpoint).cloned();
         let is_settled = |since| self.now >= since + HEARTBEAT;
-        match self.topology.mode {
+        match self.mode {
             Mode::Standalone if main.peer.is_replica => others.collect(),
             Mode::Cluster(_) if main.up_since().is_some_and(is_settled) => {
-                others.take(WITNESSES).collect()
+                others.take(PROBED_NODES).collect()
             }
             _ => Vec::new(),
         }
@@ -58,11 +54,11 @@ impl Relay {
     pub(super) fn question_main_link(&mut self, id: LinkId) {
         self.note_node_id();
         let link = self.links.get_mut(&id).expect("it is up");
-        match self.topology.mode {
-            Mode::Cluster(_) => link.send(&[b"CLUSTER", b"SLOTS"], Expect::OwnSlots),
+        match self.mode {
+            Mode::Cluster(_) => link.ask(&[b"CLUSTER", b"SLOTS"], Question::OwnSlots),
             // With one URL there is nowhere better to go.
-            Mode::Standalone if self.topology.masters.len() == 1 => {}
-            Mode::Standalone | Mode::Sentinel => link.send(&[b"HELLO", b"3"], Expect::Role),
+            Mode::Standalone if self.masters.len() == 1 => {}
+            Mode::Standalone | Mode::Sentinel => link.ask(&[b"HELLO", b"3"], Question::Role),
         }
     }
 
@@ -70,15 +66,15 @@ impl Relay {
         let is_cluster = self.is_cluster();
         let link = self.links.get_mut(&id).expect("it is up");
         match (is_cluster, link.peer.hides_nodes) {
-            (false, _) => link.send(&[b"HELLO", b"3"], Expect::Role),
-            (true, false) => link.send(&[b"CLUSTER", b"NODES"], Expect::Members),
-            (true, true) => link.send(&[b"CLUSTER", b"SLOTS"], Expect::Members),
+            (false, _) => link.ask(&[b"HELLO", b"3"], Question::Role),
+            (true, false) => link.ask(&[b"CLUSTER", b"NODES"], Question::Members),
+            (true, true) => link.ask(&[b"CLUSTER", b"SLOTS"], Question::Members),
         }
     }
 }
 
 /// Masters and replicas.
-impl Relay {
+impl Topology {
     /// Takes an answer to HELLO.
     pub(super) fn learn_role(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
         let Some(role) = reply.field("role") else {
@@ -86,9 +82,8 @@ impl Relay {
         };
         let link = self.links.get_mut(&id).expect("it replied");
         link.peer.is_replica = role != b"master";
-        match (&self.topology.mode, link.role, link.peer.is_replica) {
+        match (&self.mode, link.role, link.peer.is_replica) {
             (Mode::Sentinel, Role::Main, true) => return Err("it is not a master".into()),
-            (Mode::Standalone, Role::Main, true) => self.open_links(),
             (Mode::Standalone, Role::Probe, true) => self.use_main_link_if_best(),
             (Mode::Standalone, Role::Probe, false) => {
                 let master = link.endpoint.clone();
@@ -105,7 +100,7 @@ impl Relay {
 
     /// Brings the main link up if it is ready, unless it may be about to move to a master.
     pub(super) fn use_main_link_if_best(&mut self) {
-        let Some(id) = self.topology.main.link else {
+        let Some(id) = self.main.link else {
             return;
         };
         let Stage::Ready(since) = self.links[&id].stage else {
@@ -113,7 +108,7 @@ impl Relay {
         };
         let may_move = self.links[&id].peer.is_replica
             && !self.is_cluster()
-            && self.topology.probes.values().any(Reconnector::is_new);
+            && self.probes.values().any(Reconnector::is_new);
         if !may_move || self.now >= since + WAIT_FOR_A_MASTER {
             self.bring_up(id);
         }
@@ -121,18 +116,7 @@ impl Relay {
 }
 
 /// Membership of a Cluster.
-impl Relay {
-    /// Remembers the name of the main link's node, which the slot map has only while it is a master.
-    pub(super) fn note_node_id(&mut self) {
-        if let Mode::Cluster(map) = &self.topology.mode
-            && let Some(id) = self.topology.main.link
-            && let Some(link) = self.links.get_mut(&id)
-            && let Some(node_id) = map.node_id(&link.endpoint)
-        {
-            link.peer.node_id.get_or_insert_with(|| node_id.into());
-        }
-    }
-
+impl Topology {
     /// A node that was reset knows of no slots.
     pub(super) fn learn_own_slots(&mut self, id: LinkId, reply: Value) {
         if matches!(reply, Value::List(ranges) if ranges.len() == 0) {
@@ -144,16 +128,16 @@ impl Relay {
     pub(super) fn learn_members(&mut self, id: LinkId, reply: Value) {
         let node_id = self.main_link().and_then(|main| main.peer.node_id.clone());
         // One that only a MOVED has named cannot be looked up, so the slot map alone decides.
-        let is_no_master = |main: &Link| !self.topology.masters.contains(&main.endpoint);
+        let is_no_master = |main: &Link| !self.masters.contains(&main.endpoint);
         let is_off_the_map = self.main_link().is_some_and(is_no_master);
-        let witness = &mut self.links.get_mut(&id).expect("it replied").peer;
+        let peer = &mut self.links.get_mut(&id).expect("it replied").peer;
         if let Value::Error(error) = reply {
-            witness.hides_nodes |= !is_passing(error);
+            peer.hides_nodes |= !is_passing(error);
         }
         let is_denied = node_id.map_or(is_off_the_map, |node_id| denies(reply, &node_id));
-        witness.denials = if is_denied { witness.denials + 1 } else { 0 };
-        if witness.denials >= DENIALS
-            && let Some(main) = self.topology.main.link
+        peer.denials = if is_denied { peer.denials + 1 } else { 0 };
+        if peer.denials >= DENIALS
+            && let Some(main) = self.main.link
         {
             self.leave_node(main);
         }
@@ -165,13 +149,13 @@ impl Relay {
         self.fail(main, REASON);
         self.choose_probes();
         // Its slot map cannot be trusted either, and may still name it first.
-        if let Some(guide) = self.topology.discovery.link
+        if let Some(guide) = self.discovery.link
             && self.links[&guide].endpoint == node
         {
             self.fail(guide, REASON);
         }
-        if self.topology.masters.first() == Some(&node) {
-            self.topology.main.go_to(1);
+        if self.masters.first() == Some(&node) {
+            self.main.go_to(1);
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::config::Endpoint;
 use crate::hash_slot::{SLOTS, Slot};
 use crate::resp::reply::Value;
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct SlotMap {
     owners: Vec<Option<Rc<Endpoint>>>,
     node_ids: BTreeMap<Rc<Endpoint>, Box<[u8]>>,

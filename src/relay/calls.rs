@@ -1,0 +1,229 @@
+//! What the sockets and the handlers ask of the relay. Each call goes to the part that owns the matter.
+
+use super::link::{Expect, Link};
+use super::messages::Upload;
+use super::{Download, Limits, LinkId, Master, Model, Publish, Readiness, Relay};
+use super::{ReservationId, ReservationStatus, Tag, Ticket};
+use crate::client::{ClientId, Kind};
+use crate::resp::Repeat;
+
+/// The links.
+impl Relay {
+    /// Whether the relay still wants the connection of this link.
+    pub fn has_link(&self, id: LinkId) -> bool {
+        self.topology.links.contains_key(&id)
+    }
+
+    /// What is to be written to a link.
+    pub fn output(&self, id: LinkId) -> &[u8] {
+        self.topology.links.get(&id).map_or(&[], Link::output)
+    }
+
+    pub fn written(&mut self, id: LinkId, length: usize) {
+        if let Some(link) = self.topology.links.get_mut(&id) {
+            link.consume_output(length);
+        }
+    }
+
+    /// Notes a sign of life from a link's peer.
+    pub fn heard(&mut self, id: LinkId) {
+        if let Some(link) = self.topology.links.get_mut(&id) {
+            link.silent_since = None;
+        }
+    }
+
+    /// The upstream's limits on the main link.
+    pub fn limits(&self) -> Limits {
+        let link = self.topology.main_link();
+        link.map(|link| link.peer.limits).unwrap_or_default()
+    }
+
+    /// Whether no answer is owed that matters to a client.
+    pub fn is_settled(&self) -> bool {
+        let mut links = self
+            .topology
+            .links
+            .values()
+            .filter(|link| link.is_up() && link.role.carries_messages());
+        links.all(|link| link.is_idle()) && self.messages.redirected() == 0
+    }
+
+    pub fn is_main_link(&self, id: LinkId) -> bool {
+        self.topology.is_main_link(id)
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.topology.is_up()
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.topology.is_cluster()
+    }
+
+    pub fn master(&self) -> Master<'_> {
+        self.topology.master()
+    }
+
+    pub fn objection_to(&self, name: &[u8]) -> Option<&'static str> {
+        self.topology.objection_to(name)
+    }
+}
+
+/// Requests and channels of the relay's own.
+#[allow(dead_code)]
+impl Relay {
+    /// The link that carries a topic, if it is up. A key's slot is that of the shard channel of its name.
+    pub fn link_for(&self, kind: Kind, name: &[u8]) -> Option<LinkId> {
+        self.routes.find(kind, name).link()
+    }
+
+    /// The links to a Cluster's masters that are up.
+    pub fn shard_links(&self) -> Vec<LinkId> {
+        let is_shard = |id: &LinkId| !self.is_main_link(*id);
+        self.routes.links().filter(is_shard).collect()
+    }
+
+    /// Sends a request with one reply, on a link that is up. That comes as an `Event::Answered`.
+    /// `echo_bytes` is the most that the reply, and the messages that the request causes, may take.
+    pub fn request(&mut self, id: LinkId, tag: Tag, words: &[&[u8]], echo_bytes: usize) {
+        let link = self.topology.links.get_mut(&id).expect("it is up");
+        link.request(words, Expect::Tagged(tag), echo_bytes);
+    }
+
+    /// Holds a shard channel for good. Its messages come as `Event::Notice`, and reach no client.
+    pub fn listen(&mut self, channel: &[u8]) -> ReservationId {
+        self.messages.own_channels.push(channel.into());
+        let reservation = self.subscriptions.open_reservation(None);
+        self.subscriptions
+            .reserve(reservation, Kind::Shard, channel);
+        reservation
+    }
+}
+
+/// Subscriptions.
+impl Relay {
+    pub fn want(&mut self, kind: Kind, name: &[u8]) {
+        self.subscriptions.want(kind, name);
+    }
+
+    pub fn is_live(&self, kind: Kind, name: &[u8]) -> bool {
+        self.subscriptions.is_live(kind, name)
+    }
+
+    pub fn vacated(&mut self, kind: Kind, name: &[u8]) {
+        self.subscriptions.vacated(kind, name)
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.subscriptions.is_cut_off()
+    }
+
+    pub fn is_reconciling(&self) -> bool {
+        self.subscriptions.is_reconciling()
+    }
+
+    pub fn reconcile_next(&mut self) {
+        self.subscriptions.reconcile_next()
+    }
+
+    pub fn open_reservation(&mut self, client: Option<ClientId>) -> ReservationId {
+        self.subscriptions.open_reservation(client)
+    }
+
+    pub fn reserve(&mut self, id: ReservationId, kind: Kind, name: &[u8]) {
+        self.subscriptions.reserve(id, kind, name)
+    }
+
+    pub fn reservation_status(&self, id: ReservationId) -> ReservationStatus<'_> {
+        self.subscriptions.reservation_status(id)
+    }
+
+    pub fn missing_from(&self, id: ReservationId) -> usize {
+        self.subscriptions.missing_from(id)
+    }
+
+    pub fn release(&mut self, id: ReservationId) {
+        self.subscriptions.release(id)
+    }
+
+    pub fn has_released_reservations(&self) -> bool {
+        self.subscriptions.has_released_reservations()
+    }
+
+    pub fn tidy_reservation(&mut self, has_subscribers: impl FnOnce(Kind, &[u8]) -> bool) {
+        self.subscriptions.tidy_reservation(has_subscribers)
+    }
+}
+
+/// Messages, which need the links and the topics too.
+impl Relay {
+    pub fn readiness(&self, kind: Kind, channel: &[u8]) -> Readiness {
+        self.messages.readiness(&self.topology.links, kind, channel)
+    }
+
+    pub fn wake_when_ready(&mut self, client: ClientId) {
+        self.messages.wake_when_ready(client)
+    }
+
+    /// The most that the upstream sends back for a publish with `bytes` of channel and payload.
+    pub fn echo(&mut self, kind: Kind, channel: &[u8], bytes: usize) -> usize {
+        self.subscriptions.topics.echo(kind, channel, bytes)
+    }
+
+    /// Counts a publish that has gone up a conduit.
+    pub fn count_forwarded(&mut self) {
+        self.messages.forwarded += 1;
+    }
+
+    pub fn publish(&mut self, publish: Publish) {
+        let topics = &mut self.subscriptions.topics;
+        self.messages
+            .publish(&mut self.topology.links, topics, publish);
+    }
+
+    pub fn publish_together(&mut self, publishes: Vec<Publish>) {
+        let topics = &mut self.subscriptions.topics;
+        self.messages
+            .publish_together(&mut self.topology.links, topics, publishes);
+    }
+
+    pub fn plan_upload(&mut self, kind: Kind, messages: &[Repeat]) -> Option<Upload> {
+        let topics = &mut self.subscriptions.topics;
+        self.messages
+            .plan_upload(&self.topology.links, topics, kind, messages)
+    }
+
+    pub fn upload(&mut self, upload: &Upload, first: Ticket, kind: Kind, messages: &[Repeat]) {
+        let links = &mut self.topology.links;
+        self.messages.upload(links, upload, first, kind, messages);
+    }
+
+    pub fn scan_download<'a>(
+        &self,
+        id: LinkId,
+        model: Option<&Model<'a>>,
+        bytes: &'a [u8],
+        download: &mut Download<'a>,
+        is_ordinary: impl Fn(&[u8]) -> bool,
+    ) {
+        let link = self.topology.links.get(&id);
+        let is_ordinary_message = |channel: &[u8]| {
+            let is_own = model.is_some_and(|it| self.messages.is_own_channel(it.kind, channel));
+            !is_own && is_ordinary(channel)
+        };
+        download.scan(
+            id,
+            link,
+            &self.subscriptions.topics,
+            model,
+            bytes,
+            is_ordinary_message,
+        );
+    }
+
+    pub fn finish_download(&mut self, id: LinkId, download: &Download, published: usize) -> usize {
+        let topics = &mut self.subscriptions.topics;
+        self.messages
+            .finish_download(&mut self.topology.links, topics, id, download, published)
+    }
+}

@@ -1,0 +1,46 @@
+//! What the relay's parts tell the server.
+
+use crate::client::{ClientId, Kind};
+use crate::name::Name;
+
+/// What the server has to act on, in order, and before it hands in more bytes.
+pub enum Event {
+    /// The upstream has accepted `count` publishes, from that of `ticket` on.
+    Accepted {
+        ticket: Ticket,
+        count: usize,
+        kind: Kind,
+        channel: Name,
+    },
+    /// A publish has failed, with the text of an error reply.
+    Failed { ticket: Ticket, error: Box<[u8]> },
+    /// What a client waits for may have come about.
+    Wake(ClientId),
+    /// A topic's subscribers may have missed a message, and are to be disconnected.
+    Gap { kind: Kind, name: Name },
+    /// The main link is lost. The gaps follow later.
+    Down,
+    /// The reply to a request of the relay's own, as it came. There is none if the link was lost.
+    #[allow(dead_code)]
+    Answered { tag: Tag, reply: Option<Box<[u8]>> },
+    /// A message on a shard channel that the relay listens to for itself.
+    #[allow(dead_code)]
+    Notice { channel: Name, payload: Box<[u8]> },
+}
+
+/// Whose publish it is, and the how-manieth of theirs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub client: ClientId,
+    pub number: u64,
+    /// Its answer has an exact place among the messages, since the client may get some of them.
+    pub is_ordered: bool,
+}
+
+/// Who has sent a request of the relay's own, and the number by which it knows that request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(dead_code)]
+pub enum Tag {
+    Counts(u64),
+    History(u64),
+}

@@ -1,0 +1,103 @@
+//! What the upstream answers to publishes and to their transactions.
+
+use super::Messages;
+use crate::relay::event::{Event, Ticket};
+use crate::relay::link::{Expect, Forward, Link, Transaction, is_redirection};
+use crate::resp::reply::Value;
+use crate::time::Nanos;
+
+pub const LINK_LOST: &str =
+    "ERR The upstream link was lost, so the message may or may not have been published";
+const UNSETTLED: &str = "ERR The upstream keeps redirecting, so the message was not published";
+/// All but the first wait for a tick, so a Cluster has about three seconds to agree with itself.
+const MOST_REDIRECTIONS: u8 = 30;
+
+impl Messages {
+    pub fn published(&mut self, link: &mut Link, mut forward: Forward, reply: Value) {
+        link.publishes -= 1;
+        link.repairer
+            .note_publish(&forward.channel, forward.payload_bytes);
+        match (reply, &mut forward.spare) {
+            (Value::Error(error), Some(spare)) if is_redirection(error) => {
+                link.redirecting = true;
+                spare.not_before = self.now + Nanos::from(spare.redirections > 0);
+                spare.redirections += 1;
+                if spare.redirections > MOST_REDIRECTIONS {
+                    self.fail_publish(forward.ticket, UNSETTLED);
+                } else {
+                    self.redirected.push_back(forward);
+                }
+            }
+            (Value::Error(error), _) => self.fail_publish(forward.ticket, error),
+            _ => self.accept(forward),
+        }
+        link.redirecting &= link.publishes > 0;
+    }
+
+    /// Takes the reply to a publish that follows a MULTI. If that was refused, it has run.
+    pub fn queued(&mut self, link: &mut Link, forward: Forward, reply: Value) {
+        let Some(transaction) = &mut link.transaction else {
+            return self.published(link, forward, reply);
+        };
+        transaction.queued.push(forward);
+        if let Value::Error(error) = reply {
+            transaction.refusal.get_or_insert_with(|| error.into());
+        }
+    }
+
+    /// Takes an error from EXEC, or the header of its array. The items then come as replies of
+    /// their own, since Redis before 7.2 puts messages between them.
+    pub fn executed(&mut self, link: &mut Link, reply: Value) -> Result<(), String> {
+        let due = link
+            .transaction
+            .as_ref()
+            .map_or(0, |transaction| transaction.queued.len());
+        if !matches!(reply, Value::Error(_)) && reply.items().len() != due {
+            return Err("its answer to EXEC does not fit the transaction".into());
+        }
+        let Transaction { queued, refusal } = link.transaction.take().unwrap_or_default();
+        if let Value::Error(error) = reply {
+            let reason = Value::Error(refusal.as_deref().unwrap_or(error));
+            queued
+                .into_iter()
+                .for_each(|forward| self.published(link, forward, reason));
+        } else {
+            queued
+                .into_iter()
+                .rev()
+                .for_each(|it| link.expect_first(Expect::Publish(it)));
+        }
+        Ok(())
+    }
+
+    /// Fails all that a lost link had not answered.
+    pub fn fail_requests(&mut self, link: &mut Link) {
+        for forward in link.transaction.take().unwrap_or_default().queued {
+            self.fail_publish(forward.ticket, LINK_LOST);
+        }
+        while let Some(expect) = link.take_expected() {
+            match expect {
+                Expect::Publish(forward) | Expect::Queued(forward) => {
+                    self.fail_publish(forward.ticket, LINK_LOST);
+                }
+                Expect::Tagged(tag) => self.events.push_back(Event::Answered { tag, reply: None }),
+                _ => {}
+            }
+        }
+        self.has_news = true;
+    }
+
+    pub(super) fn accept(&mut self, forward: Forward) {
+        self.events.push_back(Event::Accepted {
+            ticket: forward.ticket,
+            count: forward.count,
+            kind: forward.kind,
+            channel: forward.channel,
+        });
+    }
+
+    pub(super) fn fail_publish(&mut self, ticket: Ticket, error: impl AsRef<[u8]>) {
+        let error = error.as_ref().into();
+        self.events.push_back(Event::Failed { ticket, error });
+    }
+}

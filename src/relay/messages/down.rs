@@ -1,0 +1,108 @@
+//! Messages on their way down: which of them are for the local subscribers.
+
+use super::{IDLE_ROOM, Messages};
+use crate::client::Kind;
+use crate::relay::event::Event;
+use crate::relay::link::{LinkId, Message, Role};
+use crate::relay::subscriptions::Topics;
+use crate::resp::Repeat;
+
+/// Tells a new message from a further copy of the last one.
+///
+/// The upstream sends a message once for the channel and once for each matching pattern, with
+/// nothing in between. Only the first copy is used: publishing it locally reaches all subscribers,
+/// in this server's order. Until a confirmation changes the subscriptions, the next message on that
+/// channel comes by the same ones. So a copy is new if its channel differs or its pattern repeats.
+#[derive(Default)]
+pub struct Deduplicator {
+    /// Whether the last thing on the main link was a message.
+    is_open: bool,
+    channel: Vec<u8>,
+    number: u64,
+}
+
+impl Deduplicator {
+    /// Takes note of a reply on the main link. No copy of an earlier message can follow that.
+    pub fn close(&mut self) {
+        self.is_open = false;
+    }
+
+    fn start(&mut self, channel: &[u8]) {
+        self.is_open = true;
+        self.number += 1;
+        channel.clone_into(&mut self.channel);
+        self.channel.shrink_to(IDLE_ROOM);
+    }
+}
+
+impl Messages {
+    /// Returns a message unless it is a further copy, or for the relay itself.
+    #[inline]
+    pub fn take<'a>(
+        &mut self,
+        id: LinkId,
+        role: Role,
+        topics: &mut Topics,
+        message: Message<'a>,
+    ) -> Option<Message<'a>> {
+        let channel = &*message.channel;
+        let is_new = match &message.pattern {
+            Some(pattern) => self.is_first_copy(id, topics, pattern, channel),
+            // After a migration, a node may still send what has come by another link.
+            None if message.kind == Kind::Shard => {
+                role != Role::Shard || topics.has_shard_channel(id, channel)
+            }
+            None => {
+                self.deduplicator.start(channel);
+                true
+            }
+        };
+        if is_new && self.is_own_channel(message.kind, channel) {
+            self.events.push_back(Event::Notice {
+                channel: channel.into(),
+                payload: message.payload.into(),
+            });
+            return None;
+        }
+        self.received += u64::from(is_new);
+        is_new.then_some(message)
+    }
+
+    #[inline]
+    pub fn is_own_channel(&self, kind: Kind, channel: &[u8]) -> bool {
+        kind == Kind::Shard && self.own_channels.iter().any(|own| **own == *channel)
+    }
+
+    /// Lets the deduplicator know how a batch ended, since further copies of that may follow.
+    pub(super) fn note_last_message(&mut self, id: LinkId, topics: &mut Topics, message: &Repeat) {
+        // The verb, or else the pattern.
+        let source = &message.argv()[0];
+        if message.is_by_pattern() {
+            self.deduplicator.close();
+            self.is_first_copy(id, topics, source, message.channel());
+        } else if source == b"message" {
+            self.deduplicator.start(message.channel());
+        }
+    }
+
+    fn is_first_copy(
+        &mut self,
+        id: LinkId,
+        topics: &mut Topics,
+        pattern: &[u8],
+        channel: &[u8],
+    ) -> bool {
+        let Some(pattern) = topics.confirmed_on(id, Kind::Pattern, pattern) else {
+            return false;
+        };
+        let deduplicator = &mut self.deduplicator;
+        let is_first = !deduplicator.is_open
+            || pattern.last_message == deduplicator.number
+            || deduplicator.channel != channel;
+        if is_first {
+            deduplicator.start(channel);
+        }
+        pattern.last_message = deduplicator.number;
+        is_first
+    }
+}

@@ -1,0 +1,248 @@
+//! Publishes on their way upstream.
+//!
+//! A publish is sent again only after the upstream has said that it did not take it. Those that a
+//! Cluster redirects keep their order: no newer SPUBLISH leaves until all have been sent on.
+
+use super::Messages;
+use crate::client::{ClientId, Kind};
+use crate::relay::event::{Event, Ticket};
+use crate::relay::link::{
+    Expect, Forward, Limit, Limits, LinkId, Links, Load, Role, Spare, request_cost,
+};
+use crate::relay::subscriptions::Topics;
+use crate::relay::topology::Route;
+
+pub const LINK_DOWN: &str = "ERR The upstream link is down, so the message was not published";
+
+#[derive(Clone, Copy)]
+pub struct Publish<'a> {
+    pub ticket: Ticket,
+    pub kind: Kind,
+    pub channel: &'a [u8],
+    pub payload: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readiness {
+    Ready,
+    /// The queue is full, or a link is about to come up.
+    Later,
+    Down,
+}
+
+/// Leave for some publishes to go by a link.
+struct Admission {
+    link: LinkId,
+    load: Load,
+}
+
+impl Messages {
+    pub fn readiness(&self, links: &Links, kind: Kind, channel: &[u8]) -> Readiness {
+        let link = match self.routes.find(kind, channel) {
+            Route::Up(id) => &links[&id],
+            Route::Coming => return Readiness::Later,
+            Route::Down => return Readiness::Down,
+        };
+        let would_overtake =
+            link.role == Role::Shard && (!self.redirected.is_empty() || self.is_redirecting(links));
+        let is_full = link.queued_bytes() >= self.queue_limit;
+        if is_full || would_overtake {
+            Readiness::Later
+        } else {
+            Readiness::Ready
+        }
+    }
+
+    fn is_redirecting(&self, links: &Links) -> bool {
+        self.now < self.quiet_until || links.values().any(|link| link.redirecting)
+    }
+
+    /// Has an [`Event::Wake`] come for a client that was told [`Readiness::Later`].
+    pub fn wake_when_ready(&mut self, client: ClientId) {
+        self.publishers.push(client);
+    }
+
+    pub(super) fn wake_publishers(&mut self) {
+        if std::mem::take(&mut self.has_news) && !self.publishers.is_empty() {
+            // The first may fill the queue by itself, so it must not be the first every time.
+            self.publishers.rotate_left(1);
+            self.events
+                .extend(self.publishers.drain(..).map(Event::Wake));
+        }
+    }
+
+    /// Sends a publish that is [`Readiness::Ready`].
+    pub fn publish(&mut self, links: &mut Links, topics: &mut Topics, publish: Publish) {
+        self.forwarded += 1;
+        match self.admit(links, topics, &[publish]) {
+            Ok(admission) => send_together(links, &[publish], admission, 0),
+            Err(error) => self.fail_publish(publish.ticket, error),
+        }
+    }
+
+    /// Sends publishes that are all ready, so that no other comes between them. A Cluster can
+    /// promise that only for the plain ones, and for those of each slot.
+    pub fn publish_together(
+        &mut self,
+        links: &mut Links,
+        topics: &mut Topics,
+        publishes: Vec<Publish>,
+    ) {
+        self.forwarded += publishes.len() as u64;
+        self.send_by_slot(links, topics, publishes, 0);
+    }
+
+    fn send_by_slot(
+        &mut self,
+        links: &mut Links,
+        topics: &mut Topics,
+        mut publishes: Vec<Publish>,
+        redirections: u8,
+    ) {
+        publishes.sort_by_cached_key(|it| self.routes.slot_for(it.kind, it.channel));
+        let slot = |it: &Publish| self.routes.slot_for(it.kind, it.channel);
+        let groups = Vec::from_iter(publishes.chunk_by(|a, b| slot(a) == slot(b)));
+        // A transaction fails as a whole, so nothing of it is sent before all is checked.
+        match Result::<Vec<_>, _>::from_iter(
+            groups.iter().map(|group| self.admit(links, topics, group)),
+        ) {
+            Ok(admissions) => {
+                for (group, admission) in groups.into_iter().zip(admissions) {
+                    send_together(links, group, admission, redirections);
+                }
+            }
+            Err(error) => publishes
+                .iter()
+                .for_each(|publish| self.fail_publish(publish.ticket, error)),
+        }
+    }
+
+    /// Finds the link for publishes that go together, unless they would cost it.
+    fn admit(
+        &self,
+        links: &Links,
+        topics: &mut Topics,
+        group: &[Publish],
+    ) -> Result<Admission, &'static str> {
+        let link = self.routes.find(group[0].kind, group[0].channel);
+        let link = link.link().ok_or(LINK_DOWN)?;
+        let limits = links[&link].peer.limits;
+        let load = weigh(topics, group, &limits).map_err(Limit::error)?;
+        Ok(Admission { link, load })
+    }
+
+    pub(super) fn resend_redirected(&mut self, links: &mut Links, topics: &mut Topics) {
+        if self.redirected.is_empty() || self.is_redirecting(links) {
+            return;
+        }
+        while let Some(first) = self.redirected.front()
+            && let Some(spare) = &first.spare
+            && self.now >= spare.not_before
+            && self.routes.find(first.kind, &first.channel) != Route::Coming
+        {
+            // A client has only one transaction under way, and nothing else beside it.
+            let same_client = |other: &&Forward| other.ticket.client == first.ticket.client;
+            let rest = self.redirected.iter().take_while(same_client);
+            let length = if spare.in_transaction {
+                rest.count()
+            } else {
+                1
+            };
+            let redirections = spare.redirections;
+            let group = Vec::from_iter(self.redirected.drain(..length));
+            self.send_by_slot(
+                links,
+                topics,
+                group.iter().filter_map(again).collect(),
+                redirections,
+            );
+            self.has_news = true;
+        }
+    }
+}
+
+fn weigh(topics: &mut Topics, group: &[Publish], limits: &Limits) -> Result<Load, Limit> {
+    // That of MULTI, EXEC and PING.
+    let mut total = Load {
+        request_bytes: request_cost(0),
+        echo_bytes: 0,
+    };
+    for publish in group {
+        let bytes = publish.channel.len() + publish.payload.len();
+        let longest = publish.channel.len().max(publish.payload.len());
+        limits.check_one(longest, bytes)?;
+        total = total.plus(Load {
+            request_bytes: request_cost(bytes),
+            echo_bytes: topics.echo(publish.kind, publish.channel, bytes),
+        });
+    }
+    limits.check(0, total)?;
+    Ok(total)
+}
+
+fn send_together(links: &mut Links, group: &[Publish], admission: Admission, redirections: u8) {
+    let link = links.get_mut(&admission.link).expect("it is up");
+    let in_transaction = group.len() > 1;
+    if in_transaction {
+        link.add(&[b"MULTI"], Expect::Multi);
+    }
+    for &Publish {
+        ticket,
+        kind,
+        channel,
+        payload,
+    } in group
+    {
+        let spare = (link.role == Role::Shard).then(|| {
+            Box::new(Spare {
+                payload: payload.into(),
+                in_transaction,
+                redirections,
+                not_before: 0,
+            })
+        });
+        let payload_bytes = payload.len();
+        let forward = Forward {
+            ticket,
+            count: 1,
+            kind,
+            channel: channel.into(),
+            payload_bytes,
+            spare,
+        };
+        let verb: &[u8] = if kind == Kind::Shard {
+            b"SPUBLISH"
+        } else {
+            b"PUBLISH"
+        };
+        let expect = if in_transaction {
+            Expect::Queued
+        } else {
+            Expect::Publish
+        };
+        link.add(&[verb, channel, payload], expect(forward));
+    }
+    if in_transaction {
+        link.add(&[b"EXEC"], Expect::Exec);
+    }
+    // A long echo comes behind the publish's reply. The PING's reply shows that it has come.
+    let load = admission.load;
+    if link
+        .repairer
+        .needs_ping(load.request_bytes.max(load.echo_bytes))
+    {
+        link.add(&[b"PING"], Expect::Anything);
+    }
+    link.end_group(load.echo_bytes);
+    link.publishes += group.len();
+}
+
+/// A publish that was redirected, to be sent again.
+fn again(forward: &Forward) -> Option<Publish<'_>> {
+    Some(Publish {
+        ticket: forward.ticket,
+        kind: forward.kind,
+        channel: &forward.channel,
+        payload: &forward.spare.as_ref()?.payload,
+    })
+}
