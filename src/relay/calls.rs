@@ -3,7 +3,7 @@
 use super::link::{Expect, Link};
 use super::messages::Upload;
 use super::{Download, Limits, LinkId, Master, Model, Publish, Readiness, Relay};
-use super::{ReservationId, ReservationStatus, Tag, Ticket};
+use super::{Fence, Loan, Reach, ReservationId, ReservationStatus, Tag, Ticket};
 use crate::client::{ClientId, Kind};
 use crate::resp::Repeat;
 
@@ -100,6 +100,32 @@ impl Relay {
     }
 }
 
+/// Fences and loans.
+#[allow(dead_code)]
+impl Relay {
+    pub fn fence(&mut self, reach: Reach, waiter: Option<ClientId>) -> Fence {
+        self.fences.ask(reach, waiter)
+    }
+
+    pub fn has_passed(&self, fence: Fence) -> bool {
+        self.fences.has_passed(fence)
+    }
+
+    pub fn borrow(&mut self, client: ClientId, echo_bytes: usize) -> Option<Loan> {
+        let Some(budget) = &mut self.budget else {
+            return Some(Loan::NOTHING);
+        };
+        let link = self.topology.links.get_mut(&budget.link());
+        budget.borrow(link.expect("it is up"), client, echo_bytes)
+    }
+
+    pub fn repay(&mut self, loan: Loan) {
+        if let Some(budget) = &mut self.budget {
+            budget.repay(loan);
+        }
+    }
+}
+
 /// Subscriptions.
 impl Relay {
     pub fn want(&mut self, kind: Kind, name: &[u8]) {
@@ -167,7 +193,7 @@ impl Relay {
 
     /// The most that the upstream sends back for a publish with `bytes` of channel and payload.
     pub fn echo(&mut self, kind: Kind, channel: &[u8], bytes: usize) -> usize {
-        self.subscriptions.topics.echo(kind, channel, bytes)
+        self.subscriptions.topics.exact_echo(kind, channel, bytes)
     }
 
     /// Counts a publish that has gone up a conduit.

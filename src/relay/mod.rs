@@ -3,20 +3,24 @@
 //! This is a state machine, with no sockets and no clock. Bytes, requests and ticks go in. Out come
 //! bytes, wishes to connect, messages and [`Event`]s. Of local clients it knows only their ids.
 //!
-//! [`Relay`] owns three parts, and hands what one of them reports to the others. Each folder
+//! [`Relay`] owns its parts, and hands what one of them reports to the others. Each
 //! imports only from those above it here.
 //!
-//! | Folder | Job |
+//! | Part | Job |
 //! |---|---|
 //! | `link` | one connection: its greeting, its limits, and what each reply will answer |
 //! | `topology` | where the links lead: URLs, a Sentinel, a Cluster |
 //! | `subscriptions` | what is held upstream: wanted, confirmed, folded |
 //! | `messages` | publishes going up, and messages coming down |
+//! | `fences` | knowing that all earlier messages have come down |
+//! | `budget` | room on the link for the messages of publishes that take a conduit |
 //! | `passthrough` | the commands that we lack, sent up a connection of the client's own |
 //! | `handlers` | the rows of the command table that a relay replaces |
 
+mod budget;
 mod calls;
 mod event;
+mod fences;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 pub mod handlers;
@@ -37,7 +41,11 @@ use crate::config::{Endpoint, UpstreamConfig};
 use crate::dict::Seed;
 use crate::resp::reply::Value;
 use crate::time::Nanos;
+use budget::Budget;
+pub use budget::Loan;
 pub use event::{Event, Tag, Ticket};
+use fences::Fences;
+pub use fences::{Fence, Reach};
 pub use install::install;
 use link::{Arrival, Expect, Question, Role, Transaction, Trouble};
 pub use link::{Limit, Limits, LinkId, Load, Message, is_relay};
@@ -68,7 +76,10 @@ pub struct Relay {
     topology: Topology,
     subscriptions: Subscriptions,
     messages: Messages,
-    /// As the last two parts know them.
+    fences: Fences,
+    /// While the main link is up.
+    budget: Option<Budget>,
+    /// As the subscriptions and the messages know them.
     routes: Routes,
 }
 
@@ -84,6 +95,8 @@ impl Relay {
             topology: Topology::new(&config, run_id),
             subscriptions: Subscriptions::new(&config, seed),
             messages,
+            fences: Fences::default(),
+            budget: None,
             routes: Routes::default(),
             config,
         }
@@ -107,6 +120,9 @@ impl Relay {
         }
         self.open_links();
         self.subscriptions.tick();
+        if let Some(budget) = &mut self.budget {
+            budget.tick(&mut self.fences);
+        }
         self.advance();
     }
 
@@ -115,6 +131,17 @@ impl Relay {
         let links = &mut self.topology.links;
         self.subscriptions.advance(links);
         self.messages.advance(links, &mut self.subscriptions.topics);
+
+        let events = &mut self.messages.events;
+        if let Some(budget) = &mut self.budget {
+            budget.fence_if_needed(&links[&budget.link()], &mut self.fences);
+        }
+        self.fences.is_clearing_up &= self.subscriptions.is_sweeping();
+        self.fences.advance(links, events);
+        if let Some(budget) = &mut self.budget {
+            let link = links.get_mut(&budget.link()).expect("it is up");
+            budget.advance(link, &self.fences, events);
+        }
     }
 
     /// Acts on the first value in `bytes`. Gives nothing if more are needed, or if the link has failed.
@@ -185,7 +212,7 @@ impl Relay {
                     .events
                     .push_back(Event::Answered { tag, reply });
             }
-            Expect::Anything => {
+            Expect::Anything | Expect::Fence => {
                 error.inspect(|error| debug!("The upstream says: {}", error.escape_ascii()));
             }
         }
@@ -229,6 +256,13 @@ impl Relay {
         if routes != self.routes {
             self.subscriptions.set_routes(routes.clone());
             self.messages.set_routes(routes.clone());
+            let main = routes.main.link();
+            if let Some(budget) = self.budget.take_if(|it| Some(it.link()) != main) {
+                budget.close(&mut self.messages.events);
+            }
+            if let Some(id) = main {
+                self.budget.get_or_insert_with(|| Budget::new(id));
+            }
             self.routes = routes;
         }
         while let Some(news) = self.topology.news.pop_front() {
@@ -237,6 +271,7 @@ impl Relay {
                     self.messages.fail_requests(&mut link);
                     if link.is_up() && link.role.carries_messages() {
                         self.subscriptions.look_for_losses(link.role);
+                        self.fences.is_clearing_up = true;
                     }
                     if link.is_up() && link.role == Role::Main {
                         self.messages.events.push_back(Event::Down);
@@ -261,7 +296,10 @@ impl Relay {
         event.or_else(|| self.subscriptions.events.pop_front())
     }
 
+    /// Whether there is an event, or a fence to send.
     pub fn has_events(&self) -> bool {
-        !self.messages.events.is_empty() || !self.subscriptions.events.is_empty()
+        !self.messages.events.is_empty()
+            || !self.subscriptions.events.is_empty()
+            || self.fences.has_work()
     }
 }

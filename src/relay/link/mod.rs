@@ -88,6 +88,8 @@ struct Pending {
     expect: Expect,
     /// Its reply is the last of a group in the window.
     ends_group: bool,
+    /// It is an item of the array that EXEC has begun.
+    is_item: bool,
 }
 
 pub struct Link {
@@ -112,7 +114,9 @@ pub struct Link {
     /// The length of the requests at the end of `output` that are in no group yet.
     ungrouped_bytes: usize,
     pending: VecDeque<Pending>,
-    window: Window,
+    pub window: Window,
+    /// The numbers of the fences that have no answer yet.
+    fences: VecDeque<u64>,
 }
 
 impl Link {
@@ -134,6 +138,7 @@ impl Link {
             ungrouped_bytes: 0,
             pending: VecDeque::new(),
             window: Window::default(),
+            fences: VecDeque::new(),
         }
     }
 
@@ -189,6 +194,7 @@ impl Link {
     pub fn expect(&mut self, expect: Expect) {
         self.pending.push_back(Pending {
             expect,
+            is_item: false,
             ends_group: false,
         });
     }
@@ -202,6 +208,33 @@ impl Link {
             echo_bytes,
         };
         self.window.push(group, self.peer.limits.window());
+    }
+
+    /// Sends a fence. It overtakes the requests that wait for room, as they may be waiting for it.
+    pub fn send_fence(&mut self, number: u64) {
+        const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";
+        let group_ends = (0..self.pending.len()).rev();
+        let mut group_ends = group_ends.filter(|&at| self.pending[at].ends_group);
+        let last_released = group_ends.nth(self.window.held_groups());
+        // The items of an EXEC's array are in no group, and come before any later reply.
+        let is_item = |it: &&Pending| it.is_item;
+        let items = self.pending.iter().take_while(is_item).count();
+        let fence = Pending {
+            expect: Expect::Fence,
+            ends_group: true,
+            is_item: false,
+        };
+        self.pending
+            .insert(last_released.map_or(items, |at| at + 1), fence);
+        let end = self.output.len() - self.window.held_bytes();
+        self.output.splice(end..end, PING.iter().copied());
+        self.window.push_ahead(PING.len());
+        self.fences.push_back(number);
+    }
+
+    /// The number of the first fence that has yet to pass here.
+    pub fn oldest_fence(&self) -> Option<u64> {
+        self.fences.front().copied()
     }
 
     /// Whether every request has its answer.
@@ -254,6 +287,9 @@ impl Link {
 
     fn pop_pending(&mut self) -> Option<Expect> {
         let pending = self.pending.pop_front()?;
+        if let Expect::Fence = pending.expect {
+            self.fences.pop_front();
+        }
         if pending.ends_group {
             self.window.pop(self.peer.limits.window());
         }
@@ -264,6 +300,7 @@ impl Link {
     pub fn expect_first(&mut self, expect: Expect) {
         self.pending.push_front(Pending {
             expect,
+            is_item: true,
             ends_group: false,
         });
     }

@@ -16,6 +16,8 @@ pub struct TopicName {
 pub enum Expect {
     /// One whose answer does not matter, such as a heartbeat.
     Anything,
+    /// A PING that shows that all before it has come down.
+    Fence,
     Question(Question),
     Change(Change),
     Publish(Forward),

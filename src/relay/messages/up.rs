@@ -171,9 +171,13 @@ fn weigh(topics: &mut Topics, group: &[Publish], limits: &Limits) -> Result<Load
         let bytes = publish.channel.len() + publish.payload.len();
         let longest = publish.channel.len().max(publish.payload.len());
         limits.check_one(longest, bytes)?;
+        let echo_bytes = match group {
+            [_] => topics.echo(publish.kind, publish.channel, bytes),
+            _ => topics.exact_echo(publish.kind, publish.channel, bytes),
+        };
         total = total.plus(Load {
             request_bytes: request_cost(bytes),
-            echo_bytes: topics.echo(publish.kind, publish.channel, bytes),
+            echo_bytes,
         });
     }
     limits.check(0, total)?;

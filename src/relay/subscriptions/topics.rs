@@ -192,15 +192,28 @@ impl Topics {
         }
     }
 
-    /// The most that the upstream sends back for a publish with `bytes` of channel and payload.
+    /// [`Self::exact_echo`], or more if that is short anyway. It will do for waiting, but a sum of
+    /// many is no reason to refuse them.
     #[inline]
     pub fn echo(&mut self, kind: Kind, channel: &[u8], bytes: usize) -> usize {
-        let at_worst = frame_cost(bytes) * (1 + self.held.count) + self.held.bytes;
-        let is_too_dear = || kind == Kind::Channel && !self.held.passes.can_afford(channel);
-        if at_worst < SHORT_ECHO || is_too_dear() {
-            return REPLY_BYTES + at_worst;
+        match self.worst_echo(bytes) {
+            short @ ..SHORT_ECHO => short,
+            _ => self.exact_echo(kind, channel, bytes),
+        }
+    }
+
+    /// The most that the upstream sends back for a publish with `bytes` of channel and payload.
+    pub fn exact_echo(&mut self, kind: Kind, channel: &[u8], bytes: usize) -> usize {
+        if kind == Kind::Channel && !self.held.passes.can_afford(channel) {
+            return self.worst_echo(bytes);
         }
         REPLY_BYTES + self.copies_cost(kind, channel, bytes)
+    }
+
+    /// The same for a channel that is not known, and may match every pattern.
+    #[inline]
+    pub fn worst_echo(&self, bytes: usize) -> usize {
+        REPLY_BYTES + frame_cost(bytes) * (1 + self.held.count) + self.held.bytes
     }
 
     fn copies_cost(&mut self, kind: Kind, channel: &[u8], bytes: usize) -> usize {
