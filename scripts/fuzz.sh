@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Fuzzes the parsers with libFuzzer, one after another:  scripts/fuzz.sh [--seconds N] [TARGET...]
 #
-# The targets are request, glob, config, acl and upstream, for ten minutes each by default. Cargo fetches libFuzzer
-# and builds it, which takes a C++ compiler. The corpus grows under tests/fuzz/target, so a later run goes on from it.
+# The targets are request, glob, config, acl, upstream and tls, for ten minutes each by default. Cargo fetches
+# libFuzzer and builds it, which takes a C++ compiler.
+# The corpus grows under tests/fuzz/target, so a later run goes on from it.
 # To make a failing input a test, copy it into tests/fuzz/seeds/TARGET, which `make test` replays.
 set -euo pipefail
 
@@ -12,10 +13,10 @@ if [[ ${1-} == --seconds ]]; then
     seconds=${2-}
     shift 2 || shift
 fi
-(($#)) || set -- request glob config acl upstream
+(($#)) || set -- request glob config acl upstream tls
 for target; do
     if [[ ! $seconds =~ ^[1-9][0-9]*$ || ! -f dictionaries/$target ]]; then
-        echo "usage: scripts/fuzz.sh [--seconds N] [request|glob|config|acl|upstream]..." >&2
+        echo "usage: scripts/fuzz.sh [--seconds N] [request|glob|config|acl|upstream|tls]..." >&2
         exit 2
     fi
 done

@@ -16,12 +16,13 @@ use crate::stringmatch::string_match;
 /// Panics if the input shows a fault.
 pub type Check = fn(&[u8]);
 
-const TARGETS: [(&str, Check); 5] = [
+const TARGETS: [(&str, Check); 6] = [
     ("request", request),
     ("glob", glob),
     ("config", config),
     ("acl", acl),
     ("upstream", crate::relay::fuzzing::upstream),
+    ("tls", crate::reactor::check_records),
 ];
 
 /// The check of the target called `name`.

@@ -26,7 +26,7 @@ class TlsServer(servers.Server):
 
 
 @contextmanager
-def running(bench: Bench, name: str, group: str | None = USUAL_GROUP) -> Iterator[TlsServer]:
+def running(bench: Bench, name: str, *flags: str, group: str | None = USUAL_GROUP) -> Iterator[TlsServer]:
     """`group` is the only key exchange that the client offers. Without one, the system's OpenSSL decides."""
     folder = Path(_make_certificate().name)
     certificate, port = folder / "certificate.pem", servers.free_port()
@@ -34,7 +34,7 @@ def running(bench: Bench, name: str, group: str | None = USUAL_GROUP) -> Iterato
     if group:
         client.set_ecdh_curve(group)
     files = ["--tls-cert-file", str(certificate), "--tls-key-file", str(folder / "key.pem")]
-    with bench.start(name, "--tls-port", str(port), *files, "--tls-auth-clients", "no") as plain:
+    with bench.start(name, "--tls-port", str(port), *files, "--tls-auth-clients", "no", *flags) as plain:
         yield TlsServer(name, port, plain.process, plain.folder, plain.log, certificate, client)
 
 

@@ -75,6 +75,14 @@ ROWS = (
     TlsRow("tls-pipelined", "TLS: pipelined", 3, workload("pipelined")),
     TlsRow("tls-fanout-100", "TLS: fan-out 100", 3.5, workload("fanout-100")),
     TlsRow("tls-large", "TLS: 64 KiB payloads", 2, workload("large")),
+    TlsRow(
+        "tls-large-openssl",
+        "TLS: 64 KiB payloads, `tls-fast-records no`",
+        1,
+        workload("large"),
+        aecast_flags=("--tls-fast-records", "no"),
+        chart_note="OpenSSL makes the TLS records, which by default aecast does itself.",
+    ),
     # Its 1000 handshakes take much longer than the run that follows them.
     TlsRow("tls-trickle", "TLS: trickle", 1.05, workload("trickle"), most_rounds=3),
     TlsRow("tls-connect", "TLS: connect, subscribe, close", 1, churn.connections, tls_group=None),
@@ -144,13 +152,14 @@ def _against_best_peer(row: Row, costs: dict[str, float]) -> Bar | None:
 
 
 def _measure(bench: Bench, row: Row, name: str) -> Figures:
+    flags = () if name in PEERS else row.aecast_flags
     running: AbstractContextManager[Server]
     if name == "floor" and row.floor:
         running = floor.running(bench, row.floor.payload_bytes)
     elif row.over_tls:
-        running = tls.running(bench, name, row.tls_group)
+        running = tls.running(bench, name, *flags, group=row.tls_group)
     else:
-        running = bench.start(name, *(() if name in PEERS else row.aecast_flags))
+        running = bench.start(name, *flags)
     with running as server:
         return (row.load or workload(row.name))(bench, server)
 

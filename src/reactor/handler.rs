@@ -99,6 +99,7 @@ impl Reactor {
                 .file_events()
                 .create(signals, Source::Signal.into(), Interest::READABLE)?;
             trimmer = Some(HeapTrimmer::new(heap_bytes));
+            tls::enable_wiping();
         }
         let upstream_tls = Connector::new(&config.upstream).map_err(LoadError::general)?;
         let upstream_tls = Rc::new(RefCell::new(upstream_tls));

@@ -19,5 +19,7 @@ mod transport;
 pub use handler::{Reactor, StartError};
 pub use machine::Role;
 pub use probe::check_health;
+#[cfg(any(test, fuzzing))]
+pub use tls::check_records;
 #[cfg(test)]
 pub use {scheduler::Scheduler, transport::Transport};

@@ -23,6 +23,13 @@ SET_UPS = {
     "self-signed and no authority": (ACCEPTED, "self-signed-leaf", HOST, {"ca_cert_file": "self-signed-leaf.crt"}),
     "v1": (ACCEPTED, "v1", "localhost", {}),
     "only a common name": (ACCEPTED, "name-in-subject", "localhost", {}),
+    "a common name beside an address": (ACCEPTED, "name-beside-address", "localhost", {}),
+    "a common name outside the root's constraints": (
+        "permitted subtree violation",
+        "subject-outside-constraints",
+        HOST,
+        {"ca_cert_file": "narrow-root.crt", "server_name": "redis.example.org"},
+    ),
     "an address as the common name": (ACCEPTED, "address-in-subject", HOST, {}),
     "an intermediate as the authority": (ACCEPTED, "under-intermediate", HOST, {"ca_cert_file": "intermediate.crt"}),
     "a server name": (ACCEPTED, "elsewhere", HOST, {"server_name": "redis.example.com"}),
@@ -113,3 +120,17 @@ def test_a_node_of_a_cluster_may_hold_its_address_or_the_name_in_the_url(start_r
     else:
         assert WRONG_NAME in complaint_of(relay)
         assert status(relay)["shards_up"] < 2
+
+
+@pytest.mark.parametrize("limit", ["1", "20kb", "127kb", "0"])
+def test_passed_replies_arrive_whole_however_little_room_the_client_has(start, start_redis, certificate_folder, limit):
+    plain_port, port = start_redis("server", "--tls-auth-clients", "no")
+    relay = start(
+        *("--upstream", f"rediss://localhost:{port}", "--upstream-passthrough", "yes"),
+        *("--upstream-tls-ca-cert-file", certificate_folder / "root.crt"),
+        *("--client-output-buffer-limit", f"normal {limit} 0 0"),
+    )
+    value = bytes(range(251)) * 60
+    call(plain_port, "SET", "key", value)
+    with connect(linked(relay).port, decode_responses=False) as client:
+        assert [client.get("key") for _ in range(20)] == [value] * 20

@@ -58,6 +58,8 @@ SET_UPS = {
         showing("under-forbidden-intermediate", "forbidden-intermediate"),
     ),
     "a name outside the root's constraints": (REFUSED, trusting("narrow-root"), showing("under-narrow-root")),
+    "a common name inside them": (ADMITTED, trusting("narrow-root"), showing("subject-inside-constraints")),
+    "a common name outside them": (REFUSED, trusting("narrow-root"), showing("subject-outside-constraints")),
     "a root marked as trusted": (ADMITTED, trusting("trusted-root"), {}),
     "a root marked as rejected": (REFUSED, trusting("rejected-root"), {}),
     "a client that shows its intermediate": (ADMITTED, {}, showing("under-intermediate", "intermediate")),

@@ -17,6 +17,7 @@ mod passthrough;
 mod roles;
 mod setup;
 mod shared_port;
+mod size_settings;
 mod waiting;
 
 use common::{Connection, Server, Value, eventually};

@@ -1,5 +1,7 @@
 //! TLS, with certificates that each test makes for itself.
 
+mod secrets;
+
 use std::io::{Read, Write};
 use std::net::Shutdown;
 
@@ -320,5 +322,24 @@ fn a_forged_record_closes_its_connection_and_runs_nothing() {
         client.stream().0.get_mut().write_all(&forged).unwrap();
         let refusal = client.stream().read(&mut [0; 16]).unwrap_err();
         assert!(refusal.to_string().contains("bad record mac"), "{refusal}");
+    }
+}
+
+#[test]
+fn no_reply_follows_a_fatal_alert() {
+    let identity = Identity::generate();
+    for server in on_both_paths(&identity) {
+        let mut client = identity.client(server.connect());
+        client.expect_quiet();
+        // The server finds both records in one read.
+        server.signal("STOP");
+        client.send("PING\r\n");
+        let forged = [&b"\x17\x03\x03\x00\x11"[..], &[0; 17]].concat();
+        client.stream().0.get_mut().write_all(&forged).unwrap();
+        server.signal("CONT");
+        let mut records = Vec::new();
+        _ = client.stream().0.get_mut().read_to_end(&mut records);
+        // One alert: a header, two bytes, their type and a tag.
+        assert_eq!(records.len(), 5 + 2 + 1 + 16);
     }
 }

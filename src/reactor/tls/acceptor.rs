@@ -74,10 +74,16 @@ fn verify_clients(context: &mut SslContextBuilder, tls: &TlsConfig) -> Result<()
             .map_err(|errors| folder.refuse_for(&errors))?;
         warn_if_unhashed(folder);
     }
-    context.set_verify(match tls.auth_clients {
+    let mode = match tls.auth_clients {
         TlsAuthClients::Yes => SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT,
         TlsAuthClients::Optional => SslVerifyMode::PEER,
         TlsAuthClients::No => SslVerifyMode::NONE,
+    };
+    context.set_verify_callback(mode, |is_trusted, verification| {
+        if verification.error_depth() == 0 {
+            unwrapped::constrain_common_name(verification);
+        }
+        is_trusted
     });
     Ok(())
 }

@@ -116,6 +116,7 @@ fn check_name(verification: &mut X509StoreContextRef, names: &[String]) -> bool 
     if verification.error_depth() > 0 {
         return true;
     }
+    unwrapped::constrain_common_name(verification);
     let holds_a_name = |certificate: &X509Ref| {
         names
             .iter()

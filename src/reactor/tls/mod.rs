@@ -10,6 +10,7 @@
 //! | `stream` | A connection, as the scheduler sees it |
 //! | `session` | The handshake, and records the plain way: by OpenSSL |
 //! | `fast` | Records of TLS 1.3 the fast way |
+//! | `wipe` | Leaves no secret in a session that OpenSSL frees |
 //! | `wire` | The socket |
 
 mod acceptor;
@@ -22,9 +23,13 @@ mod reason;
 mod session;
 mod stream;
 mod unwrapped;
+mod wipe;
 mod wire;
 
 pub use acceptor::Acceptor;
 pub use connector::Connector;
+#[cfg(any(test, fuzzing))]
+pub use fast::fuzzing::check as check_records;
 pub use memory::estimated_bytes;
 pub use stream::TlsStream;
+pub use wipe::enable_wiping;

@@ -17,7 +17,7 @@ use super::reason;
 use super::wire::{Decrypted, End, Wire};
 
 /// OpenSSL gets no more at a time. It works through any records that hold no data before it returns.
-const BYTES_PER_FEED: usize = 32 * 1024;
+pub const BYTES_PER_FEED: usize = 32 * 1024;
 
 thread_local! {
     /// Where the slices of a write are joined, since OpenSSL makes a record of each piece it gets.
@@ -26,9 +26,9 @@ thread_local! {
 
 /// What OpenSSL takes for a socket.
 #[derive(Default)]
-struct Pipe {
-    incoming: VecDeque<u8>,
-    outgoing: Vec<u8>,
+pub struct Pipe {
+    pub incoming: VecDeque<u8>,
+    pub outgoing: Vec<u8>,
 }
 
 impl Read for Pipe {
@@ -71,10 +71,19 @@ impl Session {
         self.stream.ssl()
     }
 
+    /// The bytes that have arrived, and that OpenSSL has yet to take or to give out.
+    pub fn unread_bytes(&self) -> usize {
+        self.stream.get_ref().incoming.len() + self.ssl().pending()
+    }
+
     /// Moves the handshake along, and returns whether it is complete.
     ///
     /// Our answer leaves only after this step, so the peer cannot bring on a second costly one.
-    pub fn shake_hands(&mut self, wire: &mut Wire, scrap: &mut [u8]) -> Result<bool, String> {
+    pub fn shake_hands(
+        &mut self,
+        wire: &mut Wire<impl Read + Write>,
+        scrap: &mut [u8],
+    ) -> Result<bool, String> {
         self.feed(wire, scrap);
         match self.writing_to(wire, SslStream::do_handshake) {
             Ok(()) => {
@@ -101,7 +110,7 @@ impl Session {
         std::mem::take(&mut self.stream.get_mut().incoming).into()
     }
 
-    pub fn decrypt(&mut self, wire: &mut Wire, buffer: &mut [u8]) -> Decrypted {
+    pub fn decrypt(&mut self, wire: &mut Wire<impl Read + Write>, buffer: &mut [u8]) -> Decrypted {
         if self.is_starved {
             self.feed(wire, buffer);
         }
@@ -128,7 +137,7 @@ impl Session {
     /// Turns up to `most` bytes of `slices` into records, and returns how many that was.
     pub fn encrypt(
         &mut self,
-        wire: &mut Wire,
+        wire: &mut Wire<impl Read + Write>,
         slices: &[IoSlice],
         most: usize,
     ) -> io::Result<usize> {
@@ -143,11 +152,11 @@ impl Session {
         written.map_err(|error| io::Error::other(self.explain(&error)))
     }
 
-    pub fn close_notify(&mut self, wire: &mut Wire) {
+    pub fn close_notify(&mut self, wire: &mut Wire<impl Read + Write>) {
         _ = self.writing_to(wire, SslStream::shutdown);
     }
 
-    fn feed(&mut self, wire: &mut Wire, scrap: &mut [u8]) {
+    fn feed(&mut self, wire: &mut Wire<impl Read + Write>, scrap: &mut [u8]) {
         let length = wire.receive(&mut scrap[..BYTES_PER_FEED]);
         self.stream.get_mut().incoming.extend(&scrap[..length]);
     }
@@ -155,7 +164,7 @@ impl Session {
     /// Lends OpenSSL the wire's buffer for the length of a call.
     fn writing_to<T>(
         &mut self,
-        wire: &mut Wire,
+        wire: &mut Wire<impl Read + Write>,
         call: impl FnOnce(&mut SslStream<Pipe>) -> T,
     ) -> T {
         let outbox = wire.outbox();

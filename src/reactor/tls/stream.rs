@@ -1,25 +1,38 @@
 //! A TLS connection over a non-blocking socket.
 
-use std::io::{self, ErrorKind, IoSlice};
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, IoSlice, Read};
 use std::net::Shutdown;
 
 use mio::net::TcpStream;
 use openssl::ssl::Ssl;
 
 use super::fast::{self, Records};
-use super::session::Session;
+use super::session::{BYTES_PER_FEED, Session};
+use super::wipe;
 use super::wire::{End, Wire};
 
 /// One call encrypts about this much. A slow reader's connection holds on to as much.
 const BYTES_PER_WRITE: usize = 80 * 1024;
 /// Messages never fill this. It stops a peer who provokes alerts and does not read them.
 const MOST_UNSENT_BYTES: usize = 2 * BYTES_PER_WRITE;
+/// Records are decrypted in the reader's buffer. Beside those that wait, it needs room for what may
+/// come behind a handshake, and for one whole record.
+const LEAST_ROOM: usize = BYTES_PER_FEED + fast::LONGEST_RECORD;
 
 /// Who encrypts and decrypts.
-#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Layer {
     OpenSsl(Session),
     Fast(Records),
+}
+
+impl Layer {
+    fn unread_bytes(&self) -> usize {
+        match self {
+            Self::OpenSsl(session) => session.unread_bytes(),
+            Self::Fast(records) => records.unread_bytes(),
+        }
+    }
 }
 
 pub struct TlsStream {
@@ -30,6 +43,8 @@ pub struct TlsStream {
     has_said_goodbye: bool,
     /// Whether the layer holds input that it has not come to.
     has_more: bool,
+    /// Plaintext for which the reader's buffer had no room.
+    surplus: VecDeque<u8>,
     /// What the next read reports, now that the plaintext before it has been read.
     end: Option<End>,
     /// Plaintext that is encrypted, but whose records the kernel has not all taken. It is not
@@ -46,6 +61,7 @@ impl TlsStream {
             is_handshaking: true,
             has_said_goodbye: false,
             has_more: false,
+            surplus: VecDeque::new(),
             end: None,
             unreported: 0,
             certified_name: None,
@@ -71,13 +87,29 @@ impl TlsStream {
     /// Whether a read has something to do, even if nothing new has reached the socket.
     pub fn is_buffered(&self) -> bool {
         let has_own_records = self.unreported == 0 && self.wire.unsent_bytes() > 0;
-        !self.wire.is_drained || self.has_more || self.end.is_some() || has_own_records
+        let has_input = !self.wire.is_drained || self.has_more || !self.surplus.is_empty();
+        has_input || self.end.is_some() || has_own_records
     }
 
-    /// Reads plaintext, and moves the handshake along.
-    ///
-    /// `buffer` must hold 160 KiB: one read of the socket, behind the start of a record.
+    /// Reads plaintext into a buffer of any size, and moves the handshake along.
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.surplus.is_empty() {
+            let room_needed = self.layer.unread_bytes() + LEAST_ROOM;
+            if buffer.len() >= room_needed {
+                return self.read_in_place(buffer);
+            }
+            let mut room = vec![0; room_needed];
+            let length = self.read_in_place(&mut room)?;
+            self.surplus = room[..length].to_vec().into();
+        }
+        let length = self.surplus.read(buffer)?;
+        if self.surplus.is_empty() {
+            self.surplus.shrink_to_fit();
+        }
+        Ok(length)
+    }
+
+    fn read_in_place(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let length = self.read_step(buffer);
             // Even after a failure there may be an alert to send.
@@ -133,7 +165,7 @@ impl TlsStream {
                 self.certified_name = session.certified_name();
                 let tickets = &self.wire.outbox()[earlier_bytes..];
                 if let Some(records) = fast::take_over(session, tickets) {
-                    self.layer = Layer::Fast(records);
+                    wipe::drop_wiped(std::mem::replace(&mut self.layer, Layer::Fast(records)));
                 }
             }
             Ok(false) => {
@@ -164,7 +196,7 @@ impl TlsStream {
             let wire = &mut self.wire;
             self.unreported = match &mut self.layer {
                 Layer::OpenSsl(session) => session.encrypt(wire, slices, BYTES_PER_WRITE)?,
-                Layer::Fast(records) => records.encrypt(wire.outbox(), slices, BYTES_PER_WRITE),
+                Layer::Fast(records) => records.encrypt(wire.outbox(), slices, BYTES_PER_WRITE)?,
             };
             wire.send()?;
         }

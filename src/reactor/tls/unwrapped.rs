@@ -10,7 +10,7 @@ use foreign_types::ForeignTypeRef;
 use openssl::error::ErrorStack;
 use openssl::nid::Nid;
 use openssl::ssl::{SslContextBuilder, SslRef, SslSessionRef};
-use openssl::x509::{X509Ref, X509VerifyResult};
+use openssl::x509::{GeneralNameRef, X509Ref, X509StoreContextRef, X509VerifyResult};
 use openssl_sys as ffi;
 
 // From `openssl/ssl.h`.
@@ -20,6 +20,7 @@ const SSL_CTRL_GET_CHAIN_CERTS: c_int = 115;
 unsafe extern "C" {
     fn SSL_CTX_set_timeout(context: *mut ffi::SSL_CTX, seconds: c_long) -> c_long;
     fn SSL_SESSION_get_max_fragment_length(session: *const ffi::SSL_SESSION) -> u8;
+    fn X509_STORE_CTX_get0_param(context: *mut ffi::X509_STORE_CTX) -> *mut ffi::X509_VERIFY_PARAM;
 }
 
 /// Lets OpenSSL pick Diffie-Hellman parameters as strong as the certificate's key.
@@ -99,11 +100,37 @@ pub fn is_issued_to(certificate: &X509Ref, name: &str) -> bool {
     }
 }
 
+/// Holds the common name of the certificate under review to its authorities' name constraints, if
+/// that name counts. OpenSSL checks them after its last call to the verify callback.
+pub fn constrain_common_name(verification: &mut X509StoreContextRef) {
+    let flag = verification.current_cert().map_or(0, common_name_flag);
+    // SAFETY: the verification is alive and not shared while it is borrowed, and it always has
+    // parameters of its own.
+    unsafe {
+        let parameters = X509_STORE_CTX_get0_param(verification.as_ptr());
+        ffi::X509_VERIFY_PARAM_set_hostflags(parameters, flag);
+    }
+}
+
+/// Makes the common name count if `certificate` lists no host names. Before 4.1, OpenSSL does that
+/// by itself. Saying so gives the same verdict with every version.
+fn common_name_flag(certificate: &X509Ref) -> u32 {
+    let names = certificate.subject_alt_names();
+    // SAFETY: each name is alive while it is borrowed from the list.
+    let is_host = |name: &GeneralNameRef| unsafe { (*name.as_ptr()).type_ == ffi::GEN_DNS };
+    if names.is_some_and(|names| names.iter().any(is_host)) {
+        0
+    } else {
+        ffi::X509_CHECK_FLAG_ALWAYS_CHECK_SUBJECT
+    }
+}
+
 fn has_host(certificate: &X509Ref, host: &str, flags: u32) -> bool {
     // OpenSSL would take a length of zero to mean a C string.
     if host.is_empty() {
         return false;
     }
+    let flags = flags | common_name_flag(certificate);
     let (certificate, text) = (certificate.as_ptr(), host.as_ptr().cast());
     // SAFETY: the certificate is alive while it is borrowed, and `text` has the length given,
     // which is not zero. The last argument may be null.

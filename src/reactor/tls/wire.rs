@@ -31,8 +31,9 @@ pub enum End {
     Failed(String),
 }
 
-pub struct Wire {
-    pub socket: TcpStream,
+/// Tests put memory in the place of the socket.
+pub struct Wire<S = TcpStream> {
+    pub socket: S,
     /// Records that the kernel has not taken yet.
     unsent: Vec<u8>,
     /// Whether a read has found the socket empty, or left it so, since this was last cleared.
@@ -44,7 +45,15 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn new(socket: TcpStream) -> Self {
+    /// Whether a read would find bytes, the end of the input, or an error.
+    pub fn has_input(&self) -> bool {
+        let peeked = self.socket.peek(&mut [0]);
+        !peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+}
+
+impl<S: Read + Write> Wire<S> {
+    pub fn new(socket: S) -> Self {
         Self {
             socket,
             unsent: Vec::new(),
@@ -69,12 +78,6 @@ impl Wire {
             Err(error) => self.end = Some(End::Failed(error.to_string())),
         }
         0
-    }
-
-    /// Whether a read would find bytes, the end of the input, or an error.
-    pub fn has_input(&self) -> bool {
-        let peeked = self.socket.peek(&mut [0]);
-        !peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
     pub fn unsent_bytes(&self) -> usize {

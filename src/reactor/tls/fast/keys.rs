@@ -4,9 +4,12 @@ use std::ops::RangeFrom;
 
 use ring::aead::{self, Aad, LessSafeKey, NONCE_LEN, Nonce, Tag, UnboundKey};
 use ring::hkdf::{self, KeyType, Prk};
+use zeroize::{Zeroize, Zeroizing};
 
 /// AES-GCM may safely make 2^24.5 full records with one key.
 const RECORDS_PER_KEY: u64 = 1 << 24;
+/// `ring` leaves copies of what it derives on the stack. It uses less than this, even unoptimized.
+const DERIVATION_STACK_BYTES: usize = 32 * 1024;
 
 #[derive(Clone, Copy)]
 pub struct Suite {
@@ -27,28 +30,60 @@ impl Suite {
     }
 }
 
+/// A secret, from which a key and the next secret follow. It is wiped when dropped.
+pub type Secret = Zeroizing<Vec<u8>>;
+
+/// What one secret gives.
+///
+/// It is wiped when it is replaced, so that a later look at the server's memory cannot open
+/// earlier records (section 7.2). It lives in a box, because a move would leave a copy behind.
+struct Generation {
+    secret: Secret,
+    key: LessSafeKey,
+    iv: [u8; NONCE_LEN],
+}
+
+impl Generation {
+    /// Has a stack frame of its own, which the caller wipes.
+    #[inline(never)]
+    fn derive(suite: Suite, secret: Secret) -> Box<Self> {
+        let key = expand_label(suite, &secret, b"key", suite.cipher.key_len());
+        let iv = expand_label(suite, &secret, b"iv", NONCE_LEN);
+        Box::new(Self {
+            secret,
+            key: cipher_key(suite.cipher, &key),
+            iv: iv[..].try_into().expect("it has a nonce's length"),
+        })
+    }
+}
+
+impl Drop for Generation {
+    fn drop(&mut self) {
+        // `ring` cannot wipe a key, so one made of zeros takes its place.
+        let cipher = self.key.algorithm();
+        self.key = cipher_key(cipher, &vec![0; cipher.key_len()]);
+        zeroize::optimization_barrier(&self.key);
+        self.iv.zeroize();
+    }
+}
+
 /// Invariant: no nonce is used twice. Each use takes the next number, and only a new secret
 /// starts the count again.
 pub struct TrafficKey {
-    key: LessSafeKey,
-    iv: [u8; NONCE_LEN],
+    current: Box<Generation>,
     /// The number of the next record.
     sequence: u64,
     suite: Suite,
-    secret: Vec<u8>,
 }
 
 impl TrafficKey {
-    pub fn new(suite: Suite, secret: Vec<u8>) -> Self {
-        let key = expand_label(suite, &secret, b"key", suite.cipher.key_len());
-        let key = UnboundKey::new(suite.cipher, &key).expect("it has the cipher's length");
-        let iv = expand_label(suite, &secret, b"iv", NONCE_LEN);
+    pub fn new(suite: Suite, secret: Secret) -> Self {
+        let current = Generation::derive(suite, secret);
+        zeroize::zeroize_stack::<DERIVATION_STACK_BYTES>();
         Self {
-            key: LessSafeKey::new(key),
-            iv: iv.try_into().expect("it has a nonce's length"),
+            current,
             sequence: 0,
             suite,
-            secret,
         }
     }
 
@@ -63,14 +98,15 @@ impl TrafficKey {
 
     /// Moves on to the next secret, as both ends do at a KeyUpdate.
     pub fn update(&mut self) {
-        let next = expand_label(self.suite, &self.secret, b"traffic upd", self.secret.len());
+        let secret = &self.current.secret;
+        let next = expand_label(self.suite, secret, b"traffic upd", secret.len());
         *self = Self::new(self.suite, next);
     }
 
     /// Encrypts `body` in place. The tag vouches for `header` too.
     pub fn seal(&mut self, header: &[u8], body: &mut [u8]) -> Tag {
         let nonce = self.next_nonce();
-        let sealed = (self.key).seal_in_place_separate_tag(nonce, Aad::from(header), body);
+        let sealed = (self.current.key).seal_in_place_separate_tag(nonce, Aad::from(header), body);
         sealed.expect("a record is short")
     }
 
@@ -83,17 +119,24 @@ impl TrafficKey {
     ) -> Option<&'a mut [u8]> {
         let nonce = self.next_nonce();
         let header = Aad::from(header);
-        self.key.open_within(nonce, header, buffer, sealed).ok()
+        self.current
+            .key
+            .open_within(nonce, header, buffer, sealed)
+            .ok()
     }
 
     fn next_nonce(&mut self) -> Nonce {
-        let mut nonce = self.iv;
+        let mut nonce = self.current.iv;
         for (byte, mask) in nonce.iter_mut().rev().zip(self.sequence.to_le_bytes()) {
             *byte ^= mask;
         }
         self.sequence += 1;
         Nonce::assume_unique_for_key(nonce)
     }
+}
+
+fn cipher_key(cipher: &'static aead::Algorithm, bytes: &[u8]) -> LessSafeKey {
+    LessSafeKey::new(UnboundKey::new(cipher, bytes).expect("it has the cipher's length"))
 }
 
 struct Length(usize);
@@ -105,7 +148,8 @@ impl KeyType for Length {
 }
 
 /// `HKDF-Expand-Label`, with an empty context.
-fn expand_label(suite: Suite, secret: &[u8], label: &[u8], length: usize) -> Vec<u8> {
+#[inline(never)]
+fn expand_label(suite: Suite, secret: &[u8], label: &[u8], length: usize) -> Secret {
     const PREFIX: &[u8] = b"tls13 ";
     let output_length = (length as u16).to_be_bytes();
     let label_length = [(PREFIX.len() + label.len()) as u8];
@@ -118,7 +162,7 @@ fn expand_label(suite: Suite, secret: &[u8], label: &[u8], length: usize) -> Vec
         &context_length,
     ];
 
-    let mut output = vec![0; length];
+    let mut output = Secret::new(vec![0; length]);
     Prk::new_less_safe(suite.hash, secret)
         .expand(&info, Length(length))
         .and_then(|expanded| expanded.fill(&mut output))

@@ -8,8 +8,12 @@
 //! Any other session stays on the plain path, in `session.rs`, as all do under
 //! `tls-fast-records no`.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod keys;
 mod records;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{LazyLock, OnceLock};
 
@@ -18,8 +22,8 @@ use openssl::ssl::{Ssl, SslContextBuilder, SslRef};
 
 use super::session::Session;
 use super::unwrapped;
-use keys::{Suite, TrafficKey};
-pub use records::Records;
+use keys::{Secret, Suite, TrafficKey};
+pub use records::{LONGEST_RECORD, Records};
 
 /// Where a session's secrets wait for the end of its handshake.
 static SECRETS: LazyLock<Index<Ssl, Secrets>> =
@@ -27,8 +31,8 @@ static SECRETS: LazyLock<Index<Ssl, Secrets>> =
 
 #[derive(Default)]
 struct Secrets {
-    client: OnceLock<Vec<u8>>,
-    server: OnceLock<Vec<u8>>,
+    client: OnceLock<Secret>,
+    server: OnceLock<Secret>,
 }
 
 /// OpenSSL gives secrets out only as lines for a debugger's key log: a label, a nonce, the secret.
@@ -42,7 +46,10 @@ pub fn collect_secrets(context: &mut SslContextBuilder) {
             Some("SERVER_TRAFFIC_SECRET_0") => &secrets.server,
             _ => return,
         };
-        if let Some(Ok(secret)) = line.rsplit(' ').next().map(hex::decode) {
+        let digits = line.rsplit(' ').next().unwrap_or_default();
+        // At its full size from the start: a vector that grows leaves pieces behind.
+        let mut secret = Secret::new(vec![0; digits.len() / 2]);
+        if hex::decode_to_slice(digits, &mut secret).is_ok() {
             _ = place.set(secret);
         }
     });
@@ -58,14 +65,25 @@ pub fn expect_secrets(ssl: &mut SslRef) {
 /// `tickets` are the records that OpenSSL wrote in the last step of that handshake. They are the
 /// only ones that it has made with the server's secret.
 pub fn take_over(session: &mut Session, tickets: &[u8]) -> Option<Records> {
-    let ssl = session.ssl();
+    let Keys { client, mut server } = keys_of(session.ssl())?;
+    server.skip(records::count(tickets));
+    Some(Records::new(client, server, session.hand_over()))
+}
+
+/// The first key of each end.
+struct Keys {
+    client: TrafficKey,
+    server: TrafficKey,
+}
+
+fn keys_of(ssl: &SslRef) -> Option<Keys> {
     let secrets = ssl.ex_data(*SECRETS)?;
     let suite = Suite::named(ssl.current_cipher()?.name())?;
     if unwrapped::limits_record_length(ssl.session()?) {
         return None;
     }
-    let incoming = TrafficKey::new(suite, secrets.client.get()?.clone());
-    let mut outgoing = TrafficKey::new(suite, secrets.server.get()?.clone());
-    outgoing.skip(records::count(tickets));
-    Some(Records::new(incoming, outgoing, session.hand_over()))
+    Some(Keys {
+        client: TrafficKey::new(suite, secrets.client.get()?.clone()),
+        server: TrafficKey::new(suite, secrets.server.get()?.clone()),
+    })
 }

@@ -5,33 +5,35 @@
 //!  \____ header ____/ \________ encrypted ________/
 //! ```
 
-use std::io::IoSlice;
+use std::io::{self, IoSlice, Read, Write};
 
 use super::keys::TrafficKey;
 use crate::reactor::tls::wire::{Decrypted, End, Wire};
 
-const HEADER_BYTES: usize = 5;
-const TAG_BYTES: usize = 16;
-const LONGEST_CONTENT: usize = 1 << 14;
+pub const HEADER_BYTES: usize = 5;
+pub const TAG_BYTES: usize = 16;
+pub const LONGEST_CONTENT: usize = 1 << 14;
 const LONGEST_BODY: usize = LONGEST_CONTENT + 256;
+pub const LONGEST_RECORD: usize = HEADER_BYTES + LONGEST_BODY;
 
 /// A new key costs as much as 30 KB of data, and is asked for in 27 bytes.
 const KEY_UPDATES_PER_CALL: usize = 64;
 
 // The types of content. From the outside, every record claims to be data.
-const ALERT: u8 = 21;
-const HANDSHAKE: u8 = 22;
-const DATA: u8 = 23;
+pub const ALERT: u8 = 21;
+pub const HANDSHAKE: u8 = 22;
+pub const DATA: u8 = 23;
 
-// The one handshake message that a client may still send. Its last byte asks the other end for one too.
-const KEY_UPDATE: &[u8] = &[24, 0, 0, 1, 0];
-const KEY_UPDATE_REQUEST: &[u8] = &[24, 0, 0, 1, 1];
+// The one handshake message that a client may still send: its type, a length of three bytes, and
+// whether the other end is asked for one too.
+const KEY_UPDATE_TYPE: u8 = 24;
+pub const KEY_UPDATE: &[u8] = &[KEY_UPDATE_TYPE, 0, 0, 1, 0];
 
 // An alert is a level and a description.
 const WARNING: u8 = 1;
 const FATAL: u8 = 2;
 const CLOSE_NOTIFY: u8 = 0;
-const USER_CANCELED: u8 = 90;
+pub const USER_CANCELED: u8 = 90;
 
 /// A breach of the protocol, numbered as the alert that tells the peer of it.
 #[derive(Clone, Copy, Debug)]
@@ -39,13 +41,19 @@ enum Breach {
     UnexpectedMessage = 10,
     BadRecordMac = 20,
     RecordOverflow = 22,
+    IllegalParameter = 47,
+    DecodeError = 50,
 }
 
 pub struct Records {
     outgoing: TrafficKey,
     /// The peer has asked for a KeyUpdate. One, before our next data, answers any number of requests.
     owes_key_update: bool,
+    /// An alert, ours or a fatal one of the peer's, has ended the writing (section 6).
+    is_finished: bool,
     incoming: TrafficKey,
+    /// The start of a handshake message, which may be split over records (section 5.1).
+    handshake: Vec<u8>,
     /// Bytes that have arrived and are not yet decrypted: as a rule, the start of a record.
     unread: Vec<u8>,
     /// Whether `unread` holds no whole record.
@@ -60,18 +68,32 @@ impl Records {
         Self {
             outgoing,
             owes_key_update: false,
+            is_finished: false,
             incoming,
+            handshake: Vec::new(),
             unread,
             is_starved: false,
             key_updates_left: 0,
         }
+    }
+
+    pub fn unread_bytes(&self) -> usize {
+        self.unread.len()
     }
 }
 
 /// Writing.
 impl Records {
     /// Adds up to `most` bytes of `slices` to `out` as records, and returns how many that was.
-    pub fn encrypt(&mut self, out: &mut Vec<u8>, slices: &[IoSlice], most: usize) -> usize {
+    pub fn encrypt(
+        &mut self,
+        out: &mut Vec<u8>,
+        slices: &[IoSlice],
+        most: usize,
+    ) -> io::Result<usize> {
+        if self.is_finished {
+            return Err(io::Error::other("a TLS alert has ended the session"));
+        }
         if std::mem::take(&mut self.owes_key_update) || self.outgoing.is_worn() {
             self.add_record(out, HANDSHAKE, KEY_UPDATE);
             self.outgoing.update();
@@ -93,11 +115,18 @@ impl Records {
             }
             self.seal_record(out, start, DATA);
         }
-        total
+        Ok(total)
     }
 
     pub fn close_notify(&mut self, out: &mut Vec<u8>) {
-        self.add_record(out, ALERT, &[WARNING, CLOSE_NOTIFY]);
+        self.finish_with(out, [WARNING, CLOSE_NOTIFY]);
+    }
+
+    /// No record may follow an alert of ours, not even a reply that is owed.
+    fn finish_with(&mut self, out: &mut Vec<u8>, alert: [u8; 2]) {
+        if !std::mem::replace(&mut self.is_finished, true) {
+            self.add_record(out, ALERT, &alert);
+        }
     }
 
     fn add_record(&mut self, out: &mut Vec<u8>, kind: u8, content: &[u8]) {
@@ -124,7 +153,7 @@ fn begin_record(out: &mut Vec<u8>, content_bytes: usize) -> usize {
 }
 
 /// The length of the body that follows a header.
-fn body_bytes(header: &[u8; HEADER_BYTES]) -> usize {
+pub fn body_bytes(header: &[u8; HEADER_BYTES]) -> usize {
     let [.., high, low] = *header;
     u16::from_be_bytes([high, low]).into()
 }
@@ -142,7 +171,9 @@ pub fn count(mut bytes: &[u8]) -> u64 {
 /// Reading.
 impl Records {
     /// Reads the socket into `buffer`, and leaves there the plaintext of the records that are whole.
-    pub fn decrypt(&mut self, wire: &mut Wire, buffer: &mut [u8]) -> Decrypted {
+    ///
+    /// `buffer` must have room for the unread bytes and for one more record.
+    pub fn decrypt(&mut self, wire: &mut Wire<impl Read + Write>, buffer: &mut [u8]) -> Decrypted {
         let earlier = std::mem::take(&mut self.unread);
         buffer[..earlier.len()].copy_from_slice(&earlier);
         let mut arrived = earlier.len();
@@ -152,7 +183,7 @@ impl Records {
 
         let mut decrypted = Decrypted::default();
         if let Err(breach) = self.open_records(&mut buffer[..arrived], &mut decrypted) {
-            self.add_record(wire.outbox(), ALERT, &[FATAL, breach as u8]);
+            self.finish_with(wire.outbox(), [FATAL, breach as u8]);
             decrypted.end = Some(End::Failed(format!("a bad TLS record: {breach:?}")));
         }
         self.is_starved = !decrypted.has_more;
@@ -198,121 +229,42 @@ impl Records {
         let type_at = body.iter().rposition(|&byte| byte != 0);
         let type_at = type_at.ok_or(Breach::UnexpectedMessage)?;
         match (body[type_at], &body[..type_at]) {
+            (HANDSHAKE, fragment @ [_, ..]) => self.take_handshake(fragment)?,
+            // Nothing may come between the fragments of a handshake message.
+            _ if !self.handshake.is_empty() => return Err(Breach::UnexpectedMessage),
             (DATA, content) => decrypted.length += content.len(),
-            (HANDSHAKE, content @ (KEY_UPDATE | KEY_UPDATE_REQUEST)) => {
-                self.owes_key_update |= content == KEY_UPDATE_REQUEST;
-                self.incoming.update();
-                self.key_updates_left -= 1;
-            }
             (ALERT, [_, CLOSE_NOTIFY]) => decrypted.end = Some(End::Closed),
             // A close_notify follows it.
             (ALERT, [_, USER_CANCELED]) => {}
             (ALERT, [_, description]) => {
+                self.is_finished = true;
                 decrypted.end = Some(End::Failed(format!("it sent TLS alert {description}")));
             }
             _ => return Err(Breach::UnexpectedMessage),
         }
         Ok(())
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::super::keys::Suite;
-    use super::*;
-
-    /// Both directions have one secret, so it can read its own records.
-    fn looped() -> Records {
-        let suite = Suite::named("TLS_AES_128_GCM_SHA256").unwrap();
-        let key = || TrafficKey::new(suite, vec![7; 32]);
-        Records::new(key(), key(), Vec::new())
-    }
-
-    /// The plaintext, and how the input ended if it did.
-    fn open(records: &mut Records, bytes: &[u8]) -> (Vec<u8>, String) {
-        let mut bytes = [&std::mem::take(&mut records.unread), bytes].concat();
-        let mut decrypted = Decrypted::default();
-        let end = match records.open_records(&mut bytes, &mut decrypted) {
-            Ok(()) => decrypted
-                .end
-                .map_or(String::new(), |end| format!("{end:?}")),
-            Err(breach) => format!("{breach:?}"),
-        };
-        (bytes[..decrypted.length].to_vec(), end)
-    }
-
-    #[test]
-    fn any_slices_come_back_however_the_records_are_split() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut records = looped();
-        for _ in 0..50 {
-            let lengths = [0, 1, 100, LONGEST_CONTENT - 1, LONGEST_CONTENT, 40_000];
-            let pieces = (0..4).map(|_| vec![random.u8(..); lengths[random.usize(..6)]]);
-            let pieces = Vec::from_iter(pieces);
-            let slices = Vec::from_iter(pieces.iter().map(|piece| IoSlice::new(piece)));
-            let mut sealed = Vec::new();
-            let taken = records.encrypt(&mut sealed, &slices, 50_000);
-            assert_eq!(count(&sealed), taken.div_ceil(LONGEST_CONTENT) as u64);
-
-            let chunks = sealed.chunks(random.usize(500..20_000));
-            let opened = Vec::from_iter(chunks.flat_map(|chunk| open(&mut records, chunk).0));
-            let sent = pieces.concat();
-            assert!(opened == sent[..sent.len().min(50_000)]);
+    /// Collects a KeyUpdate, and acts on it once it is whole (section 4.6.3).
+    fn take_handshake(&mut self, fragment: &[u8]) -> Result<(), Breach> {
+        self.handshake.extend_from_slice(fragment);
+        match self.handshake[..] {
+            // The header is not whole, or the one byte after it has yet to come.
+            [_] | [_, _] | [_, _, _] | [KEY_UPDATE_TYPE, 0, 0, 1] => return Ok(()),
+            [KEY_UPDATE_TYPE, 0, 0, 1, 0] => {}
+            [KEY_UPDATE_TYPE, 0, 0, 1, 1] => self.owes_key_update = true,
+            [KEY_UPDATE_TYPE, 0, 0, 0] => return Err(Breach::DecodeError),
+            // The key changes after this message, so it has to end its record.
+            [KEY_UPDATE_TYPE, 0, 0, 0, ..] | [KEY_UPDATE_TYPE, 0, 0, 1, _, _, ..] => {
+                return Err(Breach::UnexpectedMessage);
+            }
+            // It is too long, or its byte is neither 0 nor 1.
+            [KEY_UPDATE_TYPE, ..] => return Err(Breach::IllegalParameter),
+            _ => return Err(Breach::UnexpectedMessage),
         }
-    }
-
-    #[test]
-    fn only_genuine_records_of_the_right_kinds_are_taken() {
-        let long = [1; LONGEST_CONTENT + 1];
-        let cases: [(u8, &[u8], &[u8], &str); 9] = [
-            (DATA, b"", b"", ""),
-            (0, b"a\0\x17\0\0", b"a\0", ""),
-            (0, b"\0\0", b"", "UnexpectedMessage"),
-            (DATA, &long, b"", "RecordOverflow"),
-            (ALERT, &[WARNING, CLOSE_NOTIFY], b"", "Closed"),
-            (ALERT, &[WARNING, USER_CANCELED], b"", ""),
-            (
-                ALERT,
-                &[WARNING, 40],
-                b"",
-                "Failed(\"it sent TLS alert 40\")",
-            ),
-            (HANDSHAKE, &[24, 0, 0, 1, 2], b"", "UnexpectedMessage"),
-            (20, &[1], b"", "UnexpectedMessage"),
-        ];
-        for (kind, content, plaintext, end) in cases {
-            let mut records = looped();
-            let mut sealed = Vec::new();
-            records.add_record(&mut sealed, kind, content);
-            let expected = (plaintext.to_vec(), end.to_owned());
-            assert_eq!(open(&mut records, &sealed), expected, "{kind}: {content:?}");
-        }
-    }
-
-    #[test]
-    fn a_record_that_is_changed_or_repeated_gives_nothing() {
-        let mut sealed = Vec::new();
-        looped().add_record(&mut sealed, DATA, b"PING\r\n");
-        for bit in 0..sealed.len() * 8 {
-            let mut changed = sealed.clone();
-            changed[bit / 8] ^= 1 << (bit % 8);
-            // In case its length has grown.
-            changed.resize(1 << 16, 0);
-            let (plaintext, end) = open(&mut looped(), &changed);
-            assert!(plaintext.is_empty() && !end.is_empty(), "bit {bit}");
-        }
-        let twice = open(&mut looped(), &sealed.repeat(2));
-        assert_eq!(twice, (b"PING\r\n".to_vec(), "BadRecordMac".into()));
-    }
-
-    #[test]
-    fn a_worn_key_is_replaced() {
-        let mut records = looped();
-        records.incoming.skip(1 << 24);
-        records.outgoing.skip(1 << 24);
-        let mut sealed = Vec::new();
-        records.encrypt(&mut sealed, &[IoSlice::new(b"a")], 1);
-        assert!(count(&sealed) == 2 && !records.outgoing.is_worn());
-        assert_eq!(open(&mut records, &sealed), (b"a".to_vec(), String::new()));
+        self.handshake.clear();
+        self.incoming.update();
+        self.key_updates_left -= 1;
+        Ok(())
     }
 }
