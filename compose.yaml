@@ -7,10 +7,7 @@ x-relay: &relay
   build:
     context: .
     dockerfile: Containerfile
-  command: >-
-    --upstream redis://redis:6379 --metrics-port 9121
-    --maxmemory 256mb --maxmemory-clients 128mb
-    --client-query-buffer-limit 32mb --proto-max-bulk-len 16mb --client-reply-backlog 16mb
+  command: --upstream redis://redis:6379 --metrics-port 9121
   depends_on: [redis]
   mem_limit: 512m
   # Longer than shutdown-timeout, during which queued messages are still delivered.

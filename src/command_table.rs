@@ -18,7 +18,7 @@ pub mod flag {
     /// It would change keys, if there were any. CLIENT PAUSE WRITE holds it.
     pub const WRITE: u32 = 1;
     pub const READONLY: u32 = 1 << 1;
-    /// Refused while the server is over `maxmemory`.
+    /// Refused while subscriptions have no room.
     pub const DENYOOM: u32 = 1 << 2;
     /// In `@admin` and `@dangerous`, and hidden from MONITOR.
     pub const ADMIN: u32 = 1 << 3;

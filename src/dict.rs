@@ -14,7 +14,7 @@ use std::ops;
 use siphasher::sip::SipHasher13;
 
 use crate::arena::{Arena, Index};
-use crate::name::is_same;
+use crate::name::{Name, is_same};
 
 /// The key of the hash function. Clients choose the dict's keys, and must not find collisions.
 pub type Seed = [u8; 16];
@@ -69,6 +69,8 @@ pub struct Dict<K, V> {
     rehashidx: Option<usize>,
     entries: Arena<DictEntry<K, V>>,
     hasher: SipHasher13,
+    /// The memory of the keys that are too long to lie inside their entries.
+    key_bytes: usize,
 }
 
 impl<K: AsRef<[u8]>, V> Dict<K, V> {
@@ -78,11 +80,20 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
             rehashidx: None,
             entries: Arena::default(),
             hasher: SipHasher13::new_with_key(seed),
+            key_bytes: 0,
         }
     }
 
     pub fn len(&self) -> usize {
         self.entries.len()
+    }
+
+    /// About how many bytes it takes, without what its values point at.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        // While it grows, an entry has three buckets.
+        let entry_bytes = size_of::<DictEntry<K, V>>() + 3 * size_of::<Index>();
+        self.len() * entry_bytes + self.key_bytes
     }
 
     /// The entry for `key`, after a step of rehash (Redis: `dictFind`).
@@ -144,6 +155,7 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
         if let Some(found) = self.search(hash, key.as_ref()) {
             return (found, false);
         }
+        self.key_bytes += Name::heap_bytes(key.as_ref());
         let added = self.entries.insert(DictEntry {
             key,
             value: value(),
@@ -158,6 +170,7 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
     /// Takes an entry out (Redis: `dictDelete`).
     pub fn delete(&mut self, index: Index) -> DictEntry<K, V> {
         let entry = self.entries.remove(index);
+        self.key_bytes -= Name::heap_bytes(entry.key());
         let unlinked = (0..2).any(|table| self.unlink(table, index, &entry));
         debug_assert!(unlinked, "an entry is in one of the two tables");
         self.rehash(1);

@@ -34,6 +34,11 @@ pub trait Host {
     /// The bytes that are allocated. Cheap enough to ask for every SUBSCRIBE.
     fn used_memory(&self) -> usize;
 
+    /// The most that the process may use, or 0 if that is not known.
+    fn available_memory(&self) -> usize {
+        0
+    }
+
     fn usage(&self) -> Usage;
 
     /// Carries out CONFIG SET outside the core: listeners, certificates, the log. All or nothing.

@@ -14,6 +14,16 @@ impl Name {
     pub fn is_inline(name: &[u8]) -> bool {
         name.len() <= INLINE_BYTES
     }
+
+    /// The memory that `name` would take, with the allocator's header and rounding.
+    #[inline]
+    pub fn heap_bytes(name: &[u8]) -> usize {
+        if Self::is_inline(name) {
+            0
+        } else {
+            name.len() + 16
+        }
+    }
 }
 
 impl From<&[u8]> for Name {

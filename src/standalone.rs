@@ -65,6 +65,7 @@ fn serve(mut config: Config, role: Role) -> Result<(), Box<dyn Error>> {
 
     let config = reactor.config();
     info!("aecast {VERSION} has started, compatible with Redis {REDIS_VERSION}");
+    log_bounds(config);
     remark_on(config, wanted_clients);
     let _pid_file = PidFile::create(config);
     process::notify_ready(config);
@@ -90,6 +91,18 @@ fn fit_maxclients(config: &mut Config) -> Result<usize, &'static str> {
     }
 }
 
+fn log_bounds(config: &Config) {
+    let size = |bytes: usize| match bytes {
+        0 => "none".into(),
+        _ => format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)).replace(".0 ", " "),
+    };
+    let bounds = config
+        .bounds()
+        .map(|it| format!("{} {}", it.name, size(it.bytes)));
+    let limit = size(config.memory_limit_bytes());
+    info!("Memory limit: {limit}. Bounds: {}", bounds.join(", "));
+}
+
 /// Logs where the settings do less than they seem to say.
 fn remark_on(config: &Config, wanted_clients: usize) {
     if config.maxclients < wanted_clients {
@@ -111,11 +124,5 @@ fn remark_on(config: &Config, wanted_clients: usize) {
     if !config.ignored().is_empty() {
         let names = config.ignored().join(", ");
         info!("These settings have no effect in aecast: {names}");
-    }
-    if config.leaves_backlogs_unbounded() {
-        warn!(
-            "maxmemory does not bound subscribers' backlogs: set maxmemory-clients too, such as \
-             to 50%"
-        );
     }
 }

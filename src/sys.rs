@@ -74,6 +74,8 @@ mod platform {
             (libc::M_MXFAST, 0),
             (libc::M_MMAP_THRESHOLD, 4 << 20),
             (libc::M_TRIM_THRESHOLD, 16 << 20),
+            // A thread that looks a name up would reserve 64 MiB of address space for its own heap.
+            (libc::M_ARENA_MAX, 1),
         ] {
             // SAFETY: it takes no pointer, and the server calls it before it has a second thread.
             unsafe { libc::mallopt(parameter, value) };

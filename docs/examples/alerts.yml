@@ -62,11 +62,14 @@ groups:
           description: "PUBSUB SLOW says which."
 
       - alert: AecastMemoryNearlyFull
-        expr: aecast_memory_used_bytes / (aecast_memory_limit_bytes > 0) > 0.9
+        expr: >-
+          aecast_memory_used_bytes / (aecast_memory_limit_bytes > 0) > 0.9
+          or aecast_memory_subscriptions_bytes
+          / ignoring (bound) (aecast_memory_bound_bytes{bound="subscriptions"} > 0) > 0.8
         for: 1m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} is near maxmemory, above which subscribing is refused"
+          summary: "{{ $labels.instance }} is near the memory at which subscribing is refused"
 
       - alert: AecastConnectionsNearlyFull
         expr: aecast_clients / aecast_clients_limit > 0.9

@@ -14,6 +14,7 @@ pub enum Reason {
     SoftLimit,
     QueryLimit,
     ClientsMemory,
+    Subscriptions,
 }
 
 impl Reason {
@@ -23,6 +24,7 @@ impl Reason {
             Self::SoftLimit => "soft-limit",
             Self::QueryLimit => "query-buffer-limit",
             Self::ClientsMemory => "maxmemory-clients",
+            Self::Subscriptions => "subscription-memory",
         }
     }
 }
@@ -44,7 +46,7 @@ pub struct Evictions {
     /// Subscribers only, newest first.
     pub latest: VecDeque<Eviction>,
     /// All clients, by [`Reason`].
-    counts: [u64; 4],
+    counts: [u64; 5],
     /// One message may cut thousands, and a line costs a system call. So each line waits until a
     /// client is freed, which is done a slice at a time.
     unlogged: VecDeque<String>,

@@ -7,7 +7,7 @@ use crate::time::{Nanos, SECOND};
 /// No setting allows a larger request or transaction: positions in one are 32 bits wide.
 const MAX_REQUEST_BYTES: usize = (1 << 31) - 1;
 /// As in Redis, `client-query-buffer-limit` spares arguments that are already parsed. Unlike in
-/// Redis, only this many bytes of them.
+/// Redis, only this many bytes of them, or a part of `memory-limit` if that is less.
 const PARSED_ARGUMENTS_BYTES: usize = 32 << 20;
 /// Smaller output limits act as this one, and it is the limit before AUTH. It stands in for the
 /// fixed buffer that Redis does not count.
@@ -71,7 +71,8 @@ pub struct Limits {
 impl Limits {
     pub fn new(config: &Config) -> Self {
         let query = config.client_query_buffer_limit.min(MAX_REQUEST_BYTES);
-        let request = (query + PARSED_ARGUMENTS_BYTES).min(MAX_REQUEST_BYTES);
+        let parsed = PARSED_ARGUMENTS_BYTES.min(or_unlimited(config.memory_limit_bytes()) / 16);
+        let request = (query + parsed).min(MAX_REQUEST_BYTES);
         let reply_backlog = or_unlimited(config.client_reply_backlog);
         let pubsub = ClassLimit::new(config.output_limits.pubsub);
         let mut normal = ClassLimit::new(config.output_limits.normal);

@@ -46,7 +46,10 @@ const SUBCOMMANDS: &[Command] = &[
     help("config|help", "5.0.0"),
 ];
 
-/// `CONFIG GET parameter...`.
+/// `CONFIG GET parameter...` (Redis: `configGetCommand`).
+///
+/// Each parameter is a glob. The reply maps the matching names to their values, and leaves out a
+/// name that is unknown.
 fn get(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let found = server.config.get(&Vec::from_iter(argv.from(2)));
     let mut reply = server.clients.reply(id);
@@ -57,7 +60,10 @@ fn get(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `CONFIG SET parameter value...`.
+/// `CONFIG SET parameter value...` (Redis: `configSetCommand`).
+///
+/// The values go into a copy of the settings, which replaces the old ones only if all of it can
+/// take effect. So a failure changes nothing.
 fn set(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if argv.len() % 2 == 1 {
         return Err(SYNTAX_ERROR.into());
@@ -74,7 +80,10 @@ fn set(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `CONFIG REWRITE`.
+/// `CONFIG REWRITE` (Redis: `configRewriteCommand`).
+///
+/// Edits the file that the server started with, and keeps its comments. Users go into it too,
+/// unless they have a file of their own.
 fn rewrite(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server
         .config
@@ -95,7 +104,9 @@ fn rewrite(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     Ok(())
 }
 
-/// `CONFIG RESETSTAT`.
+/// `CONFIG RESETSTAT` (Redis: `configResetStatCommand`).
+///
+/// Zeroes what has been counted. Figures of the present, such as the number of clients, stay.
 fn resetstat(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     server.stats = Stats::new(server.stats.commands.len());
     server.pubsub.totals = Default::default();

@@ -9,7 +9,7 @@ use super::tracking::end_exception;
 use crate::client::{ClientId, Unfinished, Wait};
 use crate::command_table::{CommandId, Order, flag};
 use crate::resp::Argv;
-use crate::server::{Command, Outcome, Progress, Server, Stop};
+use crate::server::{Command, Outcome, Progress, Server, Stop, kind_of};
 
 /// Checks a new request, then runs it, queues it, refuses it or makes it wait.
 #[inline]
@@ -90,8 +90,8 @@ pub fn admit(
         return Err("ERR Command not allowed inside a transaction".into());
     }
     check_rights(server)?;
-    if command.has(flag::DENYOOM) && server.is_out_of_memory() {
-        return Err("OOM command not allowed when used memory > 'maxmemory'.".into());
+    if command.has(flag::DENYOOM) {
+        server.check_room_to_subscribe(id, kind_of(command), argv)?;
     }
     let client = &server.clients[id];
     if client.is_in_subscribed_mode() && !command.has(flag::WHILE_SUBSCRIBED) {

@@ -43,7 +43,9 @@ const SECTIONS: &[Section] = &[
 /// The section of the server's extension follows this one.
 const BEFORE_EXTENSION: &str = "Replication";
 
-/// `INFO [section...]`.
+/// `INFO [section...]` (Redis: `infoCommand`).
+///
+/// Lines of `name:value` under headings. A section that is unknown is left out.
 fn info_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let asks = |word: &str| (1..argv.len()).any(|at| argv.is(at, word));
     let all = asks("all") || asks("everything");
@@ -192,6 +194,11 @@ fn memory_section(server: &Server, fields: &mut Fields) {
     let ratio = usage.resident_bytes as f64 / used.max(1) as f64;
     fields.add("mem_fragmentation_ratio", format_args!("{ratio:.2}"));
     fields.add("mem_clients_normal", server.clients.memory());
+    fields.add("mem_subscriptions", server.pubsub.memory());
+    fields.add_size("memory_limit", server.config.memory_limit_bytes());
+    for bound in server.config.bounds() {
+        fields.add(format_args!("memory_bound_{}", bound.name), bound.bytes);
+    }
     fields.add("mem_allocator", "libc");
     fields.add_zeros("used_memory_dataset used_memory_lua");
 }
@@ -247,6 +254,10 @@ fn stats_section(server: &Server, fields: &mut Fields) {
     fields.add("tls_handshakes_failed", stats.tls_handshakes_failed);
     fields.add_zeros("expired_keys evicted_keys keyspace_hits keyspace_misses");
     fields.add("evicted_clients", cut(Reason::ClientsMemory));
+    fields.add(
+        "client_subscription_limit_disconnections",
+        cut(Reason::Subscriptions),
+    );
     fields.add("pubsub_channels", server.pubsub.channel_count());
     fields.add("pubsub_patterns", server.pubsub.topics(Kind::Pattern).len());
     fields.add(

@@ -147,6 +147,9 @@ pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> 
     }
     let verb = SUBSCRIBED[kind as usize];
     for_each_name(server, argv, |server, name| {
+        if server.cut_if_oversubscribing(id) {
+            return;
+        }
         server.pubsub.subscribe(&mut server.clients, id, kind, name);
         let count = server.clients[id].subscription_count(kind);
         confirm(&mut server.clients, id, verb, Some(name), count);

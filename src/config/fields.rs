@@ -1,6 +1,6 @@
 //! The value of every setting, and its default (Redis: the configured part of `redisServer`).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use log::LevelFilter;
@@ -10,7 +10,7 @@ use super::history::HistoryRules;
 use super::presentation::{Announce, PresentAs};
 use super::upstream::UpstreamConfig;
 use super::values::{
-    Access, BindAddress, ClientMemory, KIB, MIB, OutputLimits, Supervised, SyslogConfig, TlsConfig,
+    Access, BindAddress, ClientMemory, MIB, OutputLimits, Supervised, SyslogConfig, TlsConfig,
 };
 
 /// Every setting. A field has the name of its directive, which `table.rs` explains.
@@ -48,12 +48,16 @@ pub struct Config {
     pub enable_debug_command: Access,
     pub enable_protected_configs: Access,
 
+    /// `None` is `auto`. Some of the limits below are [derived](super::memory) from it.
+    pub memory_limit: Option<usize>,
     pub output_limits: OutputLimits,
     pub client_query_buffer_limit: usize,
     pub client_reply_backlog: usize,
     pub proto_max_bulk_len: usize,
     pub maxmemory: usize,
     pub maxmemory_clients: ClientMemory,
+    /// What subscriptions may take, unless `maxmemory` is set. It is no setting; 0 is no limit.
+    pub subscription_memory: usize,
 
     pub pattern_index: bool,
     pub busy_poll_us: u32,
@@ -91,6 +95,10 @@ pub struct Config {
     pub file: Option<PathBuf>,
     /// Where the server was started, which is where the file's relative paths begin.
     pub start_dir: PathBuf,
+    /// What `memory-limit auto` stands for here; 0 if that is not known.
+    pub available_memory: usize,
+    /// The settings that would be derived from `memory-limit`, had the user not set them.
+    pub given_bounds: BTreeSet<&'static str>,
     /// The values given to settings that have no effect.
     pub inert: BTreeMap<&'static str, Vec<u8>>,
     /// The modules of Redis's own that `loadmodule` lines name.
@@ -133,12 +141,14 @@ impl Default for Config {
             renames: Vec::new(),
             enable_debug_command: Access::No,
             enable_protected_configs: Access::No,
+            memory_limit: None,
             output_limits: OutputLimits::default(),
             client_query_buffer_limit: 1024 * MIB,
             client_reply_backlog: 128 * MIB,
             proto_max_bulk_len: 512 * MIB,
             maxmemory: 0,
             maxmemory_clients: ClientMemory::Bytes(0),
+            subscription_memory: 0,
             pattern_index: true,
             busy_poll_us: 0,
             write_interval_ms: 0,
@@ -168,6 +178,8 @@ impl Default for Config {
             dir: ".".into(),
             file: None,
             start_dir: ".".into(),
+            available_memory: 0,
+            given_bounds: BTreeSet::new(),
             inert: BTreeMap::new(),
             skipped_modules: Vec::new(),
         }
@@ -182,23 +194,6 @@ impl Config {
         } else {
             self.tls.port
         }
-    }
-
-    /// The memory that all clients together may hold; 0 means no limit.
-    pub fn maxmemory_clients_bytes(&self) -> usize {
-        let bytes = match self.maxmemory_clients {
-            ClientMemory::Bytes(bytes) => bytes,
-            ClientMemory::Percent(percent) => {
-                (self.maxmemory as u128 * u128::from(percent) / 100) as usize
-            }
-        };
-        // A tiny limit would evict even the operator who comes to correct it.
-        if bytes == 0 { 0 } else { bytes.max(128 * KIB) }
-    }
-
-    /// Whether `maxmemory` is set, yet nothing bounds the clients' backlogs together.
-    pub fn leaves_backlogs_unbounded(&self) -> bool {
-        self.maxmemory > 0 && self.maxmemory_clients_bytes() == 0
     }
 
     /// The names that were given but have no effect, in alphabetical order.

@@ -19,6 +19,7 @@ mod lending;
 mod lines;
 mod load;
 mod man_page;
+mod memory;
 mod presentation;
 mod redact;
 mod rewrite;

@@ -56,7 +56,11 @@ impl Config {
         let mut document = Document::parse(old);
         for setting in catalog::all() {
             let value = setting.get(self);
-            if value != setting.get(on_disk) {
+            // To set a bound to its default is not the same as to leave it out.
+            let is_derived = setting.is_derived_in(self);
+            if is_derived {
+                document.replace(setting.name, &[]);
+            } else if value != setting.get(on_disk) || setting.is_derived_in(on_disk) {
                 document.replace(setting.name, &directives(setting, &value));
             }
         }

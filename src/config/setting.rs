@@ -16,6 +16,8 @@ pub struct Setting {
     pub secret: bool,
     /// Whether CONFIG GET shows it only when asked by its exact name.
     pub hidden: bool,
+    /// Whether its value follows from `memory-limit` until the user sets it.
+    pub derived: bool,
     /// What CONFIG GET shows in place of a value that holds another server's password.
     pub mask: Option<fn(&Config) -> Vec<u8>>,
 }
@@ -92,6 +94,7 @@ impl Setting {
             many_words: false,
             secret: false,
             hidden: false,
+            derived: false,
             mask: None,
         }
     }
@@ -124,6 +127,13 @@ impl Setting {
         }
     }
 
+    pub const fn derived(self) -> Self {
+        Self {
+            derived: true,
+            ..self
+        }
+    }
+
     pub const fn secret(self) -> Self {
         Self {
             secret: true,
@@ -148,9 +158,15 @@ impl Setting {
             .map_or_else(|| self.get(config), |mask| mask(config))
     }
 
+    /// Whether `config` leaves it to `memory-limit`. It is then shown with its default.
+    pub fn is_derived_in(&self, config: &Config) -> bool {
+        self.derived && !config.given_bounds.contains(self.name)
+    }
+
     /// The value as a file would give it.
     pub fn get(&self, config: &Config) -> Vec<u8> {
         match self.storage {
+            Storage::Field { get, .. } if self.is_derived_in(config) => get(&Config::default()),
             Storage::Field { get, .. } => get(config),
             Storage::Inert { default, .. } => config
                 .inert
@@ -163,6 +179,9 @@ impl Setting {
 
     /// Stores a value. After a failure, `config` may be partly changed.
     pub fn set(&self, config: &mut Config, text: &[u8]) -> Parsed<()> {
+        if self.derived {
+            config.given_bounds.insert(self.name);
+        }
         let joined;
         let text = if self.many_words {
             joined = Vec::from_iter(words(text)).join(&b' ');

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use super::memory::LEAST_MEMORY_LIMIT;
 use super::values::{BindAddress, ClientMemory, OutputLimit, OutputLimits, TlsConfig, TlsVersion};
 
 /// A value, or the reason why the text is not one.
@@ -109,6 +110,23 @@ impl Syntax<ClientMemory> for SizeOrPercent {
             ClientMemory::Bytes(bytes) => bytes.to_string().into(),
             ClientMemory::Percent(percent) => format!("{percent}%").into(),
         }
+    }
+}
+
+/// `auto`, a size, or 0 for no limit.
+pub struct MemoryLimit;
+
+impl Syntax<Option<usize>> for MemoryLimit {
+    fn parse(&self, text: &[u8]) -> Parsed<Option<usize>> {
+        match size(text) {
+            Some(bytes @ (0 | LEAST_MEMORY_LIMIT..)) => Ok(Some(bytes)),
+            None if text.eq_ignore_ascii_case(b"auto") => Ok(None),
+            _ => Err("argument must be 'auto', 0, or a memory value of at least 32mb".into()),
+        }
+    }
+
+    fn show(&self, value: &Option<usize>) -> Vec<u8> {
+        value.map_or("auto".into(), |bytes| bytes.to_string().into())
     }
 }
 

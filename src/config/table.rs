@@ -272,6 +272,11 @@ const LIMITS: &[Setting] = &[
         "Connections at one time",
     ),
     Setting::new(
+        "memory-limit",
+        field!(memory_limit, syntax::MemoryLimit),
+        "Memory to stay within, from which the bounds that are not set follow: auto, a size or 0",
+    ),
+    Setting::new(
         "client-output-buffer-limit",
         Storage::Field {
             get: |config| config.output_limits.show(),
@@ -284,27 +289,32 @@ const LIMITS: &[Setting] = &[
         "client-reply-backlog",
         field!(client_reply_backlog, ANY_SIZE),
         "Unsent output at which a client's requests are left unread; 0 is never",
-    ),
+    )
+    .derived(),
     Setting::new(
         "client-query-buffer-limit",
         field!(client_query_buffer_limit, REQUEST_SIZE),
         "Pending input that closes a client",
-    ),
+    )
+    .derived(),
     Setting::new(
         "proto-max-bulk-len",
         field!(proto_max_bulk_len, REQUEST_SIZE),
         "Size of one argument, and so of one message",
-    ),
+    )
+    .derived(),
     Setting::new(
         "maxmemory",
         field!(maxmemory, ANY_SIZE),
         "Memory use above which subscribing is refused; 0 is no limit",
-    ),
+    )
+    .derived(),
     Setting::new(
         "maxmemory-clients",
         field!(maxmemory_clients, SizeOrPercent),
         "Memory for all clients, as a size or a percentage of maxmemory; 0 is no limit",
-    ),
+    )
+    .derived(),
 ];
 
 const PUBSUB: &[Setting] = &[
@@ -341,7 +351,8 @@ const PUBSUB: &[Setting] = &[
         "history-memory",
         field!(history_memory, ANY_SIZE),
         "Memory of all kept messages, past which the oldest go",
-    ),
+    )
+    .derived(),
     Setting::new(
         "queue-groups",
         field!(queue_groups, YesNo),
@@ -387,7 +398,8 @@ const UPSTREAM: &[Setting] = &[
         "upstream-read-buffer-limit",
         field!(upstream.read_buffer_limit, Size(KIB, isize::MAX as usize)),
         "Messages read from the upstream that may wait to be fanned out",
-    ),
+    )
+    .derived(),
     Setting::new(
         "ping-checks-upstream",
         field!(upstream.ping_checks, YesNo),

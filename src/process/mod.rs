@@ -5,6 +5,7 @@
 mod error;
 mod heap;
 mod logging;
+mod memory;
 mod pid_file;
 mod rehearsal;
 mod supervisor;
@@ -18,6 +19,7 @@ use crate::config::{Config, MAX_HTTP_CONNECTIONS};
 use error::ProcessError;
 
 pub use heap::HeapTrimmer;
+pub use memory::available_memory;
 pub use pid_file::PidFile;
 pub use rehearsal::{check_creatable, rehearse};
 pub use supervisor::{notify_ready, notify_stopping};

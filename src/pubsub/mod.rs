@@ -15,6 +15,7 @@ mod groups;
 mod history;
 mod lists;
 mod long_names;
+mod memory;
 mod message;
 mod publish;
 mod questions;
@@ -73,6 +74,8 @@ pub struct PubSub {
     pub changes: Option<VecDeque<Change>>,
     /// Topics that have lost their last subscriber. `None` unless an extension wants them.
     pub vacated: Option<VecDeque<(Kind, Name)>>,
+    /// The memory that an extension keeps for the topics, as it last said.
+    pub extension_bytes: usize,
     pub totals: Totals,
 }
 
@@ -146,6 +149,7 @@ impl PubSub {
             history: history::History::new(seed, run_id),
             changes: None,
             vacated: None,
+            extension_bytes: 0,
             totals: Totals::default(),
         }
     }

@@ -46,6 +46,10 @@ impl Host for Machine {
         }
     }
 
+    fn available_memory(&self) -> usize {
+        process::available_memory()
+    }
+
     fn usage(&self) -> Usage {
         let duration = |time: TimeVal| Duration::from_micros(time.num_microseconds() as u64);
         let cpu = getrusage(UsageWho::RUSAGE_SELF).ok();

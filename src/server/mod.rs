@@ -81,13 +81,14 @@ pub struct Server {
 impl Server {
     /// Redis: `initServer`. The seed keys the hash tables, and must be secret.
     pub fn new(
-        config: Config,
+        mut config: Config,
         families: &[Family<Handler>],
         host: Box<dyn Host>,
         seed: &Seed,
         run_id: String,
     ) -> Result<Self, LoadError> {
         let commands = CommandTable::new(families, seed);
+        config.available_memory = host.available_memory();
 
         let mut server = Self {
             clients: Clients::new(Limits::new(&config)),

@@ -34,6 +34,10 @@ impl Server {
         if is_left_open && let Some(objection) = new.objection_to_open_access() {
             return Err((cause, objection));
         }
+        // A container can be resized while it runs.
+        if given("memory-limit") {
+            new.available_memory = self.host.available_memory();
+        }
         let reload = Reload {
             tls: given("tls-"),
             upstream_tls: given("upstream-tls-"),
@@ -56,6 +60,7 @@ impl Server {
     }
 
     pub(super) fn apply_settings(&mut self) {
+        self.config.derive_bounds();
         self.clients.limits = Limits::new(&self.config);
         self.reset_memory_ceiling();
         self.pubsub.use_index(self.config.pattern_index);

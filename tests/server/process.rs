@@ -131,20 +131,6 @@ fn a_draining_server_leaves_the_files_of_its_successor() {
 }
 
 #[test]
-fn the_start_warns_of_maxmemory_without_maxmemory_clients() {
-    let cases: [(&[&str], bool); 4] = [
-        (&[], false),
-        (&["--maxmemory", "1gb"], true),
-        (&["--maxmemory", "1gb", "--maxmemory-clients", "50%"], false),
-        (&["--maxmemory", "1gb", "--maxmemory-clients", "1mb"], false),
-    ];
-    for (flags, warns) in cases {
-        let log = Server::start(flags).log();
-        assert_eq!(log.contains("# maxmemory does not"), warns, "{flags:?}");
-    }
-}
-
-#[test]
 fn a_supervisor_is_told_of_the_start_and_the_stop() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("notify");

@@ -45,6 +45,11 @@ impl Finder {
         }
     }
 
+    #[inline]
+    pub fn memory(&self) -> usize {
+        self.nodes.memory()
+    }
+
     pub fn rehash(&mut self, steps: usize) {
         self.nodes.rehash(steps);
     }

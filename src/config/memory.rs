@@ -1,0 +1,111 @@
+//! `memory-limit`, and the bounds that follow from it. Redis has no such setting.
+//!
+//! Each bound that the user has not set gets a share of the limit. The shares leave room for what
+//! the bounds do not count: the allocator's waste, the copies of one large message on its way
+//! through, the connections themselves, and the kernel's socket buffers.
+//!
+//! The fields of a [`Config`] hold the values in force, so their users need know none of this.
+
+use super::fields::Config;
+use super::values::{ClientMemory, KIB, MIB};
+
+/// Under a lower limit, one message could not have the megabyte that Redis always allows.
+pub const LEAST_MEMORY_LIMIT: usize = 32 * MIB;
+
+/// The limit is divided by these.
+const CLIENTS: usize = 4;
+const SUBSCRIPTIONS: usize = 4;
+const UPSTREAM_BUFFER: usize = 8;
+const HISTORY: usize = 16;
+const INPUT_OF_ONE_CLIENT: usize = 16;
+const REPLIES_TO_ONE_CLIENT: usize = 16;
+const ARGUMENT: usize = 32;
+
+/// A bound as INFO and the log show it. A size of 0 is no bound.
+pub struct Bound {
+    pub name: &'static str,
+    pub bytes: usize,
+}
+
+impl Config {
+    /// The memory that the server has to stay within; 0 means no limit.
+    pub fn memory_limit_bytes(&self) -> usize {
+        match self.memory_limit.unwrap_or(self.available_memory) {
+            0 => 0,
+            bytes => bytes.max(LEAST_MEMORY_LIMIT),
+        }
+    }
+
+    /// Gives each setting that the user has not set its share of the limit, or its default if
+    /// that is less.
+    pub fn derive_bounds(&mut self) {
+        let defaults = Self::default();
+        let limit = self.memory_limit_bytes();
+        let share = |divisor, default: usize| match limit {
+            0 => default,
+            _ => default.min(limit / divisor),
+        };
+        let is_unset = |name| !self.given_bounds.contains(name);
+
+        if is_unset("proto-max-bulk-len") {
+            self.proto_max_bulk_len = share(ARGUMENT, defaults.proto_max_bulk_len);
+        }
+        if is_unset("client-query-buffer-limit") {
+            // An argument of the size that the user has allowed must fit.
+            let most = defaults.client_query_buffer_limit;
+            let least = most.min(self.proto_max_bulk_len.saturating_mul(2));
+            self.client_query_buffer_limit = share(INPUT_OF_ONE_CLIENT, most).max(least);
+        }
+        if is_unset("client-reply-backlog") {
+            self.client_reply_backlog = share(REPLIES_TO_ONE_CLIENT, defaults.client_reply_backlog);
+        }
+        if is_unset("maxmemory-clients") {
+            self.maxmemory_clients = ClientMemory::Bytes(limit / CLIENTS);
+        }
+        if is_unset("history-memory") {
+            self.history_memory = share(HISTORY, defaults.history_memory);
+        }
+        if is_unset("upstream-read-buffer-limit") {
+            let default = defaults.upstream.read_buffer_limit;
+            self.upstream.read_buffer_limit = share(UPSTREAM_BUFFER, default);
+        }
+        // `maxmemory` is the user's way to bound subscriptions.
+        self.subscription_memory = match is_unset("maxmemory") {
+            true => limit / SUBSCRIPTIONS,
+            false => 0,
+        };
+    }
+
+    /// The memory that all clients together may hold; 0 means no limit.
+    pub fn maxmemory_clients_bytes(&self) -> usize {
+        let bytes = match self.maxmemory_clients {
+            ClientMemory::Bytes(bytes) => bytes,
+            // A percentage of a `maxmemory` that was never set says nothing.
+            ClientMemory::Percent(_) if !self.given_bounds.contains("maxmemory") => {
+                self.memory_limit_bytes() / CLIENTS
+            }
+            ClientMemory::Percent(percent) => {
+                (self.maxmemory as u128 * u128::from(percent) / 100) as usize
+            }
+        };
+        // A tiny limit would evict even the operator who comes to correct it.
+        if bytes == 0 { 0 } else { bytes.max(128 * KIB) }
+    }
+
+    /// The bounds in force, whether they were set or derived.
+    pub fn bounds(&self) -> [Bound; 7] {
+        let bound = |name, bytes| Bound { name, bytes };
+        [
+            bound("clients", self.maxmemory_clients_bytes()),
+            bound(
+                "subscriptions",
+                self.subscription_memory.max(self.maxmemory),
+            ),
+            bound("argument", self.proto_max_bulk_len),
+            bound("input", self.client_query_buffer_limit),
+            bound("replies", self.client_reply_backlog),
+            bound("history", self.history_memory),
+            bound("upstream", self.upstream.read_buffer_limit),
+        ]
+    }
+}
