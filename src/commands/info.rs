@@ -255,7 +255,7 @@ fn stats_section(server: &Server, fields: &mut Fields) {
     fields.add_zeros("expired_keys evicted_keys keyspace_hits keyspace_misses");
     fields.add("evicted_clients", cut(Reason::ClientsMemory));
     fields.add(
-        "client_subscription_limit_disconnections",
+        "subscription_memory_disconnections",
         cut(Reason::Subscriptions),
     );
     fields.add("pubsub_channels", server.pubsub.channel_count());

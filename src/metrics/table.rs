@@ -98,7 +98,7 @@ pub const METRICS: &[Row] = &[
         ("soft-limit", "client_output_soft_limit_disconnections"),
         ("query-buffer-limit", "client_query_buffer_limit_disconnections"),
         ("maxmemory-clients", "evicted_clients"),
-        ("subscription-memory", "client_subscription_limit_disconnections"),
+        ("subscription-memory", "subscription_memory_disconnections"),
     ] },
         "Clients closed for exceeding a buffer or memory limit."),
     row("connections_total", Number("total_connections_received"), "Connections accepted."),
