@@ -252,8 +252,12 @@ impl Clients {
     #[cfg(test)]
     pub fn check_invariants(&self) {
         let clients = || self.slots.iter().map(|(_, client)| client);
-        let spans = clients().flat_map(|client| client.output.spans());
-        let private = clients().map(|client| client.output.private_bytes()).sum();
+        let outputs = || {
+            let ahead = clients().filter_map(|client| client.ahead.as_deref());
+            clients().map(|client| &client.output).chain(ahead)
+        };
+        let spans = outputs().flat_map(|output| output.spans());
+        let private = outputs().map(|output| output.private_bytes()).sum();
         self.blocks.check_invariants(spans, private);
         assert_eq!(
             self.input_bytes,
@@ -272,7 +276,7 @@ impl Clients {
                 "{client}"
             );
             assert!(
-                client.flush != Flush::Idle || client.output.is_empty(),
+                client.flush != Flush::Idle || client.output().is_empty(),
                 "{client}"
             );
         }

@@ -22,4 +22,4 @@ pub use probe::check_health;
 #[cfg(any(test, fuzzing))]
 pub use tls::check_records;
 #[cfg(test)]
-pub use {scheduler::Scheduler, transport::Transport};
+pub use {scheduler::Scheduler, stream::Stream, tls::Connector, transport::Transport};

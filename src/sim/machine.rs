@@ -150,6 +150,8 @@ impl Wire {
     }
 }
 
+pub type Shared = Rc<RefCell<Wire>>;
+
 /// The server's end of a [`Wire`].
 pub struct Socket(pub Rc<RefCell<Wire>>);
 

@@ -11,6 +11,7 @@ mod commands;
 mod kept;
 pub mod machine;
 mod model;
+mod redis;
 mod referee;
 mod relay;
 mod scenario;

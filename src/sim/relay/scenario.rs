@@ -2,32 +2,41 @@
 
 use fastrand::Rng;
 
-/// The relays' user may have neither the channel `shut`, nor the patterns `s*` and `*`.
-const STRICT_ACL: &str = "&a* &b &*b &? &ab* &a?";
+use crate::client::Kind;
+use crate::sim::redis::{NARROW_COMMANDS, PASSWORD, Redis, Shape};
+
+pub const CHANNELS: [&str; 4] = ["a", "ab", "b", "shut"];
+pub const PATTERNS: [&str; 8] = ["a*", "a*", "ab*", "ab*", "a?", "*b", "?", "s*"];
 /// The upstream's `client-output-buffer-limit pubsub`, if it has a low one.
 const OUTPUT_LIMIT: usize = 64 * 1024;
 
+/// What may go wrong in the network.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shape {
-    Single,
-    /// A master and its replicas, which the relays all have URLs for.
-    Replicated,
-    Sentinel,
-    Cluster,
+pub enum Faults {
+    None,
+    /// Conduits break or are refused, which must cost nobody but their own clients.
+    Conduits,
+    /// So do links, and any connection may fall silent.
+    All,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scenario {
     pub shape: Shape,
-    /// Links break, fall silent and refuse to connect.
-    pub has_faults: bool,
+    pub passthrough: bool,
+    pub tls: bool,
+    pub faults: Faults,
     /// `upstream-loss keep`.
     pub keeps: bool,
     pub max_patterns: usize,
     /// Only the first relay's clients publish then, so only the second's link may be cut for it.
     pub has_output_limit: bool,
-    has_strict_acl: bool,
+    pub has_strict_acl: bool,
 }
+
+/// Messages have an order if they are in the same sequence. A Cluster has one for its plain
+/// channels, and one for each slot.
+pub type Sequence<'a> = Option<&'a [u8]>;
 
 impl Scenario {
     /// The shape and the limit go round with the seed, so that a few seeds have every pair of them.
@@ -36,13 +45,24 @@ impl Scenario {
             Shape::Single,
             Shape::Cluster,
             Shape::Sentinel,
+            Shape::Single,
             Shape::Cluster,
             Shape::Replicated,
+            Shape::Single,
         ];
+        let shape = shapes[seed as usize % shapes.len()];
+        let passthrough = shape != Shape::Cluster && random.u8(..5) > 0;
+        let faults = match random.u8(..6) {
+            0..2 => Faults::All,
+            2..4 if passthrough => Faults::Conduits,
+            _ => Faults::None,
+        };
         Self {
-            shape: shapes[seed as usize % shapes.len()],
-            has_faults: random.bool(),
-            keeps: random.u8(..3) == 0,
+            shape,
+            passthrough,
+            tls: random.u8(..5) == 0,
+            faults,
+            keeps: random.u8(..4) == 0,
             max_patterns: random.choice([0, 1, 2, 3]).unwrap(),
             has_output_limit: seed.is_multiple_of(3),
             has_strict_acl: random.bool(),
@@ -54,52 +74,66 @@ impl Scenario {
         if self.has_output_limit { 1 << 20 } else { 1024 }
     }
 
+    /// How many links a relay needs when all is well.
+    pub fn most_links(&self) -> usize {
+        match self.shape {
+            Shape::Single => 1,
+            // The others ask a Sentinel, or the other URLs, who is the master.
+            Shape::Sentinel => 2,
+            Shape::Replicated => 3,
+            // The main one, one for the slot map, one to each master, and probes to the other two.
+            Shape::Cluster => 7,
+        }
+    }
+
     /// How many bytes to pad a payload with.
     pub fn padding(&self, random: &mut Rng) -> usize {
         match (self.has_output_limit, random.u8(..60)) {
             (true, 0) => OUTPUT_LIMIT,
-            (true, 1..30) => OUTPUT_LIMIT / 12,
+            (true, 1..15) => OUTPUT_LIMIT / 5,
+            (true, 15..35) => OUTPUT_LIMIT / 12,
             (false, 0..20) => 300,
             _ => 0,
         }
     }
 
-    /// Names the messages that have an order with this one. A Cluster has one for each slot.
-    pub fn sequence_of<'a>(&self, payload: &'a str) -> &'a str {
-        let mut parts = payload.split('/');
-        let is_apart = self.shape == Shape::Cluster && parts.next() == Some("s");
-        if is_apart { parts.next().unwrap() } else { "" }
+    pub fn sequence_of<'a>(&self, kind: Kind, name: &'a [u8]) -> Sequence<'a> {
+        (self.shape == Shape::Cluster && kind == Kind::Shard).then_some(name)
     }
 
-    pub fn upstream_settings(&self) -> String {
-        let channels = if self.has_strict_acl {
-            STRICT_ACL
-        } else {
-            "allchannels"
-        };
-        let limit = if self.has_output_limit {
-            OUTPUT_LIMIT
-        } else {
-            0
-        };
-        format!("user relay on >pw +@all {channels}\nclient-output-buffer-limit pubsub {limit} 0 0")
+    pub fn upstream(&self) -> Redis {
+        let mut redis = Redis::default();
+        redis.topology.shape = self.shape;
+        redis.output_limit = self.has_output_limit.then_some(OUTPUT_LIMIT);
+        redis.has_strict_acl = self.has_strict_acl;
+        redis
     }
 
     pub fn relay_settings(&self) -> String {
-        let others = match self.shape {
-            Shape::Single => "node0",
-            Shape::Replicated | Shape::Cluster => "node0 redis://node1 redis://node2",
-            Shape::Sentinel => "sentinel0 redis://sentinel1\nupstream-sentinel-master main",
+        let scheme = if self.tls { "rediss" } else { "redis" };
+        let hosts = match self.shape {
+            Shape::Single => "node0".into(),
+            Shape::Replicated | Shape::Cluster => {
+                format!("node0 {scheme}://node1 {scheme}://node2")
+            }
+            Shape::Sentinel => {
+                format!("sentinel0 {scheme}://sentinel1\nupstream-sentinel-master main")
+            }
         };
+        let passthrough = if self.passthrough { "yes" } else { "no" };
         let loss = if self.keeps { "keep" } else { "disconnect" };
-        let timeout = if self.has_faults { 1 } else { 1000 };
+        let timeout = if self.faults == Faults::All { 1 } else { 1000 };
+        let narrow = NARROW_COMMANDS.join(" +");
         [
-            format!("upstream redis://relay:pw@{others}"),
-            "user default on nopass ~* &* +@all".into(),
+            format!("upstream {scheme}://relay:{PASSWORD}@{hosts}"),
+            format!("upstream-passthrough {passthrough}"),
             format!("upstream-loss {loss}"),
             format!("upstream-timeout {timeout}"),
             format!("upstream-queue-limit {}", self.queue_limit()),
             format!("upstream-max-patterns {}", self.max_patterns),
+            "user default on nopass ~* &* +@all".into(),
+            format!("user app on >{PASSWORD} ~* &* +@all"),
+            format!("user narrow on >{PASSWORD} ~* +{narrow}\n"),
         ]
         .join("\n")
     }
