@@ -1,6 +1,6 @@
-//! The record of clients that were cut for holding too much: a log line, a count, and the latest.
+//! The record of clients that were cut, mostly for holding too much: a log line, a count, and the latest.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::state::{Address, Client};
 use crate::time::Nanos;
@@ -8,13 +8,15 @@ use crate::time::Nanos;
 const KEPT: usize = 128;
 const NAME_BYTES_KEPT: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     HardLimit,
     SoftLimit,
     QueryLimit,
     ClientsMemory,
     Subscriptions,
+    /// An extension could not answer it, for the reason of this name.
+    Unanswered(&'static str),
 }
 
 impl Reason {
@@ -25,11 +27,12 @@ impl Reason {
             Self::QueryLimit => "query-buffer-limit",
             Self::ClientsMemory => "maxmemory-clients",
             Self::Subscriptions => "subscription-memory",
+            Self::Unanswered(name) => name,
         }
     }
 }
 
-/// A subscriber as it was when it was cut.
+/// A client as it was when it was cut.
 #[derive(Clone)]
 pub struct Eviction {
     pub at: Nanos,
@@ -43,10 +46,10 @@ pub struct Eviction {
 
 #[derive(Default)]
 pub struct Evictions {
-    /// Subscribers only, newest first.
+    /// Subscribers, and clients that were left unanswered. The newest is first.
     pub latest: VecDeque<Eviction>,
     /// All clients, by [`Reason`].
-    counts: [u64; 5],
+    counts: BTreeMap<Reason, u64>,
     /// One message may cut thousands, and a line costs a system call. So each line waits until a
     /// client is freed, which is done a slice at a time.
     unlogged: VecDeque<String>,
@@ -54,7 +57,7 @@ pub struct Evictions {
 
 impl Evictions {
     pub fn count(&self, reason: Reason) -> u64 {
-        self.counts[reason as usize]
+        self.counts.get(&reason).copied().unwrap_or(0)
     }
 
     pub fn reset_counts(&mut self) {
@@ -73,8 +76,8 @@ impl Evictions {
         self.unlogged.push_back(format!(
             "Closing client {client} backlog={backlog} limit={limit} ({why})"
         ));
-        self.counts[reason as usize] += 1;
-        if client.is_subscribed() {
+        *self.counts.entry(reason).or_default() += 1;
+        if client.is_subscribed() || matches!(reason, Reason::Unanswered(_)) {
             let name = client.name[..client.name.len().min(NAME_BYTES_KEPT)].into();
             self.latest.truncate(KEPT - 1);
             self.latest.push_front(Eviction {

@@ -213,6 +213,12 @@ impl Clients {
         }
     }
 
+    /// Keeps a record of a client that is about to be closed after its replies.
+    pub fn record_eviction(&mut self, id: ClientId, reason: Reason) {
+        let client = &self.slots[id.slot as usize];
+        self.evictions.record(client, reason, 0, self.now);
+    }
+
     /// Closes a client for holding too much, and keeps a record of it.
     pub fn evict(&mut self, id: ClientId, reason: Reason, limit: usize) {
         let client = &self.slots[id.slot as usize];

@@ -49,6 +49,11 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
         server.clients[id].phase.park(Wait::Unpause, None);
         return Progress::Parked;
     }
+    // An error would reach the application. A closed connection makes its library try elsewhere.
+    if server.is_shutting_down() && server.would_run(id, command, flag::PUBLISHES) {
+        server.close_after_reply(id);
+        return Progress::Done;
+    }
     if let Some(transaction) = server.clients[id].phase.queuing()
         && !command.has(flag::NOT_QUEUED)
     {

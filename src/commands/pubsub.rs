@@ -112,9 +112,6 @@ fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcom
 /// Refuses a publish that the server cannot take, whoever sends it.
 #[inline]
 pub fn check_publish(server: &Server, kind: Kind, channel: &[u8]) -> Outcome {
-    if server.is_shutting_down() {
-        return Err("ERR The server is shutting down and takes no more messages".into());
-    }
     if kind == Kind::Channel && server.is_reserved(channel) {
         return Err(
             "ERR Only the server may publish on __pubsub__: channels while \

@@ -29,15 +29,17 @@ impl Server {
         let Some(pause) = self.pause else {
             return false;
         };
-        let transaction = self.clients[id].phase.transaction();
-        let writes = flag::PUBLISHES | flag::WRITE;
-        let has_queued_write = transaction.is_some_and(|queued| queued.has(writes));
-        pause.everything
-            || command.has(writes)
-            || (command.has(flag::RUNS_QUEUE) && has_queued_write)
+        pause.everything || self.would_run(id, command, flag::PUBLISHES | flag::WRITE)
     }
 
-    /// The same for a command that has no row.
+    /// Whether a client's `command` has any of `flags`, or is the EXEC of one that has.
+    pub fn would_run(&self, id: ClientId, command: &Command, flags: u32) -> bool {
+        let transaction = self.clients[id].phase.transaction();
+        let has_queued = transaction.is_some_and(|queued| queued.has(flags));
+        command.has(flags) || (command.has(flag::RUNS_QUEUE) && has_queued)
+    }
+
+    /// [`Self::is_paused`], for a command that has no row.
     #[inline]
     pub fn is_paused_for(&mut self, is_write: bool) -> bool {
         self.end_pause_if_due();

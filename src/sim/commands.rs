@@ -120,16 +120,17 @@ impl Model {
 
     /// Whether CLIENT PAUSE holds a request that passes its checks.
     pub fn is_paused(&self, who: Who, words: &[Bytes]) -> bool {
-        let mut queued = self.clients[who]
-            .transaction
-            .iter()
-            .flat_map(|open| &open.queued);
         match self.pause {
             None => false,
             Some(Pause::All) => true,
-            Some(Pause::Write) if name_of(words) == "exec" => queued.any(|words| publishes(words)),
-            Some(Pause::Write) => publishes(words),
+            Some(Pause::Write) => self.would_publish(who, words),
         }
+    }
+
+    fn would_publish(&self, who: Who, words: &[Bytes]) -> bool {
+        let transaction = self.clients[who].transaction.iter();
+        let mut queued = transaction.flat_map(|open| &open.queued);
+        publishes(words) || (name_of(words) == "exec" && queued.any(|words| publishes(words)))
     }
 
     /// Refuses a request, or queues it, or returns that it is to run.
@@ -157,6 +158,10 @@ impl Model {
             "{name} of client {} ran in a pause",
             who + 1
         );
+        if self.shutting_down && self.would_publish(who, words) {
+            self.close_after_reply(who);
+            return false;
+        }
         let runs_at_once = ["multi", "exec", "discard", "quit", "reset"].contains(&name.as_str());
         let Some(open) = self.clients[who]
             .transaction
@@ -330,10 +335,7 @@ impl Model {
             },
             1,
         );
-        if self.shutting_down {
-            "-ERR The server is shutting down and takes no more messages\r\n".into()
-        } else if self.scenario.events && kind != Kind::Shard && words[1].starts_with(EVENT_PREFIX)
-        {
+        if self.scenario.events && kind != Kind::Shard && words[1].starts_with(EVENT_PREFIX) {
             "-ERR Only the server may publish on __pubsub__: channels while notify-pubsub-events \
              is on\r\n"
                 .into()

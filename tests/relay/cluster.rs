@@ -77,8 +77,8 @@ fn redirected_publishes_keep_their_order() {
 }
 
 #[test]
-fn endless_redirection_ends_in_an_error_of_our_own() {
-    let mut it = stage(&[]);
+fn with_keep_endless_redirection_ends_in_an_error_of_our_own() {
+    let mut it = stage(&["--upstream-loss", "keep"]);
     let mut client = it.relay.connect();
     client.say("SPUBLISH foo 1");
     for _ in 0..31 {

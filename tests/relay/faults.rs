@@ -17,8 +17,8 @@ fn subscriber(relay: &Server, link: &mut Link, channel: &str) -> Connection {
 }
 
 #[test]
-fn a_loss_disconnects_subscribers_and_repeats_no_publish() {
-    let (mock, relay, mut link) = Mock::linked(&[]);
+fn with_keep_a_loss_gives_errors_and_repeats_no_publish() {
+    let (mock, relay, mut link) = Mock::linked(&["--upstream-loss", "keep"]);
     let mut listener = subscriber(&relay, &mut link, "a");
     let (mut client, mut committer) = (relay.connect(), relay.connect());
     client.say("PUBLISH a 1; PUBLISH a 2");
@@ -29,7 +29,7 @@ fn a_loss_disconnects_subscribers_and_repeats_no_publish() {
     link.gets("MULTI; PUBLISH a 3; PUBLISH a 4; EXEC")
         .reply(":1; >message a 1");
     drop(link);
-    listener.hear("message a 1").expect_closed();
+    listener.hear("message a 1");
     client
         .hear("1")
         .hear(LOST)
@@ -43,10 +43,11 @@ fn a_loss_disconnects_subscribers_and_repeats_no_publish() {
     assert_eq!(client.info("upstream_state"), "down");
 
     let mut link = mock.greet("standalone");
-    wait_for(&relay, "upstream_reconnects", "1");
+    link.gets("SUBSCRIBE a").reply(">subscribe a 1");
     client.say("PUBLISH a 7");
     link.gets("PUBLISH a 7").reply(":0");
-    client.hear("0");
+    client.hear("1");
+    assert_eq!(client.info("upstream_reconnects"), "1");
 }
 
 #[test]
@@ -63,22 +64,6 @@ fn with_keep_subscribers_stay_unless_the_upstream_now_refuses_them() {
     link.gets("SUBSCRIBE a")
         .reply(">subscribe a 1; >message a again");
     kept.hear("message a again");
-}
-
-#[test]
-fn a_subscribe_waits_for_the_link_unless_its_client_leaves() {
-    let (mock, relay, link) = Mock::linked(&[]);
-    drop(link);
-    wait_for(&relay, "upstream_state", "down");
-    let (mut patient, mut impatient) = (relay.connect(), relay.connect());
-    patient.say("SUBSCRIBE a");
-    impatient.say("SUBSCRIBE b");
-    wait_for(&relay, "upstream_subscriptions_pending", "2");
-    drop(impatient);
-    wait_for(&relay, "upstream_subscriptions_pending", "1");
-    let mut link = mock.greet("standalone");
-    link.gets("SUBSCRIBE a").reply(">subscribe a 1");
-    patient.hear("subscribe a 1");
 }
 
 #[test]
@@ -112,7 +97,7 @@ fn nonsense_from_the_upstream_is_a_loss_and_no_answer() {
         let mut client = relay.connect();
         client.say("PUBLISH a 1");
         link.gets("PUBLISH a 1").reply(nonsense);
-        client.hear(LOST);
+        client.expect_closed();
         link = mock.greet("standalone");
         wait_for(&relay, "upstream_state", "up");
     }
@@ -191,7 +176,7 @@ fn an_unsubscribe_that_met_a_busy_upstream_is_sent_again_unless_it_is_outdated()
 
 #[test]
 fn a_relay_starts_without_its_upstream() {
-    let relay = relay_to(free_port(), &[]);
+    let relay = relay_to(free_port(), &["--upstream-loss", "keep"]);
     relay
         .connect()
         .say("PUBLISH a 1; PING")

@@ -13,6 +13,7 @@ mod limits;
 mod long_names;
 mod mock;
 mod ordering;
+mod outage;
 mod passthrough;
 mod roles;
 mod setup;

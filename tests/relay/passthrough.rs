@@ -164,8 +164,8 @@ fn transactions_with_data_go_upstream_whole() {
     let mut conduit = rig.open(&mut client, 2);
     client.say("MULTI; PUBLISH c m; INCR n; PING; EXEC; MULTI; DEL n; DISCARD");
     conduit.gets("MULTI").reply("+OK");
-    conduit.gets("PUBLISH c m; INCR n; PING; EXEC; MULTI; DEL n; DISCARD");
-    conduit.reply("+QUEUED; +QUEUED; +QUEUED; *3; :9; :1; +PONG; +OK; +QUEUED; +OK");
+    conduit.gets("PUBLISH c m; INCR n; PING; EXEC; MULTI; DEL n; EXEC ABORT");
+    conduit.reply("+QUEUED; +QUEUED; +QUEUED; *3; :9; :1; +PONG; +OK; +QUEUED; -EXECABORT");
     client.hear("OK; QUEUED; QUEUED; QUEUED; 0 1 PONG; OK; QUEUED; OK");
 
     client.say("WATCH n; MULTI; PUBLISH c m; EXEC");
@@ -183,7 +183,7 @@ fn transactions_with_data_go_upstream_whole() {
     ] {
         client.say(&format!("MULTI; INCR n; {command}; EXEC"));
         conduit.gets("MULTI; INCR n").reply("+OK; +QUEUED");
-        conduit.gets("DISCARD").reply("+OK");
+        conduit.gets("EXEC ABORT").reply("-EXECABORT");
         client.hear(&format!(
             "OK; QUEUED; {reply}; -EXECABORT Transaction discarded {end}"
         ));
@@ -230,8 +230,45 @@ fn a_lost_connection_closes_its_client_and_no_other() {
 }
 
 #[test]
-fn an_upstream_that_is_away_gives_an_error_that_clients_retry() {
-    let Rig { mock, relay, link } = Rig::new(&[]);
+fn a_command_waits_for_a_connection_that_works() {
+    let rig = Rig::new(&[]);
+    let mut client = rig.relay.connect();
+    client.say("INCR a");
+    drop(rig.accept());
+    let mut conduit = rig.accept();
+    conduit.gets("HELLO 2").reply("*0");
+    conduit.gets("INCR a").reply(":1");
+    client.hear("1");
+}
+
+#[test]
+fn a_question_is_answered_wherever_its_connection_breaks() {
+    let rig = Rig::new(&[]);
+    for replies in ["*1", "*0", "*0; +OK"] {
+        let mut client = rig.relay.connect();
+        client.say("CLIENT SETNAME a; INFO server");
+        let mut conduit = rig.accept();
+        conduit.gets("HELLO 2; CLIENT SETNAME a").reply(replies);
+        drop(conduit);
+        client.hear("OK; # Server...");
+    }
+}
+
+#[test]
+fn a_transaction_that_the_upstream_keeps_open_closes_its_client() {
+    let rig = Rig::new(&[]);
+    let mut client = rig.relay.connect();
+    let mut conduit = rig.open(&mut client, 2);
+    client.say("MULTI; DEL a; DISCARD; DEL b");
+    conduit.gets("MULTI").reply("+OK");
+    conduit.gets("DEL a; EXEC ABORT; DEL b");
+    conduit.reply("+QUEUED; -ERR unknown command; +QUEUED");
+    client.hear("OK; QUEUED; OK").expect_closed();
+}
+
+#[test]
+fn with_keep_an_upstream_that_is_away_gives_an_error_that_clients_retry() {
+    let Rig { mock, relay, link } = Rig::new(&["--upstream-loss", "keep"]);
     drop((mock, link));
     wait_for(&relay, "upstream_state", "down");
     let mut client = relay.connect();

@@ -73,12 +73,14 @@ fn the_password_is_sent_upstream_and_shown_nowhere() {
         "a.conf",
         "--upstream",
         &url,
+        "--upstream-loss",
+        "keep",
         "--loglevel",
         "debug",
         "--slowlog-log-slower-than",
         "0",
     ];
-    let relay = Server::start_with_files(&[("a.conf", b"")], &[flags, OPEN].concat());
+    let relay = Server::start_with_files(&[("a.conf", b"")], &[&flags[..], &OPEN].concat());
     let mut link = mock.accept();
     let hello = link.next();
     assert!(

@@ -191,7 +191,7 @@ fn a_shutdown_delivers_what_is_on_its_way() {
     assert_eq!(words(&link.0.read()), "PING");
     client.say("PUBLISH a 2");
     link.reply(":1; >message a 1");
-    client.hear("1; -ERR The server is shutting down...");
+    client.hear("1").expect_closed();
     link.reply("+PONG");
     listener.hear("message a 1").expect_closed();
     assert!(relay.exit_status().success());

@@ -53,7 +53,7 @@ impl<T: Transport> Conduits<T> {
 
     pub fn have_work(&self, server: &Server) -> bool {
         let has_wishes = passthrough::Conduits::find(server)
-            .is_some_and(|wanted| !wanted.changed.is_empty() || !wanted.to_connect.is_empty());
+            .is_some_and(|wanted| !wanted.changed.is_empty() || wanted.may_connect());
         has_wishes || !self.ready.is_empty()
     }
 }

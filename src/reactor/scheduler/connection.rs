@@ -1,14 +1,15 @@
 //! A client's socket, and what the scheduler remembers about it.
 
-use std::io::{self, IoSlice};
+use std::io::{self, ErrorKind, IoSlice};
 
 use log::{debug, trace};
 
 use super::handshakes::Handshakes;
 use super::headway::Headway;
 use crate::client::{ClientId, Clients};
-use crate::reactor::socket::{Outgoing, Read, Socket, Written};
+use crate::reactor::socket::{Outgoing, Read, Socket, Stop, Written};
 use crate::reactor::transport::Transport;
+use crate::relay::Relay;
 use crate::server::Server;
 use crate::time::Nanos;
 
@@ -17,6 +18,8 @@ pub struct Connection<T> {
     pub id: ClientId,
     /// A read has met the end of its input.
     pub input_has_ended: bool,
+    /// The peer has gone. Its requests still run, and its replies are dropped.
+    is_deaf: bool,
     /// Its query has requests that were put off.
     pub interrupted: bool,
     /// It is in one of the lines to be read, or waits for the next round.
@@ -38,6 +41,7 @@ impl<T: Transport> Connection<T> {
             socket: Socket::connected(transport),
             id,
             input_has_ended: false,
+            is_deaf: false,
             interrupted: false,
             queued: false,
             publishing: false,
@@ -78,7 +82,10 @@ impl<T: Transport> Connection<T> {
             Read::Failed(error) if self.socket.transport.is_handshaking() => {
                 handshakes.failed(server, self.id, error)
             }
-            Read::Failed(error) => self.fail(server, &error),
+            Read::Failed(error) => {
+                self.fail(server, &error);
+                server.close_after_reply(self.id);
+            }
         }
         0
     }
@@ -93,7 +100,10 @@ impl<T: Transport> Connection<T> {
                 return length;
             }
             Read::Nothing => {}
-            Read::Failed(error) => self.fail(server, &error),
+            Read::Failed(error) => {
+                self.fail(server, &error);
+                self.socket.expect_input();
+            }
         }
         0
     }
@@ -107,15 +117,34 @@ impl<T: Transport> Connection<T> {
         server.stats.net_input_bytes += length as u64;
     }
 
-    pub fn fail(&self, server: &mut Server, error: &io::Error) {
+    /// Redis runs all the requests of one read before it finds that their client has gone. In a
+    /// relay they may be waiting for the upstream by then, and must not be lost for that.
+    pub fn fail(&mut self, server: &mut Server, error: &io::Error) {
         debug!("Lost {}: {error}", server.clients[self.id]);
-        server.kill(self.id);
+        let has_gone = matches!(
+            error.kind(),
+            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+        );
+        if has_gone && Relay::find(server).is_some() {
+            self.is_deaf = true;
+            server.clients.writable(self.id);
+        } else {
+            server.kill(self.id);
+        }
     }
 
     /// Offers the client's output to the kernel.
     #[inline]
     pub fn write(&mut self, clients: &mut Clients) -> Written {
         let id = self.id;
+        if self.is_deaf {
+            clients.written(id, clients[id].output().len());
+            return Written {
+                bytes: 0,
+                calls: 0,
+                stop: Stop::Done,
+            };
+        }
         self.socket.write(&mut Backlog { clients, id })
     }
 }

@@ -53,7 +53,12 @@ impl<T: Transport> Scheduler<T> {
             Stop::Done => Flush::Idle,
             Stop::ShareUsed => Flush::Queued,
             Stop::Full => Flush::Blocked,
-            Stop::Failed(error) => return connection.fail(server, &error),
+            Stop::Failed(error) => {
+                server.clients.visited(id, Flush::Blocked);
+                connection.fail(server, &error);
+                // What it sent before it went is still to be read.
+                return self.enqueue(id, false);
+            }
         };
         server.stats.writes += calls;
         server.stats.net_output_bytes += bytes as u64;

@@ -75,6 +75,22 @@ impl Answers {
         Some(is_wanted)
     }
 
+    /// Whether the place of `number` has not been given up.
+    pub fn has(&self, number: u64) -> bool {
+        number < self.first + self.places.len() as u64
+    }
+
+    /// Gives up the place of `number` and all behind it. An EXEC has one reply, so it loses all.
+    pub fn give_up_from(&mut self, number: u64) {
+        let kept = if self.for_exec {
+            0
+        } else {
+            number - self.first
+        };
+        let given_up = self.places.drain(kept as usize..);
+        self.missing -= given_up.filter(|place| place.answer.is_none()).count();
+    }
+
     /// Takes the first, if it has come.
     pub fn take(&mut self) -> Option<Due> {
         let answer = self.places.front_mut()?.answer.take()?;
@@ -85,5 +101,24 @@ impl Answers {
 
     pub fn iter(&self) -> impl Iterator<Item = &Answer> {
         self.places.iter().filter_map(|place| place.answer.as_ref())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_answer_takes_the_place_of_one_that_was_given_up() {
+        let mut answers = Answers::default();
+        answers.reserve(4, true);
+        answers.fill(2, 1, &Ok(2));
+        answers.give_up_from(1);
+        assert!(!answers.has(3) && !answers.is_complete());
+        assert!(answers.take().is_none());
+        answers.fill(0, 1, &Ok(0));
+        assert!(answers.is_complete());
+        assert_eq!(answers.take().unwrap().answer, Ok(0));
+        assert!(answers.take().is_none());
     }
 }

@@ -6,6 +6,7 @@
 
 use super::intake::issue_ticket;
 use super::names::kind_of;
+use super::outage;
 use super::publish::wait_until_ready;
 use super::state::session;
 use super::subscribe::{release_reservation, reserve, wait_for_reservation};
@@ -105,6 +106,10 @@ fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
     let Some(worst) = readiness.max() else {
         return Ok(());
     };
+    // The shutdown may have begun while it waited.
+    if server.is_shutting_down() {
+        return Err(outage::turn_away(server, id));
+    }
     wait_until_ready(server, id, worst)?;
 
     let mut publishes = Vec::new();

@@ -3,7 +3,7 @@
 use super::intake::{act_on_events, answer, issue_ticket};
 use super::state::{Handlers, Session, link_owes, session};
 use super::subscribe::release_reservation;
-use super::{history, prefetch, publish};
+use super::{history, outage, prefetch, publish};
 use crate::client::{ClientId, Kind, Wait};
 use crate::config::Config;
 use crate::relay::Relay;
@@ -62,6 +62,7 @@ impl Hooks for RelayHooks {
         reconcile_subscriptions(server);
         Relay::of(server).advance();
         act_on_events(server);
+        outage::follow_link(server);
     }
 
     fn cron(&self, server: &mut Server) {
@@ -69,6 +70,7 @@ impl Hooks for RelayHooks {
         let now = server.now();
         Relay::of(server).tick(now);
         act_on_events(server);
+        outage::cron(server);
     }
 
     fn settings_changed(&self, server: &mut Server, old: &Config) {
@@ -107,6 +109,7 @@ impl Hooks for RelayHooks {
 
     fn begin_shutdown(&self, server: &mut Server) {
         Relay::of(server).wind_down();
+        outage::retry_all(server);
     }
 
     fn is_settled(&self, server: &Server) -> bool {

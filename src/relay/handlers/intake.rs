@@ -3,9 +3,13 @@
 use super::answers::{Answer, Due};
 use super::deliver::{count_receivers, deliver, is_quick_to_match};
 use super::names::is_local;
+use super::outage;
 use super::state::session;
 use crate::client::{ClientId, Kind, Life, ReplyMode, Wait};
-use crate::relay::{Download, Event, LinkId, Message, Model, Received, Relay, Ticket, is_relay};
+use crate::relay::{
+    Download, Event, LINK_DOWN, LINK_LOST, LinkId, Message, Model, Received, Relay, Ticket,
+    UNSETTLED, is_relay,
+};
 use crate::server::Server;
 use crate::work::Work;
 
@@ -198,12 +202,15 @@ pub fn answer(
     answer: Answer,
 ) -> Option<ClientId> {
     let id = ticket.client;
-    let life = server.clients.get(id)?.life();
-    if !matches!(life, Life::Open | Life::Draining) {
+    if !server.clients.get(id)?.is_connected() {
         return None;
     }
-    let mut answers = session(server, id).answers.take()?;
-    if let Ok(receivers) = answer
+    let answers = &mut session(server, id).answers;
+    let mut answers = answers.take_if(|answers| answers.has(ticket.number))?;
+    if answer.as_ref().is_err_and(|error| is_no_answer(error)) && !outage::prefers_errors(server) {
+        outage::give_up(server, id, outage::LOST);
+        answers.give_up_from(ticket.number);
+    } else if let Ok(receivers) = answer
         && let Some(is_wanted) = answers.take_unfilled(ticket.number, count)
     {
         if is_wanted {
@@ -217,6 +224,7 @@ pub fn answer(
     {
         send_answer(server, id, due);
     }
+    let life = server.clients[id].life();
     let is_complete = answers.is_complete();
     let is_in_line = answers.is_in_line;
     let runs_exec = is_complete && answers.for_exec && life == Life::Open;
@@ -230,6 +238,13 @@ pub fn answer(
         wake_from_upstream(server, id);
     }
     runs_exec.then_some(id)
+}
+
+/// Whether an error is the relay's own, and says that the upstream has not judged the publish.
+fn is_no_answer(error: &[u8]) -> bool {
+    [LINK_LOST, LINK_DOWN, UNSETTLED]
+        .iter()
+        .any(|ours| ours.as_bytes() == error)
 }
 
 fn send_answer(server: &mut Server, id: ClientId, due: Due) {

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `state`, `by_slot`, `answers` | what the relay keeps for each client, and the replies that it owes |
 //! | `publish`, `subscribe`, `exec`, `connection`, `names` | the handlers |
+//! | `outage`, `waiters` | requests while the upstream is away |
 //! | `prefetch` | subscribing ahead of a pipeline |
 //! | `intake`, `deliver` | messages and answers from the upstream |
 //! | `history`, `held_rules` | holding what the `history` rules name |
@@ -23,10 +24,12 @@ mod history;
 mod hooks;
 mod intake;
 mod names;
+pub mod outage;
 mod prefetch;
 mod publish;
 mod state;
 mod subscribe;
+mod waiters;
 
 use std::collections::VecDeque;
 
@@ -39,11 +42,11 @@ pub use by_slot::BySlot;
 pub use deliver::count_receivers;
 pub use hooks::CONDUITS_FIELD;
 pub use intake::{Intake, take_from_link};
+pub use outage::subscribes_in_vain;
 use publish::publish;
 use state::Handlers;
 pub use state::link_owes;
 use subscribe::subscribe;
-pub use subscribe::subscribes_in_vain;
 
 /// The rows that a relay changes.
 const HANDLERS: [(&str, Handler, Order); 8] = [

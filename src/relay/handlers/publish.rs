@@ -5,6 +5,7 @@
 
 use super::deliver::count_receivers;
 use super::intake::{issue_ticket, issue_tickets};
+use super::outage;
 use super::state::session;
 use crate::client::{ClientId, Kind, Wait};
 use crate::commands::check_publish;
@@ -77,8 +78,17 @@ fn report_publish(server: &mut Server, id: ClientId, kind: Kind, channel: &[u8])
     Ok(())
 }
 
-/// Lets a publish go on, refuses it, or puts its client in line for the link.
+/// Lets a publish go on, or has it wait for the link or for room there.
 pub fn wait_until_ready(server: &mut Server, id: ClientId, readiness: Readiness) -> Outcome {
+    let is_away = match readiness {
+        Readiness::Ready => false,
+        Readiness::Later => !Relay::of(server).is_up(),
+        Readiness::Down => true,
+    };
+    if is_away && !outage::prefers_errors(server) {
+        return Err(outage::wait_for_connection(server, id, server.now()));
+    }
+    outage::stop_waiting(server, id);
     match readiness {
         Readiness::Ready => Ok(()),
         Readiness::Down => Err(LINK_DOWN.into()),

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use super::answers::Answers;
 use super::by_slot::BySlot;
 use super::held_rules::HeldRules;
+use super::waiters::Waiters;
 use crate::client::ClientId;
 use crate::relay::{Relay, ReservationId};
 use crate::server::{Extensions, Server};
@@ -12,6 +13,7 @@ use crate::server::{Extensions, Server};
 pub struct Handlers {
     pub relay: Relay,
     pub sessions: BySlot<Session>,
+    pub waiters: Waiters,
     pub prefetches: Prefetches,
     pub held_rules: HeldRules,
 }
@@ -51,6 +53,7 @@ impl Handlers {
         Self {
             relay,
             sessions: BySlot::default(),
+            waiters: Waiters::default(),
             prefetches: Prefetches::default(),
             held_rules: HeldRules::default(),
         }

@@ -5,8 +5,10 @@
 
 use super::history::{follow_rules, glob_for, refuse_groups};
 use super::names::is_local;
+use super::outage::start_waiting;
 use super::prefetch;
 use super::state::{Handlers, Reserving, session};
+use super::waiters::Need;
 use crate::client::{ClientId, Kind, Wait};
 use crate::commands;
 use crate::relay::{Relay, ReservationStatus};
@@ -88,10 +90,13 @@ pub fn wait_for_reservation(server: &mut Server, id: ClientId, next_argument: us
     match Relay::of(server).reservation_status(reservation) {
         ReservationStatus::Confirmed => Ok(()),
         ReservationStatus::Refused(error) => Err(error.to_vec().into()),
-        ReservationStatus::Waiting => Err(Stop::Suspend {
-            until: Wait::Extension,
-            next_argument,
-        }),
+        ReservationStatus::Waiting => {
+            start_waiting(server, id, Need::Confirmation, server.now());
+            Err(Stop::Suspend {
+                until: Wait::Extension,
+                next_argument,
+            })
+        }
     }
 }
 
@@ -100,20 +105,4 @@ pub fn release_reservation(server: &mut Server, id: ClientId) {
     if let Some(reserving) = session(server, id).reserving.take() {
         Relay::of(server).release(reserving.id);
     }
-}
-
-/// Whether a client's SUBSCRIBE waits for an upstream that may stay away for ever.
-pub fn subscribes_in_vain(server: &mut Server, id: ClientId) -> bool {
-    let session = session(server, id);
-    let Some(reserving) = session
-        .reserving
-        .as_ref()
-        .filter(|_| session.answers.is_none())
-    else {
-        return false;
-    };
-    // An EXEC keeps its reservation while it waits for room in the queue, which does come.
-    let reservation = reserving.id;
-    let relay = Relay::of(server);
-    relay.is_cut_off() && relay.missing_from(reservation) > 0
 }

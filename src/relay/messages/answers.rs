@@ -8,7 +8,7 @@ use crate::time::Nanos;
 
 pub const LINK_LOST: &str =
     "ERR The upstream link was lost, so the message may or may not have been published";
-const UNSETTLED: &str = "ERR The upstream keeps redirecting, so the message was not published";
+pub const UNSETTLED: &str = "ERR The upstream keeps redirecting, so the message was not published";
 /// All but the first wait for a tick, so a Cluster has about three seconds to agree with itself.
 const MOST_REDIRECTIONS: u8 = 30;
 

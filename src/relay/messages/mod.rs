@@ -21,7 +21,7 @@ use crate::client::ClientId;
 use crate::config::UpstreamConfig;
 use crate::name::Name;
 use crate::time::{MILLISECOND, Nanos};
-pub use answers::LINK_LOST;
+pub use answers::{LINK_LOST, UNSETTLED};
 pub use batch::{Download, Model, Upload};
 pub use up::{LINK_DOWN, Publish, Readiness};
 

@@ -6,16 +6,16 @@
 
 use log::debug;
 
-use super::conduit::{Conduits, Expect, Multi, Patience};
+use super::conduit::keepalive::{Keepalive, SHORTEST_PERIOD};
+use super::conduit::{Conduit, Conduits, Expect, Multi, Patience};
 use super::opening::{UNREACHABLE, warn_of_cluster};
 use super::state::{Passthrough, Refusal, conduit_of, conduit_room, sender, session_of};
 use crate::client::{ClientId, Life, Wait};
+use crate::relay::handlers::outage;
 use crate::relay::{Master, Relay};
 use crate::server::Server;
 use crate::time::{Nanos, SECOND};
 
-/// An idle conduit of a client that is not idle sends a request this often.
-const KEEPALIVE: Nanos = SECOND;
 /// A conduit that only carries questions is kept this long for the next.
 const KEPT_FOR_QUESTIONS: Nanos = 2 * SECOND;
 
@@ -25,29 +25,49 @@ pub fn lose_conduit(server: &mut Server, id: ClientId, reason: &str) {
 }
 
 /// Takes note that a parked client has closed its connection, which is not read from for now.
-/// Behind a blocking command, that could be for ever.
+///
+/// Behind a blocking command that could be for ever, so the upstream is shown the end of the input.
+/// If it answers all the same, nothing had blocked, and the client's other requests still run.
 pub fn notice_hang_up(server: &mut Server, id: ClientId) {
     if is_blocked(server, id) {
-        server.close_after_reply(id);
+        sender(server, id).is_ending = true;
     }
 }
 
-/// Ends a conduit, and its client if it was in use. If not, a command that waits gets `error`.
+/// Ends a conduit, and its client if that depends on it. If not, a command that waits gets `error`.
 pub fn fail(server: &mut Server, id: ClientId, reason: &str, error: &[u8]) {
     let Some(conduit) = Conduits::of(server).close(id) else {
         return;
     };
-    let client = &server.clients[id];
-    debug!("The upstream connection of {client} has ended: {reason}");
-    if !conduit.is_in_use {
-        if conduit.keeps_client_waiting() {
-            session_of(server, id).refusal = Some(Box::new(Refusal {
-                error: error.into(),
-                told_at: None,
-            }));
-            wake(server, id);
-        }
-    } else if conduit.is_inside_value() {
+    debug!(
+        "The upstream connection of {} has ended: {reason}",
+        server.clients[id]
+    );
+    if !conduit.is_in_use && conduit.awaited.len() > 0 {
+        session_of(server, id).refusal = Some(Box::new(Refusal {
+            error: error.into(),
+            since: conduit.last_active,
+            told_at: None,
+        }));
+    }
+    let has_timed_out = has_timed_out(server, id, &conduit);
+    let is_expected = has_timed_out || conduit.is_ending;
+    if !conduit.is_in_use || (is_expected && conduit.is_replaceable()) {
+        // Whatever its request waited for here will not come.
+        wake(server, id);
+        return server.clients.schedule_visit(id);
+    }
+
+    if has_timed_out {
+        let quiet = server.now() - conduit.last_active;
+        Passthrough::of(&mut server.extensions)
+            .keepalive
+            .note_timeout(quiet);
+    }
+    if conduit.awaited.is_owed() && !conduit.is_ending {
+        outage::give_up(server, id, outage::LOST);
+    }
+    if conduit.is_inside_value() {
         // What waits behind the reply would be taken for the rest of it.
         server.clients.close_async(id);
         server.kill(id);
@@ -55,6 +75,14 @@ pub fn fail(server: &mut Server, id: ClientId, reason: &str, error: &[u8]) {
         server.close_after_reply(id);
         server.clients.schedule_visit(id);
     }
+}
+
+/// Whether a conduit that has ended looks like a victim of the upstream's `timeout`, which would
+/// have spared the subscriber that it belongs to.
+fn has_timed_out(server: &mut Server, id: ClientId, conduit: &Conduit) -> bool {
+    let quiet = server.now() - conduit.last_active;
+    let was_idle = conduit.awaited.len() == 0 && !conduit.has_moved && quiet >= SHORTEST_PERIOD / 2;
+    was_idle && server.clients[id].is_listening() && Relay::of(server).is_up()
 }
 
 /// Has a client's request taken again, if it waits for the relay.
@@ -85,6 +113,7 @@ pub fn follow_master(server: &mut Server) {
     else {
         return;
     };
+    let is_cluster = relay.is_cluster();
     let master = match relay.master() {
         Master::Pending => return,
         Master::At(master) if passthrough.master.as_ref() != Some(master) => Some(master.clone()),
@@ -102,6 +131,7 @@ pub fn follow_master(server: &mut Server) {
             (Some(old), Some(new)) if old != new => lose_conduit(server, id, "the master changed"),
             (Some(_), _) => {}
             (None, Some(master)) => Conduits::of(server).route(id, master.clone()),
+            (None, None) if !is_cluster => lose_conduit(server, id, "no master is known"),
             // Its command will find out why.
             (None, None) => {
                 Conduits::of(server).close(id);
@@ -114,9 +144,21 @@ pub fn follow_master(server: &mut Server) {
 }
 
 pub fn cron(server: &mut Server) {
-    for id in Conduits::of(server).clients() {
+    let clients = Conduits::of(server).clients();
+    let kept_alive = clients
+        .iter()
+        .filter(|&&id| must_stay_open(server, id))
+        .count();
+    if !Relay::of(server).is_up() {
+        // It was no timeout that closed those conduits, and the next upstream may have another.
+        Passthrough::of(&mut server.extensions).keepalive = Keepalive::default();
+    }
+    let period = Passthrough::of(&mut server.extensions)
+        .keepalive
+        .period(kept_alive);
+    for id in clients {
         if server.clients[id].is_connected() {
-            visit(server, id);
+            visit(server, id, period);
         }
     }
     if Passthrough::of(&mut server.extensions).is_draining && !is_any_busy(server) {
@@ -126,12 +168,19 @@ pub fn cron(server: &mut Server) {
     }
 }
 
-fn visit(server: &mut Server, id: ClientId) {
+/// Whether a client's conduit has to be kept open however long the client is silent.
+fn must_stay_open(server: &Server, id: ClientId) -> bool {
+    let conduit = conduit_of(server, id);
+    server.clients[id].is_listening() && conduit.is_some_and(|it| !it.is_replaceable())
+}
+
+fn visit(server: &mut Server, id: ClientId, keepalive_period: Nanos) {
     let now = server.now();
-    let timeout = Nanos::from(server.config.upstream.timeout) * SECOND;
+    let timeout = outage::timeout(server);
     let is_linked = Relay::of(server).is_up();
     let is_held_up = conduit_room(server, id) == 0;
     let conduits = &mut Passthrough::of(&mut server.extensions).conduits;
+    conduits.spare_wait_in_line(id);
     let client = &server.clients[id];
     let conduit = conduits.conduit(id).expect("it was listed");
     if std::mem::take(&mut conduit.has_moved) || is_held_up {
@@ -140,21 +189,25 @@ fn visit(server: &mut Server, id: ClientId) {
     }
     let quiet = now - conduit.last_active;
 
-    if conduit.awaited.len() > 0 {
+    if conduit.awaited.len() > 0 || conduit.is_ending {
         // While the link gets answers, the upstream is there and only holds the command back.
         let is_late = conduit.patience == Patience::Prompt && !(is_linked && conduit.is_in_use);
-        if quiet >= timeout && (is_late || client.life() == Life::Draining) {
+        if quiet >= timeout && (is_late || conduit.is_ending || client.life() == Life::Draining) {
             lose_conduit(server, id, "no answer within upstream-timeout");
         }
     } else if !conduit.is_in_use {
         if quiet >= KEPT_FOR_QUESTIONS {
             conduits.close(id);
         }
-    } else if quiet >= KEEPALIVE {
+    } else if quiet >= SHORTEST_PERIOD {
         conduit.shrink();
         // The upstream's `timeout` must not take a client for idle that only talks to us.
-        let is_active = client.is_listening() || client.traffic.commands != conduit.commands_seen;
-        if is_active && matches!(conduit.multi, Multi::Closed) {
+        let is_due = if client.is_listening() {
+            !conduit.is_replaceable() && quiet >= keepalive_period
+        } else {
+            client.traffic.commands != conduit.commands_seen
+        };
+        if is_due && matches!(conduit.multi, Multi::Closed) {
             // Unlike PING, HELLO is open to every user.
             conduits.sender(id).send(&[b"HELLO"], Expect::Ignored);
         }

@@ -6,6 +6,7 @@ use super::conduit::{Conduit, Conduits, Expect};
 use super::state::{Passthrough, conduit_of, session_of};
 use crate::client::{Client, ClientId, Wait};
 use crate::config::Credentials;
+use crate::relay::handlers::outage;
 use crate::relay::{Master, Relay};
 use crate::resp::Protocol;
 use crate::server::{Outcome, Server, Stop};
@@ -13,6 +14,7 @@ use crate::time::{MILLISECOND, Nanos};
 
 /// LOADING is the code by which client libraries know that they should try again later.
 pub const UNREACHABLE: &str = "LOADING The upstream can't be reached, so the command was not run";
+pub const STOPPING: &str = "LOADING The server is shutting down, so the command was not run";
 const NO_CLUSTER: &str =
     "ERR The upstream is a Cluster, with which upstream-passthrough cannot work";
 
@@ -27,7 +29,7 @@ const BETWEEN_ATTEMPTS: Nanos = 100 * MILLISECOND;
 #[inline]
 pub fn wait_until_open(server: &mut Server, id: ClientId) -> Outcome {
     match conduit_of(server, id) {
-        Some(conduit) if conduit.setups == 0 => Ok(()),
+        Some(conduit) if conduit.setups == 0 && !conduit.is_ending => Ok(()),
         Some(_) => Err(LATER),
         None => {
             repeat_refusal(server, id)?;
@@ -37,6 +39,23 @@ pub fn wait_until_open(server: &mut Server, id: ClientId) -> Outcome {
             greet(passthrough.conduits.sender(id), &server.clients[id], login);
             Err(LATER)
         }
+    }
+}
+
+/// What becomes of a command that cannot do without the upstream, and has met `stop`. If that says
+/// that the upstream is away, it waits.
+#[cold]
+pub fn insist(server: &mut Server, id: ClientId, stop: Stop) -> Stop {
+    let is_error = |text: &str| matches!(&stop, Stop::Error(error) if **error == *text.as_bytes());
+    if is_error(STOPPING) {
+        outage::turn_away(server, id)
+    } else if is_error(UNREACHABLE) && !outage::prefers_errors(server) {
+        let now = server.now();
+        let refusal = &session_of(server, id).refusal;
+        let since = refusal.as_ref().map_or(now, |refusal| refusal.since);
+        outage::wait_for_connection(server, id, since)
+    } else {
+        stop
     }
 }
 

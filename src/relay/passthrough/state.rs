@@ -1,6 +1,7 @@
 //! All that pass-through adds to a relay's state, and the way to it from a [`Server`].
 
 use super::catalog::Catalog;
+use super::conduit::keepalive::Keepalive;
 use super::conduit::{Conduit, Conduits};
 use crate::client::ClientId;
 use crate::config::{Credentials, Endpoint};
@@ -10,6 +11,7 @@ use crate::time::Nanos;
 
 pub struct Passthrough {
     pub conduits: Conduits,
+    pub keepalive: Keepalive,
     pub catalog: Catalog,
     pub sessions: BySlot<Session>,
     /// By row of the command table: the handler that it had before.
@@ -38,6 +40,8 @@ pub struct Session {
 /// Why the last conduit could not be opened. The rest of a pipeline gets the same error.
 pub struct Refusal {
     pub error: Vec<u8>,
+    /// Since when the upstream had been waited for.
+    pub since: Nanos,
     /// When a command first got it.
     pub told_at: Option<Nanos>,
 }
@@ -46,6 +50,7 @@ impl Passthrough {
     pub fn new(catalog: Catalog, local_handlers: Vec<Option<Handler>>) -> Self {
         Self {
             conduits: Conduits::default(),
+            keepalive: Keepalive::default(),
             catalog,
             sessions: BySlot::default(),
             local_handlers,

@@ -8,7 +8,7 @@ use super::conduit::{Conduits, Event, Trouble};
 use super::opening::UNREACHABLE;
 use super::state::{conduit_of, session_of};
 use crate::client::{Client, ClientId, Flush, Life, Wait};
-use crate::relay::handlers::count_receivers;
+use crate::relay::handlers::{count_receivers, outage};
 use crate::resp::push_header;
 use crate::server::Server;
 use crate::work::Work;
@@ -21,8 +21,14 @@ pub fn take_from_conduit(server: &mut Server, id: ClientId, bytes: &[u8]) {
     let Some(mut conduit) = Conduits::of(server).take_out(id) else {
         return;
     };
+    let now = server.now();
+    Conduits::of(server).note_input(&mut conduit, now);
+    let was_opening = conduit.setups > 0;
     let most_collected = server.clients.limits.request;
     let outcome = conduit.receive(bytes, most_collected, |event| act_on(server, id, event));
+    if was_opening && conduit.setups == 0 {
+        outage::stop_waiting(server, id);
+    }
     // Behind a part of a reply only a message can come, since later replies wait their turn.
     let is_exposed = conduit.reading.is_push || server.clients[id].is_listening();
     if is_exposed && conduit.is_inside_value() {

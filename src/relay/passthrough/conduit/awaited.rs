@@ -29,6 +29,8 @@ pub enum Expect {
     Setup,
     /// The same, but NOAUTH is no failure: the client may log in later.
     Greeting,
+    /// To the EXEC that abandons a transaction.
+    Aborted,
     /// To MULTI.
     Multi,
     /// One that the client's suspended command needs.

@@ -4,6 +4,7 @@
 //! out.
 
 mod awaited;
+pub mod keepalive;
 mod replies;
 mod table;
 
@@ -39,6 +40,16 @@ pub enum Patience {
     Unknown,
     /// For ever: it waits for data to come, and then takes it.
     Blocking,
+}
+
+/// How far its connection has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// It waits for its turn to connect.
+    InLine,
+    /// It is being connected, and the upstream has yet to say anything.
+    Handshaking,
+    Open,
 }
 
 /// The upstream's side of the client's transaction.
@@ -84,6 +95,7 @@ pub struct Conduit {
     pub id: ConduitId,
     /// `None` while the relay, just started, does not know its master.
     pub endpoint: Option<Endpoint>,
+    pub stage: Stage,
     pub awaited: Queue,
     /// For the slowest request since nothing was awaited.
     pub patience: Patience,
@@ -103,6 +115,8 @@ pub struct Conduit {
     /// The upstream has accepted a MULTI from this login.
     pub takes_multi: bool,
     pub is_watching: bool,
+    /// A command has left something there that a new conduit would lack, such as tracked keys.
+    pub has_lasting_state: bool,
     /// Its client has left. The upstream is told so once the output is written.
     pub is_ending: bool,
 
@@ -123,6 +137,7 @@ impl Conduit {
         Self {
             id,
             endpoint: None,
+            stage: Stage::InLine,
             awaited: Queue::default(),
             patience: Patience::Prompt,
             echo_bytes: 0,
@@ -134,6 +149,7 @@ impl Conduit {
             multi: Multi::Closed,
             takes_multi: false,
             is_watching: false,
+            has_lasting_state: false,
             is_ending: false,
             last_active: now,
             has_moved: false,
@@ -187,6 +203,28 @@ impl Conduit {
             _ => 0,
         };
         self.output.len() + self.awaited.size() + transaction
+    }
+
+    /// Whether a new conduit, with the client's login, database and name, could take its place.
+    pub fn is_replaceable(&self) -> bool {
+        let is_busy = self.awaited.is_owed() || self.is_asking || self.is_inside_value();
+        let has_transaction = self.is_watching || !matches!(self.multi, Multi::Closed);
+        !is_busy && !has_transaction && !self.has_lasting_state
+    }
+
+    /// Drops what the upstream has queued and watches.
+    ///
+    /// DISCARD and UNWATCH need rights that the client's user may lack. But an EXEC that is refused
+    /// does the work of both, and one with an argument is refused before any right is looked at.
+    pub fn abandon_transaction(&mut self) {
+        let was_watching = std::mem::take(&mut self.is_watching);
+        let was_queuing = matches!(
+            std::mem::take(&mut self.multi),
+            Multi::Open(_) | Multi::Asked
+        );
+        if was_watching || was_queuing {
+            self.send(&[b"EXEC", b"ABORT"], Expect::Aborted);
+        }
     }
 
     /// Whether the client's command waits for a reply to a request of our own.

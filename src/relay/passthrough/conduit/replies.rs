@@ -230,6 +230,14 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
             (Expect::Setup | Expect::Greeting | Expect::Multi, Some(error)) => {
                 return Err(Trouble::Refused(error));
             }
+            // The commands behind it would be queued, and never run.
+            (Expect::Aborted, error)
+                if !error
+                    .as_ref()
+                    .is_some_and(|it| it.starts_with(b"EXECABORT")) =>
+            {
+                return Err(Trouble::Broken("it has not abandoned the transaction"));
+            }
             (Expect::Select(db), None) => (self.report)(Event::Selected(db)),
             (Expect::SetName(name), None) => (self.report)(Event::Named(name)),
             (Expect::Receivers { kind, channel }, None) if is_wanted => {

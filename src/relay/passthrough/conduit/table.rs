@@ -2,11 +2,14 @@
 
 use std::collections::VecDeque;
 
-use super::{Conduit, ConduitId};
+use super::{Conduit, ConduitId, Stage};
 use crate::client::ClientId;
 use crate::config::Endpoint;
 use crate::relay::handlers::BySlot;
 use crate::time::Nanos;
+
+/// A crowd that connected all at once would share the upstream's time, and all time out together.
+const MOST_HANDSHAKES: usize = 128;
 
 #[derive(Default)]
 pub struct Conduits {
@@ -18,6 +21,9 @@ pub struct Conduits {
     by_client: BySlot<Option<Box<Conduit>>>,
     open: usize,
     opened: u64,
+    handshakes: usize,
+    /// When a handshake last came to a good end.
+    last_handshake: Nanos,
 }
 
 impl Conduits {
@@ -25,13 +31,39 @@ impl Conduits {
         self.open
     }
 
-    /// Takes the next of [`Self::to_connect`] that has not ended in the meantime.
+    pub fn may_connect(&self) -> bool {
+        !self.to_connect.is_empty() && self.handshakes < MOST_HANDSHAKES
+    }
+
+    /// Takes the next of [`Self::to_connect`] that has not ended in the meantime, if its turn has
+    /// come. Its handshake then counts as begun.
     pub fn next_to_connect(&mut self) -> Option<(ConduitId, Endpoint)> {
-        loop {
+        while self.may_connect() {
             let (id, endpoint) = self.to_connect.pop_front()?;
             if self.get(id.client).is_some_and(|it| it.id == id) {
+                self.spare_wait_in_line(id.client);
+                self.sender(id.client).stage = Stage::Handshaking;
+                self.handshakes += 1;
                 return Some((id, endpoint));
             }
+        }
+        None
+    }
+
+    /// The time that a conduit has spent in line does not count as the upstream's silence, so long
+    /// as the line has moved.
+    pub fn spare_wait_in_line(&mut self, id: ClientId) {
+        let last_handshake = self.last_handshake;
+        if let Some(conduit) = self.conduit(id).filter(|it| it.stage == Stage::InLine) {
+            conduit.last_active = conduit.last_active.max(last_handshake);
+        }
+    }
+
+    /// Takes note that the upstream has said something on a conduit that is taken out.
+    pub fn note_input(&mut self, conduit: &mut Conduit, now: Nanos) {
+        if std::mem::replace(&mut conduit.stage, Stage::Open) == Stage::Handshaking {
+            self.handshakes -= 1;
+            self.last_handshake = now;
         }
     }
 
@@ -87,6 +119,7 @@ impl Conduits {
     pub fn close(&mut self, id: ClientId) -> Option<Box<Conduit>> {
         let conduit = self.take_out(id)?;
         self.open -= 1;
+        self.handshakes -= usize::from(conduit.stage == Stage::Handshaking);
         self.changed.push_back(id);
         Some(conduit)
     }
@@ -99,5 +132,38 @@ impl Conduits {
     pub fn put_back(&mut self, conduit: Box<Conduit>) {
         let id = conduit.id.client;
         *self.by_client.get_mut(id) = Some(conduit);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crowd_connects_in_turn_and_is_timed_from_then() {
+        let client = |slot| ClientId {
+            slot,
+            generation: 0,
+        };
+        let mut conduits = Conduits::default();
+        for slot in 0..1000 {
+            conduits.open(client(slot), 0);
+            conduits.route(
+                client(slot),
+                Endpoint {
+                    host: "upstream".into(),
+                    port: 1,
+                },
+            );
+        }
+        let begun = std::iter::from_fn(|| conduits.next_to_connect()).count();
+        assert_eq!(begun, MOST_HANDSHAKES);
+
+        conduits.close(client(0));
+        let mut answered = conduits.take_out(client(1)).unwrap();
+        conduits.note_input(&mut answered, 77);
+        let begun = Vec::from_iter(std::iter::from_fn(|| conduits.next_to_connect()));
+        assert_eq!(begun.len(), 2);
+        assert_eq!(conduits.get(begun[1].0.client).unwrap().last_active, 77);
     }
 }

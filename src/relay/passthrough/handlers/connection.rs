@@ -10,7 +10,7 @@ use crate::commands::{Hello, log_in};
 use crate::config::Credentials;
 use crate::relay::passthrough::closing::lose_conduit;
 use crate::relay::passthrough::conduit::{Conduits, Expect};
-use crate::relay::passthrough::opening::{LATER, open, send_labels};
+use crate::relay::passthrough::opening::{LATER, insist, open, send_labels};
 use crate::relay::passthrough::state::{Passthrough, conduit_of, sender, session_of};
 use crate::resp::reply;
 use crate::resp::{Argv, parse_integer};
@@ -39,7 +39,7 @@ fn auth_upstream_only(
     login: Credentials,
 ) -> Outcome {
     if argv.resumed_at().is_none() && !is_in_use(server, id) {
-        open(server, id)?;
+        open(server, id).map_err(|stop| insist(server, id, stop))?;
     }
     let verdict = ask_leave(server, id, &[b"AUTH", &login.password]);
     if !is_in_use(server, id) && !conduit_of(server, id).is_some_and(|it| it.is_asking) {
@@ -111,7 +111,7 @@ fn change_both(
 
 /// Has the upstream run `words`. Its error becomes the command's.
 fn ask_leave(server: &mut Server, id: ClientId, words: &[&[u8]]) -> Outcome {
-    let answer = ask(server, id, words)?;
+    let answer = ask(server, id, words).map_err(|stop| insist(server, id, stop))?;
     let error = reply::parse_head(&answer)
         .ok()
         .and_then(|it| it.value.error());

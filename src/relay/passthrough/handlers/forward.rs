@@ -5,14 +5,12 @@ use crate::client::{ClientId, ReplyMode, Wait};
 use crate::command_table::CommandId;
 use crate::relay::handlers::link_owes;
 use crate::relay::passthrough::catalog::{Facts, parent_of};
-use crate::relay::passthrough::conduit::{Conduit, Conduits, Expect, Multi, Patience};
-use crate::relay::passthrough::opening::{LATER, wait_until_open};
+use crate::relay::passthrough::conduit::{Conduits, Expect, Multi, Patience};
+use crate::relay::passthrough::opening::{LATER, STOPPING, insist, wait_until_open};
 use crate::relay::passthrough::state::{Passthrough, conduit_of, sender, session_of};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 use crate::work::Work;
-
-const STOPPING: &str = "LOADING The server is shutting down, so the command was not run";
 
 /// Whether the client is owed replies by its conduit.
 #[inline]
@@ -29,6 +27,12 @@ pub fn is_in_use(server: &mut Server, id: ClientId) -> bool {
 /// Lets a command go on once the client's conduit can take a request.
 #[inline]
 pub fn wait_until_ready(server: &mut Server, id: ClientId) -> Outcome {
+    check_ready(server, id).map_err(|stop| insist(server, id, stop))
+}
+
+/// The same, but with an error if the upstream is away.
+#[inline]
+fn check_ready(server: &mut Server, id: ClientId) -> Outcome {
     if link_owes(server, id) {
         return Err(LATER);
     }
@@ -42,22 +46,12 @@ pub fn wait_until_ready(server: &mut Server, id: ClientId) -> Outcome {
     let conduit = sender(server, id);
     // The core discards a transaction by itself when it refuses the EXEC.
     if !is_queuing && !matches!(conduit.multi, Multi::Closed) {
-        abandon_transaction(conduit);
+        conduit.abandon_transaction();
     }
     if conduit.output().len() >= most_unwritten || conduit.awaited.size() >= most_awaited {
         return Err(LATER);
     }
     Ok(())
-}
-
-/// Drops what the upstream has queued and watches.
-pub fn abandon_transaction(conduit: &mut Conduit) {
-    let was_watching = std::mem::take(&mut conduit.is_watching);
-    match std::mem::take(&mut conduit.multi) {
-        Multi::Open(_) | Multi::Asked => conduit.send(&[b"DISCARD"], Expect::Ignored),
-        _ if was_watching => conduit.send(&[b"UNWATCH"], Expect::Ignored),
-        _ => {}
-    }
 }
 
 /// The first word of a request for the command that Redis calls `name`: as the client spelt it,
@@ -142,7 +136,8 @@ fn defer(server: &mut Server, id: ClientId, reply: Vec<u8>) {
 }
 
 /// Puts a question of our own to the upstream, and suspends the client's command until it can give
-/// the whole reply. The client must not be owed anything.
+/// the whole reply. The client must not be owed anything. A command that has no answer of its own
+/// passes the error through [`insist`].
 pub fn ask(server: &mut Server, id: ClientId, words: &[&[u8]]) -> Result<Vec<u8>, Stop> {
     if let Some(answer) = session_of(server, id).answer.take() {
         // Many subscribers ask once, as they connect. They must not keep a conduit for that.
@@ -153,7 +148,7 @@ pub fn ask(server: &mut Server, id: ClientId, words: &[&[u8]]) -> Result<Vec<u8>
         return Ok(answer);
     }
     if !conduit_of(server, id).is_some_and(|it| it.is_asking) {
-        wait_until_ready(server, id)?;
+        check_ready(server, id)?;
         let conduit = sender(server, id);
         // Redis does not answer a failed login while it has other replies yet to write.
         if conduit.awaited.len() > 0 {

@@ -21,6 +21,7 @@ mod settings;
 mod transaction;
 mod unknown;
 
+use super::state::sender;
 use crate::client::{ClientId, Kind};
 use crate::command_table::Order;
 use crate::relay::passthrough::conduit::Expect;
@@ -130,5 +131,7 @@ fn tracking(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if redirects(argv) {
         return Err(NO_REDIRECT.into());
     }
-    data(server, id, argv)
+    data(server, id, argv)?;
+    sender(server, id).has_lasting_state = true;
+    Ok(())
 }

@@ -6,6 +6,7 @@ use super::merge::{ask_the_same, items, value};
 use crate::client::ClientId;
 use crate::config::has_effect;
 use crate::relay::passthrough::conduit::Expect;
+use crate::relay::passthrough::opening::insist;
 use crate::resp::Argv;
 use crate::server::{Outcome, Server};
 
@@ -25,7 +26,7 @@ pub fn get(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let ours = local_reply(server, id, argv)?;
     let mut found = pairs(&ours, true);
     let theirs = match theirs {
-        Err(reason) if found.is_empty() => return Err(reason),
+        Err(reason) if found.is_empty() => return Err(insist(server, id, reason)),
         theirs => theirs.unwrap_or_default(),
     };
     found.extend(pairs(&theirs, false));

@@ -7,8 +7,7 @@
 use super::access;
 use super::connection::{database, redirects};
 use super::forward::{
-    abandon_transaction, first_word, is_in_use, pass, run_in_passing, run_in_turn, run_locally,
-    send, wait_until_ready,
+    first_word, is_in_use, pass, run_in_passing, run_in_turn, run_locally, send, wait_until_ready,
 };
 use super::publish::{check_echo, receivers, weigh};
 use super::settings::is_all_data;
@@ -112,7 +111,7 @@ fn has_multi(server: &mut Server, id: ClientId) -> bool {
 
 fn abandon(server: &mut Server, id: ClientId) {
     if conduit_of(server, id).is_some() {
-        abandon_transaction(sender(server, id));
+        sender(server, id).abandon_transaction();
     }
 }
 
@@ -243,6 +242,10 @@ fn meaning(
             };
             queued(server, id).echo_bytes += weigh(server, kind, argv)?;
             receivers(kind, argv)
+        }
+        "client|tracking" if is_about_data("client|tracking", argv) => {
+            sender(server, id).has_lasting_state = true;
+            Expect::Reply
         }
         "select" => Expect::Select(database(server, argv).ok_or("ERR DB index is out of range")?),
         "client|setname" => Expect::SetName(argv[2].into()),

@@ -65,6 +65,10 @@ fn pass_unknown(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: 
     }
     let name = facts.map_or(&argv[0], |facts| first_word(facts.name, argv));
     send(server, id, name, argv, Expect::Reply);
+    if facts.is_none() {
+        // A module may keep anything for a connection.
+        sender(server, id).has_lasting_state = true;
+    }
 
     server.stats.commands_processed += 1;
     if !server.monitors.is_empty() {
