@@ -237,7 +237,7 @@ def test_a_frozen_upstream_closes_those_who_wait_for_it(redis_only, start):
         upstream.process.send_signal(signal.SIGSTOP)
         try:
             assert client.call("INCR", "count") is None
-            assert transcript(relay.port, 2, "GET key").startswith(b"-LOADING The upstream can't be reached")
+            assert transcript(relay.port, 2, "GET key") == b""
         finally:
             upstream.process.send_signal(signal.SIGCONT)
 

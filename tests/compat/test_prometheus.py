@@ -86,7 +86,8 @@ def test_a_cut_subscriber_and_a_lost_upstream_fire_their_alerts(start, tmp_path)
     with background(command, cwd=tmp_path, stderr=subprocess.DEVNULL), ExitStack() as upstream_is_up:
         upstream = upstream_is_up.enter_context(servers.running("redis"))
         limit = ("--client-output-buffer-limit", "pubsub 64kb 0 0")
-        relay = linked(start("--upstream", url(upstream.port), "--metrics-port", metrics_port, *limit))
+        keep = ("--upstream-loss", "keep")
+        relay = linked(start("--upstream", url(upstream.port), "--metrics-port", metrics_port, *limit, *keep))
         eventually(lambda: ask("aecast_upstream_up==1"), "a scrape")
         assert firing() == set()
 

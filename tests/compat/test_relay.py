@@ -11,6 +11,9 @@ from upstreams import MASTER_NAME, OPEN, Publisher, Wire, call, linked, status, 
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 
+# A publish then says at once that the link is down.
+KEEP = ("--upstream-loss", "keep")
+
 
 def test_two_relays_and_a_direct_client_see_one_order(start, stack, upstream):
     nodes = [upstream, *(linked(start("--upstream", url(upstream.port))) for _ in range(2))]
@@ -122,7 +125,7 @@ def test_what_is_too_long_for_the_upstream_costs_nobody_else_the_link(start, sta
 
 def test_a_wrong_password_is_reported_but_not_shown(start, stack, peer):
     upstream = stack.enter_context(servers.running(peer, "--requirepass", "right"))
-    relay = start("--upstream", url(upstream.port, ":hunter2@"), *OPEN, "--loglevel", "debug")
+    relay = start("--upstream", url(upstream.port, ":hunter2@"), *OPEN, "--loglevel", "debug", *KEEP)
     error = str(call(relay.port, "PUBLISH", "a", "b"))
     assert "link is down" in error
     assert "WRONGPASS" in status(relay)["last_error"]
@@ -146,7 +149,7 @@ def test_losing_the_upstream_under_load(start, stack, peer, upstream, fault):
         since = len(publisher.accepted) + 2 * publisher.BURST
         publisher.goes_on()
     assert before == [f"p:{n}".encode() for n in range(len(before))], "no gap is silent"
-    assert all("upstream link" in str(error) for error in publisher.errors)
+    assert set(publisher.errors) == {None}, "it is closed, and gets no error"
     call(strict.port, "PUBLISH", "news", "end")
     assert set(publisher.accepted[since:]) <= set(publisher.own(kept.payloads(b"end")))
     assert status(strict)["reconnects"] == 1
@@ -172,7 +175,7 @@ def test_tls(start, stack, peer, tmp_path):
     assert listener.read()[-1] == large
 
     for host, authority in (("localhost", "stranger"), (HOST, "ca")):
-        doubter = start("--upstream", f"rediss://{host}:{port}", *files("upstream-tls", authority))
+        doubter = start("--upstream", f"rediss://{host}:{port}", *files("upstream-tls", authority), *KEEP)
         assert "link is down" in str(call(doubter.port, "PUBLISH", "a", "b"))
         assert "certificate" in status(doubter)["last_error"]
 
@@ -205,6 +208,6 @@ def test_following_a_sentinel_failover_under_load(start, stack, peer, tmp_path, 
 def test_a_sentinel_needs_the_right_name(start, stack, tmp_path):
     *_, sentinel = watched_pair(stack, "redis", tmp_path, "secret")
     for flags, reason in ((), "upstream-sentinel-master"), (("--upstream-sentinel-master", "other"), "no master"):
-        relay = start("--upstream", url(sentinel.port), *flags)
+        relay = start("--upstream", url(sentinel.port), *flags, *KEEP)
         assert "link is down" in str(call(relay.port, "PUBLISH", "a", "b"))
         assert reason in status(relay)["last_error"]

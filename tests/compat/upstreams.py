@@ -77,7 +77,10 @@ class Wire(ExitStack):
 
 
 class Publisher(threading.Thread):
-    """Pipelines numbered messages for the length of a `with` block, and notes which were accepted."""
+    """Pipelines numbered messages for the length of a `with` block, and notes which were accepted.
+
+    If it is closed it notes that among its errors, as None, and connects again.
+    """
 
     BURST = 20
 
@@ -98,6 +101,8 @@ class Publisher(threading.Thread):
                     self.accepted.append(payload)
                 else:
                     self.errors.append(reply)
+                if reply is None:
+                    break
 
     def goes_on(self, messages=200):
         goal = len(self.accepted) + messages
