@@ -120,6 +120,8 @@ pub struct Client {
     pub(super) has_leftovers: bool,
     /// The memory that an extension holds for its requests.
     pub passed_bytes: u32,
+    /// What its connection holds in buffers of its own: TLS records, coming or going.
+    pub(super) transport_bytes: u32,
     /// While a reply is unfinished, what is written in place of `output`.
     pub(super) ahead: Option<Box<Output>>,
     pub phase: Phase,
@@ -190,6 +192,7 @@ impl Client {
             has_leftovers: false,
             phase: Phase::Idle,
             passed_bytes: 0,
+            transport_bytes: 0,
             ahead: None,
             over_soft_since: None,
             accounted: 0,
@@ -284,6 +287,11 @@ impl Client {
         query_bytes + self.transaction_bytes() + self.passed_bytes as usize
     }
 
+    /// What it makes the server keep beside its backlog: its input, and its connection's buffers.
+    pub fn held_bytes(&self) -> usize {
+        self.input_bytes() + self.transport_bytes as usize
+    }
+
     pub fn transaction_bytes(&self) -> usize {
         let transaction = self.phase.transaction();
         transaction.map_or(0, |transaction| transaction.size())
@@ -291,7 +299,7 @@ impl Client {
 
     /// The memory that it is charged with: its input, and its whole backlog.
     pub fn memory(&self) -> usize {
-        self.input_bytes() + self.output.len()
+        self.held_bytes() + self.output.len()
     }
 }
 

@@ -151,9 +151,17 @@ impl Clients {
     /// Brings a client's input in [`Self::memory`] up to date. Its output always is.
     pub fn account(&mut self, id: ClientId) {
         let client = &mut self.slots[id.slot as usize];
-        let bytes = client.input_bytes();
+        let bytes = client.held_bytes();
         self.input_bytes = self.input_bytes - client.accounted + bytes;
         client.accounted = bytes;
+    }
+
+    /// Charges a client with what its connection holds in buffers of its own.
+    pub fn set_transport_bytes(&mut self, id: ClientId, bytes: u32) {
+        if self[id].is_connected() {
+            self[id].transport_bytes = bytes;
+            self.account(id);
+        }
     }
 
     /// Gives up the spare room in the output of a client that has gone quiet.
@@ -232,6 +240,7 @@ impl Clients {
         client.output.clear(blocks);
         client.query = None;
         client.passed_bytes = 0;
+        client.transport_bytes = 0;
         client.phase.discard_transaction();
         self.account(id);
     }

@@ -68,6 +68,13 @@ impl Transport for Stream {
         matches!(self, Self::Tls(stream) if stream.is_buffered())
     }
 
+    fn held_bytes(&self) -> usize {
+        match self {
+            Self::Tls(stream) => stream.held_bytes(),
+            Self::Tcp(_) | Self::Unix(_) => 0,
+        }
+    }
+
     fn is_handshaking(&self) -> bool {
         matches!(self, Self::Tls(stream) if stream.is_handshaking())
     }

@@ -16,6 +16,11 @@ pub trait Transport {
     /// and any event may let a read go on.
     fn is_buffered(&self) -> bool;
 
+    /// How much those buffers hold.
+    fn held_bytes(&self) -> usize {
+        0
+    }
+
     /// It stays true after a handshake that failed.
     fn is_handshaking(&self) -> bool;
 

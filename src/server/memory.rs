@@ -138,7 +138,7 @@ impl Server {
         let limit = self.config.maxmemory_clients_bytes();
         let target = limit - limit / HEADROOM;
         let may_be_cut = |client: &Client| {
-            let holds_on = client.flush() == Flush::Blocked || client.input_bytes() > 0;
+            let holds_on = client.flush() == Flush::Blocked || client.held_bytes() > 0;
             holds_on || victims == Victims::Anyone
         };
 

@@ -9,7 +9,7 @@ use foreign_types::ForeignTypeRef;
 use openssl::ssl::SslVersion;
 
 use crate::common::tls::{Identity, TlsClient};
-use crate::common::{Connection, Server, free_port, message, request};
+use crate::common::{Connection, Server, eventually, free_port, message, request};
 use crate::{expect_numbered, publish_numbered};
 
 const TLS12: SslVersion = SslVersion::TLS1_2;
@@ -342,4 +342,44 @@ fn no_reply_follows_a_fatal_alert() {
         // One alert: a header, two bytes, their type and a tag.
         assert_eq!(records.len(), 5 + 2 + 1 + 16);
     }
+}
+
+#[test]
+fn unsent_records_count_towards_the_memory_of_all_clients() {
+    let identity = Identity::generate();
+    for server in on_both_paths(&identity) {
+        let mut admin = server.connect_unix("socket");
+        let stalled = Vec::from_iter((0..40).map(|_| {
+            let mut subscriber = identity.client(server.connect_narrow());
+            subscriber.join("SUBSCRIBE c");
+            subscriber
+        }));
+        // The message is stored once, and fits. Forty encrypted copies of a part of it do not.
+        admin.ok("CONFIG SET maxmemory-clients 1mb");
+        admin.send(request(&["PUBLISH", "c", &"x".repeat(300_000)]));
+        admin.expect(":40\r\n");
+        eventually("some are cut", || admin.count("evicted_clients") > 0);
+        assert!(admin.count("evicted_clients") < stalled.len());
+
+        drop(stalled);
+        admin.await_info("connected_clients", 1);
+        assert!(admin.count("mem_clients_normal") < 16 * 1024);
+    }
+}
+
+#[test]
+fn unfinished_records_count_towards_the_memory_of_all_clients() {
+    let identity = Identity::generate();
+    let server = identity.serve(&["--maxmemory-clients", "128kb"]);
+    let _senders = Vec::from_iter((0..20).map(|_| {
+        let mut client = identity.client(server.connect());
+        client.expect_quiet();
+        let unfinished = [&b"\x17\x03\x03\x40\x00"[..], &[0; 16_000]].concat();
+        client.stream().0.get_mut().write_all(&unfinished).unwrap();
+        client
+    }));
+    let mut admin = server.connect_unix("socket");
+    eventually("only eight are left", || {
+        admin.count("evicted_clients") >= 12
+    });
 }

@@ -31,6 +31,8 @@ pub struct Connection<T> {
     /// Its socket has been full.
     pub was_slow: bool,
     pub headway: Headway,
+    /// What the client was last charged for the transport's own buffers.
+    charged_bytes: u32,
     /// Under `write-interval-ms`, the earliest time for its next messages.
     pub next_write: Nanos,
 }
@@ -49,6 +51,7 @@ impl<T: Transport> Connection<T> {
             was_slow: false,
             headway: Headway::default(),
             next_write: 0,
+            charged_bytes: 0,
         }
     }
 
@@ -61,6 +64,7 @@ impl<T: Transport> Connection<T> {
     ) -> usize {
         let was_handshaking = self.socket.transport.is_handshaking();
         let result = self.socket.read(space);
+        self.charge_for_buffers(&mut server.clients);
         if was_handshaking {
             // One step of a handshake may take a whole slice.
             server.read_clock();
@@ -93,7 +97,9 @@ impl<T: Transport> Connection<T> {
     /// Reads for a parked client. The end of the input is left to be found again by [`Self::read`],
     /// once the requests before it have run.
     pub fn read_while_parked(&mut self, server: &mut Server, space: &mut [u8]) -> usize {
-        match self.socket.read(space) {
+        let result = self.socket.read(space);
+        self.charge_for_buffers(&mut server.clients);
+        match result {
             Read::Ended => self.socket.expect_input(),
             Read::Bytes(length) => {
                 self.count_read(server, length);
@@ -145,7 +151,19 @@ impl<T: Transport> Connection<T> {
                 stop: Stop::Done,
             };
         }
-        self.socket.write(&mut Backlog { clients, id })
+        let written = self.socket.write(&mut Backlog { clients, id });
+        self.charge_for_buffers(clients);
+        written
+    }
+
+    /// A backlog may be shared with other clients, but its TLS records are this client's alone.
+    #[inline]
+    fn charge_for_buffers(&mut self, clients: &mut Clients) {
+        let held = self.socket.transport.held_bytes() as u32;
+        if held != self.charged_bytes {
+            self.charged_bytes = held;
+            clients.set_transport_bytes(self.id, held);
+        }
     }
 }
 

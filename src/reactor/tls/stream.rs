@@ -91,6 +91,11 @@ impl TlsStream {
         has_input || self.end.is_some() || has_own_records
     }
 
+    /// The records and the plaintext that wait here, in both directions.
+    pub fn held_bytes(&self) -> usize {
+        self.wire.unsent_bytes() + self.layer.unread_bytes() + self.surplus.capacity()
+    }
+
     /// Reads plaintext into a buffer of any size, and moves the handshake along.
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.surplus.is_empty() {
