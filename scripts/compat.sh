@@ -3,6 +3,7 @@
 #
 # The first run installs them beside the peers, without root and without starting a service.
 # COMPAT_SERVER=redis runs the same tests against Redis, which proves the tests themselves.
+# COMPAT_REDIS_6=PATH adds that Redis 6.0 to the upstreams in the tests of logins and rights.
 # COMPAT_NO_SKIPS=1 fails a test that would be skipped.
 set -euo pipefail
 
@@ -13,6 +14,13 @@ clients=$(realpath -m "${AECAST_PEERS:-$HOME/.cache/aecast/peers}/clients")
 python_clients() {
     python3 -m venv .
     bin/pip install --quiet --disable-pip-version-check --no-deps --requirement "$tests/requirements.txt"
+}
+
+# redis-py's own tests come only with its source.
+redis_py_suite() {
+    "$clients/python/bin/pip" download --quiet --disable-pip-version-check --no-deps --no-binary redis \
+        "$(grep '^redis==' "$tests/requirements.txt")"
+    tar --extract --file redis-*.tar.gz --strip-components 1 --wildcards '*/tests' '*/pyproject.toml'
 }
 
 node_clients() {
@@ -52,6 +60,7 @@ provide() {
 
 "$root/scripts/install-peers.sh" >/dev/null
 provide python python_clients "$tests/requirements.txt"
+provide redis-py-suite redis_py_suite "$tests/requirements.txt"
 provide node node_clients "$tests/node/package-lock.json"
 provide debian debian_packages /etc/debian_version
 provide operations operations_packages /etc/debian_version
