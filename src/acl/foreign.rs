@@ -23,6 +23,7 @@ impl ForeignCommand<'_> {
         }
         let is_parent = matches!(self.name.strip_prefix(name), Some([b'|', ..]));
         let has_first_arg = match (name.strip_prefix(self.name), self.first_arg) {
+            (Some([b'|', ..]), Some(given)) if given.contains(&0) => !allows,
             (Some([b'|', listed @ ..]), Some(given)) => listed.eq_ignore_ascii_case(given),
             _ => false,
         };

@@ -246,6 +246,10 @@ impl Selector {
         self.all_keys || self.keys.get(b"*").is_some_and(|it| it.read && it.write)
     }
 
+    pub fn reads_all_keys(&self) -> bool {
+        self.all_keys || self.keys.get(b"*").is_some_and(|it| it.read)
+    }
+
     /// One rule has to grant all that is `needed`.
     pub fn allows_key(&self, key: &[u8], needed: KeyAccess) -> bool {
         let grants = |pattern: &[u8], granted: &KeyAccess| {

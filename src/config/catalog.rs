@@ -34,6 +34,13 @@ pub fn has_effect(name: &[u8]) -> bool {
     find(name).is_some_and(|setting| matches!(setting.storage, Storage::Field { .. }))
 }
 
+impl Config {
+    /// The main name of a setting of ours, Redis's or Valkey's.
+    pub fn main_name(name: &[u8]) -> Option<&'static str> {
+        find(name).map(|setting| setting.name)
+    }
+}
+
 impl fmt::Debug for Config {
     /// Shows the settings that differ from their defaults, except secrets.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,7 +2,7 @@
 
 use super::link::{Expect, Link};
 use super::messages::Upload;
-use super::{Download, Limits, LinkId, Master, Model, Publish, Readiness, Relay};
+use super::{Download, Identity, Limits, LinkId, Master, Model, Publish, Readiness, Relay};
 use super::{Fence, Loan, Reach, ReservationId, ReservationStatus, Tag, Ticket};
 use crate::client::{ClientId, Kind};
 use crate::resp::Repeat;
@@ -58,6 +58,10 @@ impl Relay {
 
     pub fn is_cluster(&self) -> bool {
         self.topology.is_cluster()
+    }
+
+    pub fn identity(&self) -> Option<&Identity> {
+        self.topology.identity.as_ref()
     }
 
     pub fn master(&self) -> Master<'_> {

@@ -54,7 +54,7 @@ pub use messages::{Download, LINK_DOWN, LINK_LOST, Model, Publish, Readiness, UN
 pub use passthrough::ConduitId;
 use subscriptions::Subscriptions;
 pub use subscriptions::{ReservationId, ReservationStatus};
-pub use topology::Master;
+pub use topology::{Identity, Master};
 use topology::{News, Routes, Topology};
 
 /// One value from a link, which has been acted on.

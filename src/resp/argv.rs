@@ -77,6 +77,15 @@ pub struct OwnedArgv {
     ranges: Vec<Range<u32>>,
 }
 
+/// One request, made of these words.
+impl<'a> FromIterator<&'a [u8]> for OwnedArgv {
+    fn from_iter<Words: IntoIterator<Item = &'a [u8]>>(words: Words) -> Self {
+        let mut request = Self::default();
+        words.into_iter().for_each(|word| request.push(word));
+        request
+    }
+}
+
 impl OwnedArgv {
     pub fn len(&self) -> usize {
         self.ranges.len()
@@ -89,11 +98,13 @@ impl OwnedArgv {
 
     /// Appends a copy of `argv`. The caller keeps the total under 4 GiB.
     pub fn extend(&mut self, argv: &Argv) {
-        for argument in argv.from(0) {
-            let start = self.bytes.len() as u32;
-            self.bytes.extend_from_slice(argument);
-            self.ranges.push(start..self.bytes.len() as u32);
-        }
+        argv.from(0).for_each(|argument| self.push(argument));
+    }
+
+    fn push(&mut self, argument: &[u8]) {
+        let start = self.bytes.len() as u32;
+        self.bytes.extend_from_slice(argument);
+        self.ranges.push(start..self.bytes.len() as u32);
     }
 
     /// Appends `requests`, which make up `bytes` from end to end, with their framing.
@@ -115,6 +126,11 @@ impl OwnedArgv {
 
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// All the arguments, as one request.
+    pub fn whole(&self) -> Argv<'_> {
+        self.argv(0..self.len())
     }
 
     /// The arguments at `positions`, as one request.

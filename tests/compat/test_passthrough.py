@@ -12,7 +12,7 @@ import pytest
 import redis
 import servers
 from support import DEADLINE_SECONDS, HOST, SERVER, connect, eventually
-from upstreams import MASTER_NAME, SLOTS, Wire, call, linked, status, url, watched_pair
+from upstreams import MASTER_NAME, OPEN, SLOTS, Wire, call, linked, status, url, watched_pair
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast is a relay")
 
@@ -177,7 +177,7 @@ def test_a_large_reply_is_streamed_with_no_message_inside(redis_only, start):
 def test_each_client_has_its_own_rights(redis_only, start):
     users = ("--user", "ann", "on", ">a", "~*", "+@all")
     upstream = redis_only("--requirepass", "d", *users, "-del", "--user", "link", "on", ">l", "~*", "&*", "+@all")
-    relay = linked(start("--upstream", url(upstream.port, "link:l@"), *users, "--user", "bob", "on", ">b", *ON))
+    relay = linked(start("--upstream", url(upstream.port, "link:l@"), *users, "--user", "bob", "on", ">b", *OPEN, *ON))
     assert transcript(relay.port, 2, "GET a; AUTH wrong; AUTH d; AUTH wrong; SET a 1").split(b"\r\n")[:5] == [
         b"-NOAUTH Authentication required.",
         *[b"-WRONGPASS invalid username-password pair or user is disabled.", b"+OK"] * 2,
@@ -209,8 +209,6 @@ def test_info_command_and_config_describe_both(relay, upstream):
         assert (info["db0"]["keys"], info["maxmemory_policy"], info["tcp_port"]) == (1, "allkeys-lru", relay.port)
         settings = client.config_get("maxmemory-policy", "por?")
         assert settings == {"maxmemory-policy": "allkeys-lru", "port": str(relay.port)}
-        with pytest.raises(redis.ResponseError, match="at once"):
-            client.config_set("timeout", 1, "appendonly", "no")
     names = [row[0] for row in call(relay.port, "COMMAND")]
     assert len(names) == len(set(names)) == call(relay.port, "COMMAND", "COUNT")
     assert {b"get", b"publish", b"replicaof"} & set(names) == {b"get", b"publish"}

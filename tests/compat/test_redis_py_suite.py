@@ -18,7 +18,11 @@ FILES = "commands encoding function hash lock monitor pipeline pubsub scripting"
 KINDS = "not onlycluster and not redismod and not replica and not ssl"
 
 # The tests that pass on Redis and fail through a relay, and why.
-EXPECTED_DIFFERENCES = {}
+EXPECTED_DIFFERENCES = {
+    "TestRedisCommands.test_acl_log": "ACL SETUSER makes a user at the relay alone, whose login the upstream refuses.",
+    "TestRedisCommands.test_replicaof": "Replication is between the upstream and its peers, so it is never passed.",
+    "TestMonitor.test_lua_script": "MONITOR shows the relay's clients, and a script's commands run at the upstream.",
+}
 
 
 def start_suite(stack, port, report):

@@ -115,7 +115,7 @@ fn a_login_or_a_database_changes_only_if_both_servers_agree() {
     let rig = Rig::new(&["--user", "ann", "on", ">pw", "~*", "+@all"]);
     let mut client = rig.relay.connect();
     let mut conduit = rig.open(&mut client, 2);
-    client.say("AUTH ann wrong; AUTH ann pw; ACL WHOAMI; SELECT 99; SELECT 5");
+    client.say("AUTH ann wrong; AUTH ann pw; ACL WHOAMI; SELECT -1; SELECT 5");
     conduit.gets("AUTH ann pw").reply("-WRONGPASS not here");
     conduit.gets("SELECT 5").reply("-ERR not so many");
     client
@@ -401,6 +401,9 @@ fn a_pause_holds_passed_writes_and_a_monitor_sees_them() {
     conduit.gets("GET a").reply("+0");
     client.hear("0");
     admin.say("INFO clients");
+    let mut admins = rig.accept();
+    admins.gets("HELLO 2").reply("*0");
+    admins.gets("INFO clients").reply("-NOPERM no");
     assert!(admin.read().text().contains("blocked_clients:1"));
     monitor.ok("MONITOR");
     admin.ok("CLIENT UNPAUSE");

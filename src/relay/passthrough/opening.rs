@@ -109,6 +109,9 @@ pub fn send_labels(conduit: &mut Conduit, client: &Client) {
     if !client.name.is_empty() {
         conduit.send(&[b"CLIENT", b"SETNAME", &client.name], Expect::Ignored);
     }
+    if client.no_evict {
+        conduit.send(&[b"CLIENT", b"NO-EVICT", b"ON"], Expect::Ignored);
+    }
     if client.no_touch {
         conduit.send(&[b"CLIENT", b"NO-TOUCH", b"ON"], Expect::Ignored);
     }

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `opening`, `reconnect` | which links there should be, and when to try again |
 //! | `greeting` | whether the server that answers will do |
+//! | `identity` | what that server says of itself |
 //! | `discovery`, `slots` | finding the masters of a Sentinel or a Cluster |
 //! | `probes` | noticing that a server which answers is the wrong one |
 //! | `heartbeats` | asking again each second, and giving up on silence |
@@ -16,6 +17,7 @@
 mod discovery;
 mod greeting;
 mod heartbeats;
+mod identity;
 mod lifecycle;
 mod opening;
 mod probes;
@@ -30,6 +32,7 @@ use super::link::{Link, LinkId, Links, NAME_PREFIX, Question, Role};
 use crate::config::{Endpoint, UpstreamConfig};
 use crate::resp::reply::Value;
 use crate::time::{Nanos, SECOND};
+pub use identity::Identity;
 use reconnect::Reconnector;
 pub use routes::{Route, Routes};
 use slots::SlotMap;
@@ -76,6 +79,8 @@ pub struct Topology {
     /// Why the server must not go on. Only its first attempts to connect can set this.
     pub fatal: Option<String>,
     pub counters: Counters,
+    /// Of the server that the main link last led to.
+    pub identity: Option<Identity>,
 
     config: UpstreamConfig,
     /// The client name of the links, by which a server knows them for its own.
@@ -111,6 +116,7 @@ impl Topology {
             news: VecDeque::new(),
             fatal: None,
             counters: Counters::default(),
+            identity: None,
             config: config.clone(),
             name: format!("{NAME_PREFIX}{run_id}"),
             now: 0,
@@ -143,6 +149,9 @@ impl Topology {
         question: Question,
         reply: Value,
     ) -> Result<(), String> {
+        if matches!(question, Question::Greeting | Question::Role) && self.is_main_link(id) {
+            self.identity = Identity::in_greeting(reply).or(self.identity.take());
+        }
         match question {
             Question::Greeting => self.greeted(id, reply)?,
             Question::Login => self.logged_in(id, reply.error()),

@@ -33,7 +33,29 @@ enum Extent {
 /// Only the command itself could tell where its keys are.
 pub struct Ambiguous;
 
+/// Whether Redis may take `word` for `keyword`. It compares them as C strings, which end at a NUL.
+pub fn reads_as(word: &[u8], keyword: &str) -> bool {
+    let split = word.split_at_checked(keyword.len());
+    matches!(split, Some((start, [] | [0, ..])) if start.eq_ignore_ascii_case(keyword.as_bytes()))
+}
+
 impl KeySpec {
+    /// One key, which is written, behind `keyword`.
+    pub fn destination_after(keyword: &'static str) -> Self {
+        Self {
+            access: KeyAccess {
+                read: false,
+                write: true,
+            },
+            start: Start::After(keyword),
+            extent: Extent::Range {
+                last: 0,
+                step: 1,
+                share: 1,
+            },
+        }
+    }
+
     /// Gives nothing for `?`, which stands for keys that follow no rule.
     pub fn parse(text: &'static str) -> Option<Self> {
         let [access, start, kind, numbers @ ..] = &Vec::from_iter(text.split(':'))[..] else {
@@ -71,7 +93,7 @@ impl KeySpec {
         let start = match self.start {
             Start::At(at) => at,
             Start::After(keyword) => {
-                let mut found = (1..argv.len()).filter(|&at| argv.is(at, keyword));
+                let mut found = (1..argv.len()).filter(|&at| reads_as(&argv[at], keyword));
                 let first = found.next();
                 // One of the two is some name, and a wrong guess would leave keys unchecked.
                 if found.next().is_some() {

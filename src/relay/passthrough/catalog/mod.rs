@@ -2,8 +2,11 @@
 //!
 //! `commands.txt` holds what Redis 8.8 answers to COMMAND. A name that it lacks may be a module's
 //! or a newer server's, so it is passed too, and the upstream says whether it exists.
+//!
+//! Invariant: we read a request as the upstream will, or else we take the worse reading.
 
 mod keys;
+mod options;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -13,8 +16,9 @@ use crate::command_table::flag;
 use crate::config::Directive;
 use crate::resp::Argv;
 use crate::server::Command;
-pub use keys::Ambiguous;
 use keys::KeySpec;
+pub use keys::{Ambiguous, reads_as};
+pub use options::Key;
 
 /// Replication and the Cluster are between the upstream and its peers. SCRIPT DEBUG would make the
 /// connection speak another protocol.
@@ -27,9 +31,7 @@ pub struct Facts {
     /// What the checks before any command need to know of it.
     pub row: Command,
     pub categories: Categories,
-    pub keys: Vec<KeySpec>,
-    /// Those of `keys` are not all of them.
-    pub has_hidden_keys: bool,
+    keys: Vec<KeySpec>,
     pub is_passed: bool,
     subcommands: Vec<Facts>,
 }
@@ -72,7 +74,6 @@ impl Facts {
             row: row(name, arity.parse().expect("the table is well formed")),
             categories: categories.filter_map(Categories::named).collect(),
             keys: keys.iter().copied().filter_map(KeySpec::parse).collect(),
-            has_hidden_keys: keys.contains(&"?"),
             is_passed: !NEVER_PASSED.split(' ').any(|never| never == *name),
             subcommands: Vec::new(),
         }
@@ -152,7 +153,8 @@ impl Catalog {
 
     /// The command that clients call `name`, in any letter case.
     pub fn named(&self, name: &[u8]) -> Entry {
-        if name.len() > LONGEST_NAME {
+        // The upstream may read a name only up to a NUL, and find a command that we withhold.
+        if name.len() > LONGEST_NAME || name.contains(&0) {
             return Entry::Withheld;
         }
         let mut buffer = [0; LONGEST_NAME];
@@ -174,10 +176,23 @@ impl Catalog {
         let Entry::Listed(facts) = self.last_entry else {
             return self.last_entry;
         };
-        match argv.get(1).and_then(|word| facts.subcommand(word)) {
+        let Some(word) = argv.get(1).filter(|_| facts.has_subcommands()) else {
+            return self.last_entry;
+        };
+        match facts.subcommand(word) {
             Some(child) if child.is_passed => Entry::Listed(child),
-            Some(_) => Entry::Withheld,
-            None => self.last_entry,
+            None if !word.contains(&0) => Entry::Unlisted,
+            _ => Entry::Withheld,
         }
+    }
+
+    /// The listed commands and subcommands that are passed.
+    pub fn passed(&self) -> impl Iterator<Item = &'static Facts> {
+        let listed = self.by_name.values().filter_map(|entry| match entry {
+            Entry::Listed(facts) => Some(*facts),
+            _ => None,
+        });
+        let families = listed.flat_map(|facts| [facts].into_iter().chain(&facts.subcommands));
+        families.filter(|facts| facts.is_passed)
     }
 }

@@ -4,10 +4,13 @@
 //! a change that matters is made only if both servers accept it.
 
 use super::forward::{ask, is_in_use, pass, run_in_turn, run_locally};
+use super::merge::{items, value};
 use crate::acl::DEFAULT_NAME;
 use crate::client::ClientId;
 use crate::commands::{Hello, log_in};
 use crate::config::Credentials;
+use crate::relay::Relay;
+use crate::relay::passthrough::catalog::reads_as;
 use crate::relay::passthrough::closing::lose_conduit;
 use crate::relay::passthrough::conduit::{Conduits, Expect};
 use crate::relay::passthrough::opening::{LATER, insist, open, send_labels};
@@ -54,6 +57,30 @@ fn auth_upstream_only(
 
 /// `HELLO [protover [AUTH username password] [SETNAME clientname]]`.
 pub fn hello(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let backlog = server.clients.set_output_aside(id);
+    let outcome = greet_both(server, id, argv);
+    let reply = server.clients.restore_output(id, backlog);
+    outcome.map(|()| reply_as_upstream(server, id, &reply))
+}
+
+/// Sends our reply to HELLO, with the upstream's name, version and role in the place of ours.
+fn reply_as_upstream(server: &mut Server, id: ClientId, ours: &[u8]) {
+    let identity = Relay::of(server).identity().cloned();
+    let fields = items(ours);
+    let mut reply = server.clients.reply(id);
+    reply.map(fields.len() / 2);
+    for pair in fields.chunks_exact(2) {
+        reply.raw(pair[0]);
+        match (value(pair[0]).text(), &identity) {
+            (Some(b"server"), Some(identity)) => reply.bulk(&identity.server),
+            (Some(b"version"), Some(identity)) => reply.bulk(&identity.version),
+            (Some(b"role"), Some(identity)) if identity.is_replica => reply.bulk("replica"),
+            _ => reply.raw(pair[1]),
+        };
+    }
+}
+
+fn greet_both(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let hello = Hello::parse(argv)?;
     let Some(protocol) = hello.protocol else {
         return run_locally(server, id, argv);
@@ -150,8 +177,8 @@ fn start_afresh(server: &mut Server, id: ClientId) -> bool {
 /// `SELECT index`.
 pub fn select(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let is_executing = server.clients[id].phase.is_executing();
-    if let Some(db) = database(server, argv)
-        && is_in_use(server, id)
+    if let Some(db) = database(argv)
+        && (is_in_use(server, id) || db >= server.config.databases)
         && !is_executing
     {
         return pass(server, id, argv, Expect::Select(db));
@@ -161,13 +188,13 @@ pub fn select(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// The database that a SELECT names, if we have it too.
-pub fn database(server: &Server, argv: &Argv) -> Option<u32> {
-    let db = u32::try_from(parse_integer(&argv[1])?).ok();
-    db.filter(|&db| db < server.config.databases)
+/// The database that a SELECT names. The upstream may have more of them than we do.
+pub fn database(argv: &Argv) -> Option<u32> {
+    let index = i32::try_from(parse_integer(&argv[1])?).ok()?;
+    index.try_into().ok()
 }
 
-/// `CLIENT SETNAME name`, `CLIENT NO-TOUCH ON|OFF`.
+/// `CLIENT SETNAME name`, `CLIENT NO-TOUCH ON|OFF`, `CLIENT NO-EVICT ON|OFF`.
 pub fn label(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     run_locally(server, id, argv)?;
     follow(
@@ -192,8 +219,8 @@ pub fn reset(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 /// Whether a CLIENT TRACKING names another client. The upstream knows that one by another id.
 pub fn redirects(argv: &Argv) -> bool {
     let mut at = 3;
-    while at < argv.len() && !argv.is(at, "redirect") {
-        at += if argv.is(at, "prefix") { 2 } else { 1 };
+    while at < argv.len() && !reads_as(&argv[at], "redirect") {
+        at += if reads_as(&argv[at], "prefix") { 2 } else { 1 };
     }
     at < argv.len()
 }

@@ -4,7 +4,7 @@ use crate::acl::Categories;
 use crate::client::{ClientId, ReplyMode, Wait};
 use crate::command_table::CommandId;
 use crate::relay::handlers::link_owes;
-use crate::relay::passthrough::catalog::{Facts, parent_of};
+use crate::relay::passthrough::catalog::{Facts, parent_of, reads_as};
 use crate::relay::passthrough::conduit::{Conduits, Expect, Multi, Patience};
 use crate::relay::passthrough::opening::{LATER, STOPPING, insist, wait_until_open};
 use crate::relay::passthrough::state::{Passthrough, conduit_of, sender, session_of};
@@ -95,7 +95,7 @@ pub fn patience_for(facts: Option<&Facts>, argv: &Argv) -> Patience {
         return Patience::Unknown;
     };
     // A command that reads streams waits only if it is told to.
-    let is_told_to_block = || (1..argv.len()).any(|at| argv.is(at, "block"));
+    let is_told_to_block = || argv.from(1).any(|word| reads_as(word, "block"));
     let may_block = categories.contains(Categories::BLOCKING)
         && (!categories.contains(Categories::STREAM) || is_told_to_block());
     if categories.contains(Categories::SCRIPTING) {

@@ -40,6 +40,34 @@ pub fn consult(
     }
 }
 
+/// Runs an administrative command at both servers. `name` is Redis's for it.
+pub fn run_at_both(server: &mut Server, id: ClientId, name: &str, argv: &Argv) -> Outcome {
+    let theirs = ask_the_same(server, id, name, argv)?;
+    let ours = local_reply(server, id, argv);
+    report_both(server, id, ours, theirs)
+}
+
+/// Says OK if both servers did. If only one did, the error says which.
+pub fn report_both(
+    server: &mut Server,
+    id: ClientId,
+    ours: Result<Vec<u8>, Stop>,
+    theirs: Result<Vec<u8>, Stop>,
+) -> Outcome {
+    let (half, cause) = match (ours, theirs) {
+        (Ok(_), Ok(_)) => {
+            server.clients.reply(id).ok();
+            return Ok(());
+        }
+        (Ok(_), Err(Stop::Error(cause))) => ("the relay, but not at the upstream", cause),
+        (Err(Stop::Error(cause)), Ok(_)) => ("the upstream, but not at the relay", cause),
+        (Err(stop), _) | (_, Err(stop)) => return Err(stop),
+    };
+    let cause = cause.strip_prefix(b"ERR ").unwrap_or(&cause);
+    let opening = format!("ERR Done at {half}: ");
+    Err([opening.as_bytes(), cause].concat().into())
+}
+
 /// The value of a whole reply. A reply that CLIENT REPLY silenced is empty, and counts as null.
 pub fn value(reply: &[u8]) -> Value<'_> {
     reply::parse(reply).map_or(Value::Null, |reply| reply.value)

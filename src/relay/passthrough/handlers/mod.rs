@@ -7,7 +7,7 @@
 //! | `unknown`, `batch`, `access` | requests that have no row, singly or many alike, and whether a user may make one |
 //! | `connection`, `transaction` | commands that change the state of both connections |
 //! | `publish` | publishes that go up a conduit and not the link |
-//! | `merge`, `info`, `settings`, `listing` | replies that are partly ours and partly the upstream's |
+//! | `merge`, `info`, `settings`, `slowlog`, `listing`, `users` | replies that are partly ours and partly the upstream's |
 
 mod access;
 mod batch;
@@ -18,8 +18,10 @@ mod listing;
 mod merge;
 mod publish;
 mod settings;
+mod slowlog;
 mod transaction;
 mod unknown;
+mod users;
 
 use super::state::sender;
 use crate::client::{ClientId, Kind};
@@ -75,9 +77,20 @@ const IN_TURN: &[(&str, Handler)] = &[
     ("reset", connection::reset),
     ("client|setname", connection::label),
     ("client|no-touch", connection::label),
+    ("client|no-evict", connection::label),
     ("info", info::info),
     ("config|get", settings::get),
     ("config|set", settings::set),
+    ("config|rewrite", config_at_both),
+    ("config|resetstat", config_at_both),
+    ("role", info::role),
+    ("slowlog|get", slowlog::get),
+    ("slowlog|len", slowlog::len),
+    ("slowlog|reset", |server, id, argv| {
+        merge::run_at_both(server, id, "SLOWLOG", argv)
+    }),
+    ("acl|dryrun", users::dryrun),
+    ("acl|cat", users::cat),
     ("command", listing::rows),
     ("command|info", listing::rows),
     ("command|list", listing::rows),
@@ -124,6 +137,11 @@ fn after_conduit(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 /// transaction that has one goes upstream, so EXEC never calls this.
 fn data(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     pass(server, id, argv, Expect::Reply)
+}
+
+/// `CONFIG REWRITE`, `CONFIG RESETSTAT`.
+fn config_at_both(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    merge::run_at_both(server, id, "CONFIG", argv)
 }
 
 /// `CLIENT TRACKING ON|OFF [option...]`.

@@ -1,64 +1,160 @@
-//! CONFIG GET and CONFIG SET. A setting that has an effect here is ours, and any other is about
-//! data, and so the upstream's.
+//! CONFIG GET and CONFIG SET, which go to the server that a setting belongs to.
 
 use super::forward::{local_reply, pass, run_locally};
-use super::merge::{ask_the_same, items, value};
+use super::merge::{ask_the_same, consult, items, report_both, value};
 use crate::client::ClientId;
-use crate::config::has_effect;
+use crate::commands::is_allowed;
+use crate::config::{Config, has_effect};
 use crate::relay::passthrough::conduit::Expect;
 use crate::relay::passthrough::opening::insist;
-use crate::resp::Argv;
+use crate::resp::{Argv, OwnedArgv, parse_integer};
 use crate::server::{Outcome, Server};
 
-const MIXED: &str = "ERR CONFIG SET can't change the relay's settings and the upstream's at once";
+/// Before the name of a setting of ours, this means the relay's alone.
+const OWN_PREFIX: &[u8] = b"relay-";
 
-/// Whether these are all exact names of the upstream's settings.
-pub fn is_all_data<'a>(mut names: impl Iterator<Item = &'a [u8]>) -> bool {
-    names.all(|name| !has_effect(name) && !name.iter().any(|byte| b"*?[".contains(byte)))
+/// Redis may allow only local clients to set these, and to Redis the relay may be a local client.
+const PROTECTED: [&str; 3] = ["dir", "dbfilename", "lua-enable-insecure-api"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    Relay,
+    Upstream,
+    Both,
 }
+
+fn owner_of(name: &[u8]) -> Owner {
+    match Config::main_name(name) {
+        // We have these too, but an application that asks for them means its data.
+        Some("maxmemory" | "dir" | "databases") => Owner::Upstream,
+        // A passed command meets these at both servers.
+        Some("proto-max-bulk-len" | "client-query-buffer-limit") => Owner::Both,
+        Some("slowlog-log-slower-than" | "slowlog-max-len") => Owner::Both,
+        // The upstream might read a name only up to a NUL. Here it is unknown.
+        _ if has_effect(without_prefix(name)) || name.contains(&0) => Owner::Relay,
+        _ => Owner::Upstream,
+    }
+}
+
+fn without_prefix(name: &[u8]) -> &[u8] {
+    match name.split_at_checked(OWN_PREFIX.len()) {
+        Some((prefix, rest)) if prefix.eq_ignore_ascii_case(OWN_PREFIX) && has_effect(rest) => rest,
+        _ => name,
+    }
+}
+
+/// Whether these are all exact names of settings that only the upstream has a say in.
+pub fn is_all_data<'a>(mut names: impl Iterator<Item = &'a [u8]>) -> bool {
+    let is_glob = |name: &[u8]| name.iter().any(|byte| b"*?[".contains(byte));
+    names.all(|name| owner_of(name) == Owner::Upstream && !is_glob(name))
+}
+
+/// A setting's name and value.
+type Pair = (Vec<u8>, Vec<u8>);
 
 /// `CONFIG GET parameter...`.
 pub fn get(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    if argv.from(2).all(has_effect) {
-        return run_locally(server, id, argv);
+    if is_all_data(argv.from(2)) && !server.clients[id].phase.is_executing() {
+        return pass(server, id, argv, Expect::Reply);
     }
-    let theirs = ask_the_same(server, id, "CONFIG", argv)?;
-    let ours = local_reply(server, id, argv)?;
-    let mut found = pairs(&ours, true);
+    let theirs = match argv.from(2).all(|name| owner_of(name) == Owner::Relay) {
+        true => Ok(Vec::new()),
+        false => ask_the_same(server, id, "CONFIG", argv)?,
+    };
+    let mut found = own_settings(server, argv);
     let theirs = match theirs {
         Err(reason) if found.is_empty() => return Err(insist(server, id, reason)),
         theirs => theirs.unwrap_or_default(),
     };
-    found.extend(pairs(&theirs, false));
+    for pair in items(&theirs).chunks_exact(2) {
+        let [name, text] = [pair[0], pair[1]].map(|it| value(it).text().unwrap_or_default());
+        match owner_of(name) {
+            Owner::Relay => {}
+            Owner::Upstream => found.push((name.into(), text.into())),
+            Owner::Both => keep_lower(&mut found, name, text),
+        }
+    }
     let mut reply = server.clients.reply(id);
-    reply.map(found.len() / 2);
-    found
-        .into_iter()
-        .fold(&mut reply, |reply, item| reply.raw(item));
+    reply.map(found.len());
+    for (name, text) in found {
+        reply.bulk(name).bulk(text);
+    }
     Ok(())
 }
 
-/// Names and values in turn, of the settings that have an effect here or of the others.
-fn pairs(reply: &[u8], with_effect: bool) -> Vec<&[u8]> {
-    let is_kept = |pair: &&[&[u8]]| value(pair[0]).text().is_some_and(has_effect) == with_effect;
-    let items = items(reply);
-    items
-        .chunks_exact(2)
-        .filter(is_kept)
-        .flatten()
-        .copied()
-        .collect()
+/// The settings of the relay's that a CONFIG GET asks for.
+fn own_settings(server: &Server, argv: &Argv) -> Vec<Pair> {
+    let mut found = server.config.get(&Vec::from_iter(argv.from(2)));
+    found.retain(|(name, _)| owner_of(name) != Owner::Upstream);
+    for name in argv.from(2).filter(|&name| without_prefix(name) != name) {
+        if !found.iter().any(|it| it.0.eq_ignore_ascii_case(name)) {
+            let setting = server.config.get(&[without_prefix(name)]).pop();
+            found.extend(setting.map(|(_, text)| (name.into(), text)));
+        }
+    }
+    found
 }
 
-/// `CONFIG SET parameter value...`.
-pub fn set(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let mut names = argv.from(2).step_by(2);
-    let is_executing = server.clients[id].phase.is_executing();
-    if argv.len() % 2 == 1 || names.clone().all(has_effect) {
-        run_locally(server, id, argv)
-    } else if is_executing || names.any(has_effect) {
-        Err(MIXED.into())
-    } else {
-        pass(server, id, argv, Expect::Reply)
+/// Of two limits, the lower is the one that a client meets. A negative one is switched off.
+fn keep_lower(found: &mut [Pair], name: &[u8], theirs: &[u8]) {
+    let limit = |text: &[u8]| parse_integer(text).map_or(u64::MAX, i64::cast_unsigned);
+    if let Some((_, ours)) = found.iter_mut().find(|it| it.0.eq_ignore_ascii_case(name))
+        && limit(theirs) < limit(ours)
+    {
+        *ours = theirs.into();
     }
+}
+
+/// `CONFIG SET parameter value...`. We check our part, the upstream sets its own, and then we set ours.
+pub fn set(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    if argv.len() % 2 == 1 {
+        return run_locally(server, id, argv);
+    }
+    let mut own_pairs = Vec::new();
+    let mut their_words = vec![b"CONFIG", &argv[1]];
+    for (name, text) in argv.from(2).zip(argv.from(3)).step_by(2) {
+        if owner_of(name) != Owner::Upstream {
+            own_pairs.push((without_prefix(name), text));
+        }
+        if owner_of(name) != Owner::Relay {
+            their_words.extend([name, text]);
+        }
+    }
+    let own_words = own_pairs.iter().flat_map(|&(name, text)| [name, text]);
+    let ours = OwnedArgv::from_iter(argv.from(0).take(2).chain(own_words));
+    if their_words.len() == 2 {
+        return run_locally(server, id, &ours.whole());
+    }
+    check_protected(server, id, argv)?;
+    if own_pairs.is_empty() && !server.clients[id].phase.is_executing() {
+        return pass(server, id, argv, Expect::Reply);
+    }
+    if argv.resumed_at().is_none() {
+        let may_set_protected = is_allowed(server, id, server.config.enable_protected_configs);
+        let trial = server.config.with(&own_pairs, may_set_protected);
+        trial.map_err(|reason| [b"ERR ", &reason[..]].concat())?;
+    }
+    let theirs = consult(server, id, &their_words)?.map_err(|stop| insist(server, id, stop))?;
+    let ours = local_reply(server, id, &ours.whole());
+    report_both(server, id, ours, Ok(theirs))
+}
+
+/// Refuses a CONFIG SET that the upstream might allow only because the relay is on its machine.
+pub fn check_protected(server: &Server, id: ClientId, argv: &Argv) -> Outcome {
+    let is_local = server.clients[id].peer.remote.is_local();
+    let is_enabled = is_allowed(server, id, server.config.enable_protected_configs);
+    let names = argv.from(2).step_by(2);
+    for name in names.filter(|name| owner_of(name) == Owner::Upstream) {
+        let reason = match Config::main_name(name) {
+            Some(known) if PROTECTED.contains(&known) && !(is_local && is_enabled) => {
+                "can't set protected config"
+            }
+            None if !is_local => "the relay does not know this setting, which may be protected",
+            _ => continue,
+        };
+        let name = name[..name.len().min(128)].escape_ascii();
+        let error = format!("CONFIG SET failed (possibly related to argument '{name}') - {reason}");
+        return Err(format!("ERR {error}").into());
+    }
+    Ok(())
 }

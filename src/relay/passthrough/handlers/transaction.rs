@@ -7,17 +7,19 @@
 use super::access;
 use super::connection::{database, redirects};
 use super::forward::{
-    first_word, is_in_use, pass, run_in_passing, run_in_turn, run_locally, send, wait_until_ready,
+    first_word, is_in_use, pass, row_of, run_in_passing, run_in_turn, run_locally, send,
+    wait_until_ready,
 };
+use super::info::concerns_data;
 use super::publish::{check_echo, receivers, weigh};
-use super::settings::is_all_data;
+use super::settings::{check_protected, is_all_data};
 use crate::client::{ClientId, Kind, Reason, Transaction, Wait};
 use crate::command_table::{CommandId, flag};
-use crate::commands::{aborted_because, recheck};
+use crate::commands::{NAME_LABEL, aborted_because, printable, recheck};
 use crate::relay::passthrough::catalog::{Entry, Facts, parent_of};
 use crate::relay::passthrough::conduit::{Expect, Multi, Patience, Queued};
 use crate::relay::passthrough::opening::LATER;
-use crate::relay::passthrough::state::{Passthrough, conduit_of, sender};
+use crate::relay::passthrough::state::{conduit_of, sender};
 
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
@@ -27,7 +29,10 @@ const PASSED: CommandId = CommandId::MAX;
 
 /// `MULTI`. Whether the upstream takes part is not known yet.
 pub fn multi(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    if !server.clients[id].phase.is_in_transaction() && has_multi(server, id) {
+    if server.clients[id].phase.is_in_transaction() {
+        return pass_misplaced(server, id, argv);
+    }
+    if has_multi(server, id) {
         abandon(server, id);
     }
     run_in_passing(server, id, argv)
@@ -42,13 +47,37 @@ pub fn discard(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 
 /// `WATCH key...`.
 pub fn watch(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    if server.clients[id].phase.is_in_transaction() {
-        return run_in_passing(server, id, argv);
+    if let Err(refusal) = access::check(server, id, Facts::named("watch"), argv) {
+        spoil(server, id);
+        return Err(refusal);
     }
-    access::check(server, id, Facts::named("watch"), argv)?;
+    if server.clients[id].phase.is_in_transaction() {
+        return pass_misplaced(server, id, argv);
+    }
     pass(server, id, argv, Expect::Reply)?;
     sender(server, id).is_watching = true;
     Ok(())
+}
+
+/// MULTI or WATCH inside a transaction is an error, after which Redis goes on and Valkey aborts.
+/// So the transaction moves upstream, and the server there decides.
+fn pass_misplaced(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let outcome = wait_until_ready(server, id).and_then(|()| catch_up(server, id));
+    if let Err(Stop::Error(_)) = outcome {
+        spoil(server, id);
+    }
+    outcome?;
+    let row = row_of(server, argv);
+    let name = server.commands[row].name;
+    send(server, id, first_word(name, argv), argv, Expect::Reply);
+    Ok(())
+}
+
+/// Makes the client's EXEC fail, if it is in a transaction.
+fn spoil(server: &mut Server, id: ClientId) {
+    if let Some(queue) = server.clients[id].phase.queuing() {
+        queue.spoil();
+    }
 }
 
 /// `UNWATCH`. Pools send it on every connection, so it opens no conduit.
@@ -130,7 +159,25 @@ fn goes_upstream(server: &mut Server, id: ClientId) -> bool {
         return false;
     };
     let is_about_data = |(number, argv)| is_about_data(server.commands[number].name, &argv);
-    has_begun || queue.commands().any(is_about_data)
+    let asks_about_data = |(number, argv)| match server.commands[number].name {
+        "info" => concerns_data(&argv),
+        "select" => database(&argv).is_some_and(|db| db >= server.config.databases),
+        name => name == "role",
+    };
+    let can_go = |(number, argv)| runs_upstream(server.commands[number].name, &argv);
+    has_begun
+        || queue.commands().any(is_about_data)
+        || (queue.commands().any(asks_about_data) && queue.commands().all(can_go))
+}
+
+/// Whether the upstream can run a command of our own table in our stead.
+fn runs_upstream(name: &str, argv: &Argv) -> bool {
+    match name {
+        "publish" | "spublish" | "select" | "client|setname" | "client|getname" => true,
+        "ping" | "echo" | "time" | "unwatch" | "info" | "role" => true,
+        "pubsub|channels" | "pubsub|numsub" | "pubsub|numpat" => true,
+        _ => is_about_data(name, argv) || parent_of(name) == "command",
+    }
 }
 
 /// Whether a command of our own table is the upstream's to answer.
@@ -163,10 +210,7 @@ fn prepare_exec(server: &mut Server, id: ClientId) -> Outcome {
     for (number, argv) in commands.commands() {
         if number != PASSED {
             recheck(server, id, number, &argv)?;
-        } else if let Entry::Listed(facts) = Passthrough::of(&mut server.extensions)
-            .catalog
-            .lookup(&argv)
-        {
+        } else if let Entry::Listed(facts) = access::entry_for(server, &argv) {
             access::check(server, id, Some(facts), &argv)?;
         } else {
             access::check(server, id, None, &argv)?;
@@ -247,11 +291,13 @@ fn meaning(
             sender(server, id).has_lasting_state = true;
             Expect::Reply
         }
-        "select" => Expect::Select(database(server, argv).ok_or("ERR DB index is out of range")?),
-        "client|setname" => Expect::SetName(argv[2].into()),
-        "ping" | "echo" | "time" | "unwatch" | "info" | "client|getname" => Expect::Reply,
-        "pubsub|channels" | "pubsub|numsub" | "pubsub|numpat" => Expect::Reply,
-        name if is_about_data(name, argv) || parent_of(name) == "command" => Expect::Reply,
+        "select" => Expect::Select(database(argv).ok_or("ERR DB index is out of range")?),
+        "client|setname" => Expect::SetName(printable(NAME_LABEL, &argv[2])?),
+        "config|set" if runs_upstream("config|set", argv) => {
+            check_protected(server, id, argv)?;
+            Expect::Reply
+        }
+        name if runs_upstream(name, argv) => Expect::Reply,
         name => {
             let reason = "concerns the relay itself, and can't be in a transaction with data";
             return Err(format!("ERR '{name}' {reason}").into());

@@ -9,19 +9,19 @@ use crate::client::{ClientId, Wait};
 use crate::commands::{admit, reject, show_to_monitors};
 use crate::relay::passthrough::catalog::{Entry, Facts, UNLISTED};
 use crate::relay::passthrough::conduit::Expect;
-use crate::relay::passthrough::state::{Passthrough, sender};
+use crate::relay::passthrough::state::sender;
 use crate::resp::Argv;
 use crate::server::{Outcome, Progress, Server, Stop};
 
 /// Passes, refuses or parks a request. Gives nothing for one that is never passed.
 pub fn take_unknown(server: &mut Server, id: ClientId, argv: &Argv) -> Option<Progress> {
-    let facts = match Passthrough::of(&mut server.extensions).catalog.lookup(argv) {
+    let facts = match access::entry_for(server, argv) {
         Entry::Listed(facts) => Some(facts),
         // Redis says that a command is unknown before it says anything else.
         Entry::Unlisted if server.needs_auth(id) => return None,
         Entry::Unlisted if server.clients[id].is_in_subscribed_mode() => return None,
         Entry::Unlisted => None,
-        Entry::Withheld => Some(passed_subcommand(server, argv)?),
+        Entry::Withheld => return None,
     };
     server.clients[id].last_command = None;
     Some(match pass_unknown(server, id, facts, argv) {
@@ -35,15 +35,6 @@ pub fn take_unknown(server: &mut Server, id: ClientId, argv: &Argv) -> Option<Pr
             Progress::Parked
         }
     })
-}
-
-/// The one subcommand that we lack, of a command that we have, which is about data.
-fn passed_subcommand(server: &Server, argv: &Argv) -> Option<&'static Facts> {
-    if !argv.is(1, "getkeysandflags") {
-        return None;
-    }
-    let parent = server.commands[server.commands.named(&argv[0])?];
-    Facts::named(parent.name)?.subcommand(&argv[1])
 }
 
 #[inline]
@@ -84,7 +75,10 @@ fn show(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: &Argv) {
     let shown = match facts {
         Some(facts) if facts.categories.contains(Categories::ADMIN) => return,
         Some(facts) if facts.name == "migrate" => BEFORE_MIGRATE_OPTIONS,
-        _ => argv.len(),
+        Some(_) => argv.len(),
+        // Any argument may be a password, as in a misspelt AUTH. So may a name that nobody knows.
+        None if server.acl.knows_command(&argv[0]) => 1,
+        None => return,
     };
     show_to_monitors(server, id, argv.from(0).take(shown));
 }
