@@ -20,7 +20,24 @@ impl Clients {
     #[inline]
     pub(super) fn took_all(&mut self, id: ClientId) {
         self[id].has_leftovers = false;
+        self.note_movement(id);
         self.ask_for_portion(id);
+    }
+
+    /// Has [`Self::next_that_moved`] give a client once it may have ceased to be behind.
+    pub fn watch_for_movement(&mut self, id: ClientId) {
+        self[id].is_watched = true;
+    }
+
+    #[inline]
+    pub(super) fn note_movement(&mut self, id: ClientId) {
+        if std::mem::take(&mut self[id].is_watched) {
+            self.moved.push(id);
+        }
+    }
+
+    pub fn next_that_moved(&mut self) -> Option<ClientId> {
+        self.moved.pop()
     }
 
     /// Puts a client in line for more kept messages, if it is owed any.

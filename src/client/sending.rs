@@ -150,6 +150,7 @@ impl Clients {
         {
             self.wake(id);
         }
+        self.note_movement(id);
     }
 
     /// Takes note of how a visit to a client's socket ended. What is `Queued` gets another.

@@ -130,8 +130,12 @@ pub struct Client {
     pub subscriptions: [List<OfClient>; 3],
     /// Its places in the histories that it is catching up with, oldest first.
     pub cursors: List<OfClient>,
-    /// It is in line for more of them.
+    /// How many of its patterns are still owed the last messages of their channels.
+    pub scans: u32,
+    /// It is in line for more of either.
     pub(super) is_due_portion: bool,
+    /// A queue group wants to know when its socket next takes something.
+    pub(super) is_watched: bool,
     pub user: UserId,
     pub authenticated: bool,
     pub reply_mode: ReplyMode,
@@ -178,7 +182,9 @@ impl Client {
             output: Output::default(),
             subscriptions: Default::default(),
             cursors: List::default(),
+            scans: 0,
             is_due_portion: false,
+            is_watched: false,
             user: UserId::DEFAULT,
             authenticated,
             reply_mode: ReplyMode::On,
@@ -251,7 +257,7 @@ impl Client {
     /// Whether kept messages are still to be queued for it.
     #[inline]
     pub fn is_catching_up(&self) -> bool {
-        !self.cursors.is_empty() && self.is_open()
+        (!self.cursors.is_empty() || self.scans > 0) && self.is_open()
     }
 
     /// In RESP2 a message looks like a reply, so a subscriber may send only a few commands.

@@ -47,6 +47,8 @@ pub struct Clients {
     pub woken: VecDeque<ClientId>,
     /// Clients that are catching up, and have taken all that was queued for them.
     pub(super) due_portions: VecDeque<ClientId>,
+    /// Watched clients whose sockets have taken something.
+    pub(super) moved: Vec<ClientId>,
     /// Clients whose connection is to be closed (Redis: `clients_to_close`).
     pub to_close: VecDeque<ClientId>,
 }
@@ -70,6 +72,7 @@ impl Clients {
             pending_replies: VecDeque::new(),
             woken: VecDeque::new(),
             due_portions: VecDeque::new(),
+            moved: Vec::new(),
             to_close: VecDeque::new(),
         }
     }

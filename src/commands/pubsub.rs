@@ -157,11 +157,10 @@ pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> 
 
 /// Refuses a command whole if one of its names cannot be subscribed to.
 pub fn check_names(server: &mut Server, argv: &Argv, kind: Kind) -> Outcome {
-    match kind {
-        Kind::Channel => check_views(server, argv),
-        Kind::Pattern => argv.from(1).try_for_each(check_pattern),
-        Kind::Shard => Ok(()),
+    if kind == Kind::Pattern {
+        argv.from(1).try_for_each(check_pattern)?;
     }
+    check_views(server, argv, kind)
 }
 
 /// `UNSUBSCRIBE [channel...]`, `PUNSUBSCRIBE`, `SUNSUBSCRIBE` (Redis: `unsubscribeCommand`).

@@ -1,30 +1,59 @@
-//! Which names of history and of queue groups SUBSCRIBE takes, and why it refuses the others.
+//! Which names of history and of queue groups SUBSCRIBE and PSUBSCRIBE take, and why they
+//! refuse the others.
 
-use crate::pubsub::{Form, Seen};
+use crate::client::{ClientId, Kind};
+use crate::config::RELAY_NAME_PREFIX;
+use crate::pubsub::{Form, Prefixes, Seen, Summary};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server};
 
 /// As much of a name is quoted in an error.
 const QUOTED_BYTES: usize = 128;
+const COMBINED: &str = "__last__, __since__ and __group__ cannot be combined";
 
-/// Refuses a SUBSCRIBE whole if one of its names is a view that cannot be had.
+/// Refuses a command whole if one of its names is a view that cannot be had.
 #[inline]
-pub fn check_views(server: &mut Server, argv: &Argv) -> Outcome {
+pub fn check_views(server: &mut Server, argv: &Argv, kind: Kind) -> Outcome {
     if server.pubsub.prefixes().any() {
-        argv.from(1).try_for_each(|name| check_view(server, name))?;
+        argv.from(1)
+            .try_for_each(|name| check_view(server, kind, name))?;
     }
     Ok(())
 }
 
-fn check_view(server: &mut Server, name: &[u8]) -> Outcome {
-    let Some(reason) = fault(server, name) else {
+fn check_view(server: &mut Server, kind: Kind, name: &[u8]) -> Outcome {
+    let fault = match kind {
+        Kind::Channel => fault_of_channel(server, name),
+        Kind::Pattern => fault_of_pattern(server.pubsub.prefixes(), name),
+        Kind::Shard => None,
+    };
+    let Some(reason) = fault.or_else(|| fault_of_subscriber(server, kind, name)) else {
         return Ok(());
     };
     let quoted = name[..name.len().min(QUOTED_BYTES)].escape_ascii();
     Err(format!("ERR Can't subscribe to '{quoted}': {reason}").into())
 }
 
-fn fault(server: &mut Server, name: &[u8]) -> Option<&'static str> {
+/// A relay that takes a view for a plain channel subscribes once for all its clients. Each member
+/// there would get every job, and only the first reader a catch-up.
+fn fault_of_subscriber(server: &Server, kind: Kind, name: &[u8]) -> Option<&'static str> {
+    let client = &server.clients[server.clients.current?];
+    let is_view = kind != Kind::Shard && server.pubsub.prefixes().reserve(name);
+    (is_view && client.name.starts_with(RELAY_NAME_PREFIX.as_bytes())).then_some(
+        "a relay cannot share this name among its clients: connect to its upstream, or give the \
+         relay history rules of its own",
+    )
+}
+
+fn fault_of_pattern(prefixes: Prefixes, name: &[u8]) -> Option<&'static str> {
+    match prefixes.strip(name)? {
+        (Form::Last, glob) => prefixes.reserve(glob).then_some(COMBINED),
+        (Form::Since, _) => Some("an ID belongs to one channel, so __since__ is for SUBSCRIBE"),
+        (Form::Group, _) => Some("a queue group has one channel, so __group__ is for SUBSCRIBE"),
+    }
+}
+
+fn fault_of_channel(server: &mut Server, name: &[u8]) -> Option<&'static str> {
     let prefixes = server.pubsub.prefixes();
     let (form, _) = prefixes.strip(name)?;
     let is_well_formed = |argument: &[u8]| match form {
@@ -38,12 +67,31 @@ fn fault(server: &mut Server, name: &[u8]) -> Option<&'static str> {
     else {
         return Some(match form {
             Form::Group => "a queue group is __group__:NAME:CHANNEL",
-            _ => "malformed ID: write __since__:ID:CHANNEL, where ID is 0 or EPOCH-N",
+            _ => "malformed ID: write __since__:ID:CHANNEL, where ID is 0, $ or EPOCH-N",
         });
     };
     if prefixes.reserve(view.channel) {
-        return Some("__last__, __since__ and __group__ cannot be combined");
+        return Some(COMBINED);
     }
     let lacks_rule = form != Form::Group && server.pubsub.history.rule_for(view.channel).is_none();
     lacks_rule.then_some("no history rule matches the channel")
+}
+
+/// `PUBSUB HISTORY channel`.
+pub fn history(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let now = server.now();
+    let summary = server.pubsub.history.summary(&argv[2], now);
+    reply_summary(server, id, &summary);
+    Ok(())
+}
+
+pub fn reply_summary(server: &mut Server, id: ClientId, summary: &Summary) {
+    let mut reply = server.clients.reply(id);
+    reply.map(4);
+    for (name, id) in [("first-id", summary.first), ("last-id", summary.last)] {
+        let text = id.map(|id| id.text());
+        reply.bulk(name).bulk_or_null(text.as_deref());
+    }
+    reply.bulk("count").integer(summary.count);
+    reply.bulk("bytes").count(summary.bytes);
 }

@@ -65,6 +65,7 @@ pub struct Config {
     pub notify_pubsub_events: bool,
     pub history: HistoryRules,
     pub history_memory: usize,
+    pub history_file: Option<PathBuf>,
     pub queue_groups: bool,
     pub upstream: UpstreamConfig,
 
@@ -155,6 +156,7 @@ impl Default for Config {
             notify_pubsub_events: false,
             history: HistoryRules::default(),
             history_memory: 64 * MIB,
+            history_file: None,
             queue_groups: false,
             upstream: UpstreamConfig::default(),
             metrics_port: 0,

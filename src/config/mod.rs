@@ -32,7 +32,7 @@ mod tests;
 mod upstream;
 mod values;
 
-pub use atomic_file::replace_file;
+pub use atomic_file::{replace_file, replace_private_file};
 pub use catalog::{has_effect, is_secret};
 pub use command_line::{Invocation, from_args};
 pub use error::LoadError;
@@ -43,7 +43,7 @@ pub use history::{HistoryRule, Retention};
 pub use load::from_bytes;
 pub use man_page::man_page;
 pub use presentation::{EndpointType, PresentAs};
-pub use upstream::{Credentials, Endpoint, Loss, UpstreamConfig};
+pub use upstream::{Credentials, Endpoint, Loss, RELAY_NAME_PREFIX, UpstreamConfig};
 pub use values::{
     Access, MAX_HTTP_CONNECTIONS, OutputLimit, Supervised, SyslogConfig, TlsAuthClients, TlsConfig,
     TlsVersion,

@@ -354,6 +354,12 @@ const PUBSUB: &[Setting] = &[
     )
     .derived(),
     Setting::new(
+        "history-file",
+        field!(history_file, Text),
+        "File in which kept messages outlast a clean restart",
+    )
+    .immutable(),
+    Setting::new(
         "queue-groups",
         field!(queue_groups, YesNo),
         "Let the subscribers of __group__:NAME:CHANNEL share a channel's messages",

@@ -9,6 +9,9 @@ use url::{Host, Url};
 use super::syntax::{Parsed, words};
 use super::values::MIB;
 
+/// The client name of a relay's links begins with this.
+pub const RELAY_NAME_PREFIX: &str = "aecast-relay-";
+
 const DEFAULT_PORT: u16 = 6379;
 
 /// Where a server listens.

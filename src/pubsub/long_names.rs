@@ -33,7 +33,7 @@ impl PubSub {
         let mut matches = Matches::default();
         let mut searches = Vec::new();
         for pattern in self.pattern_entries() {
-            let glob = self.distinct_patterns[pattern].key();
+            let glob = self.glob_of(pattern);
             let passes = Passes::of(glob);
             matches.work += Work::matching(glob, b"");
             if passes == Passes::default() {
@@ -54,11 +54,15 @@ impl PubSub {
             }
             budget -= passes;
             matches.work += passes.work_on(channel);
-            if string_match(self.distinct_patterns[pattern].key(), channel) {
+            if string_match(self.glob_of(pattern), channel) {
                 matches.patterns.push(pattern);
             }
         }
         matches
+    }
+
+    fn glob_of(&self, pattern: Index) -> &[u8] {
+        self.real_name(Kind::Pattern, self.distinct_patterns[pattern].key())
     }
 
     /// Each distinct pattern once.

@@ -34,7 +34,7 @@ use crate::name::Name;
 use crate::work::Work;
 pub use fast::BATCH_MESSAGES;
 pub use fast::PatternIndex;
-pub use history::Seen;
+pub use history::{Clocks, Seen, Summary};
 #[cfg(test)]
 pub use history::{
     History,
@@ -69,6 +69,7 @@ pub struct PubSub {
 
     views: views::Views,
     pub history: history::History,
+    pub members: groups::Members,
 
     /// Changes that the server has yet to announce. `None` unless it wants them.
     pub changes: Option<VecDeque<Change>>,
@@ -147,6 +148,7 @@ impl PubSub {
             lookahead: fast::Lookahead::default(),
             views: views::Views::default(),
             history: history::History::new(seed, run_id),
+            members: groups::Members::default(),
             changes: None,
             vacated: None,
             extension_bytes: 0,

@@ -30,6 +30,7 @@ impl PubSub {
 
         if kind == Kind::Pattern {
             self.append_pubsub_pattern(node);
+            self.join_pattern_view(clients, node);
         }
         if let Some(view) = self.view_name(kind, name) {
             self.join_view(clients, node, view, is_first);
@@ -110,6 +111,7 @@ impl PubSub {
 
     /// Tells those who keep track of topics that one has come.
     pub(super) fn topic_added(&mut self, kind: Kind, topic: Index, name: &[u8]) {
+        let name = self.real_name(kind, name);
         match kind {
             Kind::Channel => self.note_change(name, true),
             Kind::Pattern => self.matcher.add_pattern(topic, name),
@@ -119,6 +121,7 @@ impl PubSub {
 
     /// Tells those who keep track of topics that one has gone.
     pub(super) fn topic_removed(&mut self, kind: Kind, topic: Index, name: &[u8]) {
+        let name = self.real_name(kind, name);
         match kind {
             Kind::Channel => self.note_change(name, false),
             Kind::Pattern => self.matcher.remove_pattern(topic, name),

@@ -13,6 +13,7 @@ use signal_hook_mio::v1_0::Signals;
 
 use super::budget::start_slice;
 use super::dialer::Dialer;
+use super::history_file::HistoryFile;
 use super::http::Http;
 use super::listeners::Listeners;
 use super::machine::{Machine, Role};
@@ -74,6 +75,9 @@ pub struct Reactor {
     is_polling: bool,
     /// In a shutdown, once the listeners are closed: when the clients may be closed too.
     closing_from: Option<Nanos>,
+    history_file: Option<HistoryFile>,
+    /// Why the history could not be saved.
+    save_failure: Option<String>,
     write_timer: Option<WriteTimer>,
 }
 
@@ -105,11 +109,16 @@ impl Reactor {
         let upstream_tls = Rc::new(RefCell::new(upstream_tls));
         let listeners = Listeners::new(event_loop.file_events().clone());
         let listeners = Rc::new(RefCell::new(listeners));
-        let server = new_server(config, role, listeners.clone(), upstream_tls.clone())?;
+        let mut server = new_server(config, role, listeners.clone(), upstream_tls.clone())?;
         listeners
             .borrow_mut()
             .open(&server.config)
             .map_err(StartError::Listen)?;
+        // A predecessor has saved its history by the time that its port is free.
+        let history_file = HistoryFile::load(&mut server)?;
+        if let Some(file) = &history_file {
+            file.claim(&server)?;
+        }
         event_loop.create_time_event(Duration::ZERO);
         Ok(Self {
             server,
@@ -126,6 +135,8 @@ impl Reactor {
             last_activity: 0,
             is_polling: false,
             closing_from: None,
+            history_file,
+            save_failure: None,
             write_timer: None,
         })
     }
@@ -134,12 +145,13 @@ impl Reactor {
     pub fn check(config: Config, role: Role) -> Result<(), StartError> {
         Connector::new(&config.upstream).map_err(LoadError::general)?;
         let listeners = Listeners::new(EventLoop::new()?.file_events().clone());
-        let server = new_server(
+        let mut server = new_server(
             config,
             role,
             Rc::new(RefCell::new(listeners)),
             Rc::default(),
         )?;
+        HistoryFile::load(&mut server)?;
         Listeners::check(&server.config).map_err(StartError::Listen)
     }
 
@@ -159,6 +171,7 @@ impl Reactor {
         }
         event_loop.run(self)?;
         let fatal = self.server.as_relay().and_then(|relay| relay.fatal.clone());
+        let fatal = fatal.or(self.save_failure.take());
         fatal.map_or(Ok(()), |reason| Err(io::Error::other(reason)))
     }
 
@@ -268,6 +281,9 @@ impl Reactor {
 
     /// Returns when the clients may be closed.
     fn stop_listening(&mut self, event_loop: &EventLoop) -> Nanos {
+        if let Some(file) = &self.history_file {
+            self.save_failure = file.save(&self.server).err();
+        }
         // A shared port stays open, so its clients expect no reset. But the kernel resets those in
         // the queue of a listener that closes. They are taken in, and get time for a request.
         let is_shared = self.server.config.reuse_port;

@@ -5,6 +5,7 @@ mod bind;
 mod budget;
 mod dialer;
 mod handler;
+mod history_file;
 mod http;
 mod listeners;
 mod machine;

@@ -19,6 +19,7 @@ impl Server {
         };
         let history = &mut self.pubsub.history;
         history.configure(rules, self.config.history_memory);
+        self.pubsub.members.put_all_back();
         if prefixes != self.pubsub.prefixes() {
             self.change_prefixes(prefixes);
         }
@@ -29,11 +30,10 @@ impl Server {
     fn change_prefixes(&mut self, prefixes: Prefixes) {
         let changed = self.pubsub.subscriptions_changed_by(prefixes);
         let mut to_close = self.clients.select(|it| self.is_misled(it, prefixes));
-        to_close.extend(changed.iter().map(|(id, _)| id));
-        for (id, name) in &changed {
+        to_close.extend(changed.iter().map(|(id, ..)| id));
+        for (id, kind, name) in &changed {
             self.abandon_review(*id);
-            self.pubsub
-                .unsubscribe(&mut self.clients, *id, Kind::Channel, name);
+            self.pubsub.unsubscribe(&mut self.clients, *id, *kind, name);
         }
         self.pubsub.set_prefixes(prefixes);
         self.reviews.long_checks.clear();
@@ -55,7 +55,7 @@ impl Server {
     fn is_misled(&self, client: &Client, new: Prefixes) -> bool {
         let old = self.pubsub.prefixes();
         let mut names = (0..).map_while(|ahead| self.unfinished_subscription(client, ahead));
-        names.any(|(kind, name)| kind == Kind::Channel && !old.agree_on(new, name))
+        names.any(|(kind, name)| kind != Kind::Shard && !old.agree_on(new, name))
     }
 
     /// Sends the first portion straight behind the confirmations of the client's SUBSCRIBE.

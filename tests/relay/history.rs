@@ -111,3 +111,14 @@ fn what_was_heard_in_patches_is_not_offered_as_a_history() {
     let kept = Kept::from(client.read());
     assert_eq!((kept.number, kept.payload.as_str()), (1, "first"));
 }
+
+#[test]
+fn a_relay_that_knows_nothing_of_views_cannot_have_them_for_its_clients() {
+    let upstream = Server::start(&[&RULE[..], &["--queue-groups", "yes"]].concat());
+    let relay = crate::relay_to(upstream.port, &[]);
+    let mut client = relay.connect();
+    for name in ["__group__:g:p.a", "__last__:p.a", "__since__:0:p.a"] {
+        client.refused(&format!("SUBSCRIBE {name}"), "a relay cannot share");
+    }
+    client.refused("PSUBSCRIBE __last__:p.*", "a relay cannot share");
+}

@@ -433,3 +433,71 @@ fn a_reader_is_a_subscriber_of_the_real_channel() {
     assert_eq!(event(), "__pubsub__:vacated c");
     watcher.expect_quiet();
 }
+
+#[test]
+fn a_dollar_starts_from_now() {
+    let (server, mut publisher) = keeping("* 10 600", &[]);
+    publish_numbers(&mut publisher, "c", 1..4);
+    let mut early = server.subscriber("SUBSCRIBE __since__:$:c");
+    publish_numbers(&mut publisher, "c", 4..5);
+    assert_eq!(since(&server, "$", "c"), "");
+    assert_eq!(Kept::from(early.read()).number, 4);
+}
+
+#[test]
+fn a_glob_gives_the_last_of_each_channel_and_then_the_live_ones() {
+    for index in ["yes", "no"] {
+        let (server, mut publisher) = keeping("* 5 600", &["--pattern-index", index]);
+        for channel in ["prices.eur", "prices.usd", "other"] {
+            publish_numbers(&mut publisher, channel, 1..4);
+        }
+        let pattern = "__last__:prices.*";
+        let frame = |channel, payload| request(&["pmessage", pattern, channel, payload]);
+        let mut reader = server.subscriber(&format!("PSUBSCRIBE {pattern}"));
+        reader.expect([frame("prices.eur", "3"), frame("prices.usd", "3")].concat());
+        publisher
+            .check("PUBLISH other 4", ":0\r\n")
+            .check("PUBLISH prices.gbp 1", ":1\r\n");
+        reader.expect(frame("prices.gbp", "1")).expect_quiet();
+        publisher.ok("CONFIG SET history \"\"");
+        reader.expect_closed();
+        publisher.check("PUBLISH prices.gbp 2", ":0\r\n");
+    }
+}
+
+#[test]
+fn a_glob_goes_at_the_pace_of_its_reader_and_never_gives_a_stale_message() {
+    let limit = ["--client-output-buffer-limit", "pubsub 1mb 0 0"];
+    let (server, mut publisher) = keeping("* 1 600", &limit);
+    for channel in 0..300 {
+        publish_numbered(&mut publisher, &channel.to_string(), 0..1);
+    }
+    let mut reader = server.connect_narrow();
+    reader.join("PSUBSCRIBE __last__:*");
+    publisher.check("PUBLISH 299 newer", ":1\r\n");
+    let mut last = std::collections::BTreeMap::new();
+    for _ in 0..300 {
+        let frame = reader.read();
+        last.insert(frame.texts()[2].to_owned(), frame.texts()[3].to_owned());
+    }
+    reader.expect_quiet();
+    assert_eq!((last.len(), &last["299"][..]), (300, "newer"));
+    publisher.await_info("history_subscriptions_catching_up", 0);
+}
+
+#[test]
+fn a_glob_is_judged_as_the_pattern_that_it_stands_for() {
+    let (server, mut admin) = keeping("* 1 600", &["--queue-groups", "yes"]);
+    admin
+        .refused("PSUBSCRIBE a __since__:0:*", "is for SUBSCRIBE")
+        .refused("PSUBSCRIBE __group__:g:*", "is for SUBSCRIBE")
+        .refused("PSUBSCRIBE __last__:__last__:*", "cannot be combined")
+        .ok("ACL SETUSER u on nopass +@all &prices.* &__last__:*");
+    let mut reader = server.connect();
+    reader
+        .ok("AUTH u x")
+        .refused("PSUBSCRIBE __last__:*", "NOPERM")
+        .join("PSUBSCRIBE __last__:prices.*");
+    admin.ok("ACL SETUSER u resetchannels &__last__:prices.*");
+    reader.expect_closed();
+}

@@ -17,6 +17,7 @@ mod events;
 mod faults;
 mod groups;
 mod history;
+mod history_file;
 mod inspect;
 mod keyless;
 mod limits;

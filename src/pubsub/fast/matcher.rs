@@ -90,11 +90,12 @@ impl Matcher {
 }
 
 impl PubSub {
-    /// Whether the index is the quicker way.
+    /// Whether the index is the quicker way, or the only one that knows a view's glob.
     #[inline]
     pub(in crate::pubsub) fn has_many_patterns(&self) -> bool {
         (self.pubsub_patterns.len() > HANDFUL && self.matcher.is_on)
             || self.matcher.are_matches_dictated
+            || self.views.patterns > 0
     }
 
     /// Sends a message to the subscribers of every pattern that matches. Returns the work of

@@ -1,10 +1,8 @@
-//! Sending a reader what it missed, at its own pace.
-//!
-//! A reader gets a small *portion*, and the next only once its socket has taken that. So a catch-up
-//! of any length holds little memory, and never comes near an output limit.
+//! Sending a reader what it missed, a [portion](super::portion) at a time.
 
 use super::cursor::{Cursor, Reader};
-use super::id::Seen;
+use super::id::{NOW, Seen};
+use super::portion::{MOST_WORK, Portion, most_backlog, would_cut};
 use crate::adlist::Links;
 use crate::arena::Index;
 use crate::client::{ClientId, Clients};
@@ -12,17 +10,6 @@ use crate::pubsub::PubSub;
 use crate::pubsub::fast::frames::Audience;
 use crate::pubsub::views::{Envelope, Form, Payload, ViewName};
 use crate::work::Work;
-
-/// A portion ends before it passes this. The simulation needs it to end after a few messages.
-const PORTION_BYTES: usize = if cfg!(test) { 300 } else { 32 * 1024 };
-/// To keep up with the publishers, a backlog may grow to this. It is several rounds' worth.
-const MOST_BACKLOG: usize = 2 << 20;
-/// A small message is copied for each reader, so the portions of a stalled crowd add up. Once all
-/// clients together hold a round's worth of memory, portions are this much smaller.
-const CROWD_DIVISOR: usize = 8;
-/// A portion takes no further subscription after this much. Nor does a publish that drops many
-/// messages go on offering them to readers.
-const MOST_WORK: Work = Work::STEP.times(200_000);
 
 impl PubSub {
     /// Gives a new subscription a cursor, if its name asks for messages that `log` has.
@@ -40,6 +27,7 @@ impl PubSub {
         let seen = Seen::parse(name.argument).unwrap_or_default();
         let wanted = match name.form {
             Form::Last => kept.end.saturating_sub(1),
+            _ if name.argument == NOW => kept.end,
             _ if seen.epoch == kept.epoch.text() => kept.epoch_start.saturating_add(seen.number),
             _ => 0,
         };
@@ -61,47 +49,45 @@ impl PubSub {
 
     /// Queues a reader's next portion, from its oldest subscription on. Returns the work.
     pub fn send_portion(&mut self, clients: &mut Clients, id: ClientId) -> Work {
-        let mut work = Work::NONE;
-        let most_backlog = most_backlog(clients);
-        let backlog_before = clients[id].backlog();
-        let is_crowded = clients.memory() > clients.limits.output_per_round;
-        let portion = PORTION_BYTES / if is_crowded { CROWD_DIVISOR } else { 1 };
-        let mut limit = (backlog_before + portion).min(most_backlog);
-        while clients[id].is_open()
-            && work < MOST_WORK
+        let mut portion = Portion::new(clients, id);
+        while portion.goes_on(clients)
             && let Some(cursor) = clients[id].cursors.first()
         {
-            let history = &mut self.history;
-            history.update(history.cursors[cursor].log, &mut work);
-            history.skip_what_is_gone(cursor);
-            // The portion is on top of what was published since the last, so the reader gains.
-            let place = &mut history.cursors[cursor];
-            let end = history.store.log(place.log).end;
-            let mut extra = end - std::mem::replace(&mut place.last_end, end);
-            if is_crowded {
-                extra = 0;
-            }
-
-            while !self.history.is_at_end(cursor) {
-                let backlog = clients[id].backlog();
-                let bytes = self.next_message_bytes(cursor);
-                if extra > 0 {
-                    extra -= 1;
-                    limit = (limit + bytes).min(most_backlog);
-                }
-                // A message that is larger than a portion is one by itself.
-                let goes_alone = backlog == backlog_before
-                    && backlog < most_backlog
-                    && clients.has_room(id, bytes);
-                if backlog > 0 && backlog + bytes > limit && !goes_alone {
-                    return work;
-                }
-                work += self.send_next(clients, cursor);
+            if !self.advance(clients, cursor, &mut portion) {
+                return portion.work;
             }
             self.end_catch_up(clients, cursor);
-            work += Work::SUBSCRIPTION;
+            portion.work += Work::SUBSCRIPTION;
         }
-        work
+        self.continue_scans(clients, &mut portion);
+        portion.work
+    }
+
+    /// Sends what a cursor is owed, as far as the portion goes. Returns whether that was all.
+    fn advance(&mut self, clients: &mut Clients, cursor: Index, portion: &mut Portion) -> bool {
+        let history = &mut self.history;
+        history.update(history.cursors[cursor].log, &mut portion.work);
+        history.skip_what_is_gone(cursor);
+        // The portion is on top of what was published since the last, so the reader gains.
+        let place = &mut history.cursors[cursor];
+        let end = history.store.log(place.log).end;
+        let mut extra = end - std::mem::replace(&mut place.last_end, end);
+        if portion.is_crowded {
+            extra = 0;
+        }
+
+        while !self.history.is_at_end(cursor) {
+            let bytes = self.next_message_bytes(cursor);
+            if extra > 0 {
+                extra -= 1;
+                portion.widen(clients, bytes);
+            }
+            if !portion.has_room(clients, bytes) {
+                return false;
+            }
+            portion.work += self.send_next(clients, cursor);
+        }
+        true
     }
 
     /// Lets a reader go on with the live messages.
@@ -183,8 +169,7 @@ impl PubSub {
     /// Sends a cursor its next message, unless that alone would get the reader cut at every attempt.
     fn send_next(&mut self, clients: &mut Clients, cursor: Index) -> Work {
         let reader = self.history.cursors[cursor].reader;
-        let hard_limit = clients.limits.of(&clients[reader.client]).hard;
-        if self.next_message_bytes(cursor) < hard_limit {
+        if !would_cut(clients, reader.client, self.next_message_bytes(cursor)) {
             return self.send_kept(clients, &[cursor]);
         }
         self.history.cursors[cursor].position += 1;
@@ -251,8 +236,4 @@ impl PubSub {
         }
         payload.release(&mut clients.blocks)
     }
-}
-
-fn most_backlog(clients: &Clients) -> usize {
-    MOST_BACKLOG.min(clients.limits.subscriber_alarm / 2)
 }

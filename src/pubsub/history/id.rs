@@ -10,8 +10,11 @@ const EPOCH_DIGITS: usize = 12;
 /// An epoch, a dash, the digits of any `u64`, and a space.
 const LONGEST_STAMP: usize = EPOCH_DIGITS + 22;
 
+/// Stands for the ID of a channel's newest message, whatever that is.
+pub const NOW: &[u8] = b"$";
+
 /// Written as twelve hexadecimal digits.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Epoch(u64);
 
 impl Epoch {
@@ -30,6 +33,30 @@ impl Epoch {
     pub fn text(self) -> [u8; EPOCH_DIGITS] {
         let digit = |at| (self.0 >> (4 * (EPOCH_DIGITS - 1 - at))) as usize & 0xf;
         std::array::from_fn(|at| b"0123456789abcdef"[digit(at)])
+    }
+}
+
+impl From<u64> for Epoch {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+impl From<Epoch> for u64 {
+    fn from(epoch: Epoch) -> Self {
+        epoch.0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Id {
+    pub epoch: Epoch,
+    pub number: u64,
+}
+
+impl Id {
+    pub fn text(self) -> Vec<u8> {
+        Stamp::new(self.epoch, self.number).trim_ascii().into()
     }
 }
 
@@ -63,14 +90,14 @@ impl Deref for Stamp {
 /// The last ID that a reader has seen. Its epoch may be any server's.
 #[derive(Debug, Default, PartialEq)]
 pub struct Seen<'a> {
-    /// Empty for the ID `0`.
+    /// Empty for `0` and `$`.
     pub epoch: &'a [u8],
     pub number: u64,
 }
 
 impl<'a> Seen<'a> {
     pub fn parse(id: &'a [u8]) -> Option<Self> {
-        if id == b"0" {
+        if id == b"0" || id == NOW {
             return Some(Self::default());
         }
         let dash = memchr::memchr(b'-', id)?;

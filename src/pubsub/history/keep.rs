@@ -4,12 +4,15 @@ use super::store::{log_bytes, message_bytes};
 use crate::arena::Index;
 use crate::client::{Clients, Kind};
 use crate::pubsub::{PubSub, Published};
+use crate::time::{Nanos, SECOND};
 use crate::work::Work;
 
 /// Storing a message, or freeing one.
 const KEEPING: Work = Work::STEP.times(5);
 /// One step of tidying does about this much.
 const TIDYING: Work = Work::STEP.times(2000);
+/// For this long after the start, a channel from `history-file` keeps its epoch with no message.
+const TIME_TO_RETURN: Nanos = 60 * SECOND;
 
 impl PubSub {
     /// Numbers and keeps messages of one channel, if a rule says so. That delivers none.
@@ -145,6 +148,7 @@ impl PubSub {
         *work += KEEPING;
         history.update(log, work);
         history.sweep_from = log;
+        history.store.log_mut(log).awaits_readers &= clients.now < TIME_TO_RETURN;
         let first_valid = history.store.first_valid(log, clients.now);
         while self.history.store.log(log).start() < first_valid {
             self.drop_oldest(clients, log, work);

@@ -4,18 +4,23 @@
 //! |---|---|
 //! | `rules`, `id`, `store` | which channels, how messages are numbered, and where they live |
 //! | `keep` | a publish adds a message, and old ones go |
-//! | `cursor`, `catch_up` | a reader of `__last__` or `__since__` is sent those that it missed |
+//! | `cursor`, `catch_up`, `portion` | a reader of `__last__` or `__since__` is sent those that it missed |
+//! | `scan` | a reader of `__last__:GLOB` is sent the last of each channel |
+//! | `file` | all of it outlasts a restart |
 //!
 //! Invariant: a log sees every message of its channel for as long as its epoch lasts. So a reader
 //! who finds an ID missing, or the epoch changed, has missed something, and otherwise has not.
 
 mod catch_up;
 mod cursor;
+mod file;
 mod id;
 #[cfg(test)]
 pub mod journal;
 mod keep;
+mod portion;
 mod rules;
+mod scan;
 mod store;
 
 use std::collections::BTreeMap;
@@ -23,12 +28,15 @@ use std::collections::BTreeMap;
 use crate::arena::{Arena, Index};
 use crate::config::{HistoryRule, Retention};
 use crate::dict::Seed;
+use crate::time::Nanos;
 use crate::work::Work;
 use cursor::Cursor;
 pub use cursor::Reader;
+pub use file::Clocks;
 pub use id::Seen;
-use id::{Epoch, Stamp};
+use id::{Epoch, Id, Stamp};
 use rules::Rules;
+use scan::Scan;
 use store::{Log, Store};
 
 /// A run of the cron has this many logs looked at for old messages, or more if it takes that to
@@ -43,6 +51,7 @@ pub struct History {
     store: Store,
     cursors: Arena<Cursor>,
     by_reader: BTreeMap<Reader, Index>,
+    scans: BTreeMap<Reader, Scan>,
     next_epoch: Epoch,
 
     /// Rises when the rules change or the counts break. Each log takes note when it is next used,
@@ -78,6 +87,16 @@ pub struct Usage {
     pub catching_up: usize,
 }
 
+/// What a new reader of one channel could get, for PUBSUB HISTORY.
+#[derive(Default)]
+pub struct Summary {
+    pub first: Option<Id>,
+    pub last: Option<Id>,
+    pub count: u64,
+    /// Of the payloads.
+    pub bytes: usize,
+}
+
 impl History {
     pub fn new(seed: &Seed, run_id: &str) -> Self {
         Self {
@@ -86,6 +105,7 @@ impl History {
             store: Store::new(seed),
             cursors: Arena::default(),
             by_reader: BTreeMap::new(),
+            scans: BTreeMap::new(),
             next_epoch: Epoch::first(run_id),
             revision: 0,
             broken_at: 0,
@@ -133,7 +153,23 @@ impl History {
             channels: self.store.logs_with_messages,
             messages: self.store.messages.len(),
             memory: self.store.memory,
-            catching_up: self.cursors.len(),
+            catching_up: self.cursors.len() + self.scans.len(),
+        }
+    }
+
+    pub fn summary(&mut self, channel: &[u8], now: Nanos) -> Summary {
+        let Some(index) = self.store.logs.find(channel) else {
+            return Summary::default();
+        };
+        self.update(index, &mut Work::default());
+        let start = self.store.first_valid(index, now);
+        let log = self.store.log(index);
+        let mut positions = start..log.end;
+        Summary {
+            first: positions.clone().next().map(|first| log.id(first)),
+            last: positions.next_back().map(|last| log.id(last)),
+            count: log.end - start,
+            bytes: self.store.payload_bytes_from(index, start),
         }
     }
 

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::hint::black_box;
 
-use super::id::{Epoch, Stamp};
+use super::id::{Epoch, Id, Stamp};
 use crate::adlist::{Linked, Links, List};
 use crate::arena::{Arena, Index};
 use crate::config::Retention;
@@ -28,9 +28,16 @@ pub struct Kept {
     pub payload: Box<[u8]>,
     /// A copy of a large payload that readers are being sent, for the next reader to share.
     pub lent: Option<Box<WeakSpan>>,
+    /// It wraps around below zero, for a message from before the server's start.
     published: Nanos,
-    log: Index,
+    pub log: Index,
     by_age: Links,
+}
+
+impl Kept {
+    pub fn age(&self, now: Nanos) -> Nanos {
+        now.wrapping_sub(self.published)
+    }
 }
 
 impl Linked<ByAge> for Kept {
@@ -57,6 +64,11 @@ pub struct Log {
     pub revision: u64,
     /// A view reads it, so it stays even with no message, and its count goes on.
     pub is_held: bool,
+    /// It comes from `history-file`, and stays in the same way until its readers can be back.
+    pub awaits_readers: bool,
+    /// [`Store::appended`] as of its newest message.
+    pub last_appended: u64,
+    pub payload_bytes: usize,
     pub cursors: List<OfLog>,
 }
 
@@ -70,6 +82,9 @@ impl Log {
             retention,
             revision,
             is_held: false,
+            awaits_readers: false,
+            last_appended: 0,
+            payload_bytes: 0,
             cursors: List::default(),
         }
     }
@@ -90,6 +105,17 @@ impl Log {
         message.filter(|_| position >= self.epoch_start)
     }
 
+    pub fn id(&self, position: u64) -> Id {
+        Id {
+            epoch: self.epoch,
+            number: position - self.epoch_start + 1,
+        }
+    }
+
+    fn is_used(&self) -> bool {
+        self.len() > 0 || self.is_held || self.awaits_readers
+    }
+
     pub fn stamp(&self, position: u64) -> Stamp {
         Stamp::new(self.epoch, position - self.epoch_start + 1)
     }
@@ -102,6 +128,8 @@ pub struct Store {
     /// Of the messages, and of the logs that have any. An empty log is its subscribers' cost.
     pub memory: usize,
     pub logs_with_messages: usize,
+    /// How many messages it has ever taken.
+    pub appended: u64,
 }
 
 impl Store {
@@ -112,6 +140,7 @@ impl Store {
             by_age: List::default(),
             memory: 0,
             logs_with_messages: 0,
+            appended: 0,
         }
     }
 
@@ -129,6 +158,10 @@ impl Store {
         }
     }
 
+    pub fn oldest_first(&self) -> impl Iterator<Item = &Kept> {
+        self.by_age.iter(&self.messages)
+    }
+
     /// The log of the oldest message of all.
     pub fn oldest_log(&self) -> Option<Index> {
         self.by_age.first().map(|kept| self.messages[kept].log)
@@ -138,7 +171,7 @@ impl Store {
     pub fn first_valid(&self, log: Index, now: Nanos) -> u64 {
         let log = self.log(log);
         let lifetime = Nanos::from(log.retention.seconds) * SECOND;
-        let has_expired = |&kept: &Index| now - self.messages[kept].published >= lifetime;
+        let has_expired = |&kept: &Index| self.messages[kept].age(now) >= lifetime;
         let expired = match log.messages.front() {
             Some(oldest) if has_expired(oldest) => log.messages.partition_point(has_expired),
             _ => 0,
@@ -146,6 +179,20 @@ impl Store {
         let by_count = log.end.saturating_sub(log.retention.count.into());
         let by_time = log.start() + expired as u64;
         by_time.max(by_count).max(log.epoch_start)
+    }
+
+    /// A log's newest message, if its rule still lets it keep that at `now`.
+    pub fn last_valid(&self, log: Index, now: Nanos) -> Option<&Kept> {
+        let &newest = self.log(log).messages.back()?;
+        (self.first_valid(log, now) < self.log(log).end).then(|| &self.messages[newest])
+    }
+
+    /// The length of a log's payloads from `position` on.
+    pub fn payload_bytes_from(&self, log: Index, position: u64) -> usize {
+        let log = self.log(log);
+        let earlier = log.messages.range(..(position - log.start()) as usize);
+        let lengths = earlier.map(|&kept| self.messages[kept].payload.len());
+        log.payload_bytes - lengths.sum::<usize>()
     }
 
     pub fn append(&mut self, log: Index, payload: &[u8], now: Nanos) {
@@ -165,6 +212,9 @@ impl Store {
         }
         entry.value.messages.push_back(kept);
         entry.value.end += 1;
+        entry.value.payload_bytes += payload.len();
+        self.appended += 1;
+        entry.value.last_appended = self.appended;
     }
 
     pub fn remove_oldest(&mut self, log: Index) {
@@ -179,12 +229,14 @@ impl Store {
             self.logs_with_messages -= 1;
         }
         self.by_age.unlink_node(&mut self.messages, kept);
-        self.memory -= message_bytes(&self.messages.remove(kept).payload);
+        let payload = self.messages.remove(kept).payload;
+        entry.value.payload_bytes -= payload.len();
+        self.memory -= message_bytes(&payload);
     }
 
     /// Forgets a channel, and with it its count, unless it has a message or a view.
     pub fn remove_if_unused(&mut self, log: Index) {
-        if self.log(log).len() == 0 && !self.log(log).is_held {
+        if !self.log(log).is_used() {
             self.logs.delete(log);
         }
     }
@@ -195,12 +247,12 @@ impl Store {
         self.logs.check_invariants();
         self.by_age.check_invariants(&self.messages);
         let by_age = self.by_age.iter(&self.messages);
-        assert!(by_age.is_sorted_by_key(|kept| kept.published));
+        assert!(by_age.is_sorted_by_key(|kept| kept.published as i64));
         let mut memory = 0;
         let mut messages = 0;
         let mut logs = 0;
         for entry in self.logs.iter() {
-            assert!(entry.value.is_held || entry.value.len() > 0);
+            assert!(entry.value.is_used());
             if entry.value.len() > 0 {
                 memory += log_bytes(entry.key());
                 logs += 1;

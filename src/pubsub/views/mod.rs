@@ -67,6 +67,9 @@ pub struct Views {
     pub viewed: Arena<Viewed>,
     /// From a view's entry in `pubsub_channels` to its node.
     pub by_topic: BTreeMap<Index, Index>,
+    /// How many of the `distinct_patterns` are `__last__:GLOB`. Those are tied to nothing: the
+    /// pattern index knows them by their GLOB.
+    pub patterns: usize,
     pub counts: Counts,
 }
 

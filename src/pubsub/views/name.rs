@@ -1,5 +1,7 @@
 //! The names of views: `__last__:CHANNEL`, `__since__:ID:CHANNEL` and `__group__:NAME:CHANNEL`.
 
+use crate::client::Kind;
+
 const LAST: &[u8] = b"__last__:";
 const SINCE: &[u8] = b"__since__:";
 const GROUP: &[u8] = b"__group__:";
@@ -78,6 +80,21 @@ impl Prefixes {
     #[inline]
     pub fn real_channel(self, name: &[u8]) -> &[u8] {
         self.parse(name).map_or(name, |view| view.channel)
+    }
+
+    /// The topic whose messages a subscription to `name` gets.
+    #[inline]
+    pub fn real_name(self, kind: Kind, name: &[u8]) -> &[u8] {
+        match kind {
+            Kind::Channel => self.real_channel(name),
+            Kind::Pattern if self.history => name.strip_prefix(LAST).unwrap_or(name),
+            Kind::Pattern | Kind::Shard => name,
+        }
+    }
+
+    /// The pattern by which a reader of the last messages listens to `glob`, if there can be one.
+    pub fn view_of_glob(self, glob: &[u8]) -> Option<Vec<u8>> {
+        self.history.then(|| [LAST, glob].concat())
     }
 
     /// Whether a subscription to `name` means the same under `other` prefixes.

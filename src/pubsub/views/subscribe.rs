@@ -20,7 +20,7 @@ impl PubSub {
     /// The topic whose messages a subscription to `name` gets.
     #[inline]
     pub fn real_name<'a>(&self, kind: Kind, name: &'a [u8]) -> &'a [u8] {
-        self.view_name(kind, name).map_or(name, |view| view.channel)
+        self.views.prefixes.real_name(kind, name)
     }
 
     #[inline]
@@ -46,9 +46,11 @@ impl PubSub {
             self.add_view(topic, name);
         }
         *self.views.counts.subscriptions_mut(name.form) += 1;
-        if name.form != Form::Group {
-            let view = &self.views.nodes[self.views.by_topic[&topic]];
-            let viewed = self.viewed_of(view.channel);
+        let view = self.views.by_topic[&topic];
+        if name.form == Form::Group {
+            self.join_group(view, node);
+        } else {
+            let viewed = self.viewed_of(self.views.nodes[view].channel);
             let log = self.views.viewed[viewed].log.expect("its view holds it");
             self.begin_catch_up(clients, Reader { client, topic }, log, name);
         }
@@ -76,7 +78,8 @@ impl PubSub {
         }
     }
 
-    /// Unties a subscription that is about to end, if it is to a view. Returns whether it is.
+    /// Unties a subscription that is about to end, if it is to a view. Returns whether it was
+    /// tied to a real channel.
     #[inline]
     pub(in crate::pubsub) fn leave_view(
         &mut self,
@@ -85,6 +88,9 @@ impl PubSub {
         node: Index,
     ) -> bool {
         let Subscription { client, topic, .. } = self.subscriptions[node];
+        if kind == Kind::Pattern {
+            self.leave_pattern_view(clients, node);
+        }
         let view = self.views.by_topic.get(&topic);
         let Some(&view) = view.filter(|_| kind == Kind::Channel) else {
             return false;
@@ -133,13 +139,34 @@ impl PubSub {
         viewed.expect("the channel has a view")
     }
 
+    /// Begins the scan of a new subscription to a pattern, if that is `__last__:GLOB`.
+    pub(in crate::pubsub) fn join_pattern_view(&mut self, clients: &mut Clients, node: Index) {
+        let Subscription { client, topic, .. } = self.subscriptions[node];
+        let entry = &self.distinct_patterns[topic];
+        if self.views.prefixes.reserve(entry.key()) {
+            self.views.patterns += usize::from(entry.value.subscribers.len() == 1);
+            self.history.begin_scan(clients, Reader { client, topic });
+        }
+    }
+
+    fn leave_pattern_view(&mut self, clients: &mut Clients, node: Index) {
+        let Subscription { client, topic, .. } = self.subscriptions[node];
+        let entry = &self.distinct_patterns[topic];
+        if self.views.prefixes.reserve(entry.key()) {
+            self.views.patterns -= usize::from(entry.value.subscribers.len() == 1);
+            self.history.end_scan(clients, Reader { client, topic });
+        }
+    }
+
     /// The subscriptions whose names would mean something else under `new` prefixes.
-    pub fn subscriptions_changed_by(&self, new: Prefixes) -> Vec<(ClientId, Name)> {
+    pub fn subscriptions_changed_by(&self, new: Prefixes) -> Vec<(ClientId, Kind, Name)> {
         let mut changed = Vec::new();
-        for entry in self.pubsub_channels.iter() {
-            if !self.views.prefixes.agree_on(new, entry.key()) {
-                let subscribers = self.subscribers(&entry.value);
-                changed.extend(subscribers.map(|node| (node.client, entry.key().into())));
+        for kind in [Kind::Channel, Kind::Pattern] {
+            for entry in self.topics(kind).iter() {
+                if !self.views.prefixes.agree_on(new, entry.key()) {
+                    let subscribers = self.subscribers(&entry.value);
+                    changed.extend(subscribers.map(|node| (node.client, kind, entry.key().into())));
+                }
             }
         }
         changed
