@@ -126,7 +126,9 @@ impl Default for Config {
             tcp_backlog: 511,
             tcp_keepalive: 300,
             timeout: 0,
-            protected_mode: true,
+            // The container image is built with it off, as Redis's is: to a container, every
+            // client seems to be on another machine.
+            protected_mode: option_env!("AECAST_DEFAULT_PROTECTED_MODE") != Some("no"),
             maxclients: 10_000,
             databases: 16,
             tls: TlsConfig::default(),

@@ -13,6 +13,7 @@ use signal_hook_mio::v1_0::Signals;
 
 use super::budget::start_slice;
 use super::dialer::Dialer;
+use super::exposure::warn_if_exposed;
 use super::history_file::HistoryFile;
 use super::http::Http;
 use super::listeners::Listeners;
@@ -152,6 +153,7 @@ impl Reactor {
             Rc::default(),
         )?;
         HistoryFile::load(&mut server)?;
+        warn_if_exposed(&server);
         Listeners::check(&server.config).map_err(StartError::Listen)
     }
 
@@ -166,6 +168,7 @@ impl Reactor {
 
     /// Serves until a shutdown is complete (Redis: `aeMain`).
     pub fn run(&mut self, event_loop: &mut EventLoop) -> io::Result<()> {
+        warn_if_exposed(&self.server);
         for kind in self.listeners.borrow().kinds() {
             info!("Ready to accept connections {kind}");
         }

@@ -4,6 +4,7 @@
 mod bind;
 mod budget;
 mod dialer;
+mod exposure;
 mod handler;
 mod history_file;
 mod http;

@@ -124,3 +124,28 @@ fn a_health_check_passes_while_the_loop_turns_whatever_the_server_listens_on() {
         }
     });
 }
+
+#[test]
+fn a_server_that_anyone_could_use_says_so() {
+    let cases = [
+        ("--protected-mode no", true),
+        ("--protected-mode no --bind 127.0.0.1 0.0.0.0", true),
+        ("--protected-mode no --bind 127.0.0.1", false),
+        ("--protected-mode no --requirepass secret", false),
+        ("--protected-mode no --user default off", false),
+        ("--protected-mode no --port 0 --unixsocket socket", false),
+        ("--protected-mode yes", false),
+    ];
+    for (flags, warns) in cases {
+        // A check logs what a start would, and listens nowhere.
+        let mut check = Command::new(PROGRAM);
+        let output = check
+            .arg("--check-config")
+            .args(flags.split(' '))
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{flags}");
+        let log = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert_eq!(log.contains("with no password"), warns, "{flags}: {log}");
+    }
+}
