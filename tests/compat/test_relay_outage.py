@@ -140,3 +140,19 @@ def test_a_crowd_gets_its_first_replies_from_a_tls_upstream(start, stack, peer, 
     for client in clients:
         client.sendall(b"GET key\r\n")
     assert [client.recv(7) for client in clients] == [b"$-1\r\n"] * crowd
+
+
+@pytest.mark.parametrize(("verb", "name"), [("subscribe", "other"), ("subscribe", "b.1"), ("psubscribe", "*.1")])
+def test_a_new_history_rule_costs_no_kept_message(start, upstream, verb, name):
+    relay = linked(start("--upstream", url(upstream.port), "--history", "a.* 10 600"))
+    eventually(lambda: status(relay)["subscriptions"] == 1, "the rule's pattern")
+    call(relay.port, "PUBLISH", "a.1", "kept")
+    with send(relay.port, f"HELLO 3; {verb} {name}") as connection:
+        replies = connection.makefile("rb")
+        assert name.encode() + b"\r\n" in replies
+        leave = verb.replace("sub", "unsub")
+        connection.sendall(f'CONFIG SET history "a.* 10 600 b.* 10 600"\r\n{leave} {name}\r\n'.encode())
+        assert b"+OK\r\n" in replies
+        eventually(lambda: call(upstream.port, "PUBSUB", "NUMPAT") == status(relay)["subscriptions"] == 2, "the rules")
+    with Wire(relay.port) as reader:
+        assert reader.subscribe("subscribe", "__last__:a.1").call("PING")[-1] == b"kept"

@@ -131,7 +131,7 @@ fn drop_unneeded_subscriptions(server: &mut Server) {
             Some((kind, name)) => {
                 handlers
                     .held_rules
-                    .note_leaving(&handlers.relay, kind, name.as_ref());
+                    .note_leaving(&mut handlers.relay, kind, name.as_ref());
                 handlers.relay.vacated(kind, name.as_ref());
             }
             None if !handlers.relay.has_released_reservations() => break,

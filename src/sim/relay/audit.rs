@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::author::{PAYLOAD_PADDING, Tag, VALUE_PADDING};
-use super::client::{Client, Farewell, Place};
+use super::client::{Client, Farewell, Place, Request};
 use super::fault::Fault;
 use super::ledger::describe;
 use super::scenario::CHANNELS;
@@ -136,7 +136,12 @@ impl World {
                 let kind = request.form_of("subscribe").or(request.form_of("publish"));
                 kind.is_some_and(|kind| harm.may_cost(kind))
             });
-            if (may_have_missed && !self.scenario.keeps) || (harm.links && client.uses_data) {
+            // Even under `keep` a relay gives up on a SUBSCRIBE whose client may have gone.
+            let subscribes = |it: &Request| it.form_of("subscribe").is_some() || it.is("exec");
+            let may_be_gone = client.farewell.is_some() && next.is_some_and(subscribes);
+            if (may_have_missed && (!self.scenario.keeps || may_be_gone))
+                || (harm.links && client.uses_data)
+            {
                 continue;
             }
             match broken_conduits[relay].checked_sub(1) {

@@ -9,7 +9,7 @@ use crate::relay::handlers::BySlot;
 use crate::time::Nanos;
 
 /// A crowd that connected all at once would share the upstream's time, and all time out together.
-const MOST_HANDSHAKES: usize = 128;
+const MOST_HANDSHAKES: usize = 64;
 
 #[derive(Default)]
 pub struct Conduits {
