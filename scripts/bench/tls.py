@@ -1,16 +1,14 @@
 """Runs a server with TLS, under an RSA-2048 certificate that signs itself. Clients show none."""
 
 import ssl
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from ..common import servers
-from .harness import Bench, RunFailed
+from ..common.certificate import make_certificate
+from .harness import Bench
 
 PEERS = ("redis", "valkey")
 # What most clients offer first. Some systems set a much slower group, which servers are not equally quick to accept.
@@ -28,25 +26,11 @@ class TlsServer(servers.Server):
 @contextmanager
 def running(bench: Bench, name: str, *flags: str, group: str | None = USUAL_GROUP) -> Iterator[TlsServer]:
     """`group` is the only key exchange that the client offers. Without one, the system's OpenSSL decides."""
-    folder = Path(_make_certificate().name)
-    certificate, port = folder / "certificate.pem", servers.free_port()
+    certificate, key = make_certificate()
+    port = servers.free_port()
     client = ssl.create_default_context(cafile=certificate)
     if group:
         client.set_ecdh_curve(group)
-    files = ["--tls-cert-file", str(certificate), "--tls-key-file", str(folder / "key.pem")]
+    files = ["--tls-cert-file", str(certificate), "--tls-key-file", str(key)]
     with bench.start(name, "--tls-port", str(port), *files, "--tls-auth-clients", "no", *flags) as plain:
         yield TlsServer(name, port, plain.process, plain.folder, plain.log, certificate, client)
-
-
-@cache
-def _make_certificate() -> "tempfile.TemporaryDirectory[str]":
-    """The cache keeps the folder until the program ends."""
-    folder = tempfile.TemporaryDirectory(prefix="aecast-tls-")
-    command = (
-        "openssl req -x509 -nodes -newkey rsa:2048 -keyout key.pem -out certificate.pem"
-        " -subj /CN=localhost -addext subjectAltName=DNS:localhost"
-    )
-    made = subprocess.run(command.split(), cwd=folder.name, capture_output=True, text=True, check=False)
-    if made.returncode != 0:
-        raise RunFailed(made.stderr)
-    return folder

@@ -69,12 +69,18 @@ def raise_descriptor_limit() -> None:
 
 @contextmanager
 def running(
-    name: str, *flags: str, cpu: int | None = None, port: int | None = None, program: Path | None = None
+    name: str,
+    *flags: str,
+    cpu: int | None = None,
+    port: int | None = None,
+    program: Path | None = None,
+    address_space: int | None = None,
 ) -> Iterator[Server]:
     """Runs a server in a temporary folder for the length of a `with` block, which begins once it answers.
 
     `cpu` pins it to a core, and `port` brings it back where an earlier one was. `program` is the build to run, if
-    not the usual one. A first flag without dashes is a config file, as on Redis's own command line.
+    not the usual one. A first flag without dashes is a config file, as on Redis's own command line. `address_space`
+    limits its memory, in bytes.
     """
     program = program or find(name)
     if program is None:
@@ -84,7 +90,9 @@ def running(
     config_file = list(flags[:1]) if flags and not flags[0].startswith("-") else []
     address = ["--port", str(port), "--addr" if name == "nats" else "--bind", "127.0.0.1"]
     no_snapshots = ["--save", ""] if name in ("redis", "valkey") else []
-    command = [*pinned(cpu), str(program), *config_file, *address, *no_snapshots, *flags[len(config_file) :]]
+    limited = [] if address_space is None else ["prlimit", f"--as={address_space}"]
+    command = [*limited, *pinned(cpu), str(program), *config_file, *address, *no_snapshots]
+    command += flags[len(config_file) :]
     with tempfile.TemporaryDirectory(prefix=f"aecast-{name}-") as folder:
         log = Path(folder, "server.log")
         with log.open("wb") as output:

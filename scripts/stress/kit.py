@@ -120,8 +120,9 @@ class Subject:
     cpu: int
 
     @contextmanager
-    def start(self, *flags: str) -> Iterator[Trial]:
-        with servers.running(self.name, *flags, cpu=self.cpu) as server, ExitStack() as cleanup:
+    def start(self, *flags: str, address_space: int | None = None) -> Iterator[Trial]:
+        running = servers.running(self.name, *flags, cpu=self.cpu, address_space=address_space)
+        with running as server, ExitStack() as cleanup:
             yield Trial(server, cleanup)
 
 
