@@ -15,8 +15,8 @@ use crate::work::Work;
 const READ_BYTES: usize = 320 * 1024;
 /// Room in front of a read for the unfinished request from the one before.
 const HEADROOM: usize = 16 * 1024;
-/// Keeping this much of a client's input cannot wait for the end of the turn to be weighed.
-const LARGE_INPUT: usize = 256 * 1024;
+/// Keeping this much of a client's input or replies cannot wait for the end of the turn to be weighed.
+const LARGE_BUFFER: usize = 256 * 1024;
 /// This many requests run however late it is, so that a short pipeline's effect is never a matter
 /// of timing. So do all from a client that has yet to log in, which its output limit keeps few.
 const UNINTERRUPTED_REQUESTS: usize = 4;
@@ -41,6 +41,11 @@ impl Input {
     /// Where to read to.
     pub fn space(&mut self) -> &mut [u8] {
         &mut self.buffer[HEADROOM..]
+    }
+
+    /// The same, for a read of at most `bytes`.
+    pub fn space_for(&mut self, bytes: usize) -> &mut [u8] {
+        &mut self.space()[..bytes.min(READ_BYTES)]
     }
 }
 
@@ -97,6 +102,9 @@ pub fn process_input(
     server.read_clock();
     server.clients.current = None;
     processed.published = server.pubsub.totals.published != published_before;
+    if processed.consumed > 0 && !server.clients[id].phase.is_in_transaction() {
+        server.end_large_request(id);
+    }
     keep_query(server, input, id, query);
     server.clients[id].last_interaction = server.now();
     server.clients.schedule_write(id, processed.published);
@@ -242,6 +250,9 @@ fn check_backlog(server: &mut Server, id: ClientId) {
         server.clients[id].phase.park(until, None);
     }
     server.clients.check_output_limits(id);
+    if backlog >= LARGE_BUFFER {
+        server.limit_replies_memory();
+    }
 }
 
 /// Gives a client back what is left of its input, if anything is, and if that is within limits.
@@ -261,7 +272,7 @@ fn keep_query(server: &mut Server, input: &mut Input, id: ClientId, query: Box<Q
     if is_too_much {
         server.clients.evict(id, Reason::QueryLimit, most_unparsed);
     }
-    if server.clients[id].input_bytes() >= LARGE_INPUT {
+    if server.clients[id].input_bytes() >= LARGE_BUFFER {
         server.limit_clients_memory();
     }
 }

@@ -20,6 +20,13 @@ pub struct Tracking {
     pub has_exception: bool,
 }
 
+impl Tracking {
+    pub fn memory(&self) -> usize {
+        let each = |prefix: &Vec<u8>| prefix.len() + 2 * size_of::<Vec<u8>>();
+        self.prefixes.iter().map(each).sum()
+    }
+}
+
 /// Which keys a client wants to hear about.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum TrackingMode {
@@ -48,6 +55,11 @@ impl WatchedKeys {
             (db, key.len(), &key[..key.len().min(LONGEST_HASHED)]).hash(&mut hasher);
             self.0.insert(hasher.finish());
         }
+    }
+
+    /// A tree's nodes may be half empty.
+    pub fn memory(&self) -> usize {
+        2 * size_of::<u64>() * self.count()
     }
 
     pub fn count(&self) -> usize {

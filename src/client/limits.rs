@@ -57,6 +57,8 @@ pub struct Limits {
     pub query: usize,
     /// One whole request.
     pub request: usize,
+    /// Once all clients together hold this much input, they are read sparingly.
+    pub input_alarm: usize,
     /// How much input may run before its output is offered to the sockets. It is a small part of
     /// the limits, so that the server's own batching never cuts a reader who keeps up.
     pub input_per_round: usize,
@@ -106,6 +108,7 @@ impl Limits {
             reply_backlog,
             query,
             request,
+            input_alarm: all_clients / 4,
             input_per_round: (normal.hard.min(pubsub.hard) / 8).min(MOST_INPUT_PER_ROUND),
         }
     }

@@ -57,6 +57,8 @@ pub enum Wait {
     Unpause,
     /// For its own backlog to fall below this many bytes.
     Backlog(usize),
+    /// For others to finish their large requests, so that there is memory for its own.
+    Memory,
     /// For the server's extension, which will wake it.
     Extension,
 }

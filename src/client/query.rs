@@ -3,7 +3,7 @@
 //! Requests normally run straight from the server's one read buffer. A client keeps only what is
 //! left over: an unfinished request, or commands that have to wait.
 
-use crate::resp::Parser;
+use crate::resp::{Parser, reserve_gently};
 
 #[derive(Default)]
 pub struct Query {
@@ -34,6 +34,7 @@ impl Query {
     }
 
     pub fn append(&mut self, more: &[u8]) {
+        reserve_gently(&mut self.bytes, more.len());
         self.bytes.extend_from_slice(more);
     }
 
@@ -43,7 +44,7 @@ impl Query {
         // Moving the rest only when it is the smaller half keeps the cost linear.
         if self.start > self.bytes.len() / 2 {
             self.bytes.drain(..self.start);
-            self.bytes.shrink_to(self.bytes.len().max(1024) * 2);
+            self.bytes.shrink_to(self.bytes.len().max(512) * 2);
             self.start = 0;
         }
     }

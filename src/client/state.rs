@@ -234,6 +234,18 @@ impl Client {
         self.ahead.as_deref().unwrap_or(&self.output)
     }
 
+    /// Whether its output has a recycled buffer that is far too large for it.
+    pub fn has_spare_room(&self) -> bool {
+        self.output().memory() > 2 * self.output().len() + 1024
+    }
+
+    pub(super) fn outputs_mut(&mut self) -> impl Iterator<Item = &mut Output> {
+        self.ahead
+            .as_deref_mut()
+            .into_iter()
+            .chain([&mut self.output])
+    }
+
     /// The bytes that it has yet to be sent.
     #[inline]
     pub fn backlog(&self) -> usize {
@@ -287,10 +299,22 @@ impl Client {
         tracking.map_or(-1, |it| it.redirect.unwrap_or(0).cast_signed())
     }
 
-    /// The bytes of input that it makes the server keep.
+    /// The memory that its input makes the server keep.
+    #[inline]
     pub fn input_bytes(&self) -> usize {
-        let query_bytes = self.query.as_ref().map_or(0, |query| query.size());
-        query_bytes + self.transaction_bytes() + self.passed_bytes as usize
+        let query = self.query.as_ref().map_or(0, |query| query.capacity());
+        let transaction = self.phase.transaction().map_or(0, |it| it.memory());
+        query + transaction + self.passed_bytes as usize + self.oversized_settings()
+    }
+
+    /// The memory of its names, prefixes and watched keys, if that is more than any ordinary client has.
+    #[inline]
+    fn oversized_settings(&self) -> usize {
+        const ORDINARY_BYTES: usize = 1024;
+        let names = self.name.len() + self.lib_name.len() + self.lib_version.len();
+        let prefixes = self.tracking.as_ref().map_or(0, |it| it.memory());
+        let keys = self.watched_keys.as_ref().map_or(0, |it| it.memory());
+        (names + prefixes + keys).saturating_sub(ORDINARY_BYTES)
     }
 
     /// What it makes the server keep beside its backlog: its input, and its connection's buffers.
@@ -305,7 +329,8 @@ impl Client {
 
     /// The memory that it is charged with: its input, and its whole backlog.
     pub fn memory(&self) -> usize {
-        self.held_bytes() + self.output.len()
+        let ahead = self.ahead.as_ref().map_or(0, |output| output.memory());
+        self.held_bytes() + self.output.memory() + ahead
     }
 }
 

@@ -17,6 +17,8 @@ use crate::time::Nanos;
 /// From this many clients on, the table grows by at least `LEAST_GROWTH` slots.
 const CROWD: usize = 1024;
 const LEAST_GROWTH: usize = 11 * 1024;
+/// Copying this much takes a millisecond or two.
+const REPACKED_PER_TURN: usize = 4 << 20;
 
 pub struct Clients {
     pub(super) slots: Slab<Client>,
@@ -31,6 +33,8 @@ pub struct Clients {
     pub now: Nanos,
     /// The memory of all clients' input.
     input_bytes: usize,
+    /// Stalled clients whose output may lie in sparse blocks.
+    to_repack: Vec<ClientId>,
 
     /// The client whose command is running.
     pub current: Option<ClientId>,
@@ -65,6 +69,7 @@ impl Clients {
             evictions: Evictions::default(),
             now: 0,
             input_bytes: 0,
+            to_repack: Vec::new(),
             current: None,
             own_messages: Vec::new(),
             own_bytes: 0,
@@ -151,6 +156,12 @@ impl Clients {
         self.blocks.memory() + self.input_bytes
     }
 
+    /// The part of [`Self::memory`] that is input.
+    #[inline]
+    pub fn input_memory(&self) -> usize {
+        self.input_bytes
+    }
+
     /// Brings a client's input in [`Self::memory`] up to date. Its output always is.
     pub fn account(&mut self, id: ClientId) {
         let client = &mut self.slots[id.slot as usize];
@@ -169,14 +180,28 @@ impl Clients {
 
     /// Gives up the spare room in the output of a client that has gone quiet.
     pub fn shrink(&mut self, id: ClientId) {
-        self[id].output.shrink();
+        let (client, blocks) = self.with_blocks(id);
+        client
+            .outputs_mut()
+            .for_each(|output| output.shrink(blocks));
     }
 
-    /// Frees the blocks that only a few bytes keep alive, once they add up to much.
+    /// Frees the blocks of which stalled clients want only a part, once the rest adds up to much.
+    /// That may take several turns.
     pub fn repack_if_wasteful(&mut self) {
-        if self.blocks.is_wasteful() {
-            for (_, client) in &mut self.slots {
-                client.output.repack(&mut self.blocks);
+        if self.to_repack.is_empty() && self.blocks.is_wasteful() {
+            self.to_repack = self.select(|client| client.flush == Flush::Blocked);
+        }
+        let mut copied = 0;
+        while copied < REPACKED_PER_TURN
+            && let Some(id) = self.to_repack.pop()
+        {
+            if self.get(id).is_some() {
+                let (client, blocks) = self.with_blocks(id);
+                copied += client
+                    .outputs_mut()
+                    .map(|it| it.repack(blocks))
+                    .sum::<usize>();
             }
         }
     }

@@ -32,6 +32,11 @@ impl Transaction {
         self.arguments.size() + size_of_val(self.commands.as_slice())
     }
 
+    /// The bytes reserved.
+    pub fn memory(&self) -> usize {
+        self.arguments.memory() + self.commands.capacity() * size_of::<Queued>()
+    }
+
     /// Whether a queued command has any of `flags`.
     pub fn has(&self, flags: u32) -> bool {
         self.flags & flags != 0

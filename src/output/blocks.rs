@@ -11,10 +11,11 @@ use slab::Slab;
 /// The usual size of a block. A larger message gets a block of its own size.
 pub const BLOCK_BYTES: usize = 64 * 1024;
 const AUDIENCE_BINS: usize = 32;
-/// A block is sparse when less than this part of it is wanted.
-const SPARSE: usize = 4;
-/// Blocks may grow by this much, or by a quarter, between two looks for waste.
-const TOLERATED_WASTE: usize = 8 << 20;
+/// A block is sparse when more than this part of it is not wanted. All sparse blocks together may
+/// waste the same part of all blocks.
+const SPARSE: usize = 8;
+/// So much waste is always tolerated, and so much growth between two looks for it.
+const TOLERATED_WASTE: usize = 4 << 20;
 /// The most that each pool of spare buffers holds.
 const POOL_BYTES: usize = 4 << 20;
 
@@ -94,10 +95,11 @@ pub struct Blocks {
     bins: [Option<u32>; AUDIENCE_BINS + 2],
     /// The capacity of all blocks: shared bytes count once here.
     allocated: usize,
-    /// What outputs hold outside of blocks: their chunks, and their queues of spans.
+    /// What outputs hold outside of blocks: the capacity of their chunks, and their queues
+    /// of spans.
     private: usize,
-    /// The bytes of blocks and of `private` that have been given up, ever.
-    freed: u64,
+    /// All blocks that were opened, and all bytes that were put in chunks, ever.
+    queued: u64,
     last_serial: u64,
     next_waste_check: usize,
     spare_blocks: Pool,
@@ -111,7 +113,7 @@ impl Default for Blocks {
             bins: [None; AUDIENCE_BINS + 2],
             allocated: 0,
             private: 0,
-            freed: 0,
+            queued: 0,
             last_serial: 0,
             next_waste_check: TOLERATED_WASTE,
             spare_blocks: Pool::default(),
@@ -130,18 +132,19 @@ impl Blocks {
     /// All the memory that output has ever taken. It only grows.
     #[inline]
     pub fn ever_queued(&self) -> u64 {
-        self.freed + self.memory() as u64
+        self.queued
+    }
+
+    /// Takes note that an output has grown by `length`, and taken `memory` more for that.
+    #[inline]
+    pub(super) fn add_private(&mut self, length: usize, memory: usize) {
+        self.queued += length as u64;
+        self.private += memory;
     }
 
     #[inline]
-    pub(super) fn add_private(&mut self, bytes: usize) {
-        self.private += bytes;
-    }
-
-    #[inline]
-    pub(super) fn free_private(&mut self, bytes: usize) {
-        self.private -= bytes;
-        self.freed += bytes as u64;
+    pub(super) fn free_private(&mut self, memory: usize) {
+        self.private -= memory;
     }
 
     #[inline]
@@ -176,7 +179,7 @@ impl Blocks {
         self.store(Bin::SCRAPS, bytes.len(), |out| out.extend_from_slice(bytes))
     }
 
-    /// Makes a block of a client's full chunk, without a copy.
+    /// Makes a block of bytes that one client has collected, without a copy.
     pub fn adopt(&mut self, bytes: Vec<u8>) -> Span {
         let wanted = bytes.len();
         Span {
@@ -224,6 +227,7 @@ impl Blocks {
             self.blocks[full as usize].bin = None;
         }
         let bytes = self.spare_blocks.take(room.max(BLOCK_BYTES));
+        self.queued += bytes.capacity() as u64;
         let number = self.insert(bytes, Some(bin));
         *self.bins[bin.0].insert(number)
     }
@@ -243,7 +247,6 @@ impl Blocks {
     fn free(&mut self, number: u32) {
         let Block { bytes, bin, .. } = self.blocks.remove(number as usize);
         self.allocated -= bytes.capacity();
-        self.freed += bytes.capacity() as u64;
         self.next_waste_check = self.next_waste_check.min(self.waste_check_from_here());
         match bin {
             Some(bin) => self.bins[bin.0] = None,
@@ -263,17 +266,13 @@ impl Blocks {
         }
         self.next_waste_check = self.waste_check_from_here();
         let sparse = self.blocks.iter().filter(|(_, block)| block.is_sparse());
-        let wasted: usize = sparse.map(|(_, block)| block.bytes.capacity()).sum();
-        wasted > (self.allocated / SPARSE).max(TOLERATED_WASTE / 2)
+        let wasted: usize = sparse.map(|(_, it)| it.bytes.capacity() - it.wanted).sum();
+        wasted > (self.allocated / SPARSE).max(TOLERATED_WASTE)
     }
 
-    /// Exchanges `span` for a copy among the scraps, if its block is sparse.
-    pub fn repack(&mut self, span: &mut Span) {
-        if !span.is_empty() && self.blocks[span.block as usize].is_sparse() {
-            let bytes = self.bytes(*span).to_vec();
-            let copy = self.store_scrap(&bytes);
-            self.release(std::mem::replace(span, copy));
-        }
+    /// Whether copies of all spans of its block would take much less than the block.
+    pub fn is_sparse(&self, span: Span) -> bool {
+        self.blocks[span.block as usize].is_sparse()
     }
 
     fn waste_check_from_here(&self) -> usize {
@@ -283,14 +282,19 @@ impl Blocks {
 
 impl Block {
     fn is_sparse(&self) -> bool {
-        self.bin.is_none() && self.wanted * SPARSE < self.bytes.capacity()
+        let capacity = self.bytes.capacity();
+        // A spare that a large message has left behind may never fill up.
+        let may_fill_up = self.bin.is_some() && capacity <= BLOCK_BYTES;
+        !may_fill_up && self.wanted < capacity - capacity / SPARSE
     }
 }
 
 /// Spare buffers, so that steady traffic allocates nothing.
 impl Blocks {
     pub fn take_chunk(&mut self) -> Vec<u8> {
-        self.spare_chunks.take(256)
+        let chunk = self.spare_chunks.take(256);
+        self.private += chunk.capacity();
+        chunk
     }
 
     pub fn give_chunk(&mut self, chunk: Vec<u8>) {

@@ -13,6 +13,10 @@ use super::blocks::{BLOCK_BYTES, Blocks, Span};
 
 /// A chunk is full here, so that one more small reply does not double its capacity.
 const CHUNK_BYTES: usize = BLOCK_BYTES - 2048;
+/// When spans are repacked, fewer bytes than this are not worth a block of their own.
+const LEAST_BLOCK_BYTES: usize = BLOCK_BYTES / 16;
+/// An empty output keeps room for this many spans.
+const IDLE_SPANS: usize = 256;
 
 #[derive(Default)]
 pub struct Output {
@@ -45,7 +49,12 @@ impl Output {
 
     /// The memory held outside of blocks.
     pub fn private_bytes(&self) -> usize {
-        self.chunk.len() + self.earlier.len() * size_of::<Span>()
+        self.chunk.capacity() + self.earlier.len() * size_of::<Span>()
+    }
+
+    /// The memory that it keeps alive. Shared bytes count in full.
+    pub fn memory(&self) -> usize {
+        self.span_bytes + self.private_bytes()
     }
 
     /// Lets `encode` append to the client's own bytes (Redis: `addReply`). It adds under 3 GiB.
@@ -54,9 +63,10 @@ impl Output {
         if self.chunk.len() >= CHUNK_BYTES || self.chunk.capacity() == 0 {
             self.start_chunk(blocks);
         }
-        let before = self.chunk.len();
+        let length = self.chunk.len();
+        let capacity = self.chunk.capacity();
         encode(&mut self.chunk);
-        blocks.add_private(self.chunk.len() - before);
+        blocks.add_private(self.chunk.len() - length, self.chunk.capacity() - capacity);
     }
 
     fn start_chunk(&mut self, blocks: &mut Blocks) {
@@ -83,14 +93,14 @@ impl Output {
             let previous = std::mem::replace(&mut self.last, span);
             if !previous.is_empty() {
                 self.earlier.push_back(previous);
-                blocks.add_private(size_of::<Span>());
+                blocks.add_private(size_of::<Span>(), size_of::<Span>());
             }
         }
     }
 
     fn seal(&mut self, blocks: &mut Blocks) {
-        blocks.free_private(self.chunk.len());
         if self.chunk.len() >= BLOCK_BYTES / 2 {
+            blocks.free_private(self.chunk.capacity());
             let chunk = std::mem::take(&mut self.chunk);
             let span = blocks.adopt(chunk);
             self.push(blocks, span);
@@ -143,6 +153,9 @@ impl Output {
         while let Some(span) = self.earlier.pop_front() {
             blocks.release(span);
         }
+        if self.earlier.capacity() > IDLE_SPANS {
+            self.earlier = VecDeque::new();
+        }
         blocks.release(std::mem::take(&mut self.last));
         blocks.give_chunk(std::mem::take(&mut self.chunk));
         self.span_bytes = 0;
@@ -165,16 +178,55 @@ impl Output {
     }
 
     /// Gives up spare room, which only helps a client that is busy and keeps up.
-    pub fn shrink(&mut self) {
+    pub fn shrink(&mut self, blocks: &mut Blocks) {
+        let capacity = self.chunk.capacity();
         self.earlier.shrink_to(self.earlier.len() * 2);
         self.chunk.shrink_to(self.chunk.len() * 2);
+        blocks.free_private(capacity - self.chunk.capacity());
     }
 
-    /// Moves this client's spans out of sparse blocks.
-    pub fn repack(&mut self, blocks: &mut Blocks) {
-        for span in self.earlier.iter_mut().chain([&mut self.last]) {
-            blocks.repack(span);
+    /// Exchanges its spans of sparse blocks for copies in full ones. Returns the bytes copied.
+    pub fn repack(&mut self, blocks: &mut Blocks) -> usize {
+        if !self.spans().any(|span| blocks.is_sparse(span)) {
+            return 0;
         }
+        let spans = Vec::from_iter(self.spans());
+        blocks.free_private(self.earlier.len() * size_of::<Span>());
+        self.earlier.clear();
+        self.last = Span::default();
+        self.span_bytes = 0;
+
+        let mut copy = Vec::with_capacity(BLOCK_BYTES);
+        let mut copied = 0;
+        for mut span in spans {
+            if !blocks.is_sparse(span) {
+                self.push_copy(blocks, &mut copy);
+                self.push(blocks, span);
+                continue;
+            }
+            copied += span.len();
+            while !span.is_empty() {
+                let piece = span.split_front(BLOCK_BYTES - copy.len());
+                copy.extend_from_slice(blocks.bytes(piece));
+                blocks.release(piece);
+                if copy.len() == BLOCK_BYTES {
+                    self.push_copy(blocks, &mut copy);
+                }
+            }
+        }
+        self.push_copy(blocks, &mut copy);
+        copied
+    }
+
+    /// Moves the bytes of `copy` to a block that has no room to spare, and queues them.
+    fn push_copy(&mut self, blocks: &mut Blocks, copy: &mut Vec<u8>) {
+        let span = match copy.len() {
+            0 => return,
+            1..LEAST_BLOCK_BYTES => blocks.store_scrap(copy),
+            _ => blocks.adopt(copy.to_vec()),
+        };
+        self.push(blocks, span);
+        copy.clear();
     }
 
     pub fn spans(&self) -> impl Iterator<Item = Span> {
@@ -238,7 +290,7 @@ mod tests {
                 }
                 _ => {
                     outputs[who].repack(&mut blocks);
-                    outputs[who].shrink();
+                    outputs[who].shrink(&mut blocks);
                 }
             }
             assert!(
@@ -281,5 +333,27 @@ mod tests {
             assert!(blocks.memory() < 10 << 20);
         }
         assert_eq!(contents(&stalled[0], &blocks), b"rare".repeat(2000));
+    }
+
+    #[test]
+    fn a_backlog_takes_little_more_than_its_size_whatever_shares_its_blocks() {
+        for (size, others) in [
+            (17_000, 2),
+            (17_000, 0),
+            (33_000, 0),
+            (5_000, 1),
+            (70_000, 1),
+        ] {
+            let (mut blocks, mut stalled) = <(Blocks, [Output; 1])>::default();
+            while stalled[0].len() < 60 << 20 {
+                broadcast(&mut blocks, 0, &vec![1; size], &mut stalled);
+                (0..others).for_each(|_| broadcast(&mut blocks, 0, &vec![2; size], &mut []));
+                if blocks.is_wasteful() {
+                    stalled[0].repack(&mut blocks);
+                }
+                let allowed = stalled[0].len() * 13 / 10 + (9 << 20);
+                assert!(blocks.memory() < allowed, "{size} bytes, {others} others");
+            }
+        }
     }
 }

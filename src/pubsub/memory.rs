@@ -11,6 +11,9 @@ use crate::client::Kind;
 const COPIES_OF_A_PATTERN: usize = 4;
 /// A new topic and its first subscription, without the name.
 const NEW_TOPIC_BYTES: usize = 160;
+/// What ties a view to its real channel, and what a reader of history has besides its subscription.
+const VIEW_BYTES: usize = 128;
+const CURSOR_BYTES: usize = 64;
 
 impl PubSub {
     /// About how many bytes all subscriptions take.
@@ -22,6 +25,8 @@ impl PubSub {
             + self.subscriptions.len() * size_of::<Subscription>()
             + self.pattern_nodes.len() * size_of::<PubsubPattern>()
             + self.finder.memory()
+            + self.views.nodes.len() * VIEW_BYTES
+            + self.views.counts.history_subscriptions * CURSOR_BYTES
             + self.extension_bytes
     }
 

@@ -2,6 +2,8 @@
 
 use std::ops::{Index, Range};
 
+use super::encode::reserve_gently;
+
 /// The arguments of one request. The command's name is the first.
 #[derive(Clone, Copy)]
 pub struct Argv<'a> {
@@ -96,6 +98,11 @@ impl OwnedArgv {
         self.bytes.len() + size_of_val(self.ranges.as_slice())
     }
 
+    /// The bytes reserved.
+    pub fn memory(&self) -> usize {
+        self.bytes.capacity() + self.ranges.capacity() * size_of::<Range<u32>>()
+    }
+
     /// Appends a copy of `argv`. The caller keeps the total under 4 GiB.
     pub fn extend(&mut self, argv: &Argv) {
         argv.from(0).for_each(|argument| self.push(argument));
@@ -103,6 +110,7 @@ impl OwnedArgv {
 
     fn push(&mut self, argument: &[u8]) {
         let start = self.bytes.len() as u32;
+        reserve_gently(&mut self.bytes, argument.len());
         self.bytes.extend_from_slice(argument);
         self.ranges.push(start..self.bytes.len() as u32);
     }
@@ -115,6 +123,7 @@ impl OwnedArgv {
         requests: impl ExactSizeIterator<Item = Argv<'a>>,
     ) {
         let mut start = self.bytes.len() as u32;
+        reserve_gently(&mut self.bytes, bytes.len());
         self.bytes.extend_from_slice(bytes);
         self.ranges.reserve(3 * requests.len());
         for argv in requests {

@@ -10,7 +10,7 @@ pub mod reply;
 mod reply_tests;
 
 pub use argv::{Argv, OwnedArgv};
-pub use encode::{Protocol, push_bulk, push_header};
+pub use encode::{Protocol, push_bulk, push_header, reserve_gently};
 pub use integer::parse_integer;
 pub use parser::{Limits, Parsed, Parser};
 pub use repeat::{ANY_WORDS, Repeat, scalar_length};

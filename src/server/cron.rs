@@ -28,6 +28,7 @@ impl Server {
         self.stats.peak_memory = self.stats.peak_memory.max(self.host.used_memory());
         self.end_pause_if_due();
         self.clients_cron();
+        self.throttle_cron();
         self.reset_memory_ceiling();
         self.limit_clients_memory();
         self.pubsub.cron();
@@ -53,8 +54,8 @@ impl Server {
         let idle_seconds = (self.now() - self.clients[id].last_interaction) / SECOND;
         let client = &self.clients[id];
         let wait = client.phase.waits_for();
-        let waits_for_us =
-            self.is_owed_replies(id) || matches!(wait, Some(Wait::Unpause | Wait::Extension));
+        let waits_for_us = self.is_owed_replies(id)
+            || matches!(wait, Some(Wait::Unpause | Wait::Memory | Wait::Extension));
         let timeout = u64::from(self.config.timeout);
         if timeout > 0 && idle_seconds > timeout && !client.is_listening() && !waits_for_us {
             debug!("Closing idle client {client}");

@@ -15,6 +15,8 @@ use crate::resp::Argv;
 /// Cutting goes on until this part of the limit is free. Without that room, stalled clients just
 /// under the limit would let each round have only one message.
 const HEADROOM: usize = 64;
+/// Replies that have yet to be offered to their sockets may always go this far past the limit.
+const TOLERATED_REPLIES: usize = 16 << 20;
 
 /// This part of the subscriptions' memory is kept for modest clients, so that the greedy cannot
 /// lock everyone out.
@@ -115,6 +117,16 @@ impl Server {
         }
     }
 
+    /// The same after large replies. They are not held back as messages are, so the requests of one
+    /// turn could make any amount. Far past the limit, a client is cut before it is written to.
+    pub fn limit_replies_memory(&mut self) {
+        let ceiling = self.clients.quota.memory_ceiling;
+        let excess = self.clients.memory().saturating_sub(ceiling);
+        if excess > (ceiling / 4).max(TOLERATED_REPLIES) {
+            self.evict_clients(Victims::Anyone);
+        }
+    }
+
     /// What has been freed since the last look may be what the ceiling was raised for. So the
     /// ceiling follows the total down, or others could take that memory over unseen.
     fn lower_memory_ceiling(&mut self, room: usize) {
@@ -141,6 +153,11 @@ impl Server {
             let holds_on = client.flush() == Flush::Blocked || client.held_bytes() > 0;
             holds_on || victims == Victims::Anyone
         };
+
+        // Nobody is cut for room that it does not use.
+        for id in self.clients.select(|client| client.has_spare_room()) {
+            self.clients.shrink(id);
+        }
 
         // Others do not pay for a NO-EVICT client, nor for what is about to be written.
         let mut candidates = Vec::new();

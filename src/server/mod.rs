@@ -13,6 +13,7 @@ mod pause;
 mod review;
 mod settings;
 mod shutdown;
+mod throttle;
 mod views;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -70,6 +71,7 @@ pub struct Server {
     work_per_announcement: Option<Work>,
     meter: meter::Meter,
     cron: cron::Cron,
+    throttle: throttle::Throttle,
     pause: Option<pause::Pause>,
     shutdown: Option<shutdown::Shutdown>,
     /// Clients that have stopped listening, and had more subscriptions than one turn could end.
@@ -109,6 +111,7 @@ impl Server {
             work_per_announcement: None,
             meter: Default::default(),
             cron: Default::default(),
+            throttle: Default::default(),
             pause: None,
             shutdown: None,
             leaving: VecDeque::new(),
@@ -197,6 +200,7 @@ impl Server {
     /// Ends the subscriptions of a client that is closing. A huge one takes several turns.
     fn stop_listening(&mut self, id: ClientId) {
         self.abandon_review(id);
+        self.end_large_request(id);
         self.tell_extensions(|hooks, server| hooks.client_stopped(server, id));
         if !self.drop_subscriptions(id) {
             self.leaving.push_back(id);
@@ -243,6 +247,7 @@ impl Server {
             }
         }
         self.continue_reviews();
+        self.wake_throttled();
         self.continue_history();
         self.tell_extensions(|hooks, server| hooks.before_sleep(server));
         self.announce_changes();
@@ -252,6 +257,7 @@ impl Server {
     pub fn has_work(&self) -> bool {
         !self.leaving.is_empty()
             || self.has_reviews()
+            || self.has_throttled_to_wake()
             || self.has_history_work()
             || self.has_changes_to_announce()
             || self.extensions.hooks().any(|hooks| hooks.has_work(self))

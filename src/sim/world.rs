@@ -10,7 +10,7 @@ use super::machine::{Ending, Socket, VirtualHost, Wire};
 use super::model::{Bytes, Model, Request, Tally, Who};
 use super::referee::Referee;
 use super::scenario::{ERA, OutputLimit, Scenario, one_of};
-use crate::client::{Address, ClientId, Kind, Peer};
+use crate::client::{Address, ClientId, Kind, Peer, Wait};
 use crate::commands::FAMILIES;
 use crate::reactor::Scheduler;
 use crate::server::Server;
@@ -408,13 +408,22 @@ impl World {
             .remotes
             .iter()
             .any(|remote| remote.wire.borrow().has_event());
-        let has_timer = self.scheduler.next_delayed_write().is_some();
+        let has_timer = self.scheduler.next_delayed_write().is_some() || self.is_throttling();
         self.has_exited || !(has_event || has_timer || self.scheduler.has_work(&self.server))
+    }
+
+    /// Whether a large request waits its turn, which only the cron may give it.
+    fn is_throttling(&self) -> bool {
+        let mut clients = self.server.clients.iter();
+        clients.any(|(_, client)| client.phase.waits_for() == Some(Wait::Memory))
     }
 
     fn settle(&mut self) {
         let is_idle = |_| {
             self.turn();
+            if self.is_throttling() && !self.scheduler.has_work(&self.server) {
+                self.cron(MILLISECOND);
+            }
             self.is_idle()
         };
         assert!(

@@ -21,6 +21,7 @@ mod history_file;
 mod inspect;
 mod keyless;
 mod limits;
+mod memory;
 mod metrics;
 mod multi;
 mod present_as;

@@ -8,7 +8,13 @@ use crate::{expect_numbered, publish_numbered};
 
 const MIB: usize = 1 << 20;
 const BOUNDS: [&str; 7] = [
-    "clients", "subscriptions", "argument", "input", "replies", "history", "upstream",
+    "clients",
+    "subscriptions",
+    "argument",
+    "input",
+    "replies",
+    "history",
+    "upstream",
 ];
 
 fn bounds_in_mib(admin: &mut Connection) -> [usize; 7] {
@@ -71,14 +77,28 @@ fn bounds_that_are_not_set_follow_from_the_limit() {
         ("512mb", [128, 128, 16, 32, 32, 32, 64]),
         ("64gb", [16384, 16384, 512, 1024, 128, 64, 256]),
         ("0", [0, 0, 512, 1024, 128, 64, 256]),
-        ("512mb --maxmemory-clients 0 --history-memory 1gb", [0, 128, 16, 32, 32, 1024, 64]),
+        (
+            "512mb --maxmemory-clients 0 --history-memory 1gb",
+            [0, 128, 16, 32, 32, 1024, 64],
+        ),
         ("512mb --maxmemory 100mb", [128, 100, 16, 32, 32, 32, 64]),
-        ("512mb --maxmemory 100mb --maxmemory-clients 50%", [50, 100, 16, 32, 32, 32, 64]),
-        ("512mb --maxmemory-clients 50%", [128, 128, 16, 32, 32, 32, 64]),
-        ("512mb --proto-max-bulk-len 40mb", [128, 128, 40, 80, 32, 32, 64]),
+        (
+            "512mb --maxmemory 100mb --maxmemory-clients 50%",
+            [50, 100, 16, 32, 32, 32, 64],
+        ),
+        (
+            "512mb --maxmemory-clients 50%",
+            [128, 128, 16, 32, 32, 32, 64],
+        ),
+        (
+            "512mb --proto-max-bulk-len 40mb",
+            [128, 128, 40, 80, 32, 32, 64],
+        ),
     ];
     for (flags, expected) in cases {
-        let server = Server::start(&Vec::from_iter(["--memory-limit"].into_iter().chain(flags.split(' '))));
+        let server = Server::start(&Vec::from_iter(
+            ["--memory-limit"].into_iter().chain(flags.split(' ')),
+        ));
         assert_eq!(bounds_in_mib(&mut server.connect()), expected, "{flags}");
     }
 }
@@ -88,14 +108,19 @@ fn the_limit_is_found_and_shown_and_config_get_keeps_the_defaults_of_redis() {
     let server = small_server();
     let mut admin = server.connect();
     assert_eq!(admin.count("memory_limit"), 128 * MIB);
-    server.await_log("Memory limit: 128 MiB. Bounds: clients 32 MiB, subscriptions 32 MiB, argument 4 MiB");
+    server.await_log(
+        "Memory limit: 128 MiB. Bounds: clients 32 MiB, subscriptions 32 MiB, argument 4 MiB",
+    );
     for (name, default) in [
         ("maxmemory", "0"),
         ("maxmemory-clients", "0"),
         ("proto-max-bulk-len", "536870912"),
         ("client-query-buffer-limit", "1073741824"),
     ] {
-        assert_eq!(admin.call(&format!("CONFIG GET {name}")).texts(), [name, default]);
+        assert_eq!(
+            admin.call(&format!("CONFIG GET {name}")).texts(),
+            [name, default]
+        );
     }
     admin.ok("CONFIG SET memory-limit 64mb");
     assert_eq!(bounds_in_mib(&mut admin), [16, 16, 2, 4, 4, 4, 8]);
@@ -106,10 +131,16 @@ fn the_limit_is_found_and_shown_and_config_get_keeps_the_defaults_of_redis() {
 fn a_rewrite_saves_a_bound_that_was_set_to_its_default_and_none_that_was_derived() {
     let server = Server::start_with_files(&[("conf", b"memory-limit 512mb\n")], &["conf"]);
     let mut admin = server.connect();
-    admin.ok("CONFIG SET maxmemory-clients 0").ok("CONFIG REWRITE");
+    admin
+        .ok("CONFIG SET maxmemory-clients 0")
+        .ok("CONFIG REWRITE");
     let saved = std::fs::read(server.path("conf")).unwrap();
-    let restarted = Server::start_with_files(&[("conf", &saved)], &["conf", "--memory-limit", "1gb"]);
-    assert_eq!(bounds_in_mib(&mut restarted.connect()), [0, 256, 32, 64, 64, 64, 128]);
+    let restarted =
+        Server::start_with_files(&[("conf", &saved)], &["conf", "--memory-limit", "1gb"]);
+    assert_eq!(
+        bounds_in_mib(&mut restarted.connect()),
+        [0, 256, 32, 64, 64, 64, 128]
+    );
 }
 
 #[test]
@@ -131,10 +162,18 @@ fn large_requests_and_transactions_take_turns_and_none_is_cut() {
     let message = request(&["PUBLISH", "large", &"x".repeat(2_000_000)]);
     let queued = request(&["PUBLISH", "queued", &"x".repeat(1000)]).repeat(2000);
     let transaction = [b"MULTI\r\n", &queued[..], b"EXEC\r\n"].concat();
-    let replies = format!("+OK\r\n{}*2000\r\n{}", "+QUEUED\r\n".repeat(2000), ":0\r\n".repeat(2000));
+    let replies = format!(
+        "+OK\r\n{}*2000\r\n{}",
+        "+QUEUED\r\n".repeat(2000),
+        ":0\r\n".repeat(2000)
+    );
     survives(|server| {
-        crowd(server, 80, |client| _ = client.send(&message).expect(":0\r\n"));
-        crowd(server, 80, |client| _ = client.send(&transaction).expect(&replies));
+        crowd(server, 80, |client| {
+            _ = client.send(&message).expect(":0\r\n")
+        });
+        crowd(server, 80, |client| {
+            _ = client.send(&transaction).expect(&replies)
+        });
     });
 }
 
@@ -163,7 +202,9 @@ fn long_names_of_clients_count() {
     let long = "x".repeat(64 * 1024);
     let mut naming = request(&["CLIENT", "SETNAME", &long]);
     naming.extend(request(&["CLIENT", "SETINFO", "LIB-NAME", &long]));
-    naming.extend(request(&["CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", &long]));
+    naming.extend(request(&[
+        "CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", &long,
+    ]));
     survives(|server| {
         let mut clients = Vec::new();
         for _ in 0..200 {
@@ -180,7 +221,12 @@ fn greedy_subscribers_are_refused_and_a_modest_one_still_gets_in() {
         let mut clients = Vec::new();
         let refusal = loop {
             let mut client = server.connect();
-            client.send(subscribe_to_many("SUBSCRIBE", &clients.len().to_string(), 200, 1000));
+            client.send(subscribe_to_many(
+                "SUBSCRIBE",
+                &clients.len().to_string(),
+                200,
+                1000,
+            ));
             match client.read() {
                 crate::common::Value::Error(text) => break text,
                 _ => (1..200).for_each(|_| _ = client.read()),
@@ -189,7 +235,9 @@ fn greedy_subscribers_are_refused_and_a_modest_one_still_gets_in() {
         };
         assert!(refusal.starts_with("OOM "), "{refusal}");
         assert!(clients.len() > 100);
-        clients[0].send(subscribe_to_many("SUBSCRIBE", "more", 200, 1000)).expect("-OOM");
+        clients[0]
+            .send(subscribe_to_many("SUBSCRIBE", "more", 200, 1000))
+            .expect("-OOM");
         let mut modest = server.subscriber("SUBSCRIBE late");
         server.connect().check("PUBLISH late m", ":1\r\n");
         modest.expect(message("late", "m"));

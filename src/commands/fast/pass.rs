@@ -13,6 +13,7 @@ pub fn run<'a>(
     input: &'a [u8],
     most_bytes: usize,
 ) -> Option<Ran> {
+    model.next(input)?;
     let mut batch = Batch::new();
     batch.fill(Some(model), input, most_bytes, |_| true);
     let ran = batch.whole()?;

@@ -25,6 +25,8 @@ pub fn run<'a>(
     input: &'a [u8],
     most_bytes: usize,
 ) -> Option<Ran> {
+    // Publishes often alternate with other commands, and even an empty batch takes time.
+    model.next(input)?;
     let number = server.clients[id].last_command?;
     if !may_batch(server, &server.clients[id]) {
         return None;

@@ -51,7 +51,7 @@ impl PatternIndex {
         self.len
     }
 
-    /// Adds a pattern under an id that is not in use.
+    /// Adds a pattern under an id that is not in use. Ids index a table, so keep them small.
     pub fn insert(&mut self, id: NonZeroU32, pattern: &[u8]) {
         self.len += 1;
         if let Some(prefix) = plain_prefix(pattern) {

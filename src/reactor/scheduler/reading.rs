@@ -100,7 +100,11 @@ impl<T: Transport> Scheduler<T> {
         }
         let mut fresh = 0;
         if !connection.interrupted {
-            fresh = connection.read(server, self.input.space(), &mut self.handshakes);
+            let Some(most_bytes) = server.read_allowance(id) else {
+                return;
+            };
+            let space = self.input.space_for(most_bytes);
+            fresh = connection.read(server, space, &mut self.handshakes);
         }
         // What a disconnect vacated is announced before any later publish, however that is timed.
         server.announce_changes();

@@ -1,7 +1,6 @@
 //! The patterns that need the matcher, in a list for each key.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use crate::adlist::{Linked, Links, List};
@@ -45,13 +44,14 @@ impl Linked<Bucket> for Entry {
 #[derive(Default)]
 pub struct Entries {
     pub nodes: Arena<Entry>,
-    /// Only a removal looks here.
-    by_id: BTreeMap<NonZeroU32, Index>,
+    /// Where a removal finds the node.
+    by_id: Vec<Option<Index>>,
 }
 
 impl Entries {
     pub fn get(&self, id: NonZeroU32) -> Option<&Entry> {
-        self.by_id.get(&id).map(|&node| &self.nodes[node])
+        let node = (*self.by_id.get(id.get() as usize)?)?;
+        Some(&self.nodes[node])
     }
 
     /// Appends a pattern to the list of `bucket`, under an unused id.
@@ -63,13 +63,15 @@ impl Entries {
             links: Links::default(),
         });
         bucket.others.add_node_tail(&mut self.nodes, node);
-        let earlier = self.by_id.insert(id, node);
+        let at = id.get() as usize;
+        self.by_id.resize(self.by_id.len().max(at + 1), None);
+        let earlier = self.by_id[at].replace(node);
         assert!(earlier.is_none(), "pattern id {id} is in use");
     }
 
     /// Unlinks an entry from `bucket`, which holds it, and drops it.
     pub fn remove(&mut self, bucket: &mut Bucket, id: NonZeroU32) {
-        let node = self.by_id.remove(&id).expect("an id in use");
+        let node = self.by_id[id.get() as usize].take().expect("an id in use");
         bucket.others.unlink_node(&mut self.nodes, node);
         self.nodes.remove(node);
     }
