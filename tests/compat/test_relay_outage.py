@@ -130,7 +130,8 @@ def test_idle_subscribers_send_nothing_upstream_and_outlast_its_timeout(start, s
 
 
 def test_a_crowd_gets_its_first_replies_from_a_tls_upstream(start, stack, peer, certificate_folder):
-    port, crowd = servers.free_port(), 2000
+    """Redis 8.8 never finishes the handshake on its descriptor 1024, so one of these has to try again."""
+    port, crowd = servers.free_port(), 1500
     files = ("--tls-cert-file", certificate_folder / "server.crt", "--tls-key-file", certificate_folder / "server.key")
     stack.enter_context(servers.running(peer, "--tls-port", str(port), "--tls-auth-clients", "no", *map(str, files)))
     flags = ("--upstream", f"rediss://localhost:{port}", "--upstream-tls-ca-cert-file", certificate_folder / "root.crt")

@@ -32,8 +32,12 @@ pub fn wait_until_open(server: &mut Server, id: ClientId) -> Outcome {
         Some(conduit) if conduit.setups == 0 && !conduit.is_ending => Ok(()),
         Some(_) => Err(LATER),
         None => {
+            let has_had_its_turn = session_of(server, id).refusal.is_some();
             repeat_refusal(server, id)?;
             open(server, id)?;
+            if has_had_its_turn {
+                Conduits::of(server).let_go_first(id);
+            }
             let passthrough = Passthrough::of(&mut server.extensions);
             let login = passthrough.sessions.get_mut(id).login.as_deref();
             greet(passthrough.conduits.sender(id), &server.clients[id], login);

@@ -115,11 +115,26 @@ impl Conduits {
         self.to_connect.push_back(wish);
     }
 
+    /// Puts a conduit that has just joined the line at its head.
+    pub fn let_go_first(&mut self, id: ClientId) {
+        if self
+            .to_connect
+            .back()
+            .is_some_and(|(last, _)| last.client == id)
+        {
+            self.to_connect.rotate_right(1);
+        }
+    }
+
     /// Ends a client's conduit, if it has one.
     pub fn close(&mut self, id: ClientId) -> Option<Box<Conduit>> {
-        let conduit = self.take_out(id)?;
+        let mut conduit = self.take_out(id)?;
         self.open -= 1;
-        self.handshakes -= usize::from(conduit.stage == Stage::Handshaking);
+        if conduit.stage == Stage::Handshaking {
+            self.handshakes -= 1;
+            // One handshake can stall by itself. The upstream was there for as long as others ended.
+            conduit.last_active = conduit.last_active.max(self.last_handshake);
+        }
         self.changed.push_back(id);
         Some(conduit)
     }
