@@ -92,6 +92,8 @@ pub fn execute(
         let mut at = 0;
         while at < transaction.len() {
             server.limit_clients_memory_now();
+            #[cfg(test)]
+            server.clients.note_look_in_exec(at);
             // Publishes that were queued as a batch run as one.
             match run_queued_batch(server, id, transaction, at) {
                 Some(commands) => at += commands,

@@ -38,7 +38,7 @@ pub use history::{Clocks, Seen, Summary};
 #[cfg(test)]
 pub use history::{
     History,
-    journal::{CatchUpStep, Moment},
+    journal::{CatchUpStep, Moment, log_bytes, message_bytes},
 };
 pub use lists::Topic;
 use lists::{OfServer, PubsubPattern, Subscription};

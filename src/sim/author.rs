@@ -107,13 +107,23 @@ impl Author<'_> {
         let length = self.random.usize(..2 * limit);
         let echo = vec!["echo".into(), self.payload(length)];
         self.requests.insert(at, echo);
-        self.say(self.exec_or_discard());
+        self.say("exec");
     }
 
-    /// The model cannot tell whom `maxmemory-clients` cuts in the middle of a transaction.
-    fn exec_or_discard(&self) -> &'static str {
-        let is_limited = self.scenario.clients_memory.is_some();
-        if is_limited { "discard" } else { "exec" }
+    /// A transaction of publishes with about `bytes` of payload in all.
+    pub fn large_transaction(&mut self, bytes: usize) {
+        let count = one_of(self.random, &[3, 10, 100]);
+        self.say("reset");
+        self.say("multi");
+        for _ in 0..count {
+            let words = vec![
+                "PUBLISH".into(),
+                self.channel(),
+                self.payload(bytes / count),
+            ];
+            self.requests.push(words);
+        }
+        self.say("exec");
     }
 
     fn transaction(&mut self) {
@@ -127,11 +137,8 @@ impl Author<'_> {
                 _ => self.publish(),
             }
         }
-        if self.one_in(5) {
-            self.say("discard");
-        } else {
-            self.say(self.exec_or_discard());
-        }
+        let ending = if self.one_in(5) { "discard" } else { "exec" };
+        self.say(ending);
     }
 
     fn change_subscriptions(&mut self, verb: &str) {
@@ -226,7 +233,7 @@ impl Author<'_> {
         match self.random.u8(..12) {
             0 => self.say_one_of(&["quit", "reset", "reset"]),
             1 => self.say_one_of(&["hello 2", "hello 3", "hello 3"]),
-            2 => self.say_one_of(&["nosuch", "publish a", self.exec_or_discard(), "discard", ""]),
+            2 => self.say_one_of(&["nosuch", "publish a", "exec", "discard", ""]),
             3 => self.say_one_of(&["client reply off", "client reply skip"]),
             4 | 5 => self.say("client reply on"),
             6 if self.scenario.acl => self.say("auth guest x"),

@@ -457,7 +457,8 @@ impl Model {
         }
         self.tally.add("transactions", 1);
         self.reply(who, format!("*{}\r\n", open.queued.len()));
-        for words in open.queued {
+        for (at, words) in open.queued.into_iter().enumerate() {
+            self.follow_cuts_in_exec(at);
             let changed = "-NOPERM ACLs rules changed between the moment the transaction was \
                            accumulated and the EXEC call. This command is no longer allowed for \
                            the following reason: no permission to";

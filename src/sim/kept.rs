@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 pub struct Kept {
     pub payload: Vec<u8>,
     pub era: u64,
+    /// Its place among the messages of all channels.
+    pub serial: u64,
 }
 
 pub struct Log {

@@ -71,6 +71,7 @@ fn the_server_does_what_the_model_says() {
         "hard cuts",
         "soft cuts",
         "memory cuts",
+        "memory cuts in a transaction",
         "delayed writes",
         "revocations",
         "protocol errors",
@@ -79,6 +80,8 @@ fn the_server_does_what_the_model_says() {
         "messages during a catch-up",
         "gaps",
         "expired messages",
+        "evicted messages",
+        "messages too large to keep",
         "shared messages",
         "members passed over",
     ];

@@ -158,8 +158,11 @@ pub struct Model {
     pub largest_fan_out: usize,
     pub read_in_turn: usize,
     pub replayed_in_turn: usize,
-    /// The part of all clients' memory that was overcounted when they were last within their limit.
-    pub memory_excused: usize,
+    /// The memory of all clients when they last held no more than their limit.
+    pub memory_within_limit: usize,
+    /// Where the server has looked at that limit in transactions that the model has yet to run:
+    /// before which command, and who had been cut by then.
+    pub looks_in_exec: VecDeque<(usize, Vec<Who>)>,
     pub era: u64,
     pub tally: Tally,
 }
@@ -334,6 +337,29 @@ impl Model {
                 1,
             );
             self.close(who);
+        }
+    }
+
+    /// A transaction cannot wait for a write, so `maxmemory-clients` may cut anyone who holds
+    /// something, between any two of its commands.
+    pub fn follow_cuts_in_exec(&mut self, at: usize) {
+        if self.looks_in_exec.front().is_none_or(|look| look.0 != at) {
+            return;
+        }
+        let (_, closing) = self.looks_in_exec.pop_front().unwrap();
+        for who in closing {
+            self.follow_catch_up(who);
+            let client = &self.clients[who];
+            if client.state != State::Closed {
+                let holds = !client.backlog.is_empty()
+                    || !client.requests.is_empty()
+                    || client.transaction.is_some();
+                let is_limited = self.scenario.clients_memory.is_some();
+                assert!(is_limited && holds, "client {} was cut", who + 1);
+                self.tally.add("memory cuts", 1);
+                self.tally.add("memory cuts in a transaction", 1);
+                self.close(who);
+            }
         }
     }
 

@@ -36,6 +36,8 @@ pub struct Referee {
     connections: Vec<Connection>,
     /// How much of the journal of catch-ups the model has been given.
     steps_seen: usize,
+    /// The same for the looks at `maxmemory-clients` in transactions.
+    looks_seen: usize,
 }
 
 fn state_of(client: Option<&Client>) -> State {
@@ -52,6 +54,7 @@ impl Referee {
             model,
             connections: Vec::new(),
             steps_seen: 0,
+            looks_seen: 0,
         }
     }
 
@@ -78,6 +81,7 @@ impl Referee {
     /// Catches up with one step of the server.
     pub fn observe(&mut self, server: &Server) {
         self.pass_on_steps(server);
+        let mut weights = self.pass_on_looks(server);
         let Self {
             model, connections, ..
         } = self;
@@ -120,7 +124,11 @@ impl Referee {
             model.views.next_epoch,
             "the epochs"
         );
-        check_memory(model, connections, server);
+        weights.push(Weight {
+            charged: server.clients.iter().map(|(_, it)| it.memory()).sum(),
+            total: server.clients.memory(),
+        });
+        check_memory(model, connections, &weights);
         connections.retain(|it| server.clients.get(it.id).is_some() || !it.wire.borrow().closed);
     }
 
@@ -131,6 +139,24 @@ impl Referee {
             client.catch_up_steps.push_back(step.clone());
             self.steps_seen += 1;
         }
+    }
+
+    /// Returns what the clients held at each look.
+    fn pass_on_looks(&mut self, server: &Server) -> Vec<Weight> {
+        let looks = &server.clients.quota.looks_in_exec[self.looks_seen..];
+        self.looks_seen += looks.len();
+        let mut weights = Vec::new();
+        for look in looks {
+            let connections = self.connections.iter();
+            let closing = connections.filter(|it| look.closing.contains(&it.id));
+            let closing = closing.map(|it| it.who).collect();
+            self.model.looks_in_exec.push_back((look.at, closing));
+            weights.push(Weight {
+                charged: look.charged,
+                total: look.total,
+            });
+        }
+        weights
     }
 
     fn follow_closing(model: &mut Model, connection: &Connection, server: &Server) {
@@ -228,6 +254,11 @@ impl Referee {
         );
         let history = &server.pubsub.history;
         assert_eq!(history.usage().messages, self.model.kept_messages());
+        assert_eq!(history.usage().memory, self.model.kept_bytes());
+        assert_eq!(
+            history.totals.evicted,
+            tally.of("evicted messages") + tally.of("messages too large to keep")
+        );
         assert_eq!(history.totals.replayed, tally.of("replays"));
         let cuts =
             [Reason::HardLimit, Reason::SoftLimit].map(|it| server.clients.evictions.count(it));
@@ -354,9 +385,18 @@ impl Connection {
     }
 }
 
-/// `maxmemory-clients` holds after every step, give or take one message's fan-out. Input, and the
-/// replies to it, are weighed at the end of the turn that read it.
-fn check_memory(model: &mut Model, connections: &mut [Connection], server: &Server) {
+/// Two figures for the memory of all clients. Each is at least the truth.
+struct Weight {
+    /// It counts shared bytes many times.
+    charged: usize,
+    /// It counts whole blocks.
+    total: usize,
+}
+
+/// `maxmemory-clients` holds after every step, and between the commands of a transaction, give or
+/// take one message's fan-out. Input, and the replies to it, are weighed at the end of the turn that
+/// read it.
+fn check_memory(model: &mut Model, connections: &mut [Connection], weights: &[Weight]) {
     let Some(limit) = model.scenario.clients_memory else {
         return;
     };
@@ -365,25 +405,24 @@ fn check_memory(model: &mut Model, connections: &mut [Connection], server: &Serv
         model.read_in_turn +=
             bytes_read - std::mem::replace(&mut connection.bytes_read, bytes_read);
     }
-    let charged: usize = server.clients.iter().map(|(_, it)| it.memory()).sum();
-    let held = charged.min(server.clients.memory());
     let allowed = limit
         + model.largest_fan_out
         + model.replayed_in_turn
         + 2 * (model.read_in_turn + BLOCK_BYTES);
-    // One figure counts shared bytes many times and the other counts whole blocks, so both may be
-    // far above the truth. What the total had beyond the clients' share is not held against them.
-    let total = server.clients.memory();
-    if held <= limit {
-        let has_views = model.scenario.history.is_some() || model.scenario.groups;
-        // Views open so many blocks that only growth says anything.
-        model.memory_excused = if has_views { total } else { total - held };
+    for &Weight { charged, total } in weights {
+        let mut held = charged.min(total);
+        if held <= limit {
+            model.memory_within_limit = total;
+        }
+        // Views open many blocks and share much, so that both figures may be far above the truth.
+        if model.scenario.history.is_some() || model.scenario.groups {
+            held = held.min(total.saturating_sub(model.memory_within_limit));
+        }
+        assert!(
+            held <= allowed,
+            "clients hold {held} bytes ({charged} or {total}), the limit is {limit}"
+        );
     }
-    let held = held.min(total.saturating_sub(model.memory_excused));
-    assert!(
-        held <= allowed,
-        "clients hold {held} bytes, the limit is {limit}"
-    );
 }
 
 fn check_bytes(number: usize, written: &[u8], owed: &std::collections::VecDeque<u8>) {

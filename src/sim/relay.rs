@@ -41,16 +41,14 @@ const ACTIONS_PER_AUDIT: usize = 250;
 
 /// The relay still has these faults. They fail a run only if `SIM_SEED` is set.
 const KNOWN_FAULTS: &[Fault] = &[
-    Fault::WrongBytes,
-    Fault::ErrorReply,
     Fault::DroppedRequest,
+    Fault::ReorderedRequests,
     Fault::LostToUnsubscribe,
     Fault::StrayMessage,
     Fault::OvertakenReply,
     Fault::OvertakenInvalidation,
     Fault::LateEcho,
     Fault::LateMessage,
-    Fault::Hang,
     Fault::LinkOverflow,
 ];
 

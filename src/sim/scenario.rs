@@ -59,6 +59,8 @@ pub struct OutputLimit {
 pub struct HistoryRule {
     pub glob: &'static str,
     pub count: usize,
+    /// `history-memory`.
+    pub memory: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -115,6 +117,8 @@ impl Scenario {
                 // The model cannot tell whether a sweep came before or after an announcement.
                 glob: one_of(random, &["[^_]*", "[^_]*", "news.*"]),
                 count: one_of(random, &[1, 5, 60, 1000]),
+                // From a copy, so that the seeds of rare runs keep the rest of their choices.
+                memory: one_of(&mut random.clone(), &[1 << 10, 8 << 10, 200 << 10, 1 << 40]),
             }),
             groups: !giants && random.u8(..3) == 0,
             giants,
@@ -146,8 +150,13 @@ impl Scenario {
         text += &format!("client-reply-backlog {}\n", self.reply_backlog.unwrap_or(0));
         text += &format!("write-interval-ms {}\n", self.write_interval_ms);
         text += &format!("maxmemory-clients {}\n", self.clients_memory.unwrap_or(0));
-        if let Some(HistoryRule { glob, count }) = self.history {
-            text += &format!("history {glob} {count} {seconds}\nhistory-memory 100gb\n");
+        if let Some(HistoryRule {
+            glob,
+            count,
+            memory,
+        }) = self.history
+        {
+            text += &format!("history {glob} {count} {seconds}\nhistory-memory {memory}\n");
         }
         text += if self.groups {
             "queue-groups yes\n"

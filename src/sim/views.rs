@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use super::kept::{Debt, Kept, Log};
 use super::model::{Bytes, Model, State, Who};
 use crate::client::Kind;
-use crate::pubsub::{History, Moment};
+use crate::pubsub::{History, Moment, log_bytes, message_bytes};
 use crate::stringmatch::string_match;
 
 /// A message is kept for an era and a half.
@@ -145,36 +145,83 @@ impl Model {
         let Some(count) = self.kept_count(channel) else {
             return;
         };
+        let most_memory = self.scenario.history.unwrap().memory;
+        let is_full = self.log(channel).messages.len() == count;
+        if message_bytes(payload) + log_bytes(channel) > most_memory {
+            return self.pass_over(channel);
+        }
+        if is_full {
+            self.drop_oldest(channel);
+        }
+        loop {
+            let is_first = self.log(channel).messages.is_empty();
+            let needed = message_bytes(payload) + usize::from(is_first) * log_bytes(channel);
+            if self.kept_bytes() + needed <= most_memory {
+                break;
+            }
+            let logs = self.views.logs.iter();
+            let oldest = logs.filter_map(|(name, log)| Some((log.messages.front()?.serial, name)));
+            let victim = oldest.min().unwrap().1.clone();
+            self.drop_oldest(&victim);
+            self.tally.add("evicted messages", 1);
+            if victim != channel {
+                self.forget_if_unused(&victim);
+            }
+        }
         self.follow_all_catch_ups();
         let kept = Kept {
             payload: payload.into(),
             era: self.era,
+            serial: self.tally.of("messages"),
         };
         let log = self.log(channel);
         log.messages.push_back(kept);
         log.end += 1;
-        if log.messages.len() > count {
-            log.messages.pop_front();
+    }
+
+    /// A message that cannot be kept is counted, and takes those before it along.
+    fn pass_over(&mut self, channel: &[u8]) {
+        while !self.log(channel).messages.is_empty() {
+            self.drop_oldest(channel);
         }
+        self.follow_all_catch_ups();
+        self.log(channel).end += 1;
+        self.forget_if_unused(channel);
+        self.tally.add("messages too large to keep", 1);
+    }
+
+    /// The server may send it to readers first.
+    fn drop_oldest(&mut self, channel: &[u8]) {
+        self.follow_all_catch_ups();
+        self.log(channel).messages.pop_front();
+    }
+
+    /// What `history-memory` counts.
+    pub fn kept_bytes(&self) -> usize {
+        let mut bytes = 0;
+        for (channel, log) in &self.views.logs {
+            let sizes = log.messages.iter().map(|it| message_bytes(&it.payload));
+            bytes += sizes.sum::<usize>();
+            bytes += usize::from(!log.messages.is_empty()) * log_bytes(channel);
+        }
+        bytes
     }
 
     /// Drops the expired messages that the server has dropped.
     pub fn follow_sweep(&mut self, history: &History) {
         let era = self.era;
         let is_expired = |kept: &Kept| era - kept.era >= ERAS_TO_EXPIRE;
-        let mut emptied = Vec::new();
-        for (channel, log) in &mut self.views.logs {
-            while log.messages.front().is_some_and(is_expired)
-                && history.start_of(channel).is_none_or(|it| it > log.start())
+        for channel in Vec::from_iter(self.views.logs.keys().cloned()) {
+            while let Some(log) = self.views.logs.get(&channel)
+                && log.messages.front().is_some_and(is_expired)
+                && history.start_of(&channel).is_none_or(|it| it > log.start())
             {
-                log.messages.pop_front();
+                self.drop_oldest(&channel);
                 self.tally.add("expired messages", 1);
-                emptied.extend(log.messages.is_empty().then(|| channel.clone()));
+                self.forget_if_unused(&channel);
             }
         }
-        for channel in emptied {
-            self.forget_if_unused(&channel);
-        }
+        self.follow_all_catch_ups();
     }
 
     fn forget_if_unused(&mut self, channel: &[u8]) {
@@ -296,6 +343,7 @@ impl Model {
             backlog: client.backlog.len(),
             owed_bytes: client.backlog.len() + client.own_messages.len(),
             is_resp3: client.resp3,
+            log_start: self.log_of(name).start(),
             log_end: self.log_of(name).end,
         }
     }

@@ -109,6 +109,9 @@ impl World {
         for _ in 0..ACTIONS {
             self.act();
         }
+        if let Some(limit) = self.scenario.clients_memory {
+            (0..4).for_each(|_| self.aim_at_memory_limit(limit));
+        }
         let is_clean = if self.random.bool() {
             self.shut_down()
         } else {
@@ -250,6 +253,15 @@ impl World {
             }
         });
         self.remotes[publisher].send(usize::MAX);
+    }
+
+    /// Passes `maxmemory-clients` in the middle of a transaction, if enough is held already.
+    fn aim_at_memory_limit(&mut self, limit: usize) {
+        self.connect();
+        let at = self.remotes.len() - 1;
+        self.write_requests(at, |author, _| author.large_transaction(limit * 2 / 3));
+        self.remotes[at].send(usize::MAX);
+        self.settle();
     }
 
     fn queue(&mut self, at: usize, bytes: &[u8], words: Option<Vec<Bytes>>) {

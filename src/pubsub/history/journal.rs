@@ -3,6 +3,7 @@
 
 use super::History;
 use super::store::Log;
+pub use super::store::{log_bytes, message_bytes};
 use crate::client::{ClientId, Clients};
 use crate::resp::Protocol;
 
@@ -13,6 +14,7 @@ pub struct Moment {
     /// The backlog and the messages that wait for its reply.
     pub owed_bytes: usize,
     pub is_resp3: bool,
+    pub log_start: u64,
     pub log_end: u64,
 }
 
@@ -50,6 +52,7 @@ impl Journal {
                 backlog: clients[client].backlog(),
                 owed_bytes: clients.owed_bytes(client),
                 is_resp3: clients[client].protocol == Protocol::Resp3,
+                log_start: log.start(),
                 log_end: log.end,
             },
         };

@@ -25,14 +25,17 @@ impl PubSub {
         payloads: impl IntoIterator<Item = &'a [u8]>,
     ) -> Published {
         let mut work = Work::NONE;
-        if self.history.is_on()
-            && kind == Kind::Channel
-            && let Some(log) = self.history.find_log(channel, &mut work)
-        {
+        if self.history.is_on() && kind == Kind::Channel {
+            let mut known = None;
             for payload in payloads {
+                let Some(log) = known.or_else(|| self.history.find_log(channel, &mut work)) else {
+                    break;
+                };
                 self.append(clients, log, payload, &mut work);
+                // A message that could not be kept leaves the log empty, and so may end it.
+                known = Some(log).filter(|&log| self.history.store.log(log).len() > 0);
+                self.history.store.remove_if_unused(log);
             }
-            self.history.store.remove_if_unused(log);
         }
         Published {
             deliveries: 0,

@@ -120,12 +120,17 @@ impl Redis {
         self.flush();
     }
 
-    /// Gives the slot of `channel` to some member of the Cluster.
-    pub fn migrate(&mut self, channel: &str, random: &mut Rng) {
-        let range = usize::from(slot_of(channel.as_bytes())) / RANGE;
+    pub fn some_member(&self, random: &mut Rng) -> &'static str {
         let members = Vec::from_iter(self.topology.members());
-        self.topology.owners[range] = random.choice(members).unwrap();
+        random.choice(members).unwrap()
+    }
+
+    /// Gives the slot of `channel` to a member of the Cluster, and returns who had it.
+    pub fn migrate(&mut self, channel: &str, owner: &'static str) -> &'static str {
+        let range = usize::from(slot_of(channel.as_bytes())) / RANGE;
+        let former = std::mem::replace(&mut self.topology.owners[range], owner);
         self.end_misplaced_subscriptions();
+        former
     }
 
     /// Takes a node out of the Cluster, unless one has left already. It goes on answering.

@@ -301,6 +301,23 @@ impl World {
         }
     }
 
+    /// Has a slot leave its node and return in the middle of a pipeline, as chance seldom does.
+    fn lend_slot(&mut self, channel: &str, borrower: &'static str) {
+        self.settle();
+        let publisher = self.connect(Some(0), Persona::PLAIN);
+        self.author(publisher).greet();
+        for _ in 0..4 {
+            self.author(publisher).say(&format!("SPUBLISH {channel} #"));
+        }
+        (0..4).for_each(|_| _ = self.turn(0));
+        let owner = self.upstream.migrate(channel, borrower);
+        for cable in &mut self.cables {
+            let half = cable.wire.borrow().written.len() / 2;
+            cable.carry_up(&mut self.upstream, half);
+        }
+        self.upstream.migrate(channel, owner);
+    }
+
     fn rearrange_upstream(&mut self) {
         let random = &mut self.random;
         let event = match (self.scenario.shape, random.u8(..8)) {
@@ -308,9 +325,14 @@ impl World {
                 self.upstream.remove_node(random);
                 "removals"
             }
-            (Shape::Cluster, _) => {
+            (Shape::Cluster, dice) => {
                 let channel = random.choice(CHANNELS).unwrap();
-                self.upstream.migrate(channel, random);
+                let owner = self.upstream.some_member(random);
+                if dice < 3 {
+                    self.lend_slot(channel, owner);
+                } else {
+                    self.upstream.migrate(channel, owner);
+                }
                 "migrations"
             }
             (Shape::Sentinel | Shape::Replicated, 0..3) => {
