@@ -1,5 +1,6 @@
 //! The link is read first, and subscribers get its messages at their own pace.
 
+use std::io::Read;
 use std::thread;
 use std::time::Duration;
 
@@ -9,9 +10,9 @@ use crate::{Script, pair};
 
 const LIMIT: [&str; 2] = ["--client-output-buffer-limit", "pubsub 2mb 0 0"];
 
-/// 16 MiB are published at once, for a subscriber that takes 50 MB a second.
+/// 8 MiB are published at once, for a subscriber that takes 50 MB a second.
 fn read_a_burst_slowly(upstream: &Server, relay: &Server) {
-    const MESSAGES: usize = 1024;
+    const MESSAGES: usize = 512;
     let mut reader = relay.subscriber("SUBSCRIBE a");
     let payload = "x".repeat(16 * 1024);
     let burst = request(&["PUBLISH", "a", &payload]).repeat(MESSAGES);
@@ -34,6 +35,39 @@ fn a_burst_of_many_times_the_limit_reaches_a_slower_reader_and_not_a_stalled_one
     let mut admin = relay.connect();
     admin.await_info("client_output_buffer_limit_disconnections", 1);
     assert_eq!(admin.info("upstream_losses"), "0");
+}
+
+/// To wait for these readers would keep the other channel waiting for five seconds.
+#[test]
+fn readers_that_stay_behind_are_cut_so_that_other_channels_go_on() {
+    const MESSAGES: usize = 2048;
+    const READERS: usize = 3;
+    let shared_limit = ["--maxmemory-clients", "2mb"];
+    for flags in [LIMIT, shared_limit] {
+        let (upstream, relay) = pair(&flags);
+        let mut bystander = relay.subscriber("SUBSCRIBE b");
+        let payload = "x".repeat(16 * 1024);
+        let mut publisher = upstream.connect();
+        thread::scope(|scope| {
+            for _ in 0..READERS {
+                let mut reader = relay.subscriber("SUBSCRIBE a");
+                scope.spawn(move || {
+                    // At 6 MiB a second, which is brisk enough to be waited for.
+                    let mut buffer = vec![0; 64 * 1024];
+                    while reader.stream().read_exact(&mut buffer).is_ok() {
+                        thread::sleep(Duration::from_millis(10));
+                    }
+                });
+            }
+            publisher.send(request(&["PUBLISH", "a", &payload]).repeat(MESSAGES));
+            publisher.send("PUBLISH b last\r\n");
+            bystander.expect(message("b", "last"));
+            let mut admin = relay.connect();
+            let cut = admin.count("client_output_buffer_limit_disconnections");
+            assert_eq!(cut + admin.count("evicted_clients"), READERS);
+            assert_eq!(admin.info("upstream_losses"), "0");
+        });
+    }
 }
 
 #[test]

@@ -142,23 +142,21 @@ impl<T: Transport> Scheduler<T> {
         let is_crowded = self.links.room(server) < server.config.upstream.read_buffer_limit / 4;
         let link = self.links.sockets.get_mut(&id).expect("it has input");
         // Subscribers are waited for only while that is no danger to the link.
-        let waiting_since = link.input.waiting_since().unwrap_or(server.now());
-        let is_overdue = server.now() - waiting_since >= LONGEST_DELAY;
-        let is_urgent = is_crowded || is_overdue || link.ending.is_some();
-        if is_urgent {
-            self.pace.resume();
-        }
+        let is_endangered = is_crowded || link.ending.is_some();
         let mut after_exec = false;
         while link.input.is_ready() {
             let bytes = link.input.front();
-            if !is_urgent && !after_exec && !self.pace.admits(server, bytes.len()) {
+            let is_overdue = server.now() - link.input.waiting_since() >= LONGEST_DELAY;
+            if is_endangered || is_overdue {
+                self.pace.resume();
+            } else if !after_exec && !self.pace.admits(server, bytes.len()) {
                 return;
             }
             let most_bytes = server.clients.limits.input_per_round;
             let intake = server.take_from_upstream(id, bytes, most_bytes, after_exec);
             after_exec = intake.exec.is_some();
             link.input.consume(intake.consumed);
-            self.round.add_input(intake.consumed);
+            self.round.add_input(intake.consumed, server.now());
             if let Some(client) = intake.exec {
                 if let Some(connection) = find(&mut self.connections, client) {
                     let processed = process_input(server, &mut self.input, client, 0, 1);

@@ -20,6 +20,8 @@ mod pace;
 mod read_ahead;
 mod read_buffer;
 mod reading;
+#[cfg(test)]
+mod tests;
 mod writing;
 
 use ae::Ready;
@@ -140,6 +142,10 @@ impl<T: Transport> Scheduler<T> {
             self.write_conduits(server);
         }
 
+        // A publisher that has its answer can send again while the next stretch is written.
+        if self.round.is_interrupted() {
+            self.write_replies(server);
+        }
         if !self.round.gathers(server) {
             self.write_messages(server);
         }

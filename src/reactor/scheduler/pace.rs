@@ -1,8 +1,12 @@
 //! Fans a relay's read buffer out no faster than its healthy subscribers read.
 //!
 //! The buffer holds a burst once, and each subscriber's output would hold all of it too. So the
-//! fan-out pauses while a subscriber is half way to its limit. That delays everybody, and so it is
-//! done only for one that reads briskly, and only for so long. The others meet their limits as usual.
+//! fan-out pauses while a subscriber is half way to its limit. That delays everybody, so it has
+//! three bounds, past which the subscriber meets its limits as usual:
+//!
+//! - A subscriber is waited for only while it reads briskly.
+//! - It is waited for once. Then it has to catch up before it is waited for again.
+//! - No message is held back for longer than [`LONGEST_DELAY`], whoever it is held back for.
 
 use std::collections::BTreeMap;
 
@@ -16,15 +20,26 @@ const GRACE: Nanos = 400 * MILLISECOND;
 const HEALTHY_BYTES_PER_SECOND: u64 = 4 << 20;
 /// No more than this can be earned in advance.
 const MOST_CREDIT: Nanos = SECOND;
-/// No message is held back for longer.
-pub const LONGEST_DELAY: Nanos = 8 * SECOND;
+/// The manual promises a second. The cron may end a pause 100 ms late, and then what has
+/// piled up has to be fanned out.
+pub const LONGEST_DELAY: Nanos = 750 * MILLISECOND;
 /// There may be thousands of readers to look at, so that is done only once in so many bytes.
 const BYTES_PER_LOOK: usize = 16 * 1024;
 
 /// A subscriber that has not taken all that it was offered.
 struct Reader {
     bytes_read: u64,
-    waited_for_until: Nanos,
+    /// Until when its reading has earned it a wait.
+    credit_until: Nanos,
+    /// When the first pause began that found it behind.
+    first_pause: Option<Nanos>,
+}
+
+impl Reader {
+    fn deserves_wait(&self, now: Nanos) -> bool {
+        let has_had_its_wait = self.first_pause.is_some_and(|it| now - it >= LONGEST_DELAY);
+        now < self.credit_until && !has_had_its_wait
+    }
 }
 
 #[derive(Default)]
@@ -54,12 +69,13 @@ impl Pace {
         let now = server.now();
         let reader = self.readers.entry(id).or_insert(Reader {
             bytes_read: client.traffic.bytes_out,
-            waited_for_until: now + GRACE,
+            credit_until: now + GRACE,
+            first_pause: None,
         });
         let progress = client.traffic.bytes_out.saturating_sub(reader.bytes_read);
         let earned = progress * SECOND / HEALTHY_BYTES_PER_SECOND;
         reader.bytes_read = client.traffic.bytes_out;
-        reader.waited_for_until = (reader.waited_for_until + earned).min(now + MOST_CREDIT);
+        reader.credit_until = (reader.credit_until + earned).min(now + MOST_CREDIT);
         self.resume();
     }
 
@@ -75,13 +91,25 @@ impl Pace {
         }
         let holds_up = |(&id, reader): (&ClientId, &Reader)| {
             let is_full = |client| is_near_limit(server, client, bytes);
-            server.now() < reader.waited_for_until && server.clients.get(id).is_some_and(is_full)
+            reader.deserves_wait(server.now()) && server.clients.get(id).is_some_and(is_full)
         };
-        self.is_paused = self.is_paused || self.readers.iter().any(holds_up);
-        if !self.is_paused {
-            self.bytes_since_look = 0;
+        if self.is_paused {
+            return false;
         }
-        !self.is_paused
+        if self.readers.iter().any(holds_up) {
+            self.pause(server.now());
+            return false;
+        }
+        self.bytes_since_look = 0;
+        true
+    }
+
+    /// A pause serves all who are behind, so that they cannot have their waits one after another.
+    fn pause(&mut self, now: Nanos) {
+        self.is_paused = true;
+        for reader in self.readers.values_mut() {
+            reader.first_pause.get_or_insert(now);
+        }
     }
 }
 

@@ -22,6 +22,8 @@ pub struct ReadBuffer {
     front: Vec<u8>,
     /// The bytes of the front before this are dealt with.
     start: usize,
+    /// When the bytes that were last added to the front arrived.
+    front_arrived: Nanos,
     /// The front may begin with a whole value. Otherwise there are no chunks.
     is_ready: bool,
     chunks: VecDeque<Chunk>,
@@ -41,13 +43,14 @@ impl ReadBuffer {
         &self.front[self.start..]
     }
 
-    /// When the oldest of what waits behind the front arrived.
-    pub fn waiting_since(&self) -> Option<Nanos> {
-        self.chunks.front().map(|chunk| chunk.arrived)
+    /// When the oldest whole value arrived, if the buffer is ready.
+    pub fn waiting_since(&self) -> Nanos {
+        self.front_arrived
     }
 
     pub fn push(&mut self, bytes: &[u8], now: Nanos) {
         if !std::mem::replace(&mut self.is_ready, true) {
+            self.front_arrived = now;
             return self.front.extend_from_slice(bytes);
         }
         self.chunk_bytes += bytes.len();
@@ -73,6 +76,7 @@ impl ReadBuffer {
         let next = self.chunks.pop_front();
         self.is_ready = next.is_some();
         if let Some(chunk) = next {
+            self.front_arrived = chunk.arrived;
             self.chunk_bytes -= chunk.bytes.len();
             self.front.extend_from_slice(&chunk.bytes);
         }

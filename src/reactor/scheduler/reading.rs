@@ -122,11 +122,22 @@ impl<T: Transport> Scheduler<T> {
         self.enqueue(id, true);
     }
 
+    /// Takes a publisher from behind its subscribers, and has it answered after the next stretch.
+    fn answer_early(&self, server: &mut Server, id: ClientId) {
+        let is_wanted = self.round.answers_early(server.now());
+        let clients = &mut server.clients;
+        if is_wanted && clients.pending_messages.back() == Some(&id) {
+            clients.pending_messages.pop_back();
+            clients.pending_replies.push_back(id);
+        }
+    }
+
     fn run(&mut self, server: &mut Server, id: ClientId, fresh: usize, in_crowd: bool) {
         let most_bytes = server.clients.limits.input_per_round;
         let processed = process_input(server, &mut self.input, id, fresh, most_bytes);
         if processed.published {
-            self.round.add_input(processed.consumed);
+            self.round.add_input(processed.consumed, server.now());
+            self.answer_early(server, id);
         }
         self.last_senders = [Some(id), self.last_senders[0]];
         let Some(connection) = find(&mut self.connections, id) else {

@@ -6,23 +6,34 @@ use super::connection::find;
 use super::lines::Line;
 use super::{Scheduler, Transport};
 use crate::client::{ClientId, Flush, Life};
+use crate::reactor::budget::start_slice;
 use crate::reactor::socket::{Stop, Written};
 use crate::server::Server;
 use crate::work::Work;
 
 impl<T: Transport> Scheduler<T> {
-    /// Goes on with the round, or starts one (Redis: `handleClientsWithPendingWrites`).
+    /// Writes one stretch of the round, or of a new one (Redis: `handleClientsWithPendingWrites`).
     pub(super) fn write_messages(&mut self, server: &mut Server) {
         self.end_delays(server);
-        let writes = self.round.begin_or_continue(server);
-        self.in_slice(server, writes, |this, server| {
-            this.round.count_write();
+        if !server.clients.pending_messages.is_empty() {
+            start_slice(server);
+        }
+        let deadline = server.now() + self.round.stretch(server.now());
+        if self.round.is_over() {
+            self.round.begin(server);
+        }
+        while !self.round.is_over() && server.now() < deadline {
+            self.round.count_write();
             if let Some(id) = server.clients.pending_messages.pop_front()
-                && !this.delay_write(server, id)
+                && !self.delay_write(server, id)
             {
-                this.write(server, id);
+                self.write(server, id);
             }
-        });
+            #[cfg(test)]
+            (self.observer)(server);
+            server.read_clock();
+        }
+        self.round.end_stretch(server);
         if self.round.is_over() {
             // They go first, or those who never had to wait would keep going first.
             for id in self.next_round.drain(..).rev() {
@@ -66,6 +77,9 @@ impl<T: Transport> Scheduler<T> {
         server.clients.visited(id, flush);
         connection.headway.wrote(bytes, server.now());
         connection.was_slow |= flush == Flush::Blocked;
+        if flush == Flush::Blocked && bytes > 0 && is_far_behind(server, id) {
+            self.round.note_slow_reader(server.now());
+        }
         if !self.links.is_empty() {
             self.pace.note_write(server, id, flush);
         }
@@ -99,4 +113,10 @@ impl<T: Transport> Scheduler<T> {
             }
         });
     }
+}
+
+/// Whether a subscriber is half way to its output limit.
+fn is_far_behind(server: &Server, id: ClientId) -> bool {
+    let client = &server.clients[id];
+    client.is_subscribed() && client.backlog() >= server.clients.limits.subscriber_alarm / 2
 }
