@@ -31,6 +31,11 @@ mod platform {
         socket.set_tcp_user_timeout(Some(timeout))
     }
 
+    /// Has a socket count as full once this much waits in it that has not been sent yet.
+    pub fn limit_unsent_bytes(socket: &Socket, bytes: u32) -> io::Result<()> {
+        socket.set_tcp_notsent_lowat(bytes)
+    }
+
     /// The bytes in a TCP socket's send queue, sent or not, that the peer has yet to acknowledge.
     /// For a Unix socket, the memory of those that the peer has yet to read.
     pub fn unacknowledged_bytes(socket: &impl AsRawFd) -> usize {
@@ -109,6 +114,10 @@ mod platform {
         _: &socket2::Socket,
         _: std::time::Duration,
     ) -> std::io::Result<()> {
+        Ok(())
+    }
+
+    pub fn limit_unsent_bytes(_: &socket2::Socket, _: u32) -> std::io::Result<()> {
         Ok(())
     }
 

@@ -12,6 +12,11 @@ use super::tls::TlsStream;
 use super::transport::Transport;
 use crate::sys;
 
+/// The kernel would keep up to 4 MiB for each reader that stalls, as a copy of its own. Past this
+/// much, the backlog stays in our shared blocks, where the limits count it. Bytes that are on their
+/// way to the peer are not limited, so a long round trip costs no throughput.
+const MOST_UNSENT_BYTES: u32 = 128 * 1024;
+
 pub enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
@@ -115,6 +120,7 @@ pub fn tune(socket: &Socket, keepalive_seconds: u32) -> io::Result<()> {
     const LONGEST: u32 = i16::MAX as u32;
     const PROBES: u32 = 3;
     socket.set_tcp_nodelay(true)?;
+    sys::limit_unsent_bytes(socket, MOST_UNSENT_BYTES)?;
     if keepalive_seconds > 0 {
         let idle = Duration::from_secs(keepalive_seconds.min(LONGEST).into());
         let interval = (idle / PROBES).max(Duration::from_secs(1));
@@ -144,6 +150,7 @@ mod tests {
         let seconds = Duration::from_secs;
         assert!(socket.nonblocking().unwrap());
         assert!(socket.tcp_nodelay().unwrap());
+        assert_eq!(socket.tcp_notsent_lowat().unwrap(), MOST_UNSENT_BYTES);
         assert!(socket.keepalive().unwrap());
         assert_eq!(socket.tcp_keepalive_time().unwrap(), seconds(30));
         assert_eq!(socket.tcp_keepalive_interval().unwrap(), seconds(10));
