@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::common::Server;
 use crate::mock::{Fault, start};
-use crate::{assert_refused, command, report, report_of};
+use crate::{assert_refused, benchmark, command, report, report_of};
 
 fn urls(ports: &[u16]) -> String {
     ports
@@ -42,6 +42,23 @@ fn a_sweep_doubles_until_the_server_breaks() {
     let mut kept_up = column(&reports, "kept_up");
     assert_eq!(kept_up.pop().unwrap(), false);
     assert!(kept_up.iter().all(|kept_up| kept_up == true), "{reports}");
+}
+
+#[test]
+fn a_sweep_under_a_p99_limit_searches_between_the_rates_that_held_and_broke() {
+    // Each publish takes 10 ms, so no rate has a p99 of 5 ms, and the search only goes down.
+    let flags = "-c 1 --sweep --rate 640 -n 2 --p99 5";
+    let reports = report(start(Fault::Crawl), flags, 0);
+    assert_eq!(column(&reports, "rate"), [10, 20, 40, 80, 160, 320, 640]);
+    assert_eq!(column(&reports, "within_p99"), [false; 7]);
+
+    // With a generous limit it finds the most that the server takes, which is under 100 a second.
+    let flags = "-c 1 --sweep --rate 160 --duration 0.25 --p99 5000";
+    let text = String::from_utf8(benchmark(start(Fault::Crawl), flags).stdout).unwrap();
+    let (_, found) = text.split_once(" carried ").expect(&text);
+    let (rate, rest) = found.split_once(' ').unwrap();
+    assert!(rate.parse::<u32>().unwrap() <= 120, "{text}");
+    assert_eq!(rest, "a second with p99 under 5s\n");
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod publishers;
 mod report;
 mod run;
 mod schedule;
+mod search;
 mod series;
 mod session;
 mod setup;
@@ -27,6 +28,7 @@ mod stream;
 mod subscribers;
 mod tls;
 mod verify;
+mod waiting;
 mod workload;
 
 use std::io::{self, Write};

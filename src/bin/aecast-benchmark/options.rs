@@ -132,6 +132,9 @@ pub struct Options {
     /// Double the rate, from --rate or 1000, until the server cannot keep up; a step lasts --duration or 1 s
     #[arg(long, help_heading = "Load")]
     pub sweep: bool,
+    /// With --sweep, find the highest rate at which p99 latency stays under so many milliseconds
+    #[arg(long, value_name = "MS", value_parser = milliseconds, requires = "sweep", help_heading = "Load")]
+    pub p99: Option<Duration>,
     /// Run this many times, servers taking turns, and add the runs up [default: 1, or 3 with several servers]
     #[arg(long, value_name = "N", value_parser = count(1, 10_000), help_heading = "Load")]
     pub rounds: Option<usize>,
@@ -200,6 +203,9 @@ impl Options {
                 format!("a batch (-P times -d) may not exceed {MAX_BATCH_BYTES} bytes").into(),
             );
         }
+        if self.p99.is_some() && workload.subscribers == 0 {
+            return Err("there is no latency for --p99 without subscribers".into());
+        }
         if self.plot.is_some() && workload.subscribers == 0 {
             return Err("there is no latency to plot without subscribers".into());
         }
@@ -225,5 +231,13 @@ fn seconds(text: &str) -> std::result::Result<Duration, String> {
             Ok(Duration::from_secs_f64(seconds))
         }
         _ => Err(format!("expected seconds from 0.001 to {MAX_SECONDS}")),
+    }
+}
+
+fn milliseconds(text: &str) -> std::result::Result<Duration, String> {
+    let most = MAX_SECONDS * 1000.0;
+    match text.parse() {
+        Ok(count) if (0.001..=most).contains(&count) => Ok(Duration::from_secs_f64(count / 1000.0)),
+        _ => Err(format!("expected milliseconds from 0.001 to {most}")),
     }
 }

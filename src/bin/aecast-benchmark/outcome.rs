@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use crate::plan::Target;
+use crate::plan::{Plan, Target};
 use crate::verify::Faults;
 
 /// The share of a rate that a server must reach. The rest allows for a hiccup at the end of a run.
@@ -79,6 +79,12 @@ impl Outcome<'_> {
         let seconds = self.elapsed.saturating_sub(travel).as_secs_f64();
         let least = self.rate.unwrap_or(0) as f64 * seconds * KEPT_UP_SHARE;
         self.publishes as f64 >= least && self.ending.reason().is_none() && self.faults.is_clean()
+    }
+
+    /// Whether the server kept up, and within the plan's limit on latency if there is one.
+    pub fn holds(&self, plan: &Plan) -> bool {
+        let is_within = |limit| self.latency(0.99).is_some_and(|p99| p99 < limit);
+        self.kept_up() && plan.p99_limit.is_none_or(is_within)
     }
 
     pub fn is_of(&self, target: &Target) -> bool {

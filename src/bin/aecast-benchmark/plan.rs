@@ -40,6 +40,8 @@ pub struct Plan {
     pub rates: Vec<Option<usize>>,
     /// A target sits out the rates after the first that it cannot keep up with.
     pub stops_at_break: bool,
+    /// A rate counts as too high if p99 latency reaches this.
+    pub p99_limit: Option<Duration>,
     pub rounds: usize,
     pub requests: Option<usize>,
     pub duration: Option<Duration>,
@@ -83,12 +85,13 @@ impl Plan {
         } else {
             1
         };
-        let needs_step = rates.len() > 1 && options.requests.is_none();
+        let needs_step = (options.sweep || rates.len() > 1) && options.requests.is_none();
         Ok(Self {
             workload,
             targets,
             rates,
             stops_at_break: options.sweep,
+            p99_limit: options.p99,
             rounds: options.rounds.unwrap_or(usual_rounds),
             requests: options.requests,
             duration: options.duration.or(needs_step.then_some(STEP_OF_A_SWEEP)),
@@ -98,7 +101,7 @@ impl Plan {
     }
 
     pub fn is_sweep(&self) -> bool {
-        self.rates.len() > 1
+        self.stops_at_break || self.rates.len() > 1
     }
 
     /// Whether the outcome is one report, and not a table of them.

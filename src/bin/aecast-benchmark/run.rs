@@ -8,7 +8,6 @@ use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use mio::event::Event;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
@@ -24,10 +23,14 @@ use crate::publishers::Publishers;
 use crate::schedule::Schedule;
 use crate::setup::{self, Connections};
 use crate::subscribers::Subscribers;
+use crate::waiting::{Readiness, Waiting};
 use crate::workload::Workload;
 
 const INTERESTS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 const EVENTS_PER_TURN: usize = 256;
+/// A turn reads this many subscribers for each message of a batch. The longer a batch keeps the server busy, the
+/// less it matters how soon the next one leaves.
+const READS_PER_MESSAGE: usize = 4;
 const READ_BUFFER_BYTES: usize = 256 << 10;
 /// The longest sleep, and how often the progress bar is drawn.
 const TICK: Duration = Duration::from_millis(100);
@@ -110,6 +113,7 @@ struct Run<'a> {
     buffer: Vec<u8>,
     publishers: Publishers<'a>,
     subscribers: Subscribers,
+    waiting: Waiting,
     schedule: Schedule,
     window: usize,
     /// How many messages surely still fit the window. The subscribers are looked at only when it runs out.
@@ -150,6 +154,7 @@ impl<'a> Run<'a> {
             buffer: vec![0; READ_BUFFER_BYTES],
             publishers: Publishers::new(publishers, workload, audiences, publishing),
             subscribers: Subscribers::new(subscribers, workload, audiences, subscribing, delivery),
+            waiting: Waiting::new(workload.subscribers),
             schedule: Schedule::new(plan.requests, plan.duration, rate),
             window: workload.window_messages(frame_bytes),
             credit: 0,
@@ -269,6 +274,11 @@ impl<'a> Run<'a> {
     }
 
     fn receive(&mut self, events: &mut Events, sleep: Duration) -> Result<()> {
+        let sleep = if self.waiting.is_empty() {
+            sleep
+        } else {
+            Duration::ZERO
+        };
         while let Err(error) = self.poll.poll(events, Some(sleep)) {
             if error.kind() != ErrorKind::Interrupted {
                 return Err(error.into());
@@ -278,20 +288,26 @@ impl<'a> Run<'a> {
             let Token(token) = event.token();
             match token.checked_sub(self.workload.publishers) {
                 None => self
-                    .serve_publisher(token, event)
+                    .serve_publisher(token, Readiness::of(event))
                     .context(format_args!("publisher {token}"))?,
-                Some(index) => self
-                    .serve_subscriber(index, event)
-                    .context(format_args!("subscriber {index}"))?,
+                Some(index) => self.waiting.push(index, Readiness::of(event)),
             }
+        }
+        for _ in 0..READS_PER_MESSAGE * self.workload.pipeline {
+            let Some((index, readiness)) = self.waiting.pop() else {
+                break;
+            };
+            self.serve_subscriber(index, readiness)
+                .context(format_args!("subscriber {index}"))?;
         }
         Ok(())
     }
 
-    fn serve_publisher(&mut self, index: usize, event: &Event) -> Result<()> {
+    fn serve_publisher(&mut self, index: usize, readiness: Readiness) -> Result<()> {
         let input = read_once(
             &mut self.publishers.connections[index],
-            event,
+            Token(index),
+            readiness,
             &self.poll,
             &mut self.buffer,
         )?;
@@ -301,10 +317,11 @@ impl<'a> Run<'a> {
         Ok(self.publishers.connections[index].flush()?)
     }
 
-    fn serve_subscriber(&mut self, index: usize, event: &Event) -> Result<()> {
+    fn serve_subscriber(&mut self, index: usize, readiness: Readiness) -> Result<()> {
         let input = read_once(
             &mut self.subscribers.connections[index],
-            event,
+            Token(self.workload.publishers + index),
+            readiness,
             &self.poll,
             &mut self.buffer,
         )?;
@@ -322,21 +339,19 @@ impl<'a> Run<'a> {
 /// Reads once for an event, so that a busy connection cannot keep the others waiting.
 fn read_once<'b>(
     connection: &mut Connection,
-    event: &Event,
+    token: Token,
+    readiness: Readiness,
     poll: &Poll,
     buffer: &'b mut [u8],
 ) -> Result<&'b [u8]> {
-    if !(connection.has_more || event.is_readable() || event.is_read_closed() || event.is_error()) {
+    if !(connection.has_more || readiness.has_input) {
         return Ok(&[]);
     }
     let input = connection.read(buffer)?;
     // Events come on edges only. Registering again brings a new one for the bytes, or the end, still unread.
-    if connection.has_more || event.is_read_closed() {
-        poll.registry().reregister(
-            &mut SourceFd(&connection.descriptor()),
-            event.token(),
-            INTERESTS,
-        )?;
+    if connection.has_more || readiness.is_closed {
+        poll.registry()
+            .reregister(&mut SourceFd(&connection.descriptor()), token, INTERESTS)?;
     }
     Ok(input)
 }

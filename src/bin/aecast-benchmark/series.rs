@@ -1,4 +1,4 @@
-//! All the runs of a plan: at each rate, the targets take turns for several rounds.
+//! All the runs of a plan: at each step of their searches, the targets take turns for several rounds.
 //!
 //! A different target goes first in each round, so that a slow spell of the machine favours nobody.
 
@@ -7,6 +7,7 @@ use crate::interrupt;
 use crate::outcome::{Ending, Outcome};
 use crate::plan::Plan;
 use crate::run;
+use crate::search::Search;
 
 pub struct Series<'a> {
     /// By rate, and then by target. Each is the sum of its rounds.
@@ -21,8 +22,8 @@ pub fn measure<'a>(plan: &'a Plan) -> Series<'a> {
         outcomes: Vec::new(),
         errors: Vec::new(),
     };
-    let mut has_left = vec![false; plan.targets.len()];
-    for &rate in &plan.rates {
+    let mut searches = Vec::from_iter(plan.targets.iter().map(|_| Search::default()));
+    while !interrupt::has_come() && searches.iter().any(|it| it.next_step(plan).is_some()) {
         let mut sums: Vec<Option<Outcome>> = plan.targets.iter().map(|_| None).collect();
         for index in turns(plan) {
             if interrupt::has_come() {
@@ -32,30 +33,31 @@ pub fn measure<'a>(plan: &'a Plan) -> Series<'a> {
             let was_cut_short = sum
                 .as_ref()
                 .is_some_and(|sum| sum.ending != Ending::Finished);
-            if has_left[index] || was_cut_short {
+            let Some(step) = searches[index].next_step(plan).filter(|_| !was_cut_short) else {
                 continue;
-            }
-            match run::measure(plan, &plan.targets[index], rate, &audiences) {
+            };
+            match run::measure(plan, &plan.targets[index], step.rate, &audiences) {
                 Ok(outcome) => match sum {
                     Some(sum) => sum.add(outcome),
                     None => *sum = Some(outcome),
                 },
                 Err(error) => {
                     series.errors.push(error.to_string());
-                    has_left[index] = true;
+                    searches[index].abandon();
                 }
             }
         }
-        for (sum, has_left) in sums.into_iter().zip(&mut has_left) {
+        for (sum, search) in sums.into_iter().zip(&mut searches) {
             let Some(sum) = sum else { continue };
-            *has_left |= plan.stops_at_break && !sum.kept_up();
+            search.record(plan, &sum);
             series.outcomes.push(sum);
         }
     }
+    series.outcomes.sort_by_key(|outcome| outcome.rate);
     series
 }
 
-/// The targets of one rate's runs, in order.
+/// The targets of one step's runs, in order.
 fn turns(plan: &Plan) -> impl Iterator<Item = usize> {
     let targets = plan.targets.len();
     (0..plan.rounds).flat_map(move |round| (0..targets).map(move |turn| (round + turn) % targets))

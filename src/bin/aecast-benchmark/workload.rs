@@ -31,6 +31,17 @@ pub enum Sharing {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Preset {
+    /// 1 publisher that waits for each reply, 200 subscribers
+    #[value(name = "app-1x200")]
+    App1x200,
+    /// 10 such publishers, 200 subscribers
+    #[value(name = "app-10x200")]
+    App10x200,
+    /// 4 such publishers, 1000 subscribers
+    #[value(name = "app-4x1000")]
+    App4x1000,
+    /// 10 such publishers, 2000 channels with 20 of 200 subscribers each
+    AppRooms,
     /// 8 publishers x 128, 1 subscriber
     Pipelined,
     /// The same, with each batch between MULTI and EXEC
@@ -55,7 +66,7 @@ pub enum Preset {
     PatternsInner,
     /// 50 publishers x 1, 1 subscriber
     Unpipelined,
-    /// 1 publisher x 1, 1000 subscribers
+    /// 1 publisher x 1, 1000 subscribers, each message delivered before the next is sent
     Trickle,
     /// 1 publisher x 4, 50 subscribers, 64 KiB payloads
     Large,
@@ -73,6 +84,14 @@ impl Preset {
             ..plain(8, 128, subscribers)
         };
         match self {
+            Self::App1x200 => plain(1, 1, 200),
+            Self::App10x200 => plain(10, 1, 200),
+            Self::App4x1000 => plain(4, 1, 1000),
+            Self::AppRooms => Workload {
+                channels: 2000,
+                sharing: Sharing::Rooms { size: 20 },
+                ..plain(10, 1, 200)
+            },
             Self::Pipelined => plain(8, 128, 1),
             Self::Multi => Workload {
                 multi: true,
@@ -95,7 +114,10 @@ impl Preset {
             Self::PatternsSuffix => spread(10, 10_000, Some(PatternKind::Suffix)),
             Self::PatternsInner => spread(10, 10_000, Some(PatternKind::Inner)),
             Self::Unpipelined => plain(50, 1, 1),
-            Self::Trickle => plain(1, 1, 1000),
+            Self::Trickle => Workload {
+                window: Some(1),
+                ..plain(1, 1, 1000)
+            },
             Self::Large => Workload {
                 payload_bytes: 64 << 10,
                 ..plain(1, 4, 50)

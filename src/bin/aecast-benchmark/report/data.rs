@@ -5,14 +5,14 @@ use serde_json::{Map, Value, json};
 use super::QUANTILES;
 use crate::outcome::Outcome;
 use crate::plan::{Plan, Server};
-use crate::workload::{Sharing, Workload};
+use crate::workload::Sharing;
 
 type Fields = Vec<(&'static str, Value)>;
 
 /// An object for each outcome, in an array unless the plan has only one.
 pub fn json(plan: &Plan, outcomes: &[Outcome]) -> String {
     let object = |outcome: &Outcome| {
-        let fields = fields(&plan.workload, outcome).into_iter();
+        let fields = fields(plan, outcome).into_iter();
         let mut object = Map::from_iter(fields.map(|(name, value)| (name.into(), value)));
         let by_pid = outcome.cpu.iter().map(|&cpu| outcome.us_per_publish(cpu));
         object.insert("cpu_us_per_publish_by_pid".into(), by_pid.collect());
@@ -33,7 +33,7 @@ pub fn csv(plan: &Plan, outcomes: &[Outcome]) -> String {
     };
     let mut lines = Vec::new();
     for outcome in outcomes {
-        let fields = fields(&plan.workload, outcome).into_iter();
+        let fields = fields(plan, outcome).into_iter();
         let (names, cells): (Vec<_>, Vec<_>) =
             fields.map(|(name, value)| (name, cell(value))).unzip();
         if lines.is_empty() {
@@ -45,7 +45,8 @@ pub fn csv(plan: &Plan, outcomes: &[Outcome]) -> String {
 }
 
 /// Scripts find CSV columns by position, so a new field goes at the end.
-fn fields(workload: &Workload, outcome: &Outcome) -> Fields {
+fn fields(plan: &Plan, outcome: &Outcome) -> Fields {
+    let workload = &plan.workload;
     let pattern = workload
         .pattern
         .map(|kind| format!("{kind:?}").to_lowercase());
@@ -101,6 +102,8 @@ fn fields(workload: &Workload, outcome: &Outcome) -> Fields {
             .into_iter()
             .zip(describe(&outcome.target.subscribers)),
     );
+    let within_p99 = plan.p99_limit.map(|_| outcome.holds(plan));
+    fields.push(("within_p99", json!(within_p99)));
     fields
 }
 

@@ -71,7 +71,7 @@ pub fn table(plan: &Plan, outcomes: &[Outcome]) -> String {
         lines.extend(
             plan.targets
                 .iter()
-                .filter_map(|target| breaking_point(target, outcomes)),
+                .filter_map(|target| conclusion(plan, target, outcomes)),
         );
     }
     lines.join("\n")
@@ -113,14 +113,15 @@ fn cells(plan: &Plan, outcome: &Outcome) -> Vec<Cell> {
                 .map(|cpu| format!("{cpu:.3}µs")),
         );
     }
-    add("result", Some(verdict(outcome)));
+    add("result", Some(verdict(plan, outcome)));
     cells
 }
 
-fn verdict(outcome: &Outcome) -> String {
+fn verdict(plan: &Plan, outcome: &Outcome) -> String {
     match outcome.ending {
         _ if !outcome.faults.is_clean() => outcome.faults.to_string(),
-        Ending::Finished if outcome.kept_up() => "verified".into(),
+        Ending::Finished if outcome.holds(plan) => "verified".into(),
+        Ending::Finished if outcome.kept_up() => "p99 too high".into(),
         Ending::Finished => "fell behind".into(),
         _ => outcome.ending.name().into(),
     }
@@ -152,6 +153,22 @@ fn align(rows: &[Vec<Cell>]) -> Vec<String> {
         }
     }
     lines
+}
+
+/// What a sweep has found out about a target.
+fn conclusion(plan: &Plan, target: &Target, outcomes: &[Outcome]) -> Option<String> {
+    let Some(limit) = plan.p99_limit else {
+        return breaking_point(target, outcomes);
+    };
+    let judged = outcomes
+        .iter()
+        .filter(|it| it.is_of(target) && it.ending != Ending::Interrupted);
+    let lowest = judged.clone().next()?.rate?;
+    let held = judged.filter(|it| it.holds(plan)).filter_map(|it| it.rate);
+    Some(match held.max() {
+        Some(rate) => format!("{target} carried {rate} a second with p99 under {limit:?}"),
+        None => format!("{target} had p99 under {limit:?} at no rate, down to {lowest} a second"),
+    })
 }
 
 /// The first rate that a target did not keep up with, and the one before it.
