@@ -27,7 +27,8 @@ use crate::client::Peer;
 use crate::commands;
 use crate::config::{Config, LoadError};
 use crate::process::{self, HeapTrimmer};
-use crate::relay::{self, LinkId};
+use crate::relay::passthrough::{Conduits, lose_conduit};
+use crate::relay::{self, LinkId, Relay};
 use crate::server::Server;
 use crate::sys;
 use crate::time::{MICROSECOND, Nanos, SECOND};
@@ -173,13 +174,13 @@ impl Reactor {
             info!("Ready to accept connections {kind}");
         }
         event_loop.run(self)?;
-        let fatal = self.server.as_relay().and_then(|relay| relay.fatal.clone());
+        let fatal = Relay::find(&self.server).and_then(|relay| relay.fatal.clone());
         let fatal = fatal.or(self.save_failure.take());
         fatal.map_or(Ok(()), |reason| Err(io::Error::other(reason)))
     }
 
     fn link_event(&mut self, id: LinkId, ready: Ready) {
-        if let Some(stream) = self.dialer.event(self.server.relay(), id) {
+        if let Some(stream) = self.dialer.event(Relay::of(&mut self.server), id) {
             self.scheduler.attach_link(id, stream);
         }
         self.scheduler.link_event(id, ready);
@@ -188,20 +189,17 @@ impl Reactor {
     /// Starts the connections that clients' data commands wait for, as far as one slice goes.
     fn connect_conduits(&mut self) {
         let server = &mut self.server;
-        if server
-            .as_passthrough()
-            .is_none_or(|it| it.to_connect.is_empty())
-        {
+        if Conduits::find(server).is_none_or(|it| !it.may_connect()) {
             return;
         }
         start_slice(server);
-        while let Some((id, endpoint)) = server.passthrough().next_to_connect() {
+        while let Some((id, endpoint)) = Conduits::of(server).next_to_connect() {
             match self
                 .dialer
                 .connect_conduit(id, endpoint, server.config.tcp_keepalive)
             {
                 Ok(stream) => self.scheduler.attach_conduit(id, stream),
-                Err(error) => server.lose_conduit(id.client, &error.to_string()),
+                Err(error) => lose_conduit(server, id.client, &error.to_string()),
             }
             if server.charge(Work::CONNECTION) {
                 break;
@@ -418,8 +416,8 @@ impl Handler for Reactor {
         let read_ahead = self.is_polling && self.scheduler.read_ahead(&mut self.server);
         self.scheduler.turn(&mut self.server);
         self.set_write_timer(event_loop);
-        if self.server.as_relay().is_some() {
-            let relay = self.server.relay();
+        if Relay::find(&self.server).is_some() {
+            let relay = Relay::of(&mut self.server);
             self.dialer.follow(relay);
             if relay.fatal.is_some() {
                 event_loop.stop();

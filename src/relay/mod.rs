@@ -28,7 +28,6 @@ mod install;
 mod link;
 mod messages;
 pub mod passthrough;
-mod shims;
 mod status;
 mod subscriptions;
 mod topology;

@@ -14,7 +14,8 @@ use super::read_buffer::ReadBuffer;
 use super::{Scheduler, Transport};
 use crate::networking::process_input;
 use crate::reactor::socket::{Read, Socket};
-use crate::relay::LinkId;
+use crate::relay::handlers::take_from_link;
+use crate::relay::{LinkId, Relay};
 use crate::server::Server;
 use crate::work::Work;
 
@@ -83,7 +84,7 @@ impl<T: Transport> Scheduler<T> {
     }
 
     pub(super) fn links_have_work(&self, server: &Server) -> bool {
-        let Some(relay) = server.as_relay() else {
+        let Some(relay) = Relay::find(server) else {
             return false;
         };
         let room = self.links.room(server);
@@ -102,7 +103,7 @@ impl<T: Transport> Scheduler<T> {
         for (&id, link) in &self.links.sockets {
             // Input that we have not come to is no silence of the upstream.
             if link.socket.is_readable() || link.input.is_ready() {
-                server.relay().heard(id);
+                Relay::of(server).heard(id);
             }
         }
     }
@@ -116,7 +117,7 @@ impl<T: Transport> Scheduler<T> {
                 let Some(length) = link.read(server, self.input.space()) else {
                     break;
                 };
-                server.relay().heard(id);
+                Relay::of(server).heard(id);
                 room = room.saturating_sub(length);
                 read += length;
             }
@@ -134,7 +135,7 @@ impl<T: Transport> Scheduler<T> {
                 this.serve_link(server, id);
             }
         });
-        server.relay().buffered_bytes = self.links.buffered_bytes();
+        Relay::of(server).buffered_bytes = self.links.buffered_bytes();
     }
 
     /// Hands the server what a link has brought, until a budget or the pace says stop.
@@ -153,7 +154,7 @@ impl<T: Transport> Scheduler<T> {
                 return;
             }
             let most_bytes = server.clients.limits.input_per_round;
-            let intake = server.take_from_upstream(id, bytes, most_bytes, after_exec);
+            let intake = take_from_link(server, id, bytes, most_bytes, after_exec);
             after_exec = intake.exec.is_some();
             link.input.consume(intake.consumed);
             self.round.add_input(intake.consumed, server.now());
@@ -174,7 +175,7 @@ impl<T: Transport> Scheduler<T> {
             }
         }
         if let Some(reason) = link.ending.as_ref().filter(|_| !link.input.is_ready()) {
-            server.relay().fail(id, reason);
+            Relay::of(server).fail(id, reason);
         }
     }
 
@@ -182,7 +183,7 @@ impl<T: Transport> Scheduler<T> {
     pub(super) fn write_links(&mut self, server: &mut Server) {
         self.links.sockets.retain(|&id, link| {
             link.write(server, id);
-            server.relay().has_link(id)
+            Relay::of(server).has_link(id)
         });
     }
 }
@@ -213,7 +214,7 @@ impl<T: Transport> LinkSocket<T> {
 
     /// A failure is left for the next read to find, behind what the upstream has sent.
     fn write(&mut self, server: &mut Server, id: LinkId) {
-        let relay = server.relay();
+        let relay = Relay::of(server);
         let length = self.socket.write(&mut relay.output(id)).bytes;
         if length > 0 {
             relay.written(id, length);

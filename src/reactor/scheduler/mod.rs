@@ -31,6 +31,8 @@ use super::budget::{Round, start_slice};
 use super::transport::Transport;
 use crate::client::ClientId;
 use crate::networking::Input;
+use crate::relay::Relay;
+use crate::relay::handlers::subscribes_in_vain;
 use crate::server::Server;
 use crate::time::{Nanos, SECOND};
 use crate::work::Work;
@@ -126,7 +128,7 @@ impl<T: Transport> Scheduler<T> {
     /// Does a turn's work.
     pub fn turn(&mut self, server: &mut Server) {
         server.stats.turns += 1;
-        if server.as_relay().is_some() {
+        if Relay::find(server).is_some() {
             self.read_links(server);
             self.read_conduits(server);
         }
@@ -137,7 +139,7 @@ impl<T: Transport> Scheduler<T> {
         server.before_sleep();
         #[cfg(test)]
         (self.observer)(server);
-        if server.as_relay().is_some() {
+        if Relay::find(server).is_some() {
             self.write_links(server);
             self.write_conduits(server);
         }
@@ -233,8 +235,8 @@ fn close_if_overdue(
     let id = connection.id;
     let now = server.now();
     if connection.socket.peer_has_closed()
-        && server.as_relay().is_some()
-        && server.subscribes_in_vain(id)
+        && Relay::find(server).is_some()
+        && subscribes_in_vain(server, id)
     {
         server.close_after_reply(id);
     }

@@ -10,7 +10,8 @@ use crate::client::{Address, ClientId, Peer};
 use crate::commands::families;
 use crate::config::from_bytes;
 use crate::reactor::{Connector, Scheduler};
-use crate::relay::{ConduitId, LinkId};
+use crate::relay::passthrough::{Conduits, lose_conduit};
+use crate::relay::{ConduitId, LinkId, Relay};
 use crate::server::Server;
 use crate::sim::machine::{Shared, Socket, VirtualHost};
 use crate::time::Nanos;
@@ -108,11 +109,11 @@ impl Node {
     }
 
     pub fn next_wish(&mut self) -> Option<Wish> {
-        let (purpose, endpoint) = match self.server.relay().to_connect.pop_front() {
+        let (purpose, endpoint) = match Relay::of(&mut self.server).to_connect.pop_front() {
             Some((id, endpoint)) => (Purpose::Link(id), endpoint),
             None => {
-                self.server.as_passthrough()?;
-                let (id, endpoint) = self.server.passthrough().next_to_connect()?;
+                Conduits::find(&self.server)?;
+                let (id, endpoint) = Conduits::of(&mut self.server).next_to_connect()?;
                 (Purpose::Conduit(id), endpoint)
             }
         };
@@ -136,8 +137,8 @@ impl Node {
 
     pub fn refuse(&mut self, wish: Wish) {
         match wish.purpose {
-            Purpose::Link(id) => self.server.relay().fail(id, "refused"),
-            Purpose::Conduit(id) => self.server.lose_conduit(id.client, "refused"),
+            Purpose::Link(id) => Relay::of(&mut self.server).fail(id, "refused"),
+            Purpose::Conduit(id) => lose_conduit(&mut self.server, id.client, "refused"),
             Purpose::Client(_) => unreachable!("a client is not dialled"),
         }
     }
