@@ -6,11 +6,16 @@
 ARG BUILDER=rust:1-bookworm
 
 FROM $BUILDER AS build
-RUN apt-get update && apt-get install --yes --no-install-recommends busybox
+RUN apt-get update && apt-get install --yes --no-install-recommends busybox python3
+# For the profile-guided build. Without it, the image gets the plain one.
+RUN rustup component add llvm-tools || true
 WORKDIR /source
 COPY . .
-RUN cargo install --locked --no-track --path . --bin aecast-server --root /image/usr/local
-RUN scripts/packaging/container/fill-image.sh /image && mkdir /empty
+# --build-arg PGO=no gives the plain build, which takes less than half the time.
+ARG PGO=auto
+# To a container every client seems to be on another machine, so protected mode would refuse them all.
+RUN AECAST_DEFAULT_PROTECTED_MODE=no make install PGO=$PGO DESTDIR=/installed
+RUN scripts/packaging/container/fill-image.sh /installed/usr/local/bin/aecast-server /image && mkdir /empty
 
 FROM scratch
 COPY --from=build /image /

@@ -4,6 +4,8 @@ ARGS ?=
 SIM_SECONDS ?= 600
 # What builds and runs the container image: podman or docker.
 export ENGINE ?= podman
+# Whether `make install` takes the server of `make pgo`: yes, no, or auto for yes where the tools are present.
+PGO ?= no
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
@@ -14,11 +16,13 @@ DOCDIR ?= $(PREFIX)/share/doc/aecast
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PROGRAMS := $(TARGET)/release/aecast-server $(TARGET)/release/aecast-benchmark
+IS_GUIDED := $(if $(filter auto,$(PGO)),$(shell scripts/packaging/pgo.sh --has-tools && echo yes),$(filter yes,$(PGO)))
+INSTALLED := $(TARGET)/$(if $(IS_GUIDED),pgo,release)/aecast-server $(TARGET)/release/aecast-benchmark
 SOURCES := Cargo.toml Cargo.lock ae/Cargo.toml $(shell find src ae/src scripts/packaging/find-openssl -type f)
 export AECAST_SERVER ?= $(abspath $(TARGET))/release/aecast-server
 
 .PHONY: build run test lint lint-rust lint-scripts bench stress compat soak fuzz install uninstall deb check-install
-.PHONY: image check-image check-arm64 check-macos
+.PHONY: pgo image check-image check-arm64 check-macos
 
 build:
 	cargo build --release --locked
@@ -59,15 +63,20 @@ $(PROGRAMS): $(SOURCES)
 	cargo build --release --locked
 	touch $(PROGRAMS)
 
-install: $(PROGRAMS)
+pgo: $(TARGET)/pgo/aecast-server
+
+$(TARGET)/pgo/aecast-server: $(TARGET)/release/aecast-benchmark
+	scripts/packaging/pgo.sh $(TARGET)
+
+install: $(INSTALLED)
 	install -d "$(DESTDIR)$(BINDIR)" "$(DESTDIR)$(UNITDIR)" "$(DESTDIR)$(DOCDIR)/docs/examples"
-	install -m 755 $(PROGRAMS) "$(DESTDIR)$(BINDIR)"
+	install -m 755 $(INSTALLED) "$(DESTDIR)$(BINDIR)"
 	install -d "$(DESTDIR)$(MANDIR)/man1"
-	for program in $(PROGRAMS); do \
+	for program in $(INSTALLED); do \
 	    page="$(DESTDIR)$(MANDIR)/man1/$${program##*/}.1"; \
 	    "$$program" --man-page > "$$page" && chmod 644 "$$page" || exit; \
 	done
-	install -m 644 README.md aecast.conf "$(DESTDIR)$(DOCDIR)"
+	install -m 644 README.md CHANGELOG.md aecast.conf "$(DESTDIR)$(DOCDIR)"
 	install -m 644 docs/*.* "$(DESTDIR)$(DOCDIR)/docs"
 	install -m 644 docs/examples/* "$(DESTDIR)$(DOCDIR)/docs/examples"
 	sed -e 's|@BINDIR@|$(BINDIR)|' -e 's|@CONFDIR@|$(CONFDIR)|' -e 's|@DOCDIR@|$(DOCDIR)|' \
@@ -82,7 +91,8 @@ uninstall:
 	rm -f $(foreach program,$(notdir $(PROGRAMS)),"$(DESTDIR)$(MANDIR)/man1/$(program).1")
 	rm -rf "$(DESTDIR)$(DOCDIR)"
 
-deb: $(PROGRAMS)
+# The script builds the programs, once it has seen that it can package them.
+deb:
 	scripts/packaging/build-deb.sh $(TARGET)/debian
 
 check-install: $(PROGRAMS)

@@ -23,6 +23,11 @@ redis_py_suite() {
     tar --extract --file redis-*.tar.gz --strip-components 1 --wildcards '*/tests' '*/pyproject.toml'
 }
 
+kubernetes_tools() {
+    python3 -m venv .
+    bin/pip install --quiet --disable-pip-version-check --no-deps --requirement "$tests/requirements-kubernetes.txt"
+}
+
 node_clients() {
     cp "$tests/node/package.json" "$tests/node/package-lock.json" .
     npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
@@ -61,6 +66,7 @@ provide() {
 "$root/scripts/install-peers.sh" >/dev/null
 provide python python_clients "$tests/requirements.txt"
 provide redis-py-suite redis_py_suite "$tests/requirements.txt"
+provide kubernetes kubernetes_tools "$tests/requirements-kubernetes.txt"
 provide node node_clients "$tests/node/package-lock.json"
 provide debian debian_packages /etc/debian_version
 provide operations operations_packages /etc/debian_version

@@ -17,7 +17,7 @@ if ! command -v shellcheck >/dev/null; then
     micromamba create --yes --quiet --prefix "$linters/shellcheck" --override-channels --channel conda-forge shellcheck
 fi
 
-shellcheck .ci/run scripts/*.sh scripts/packaging/{*.sh,postinst,prerm,container/*}
+shellcheck .ci/run scripts/*.sh scripts/packaging/{*.sh,postinst,prerm,postrm,container/*}
 "$linters/bin/ruff" check --config scripts/ruff.toml scripts tests
 "$linters/bin/ruff" format --check --config scripts/ruff.toml scripts tests
 "$linters/bin/mypy" --strict scripts

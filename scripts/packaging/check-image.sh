@@ -45,6 +45,8 @@ serves no
 serves yes --protected-mode yes
 serves no redis-server --save ""
 serves no /conf/plain.conf
+# shellcheck disable=SC2016 # The inner shell expands this.
+serves no sh -c 'exec redis-server "$@"' sh
 serves yes aecast-server /conf/protected.conf
 [[ $("$engine" run --rm --network none "$image" echo hello) == hello ]]
 [[ $("$engine" inspect "$image") == *'"health-check"'* ]]

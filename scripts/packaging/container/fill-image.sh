@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
-# Adds to a folder that holds usr/local/bin/aecast-server all else that the image needs:  fill-image.sh FOLDER
-# That is a shell, the libraries, the public authorities for rediss:// upstreams, and a user.
+# Makes the files of the image:  fill-image.sh SERVER FOLDER
+# They are the server, a shell, the libraries, the public authorities for rediss:// upstreams, and a user.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
-cd "$1"
+install -D --strip "$1" "$2/usr/local/bin/aecast-server"
+cd "$2"
 mkdir -p bin etc tmp usr/lib/ssl
 chmod 1777 tmp
 
-strip usr/local/bin/aecast-server
 install -m 755 "$here/entrypoint" "$here/health-check" usr/local/bin
 # For commands that were written for Redis's image.
 ln -s aecast-server usr/local/bin/redis-server
