@@ -53,7 +53,7 @@ Version: $version
 Architecture: $(dpkg --print-architecture)
 Maintainer: $maintainer
 Installed-Size: $(du -sk "$stage" | cut -f1)
-Depends: adduser, init-system-helpers, ${libraries#shlibs:Depends=}
+Depends: adduser, init-system-helpers (>= 1.52), ${libraries#shlibs:Depends=}
 Suggests: redis-tools
 Section: net
 Priority: optional

@@ -86,8 +86,8 @@ check_make() {
 check_deb() {
     PGO=no "$root/scripts/packaging/build-deb.sh" "$work/deb" >/dev/null
     # The licence and the maintainer are for the project's owner to choose.
-    lintian --allow-root --fail-on error,warning --suppress-tags no-copyright-file,bogus-mail-host,root-in-contact \
-        "$work"/deb/aecast_*.deb
+    local for_the_owner=no-copyright-file,bogus-mail-host,bogus-mail-host-in-debian-changelog,root-in-contact
+    lintian --allow-root --fail-on error,warning --suppress-tags "$for_the_owner" "$work"/deb/aecast_*.deb
     dpkg-deb -x "$work"/deb/aecast_*.deb "$work/deb/root"
     grep -q "^ExecStart=/usr/bin/aecast-server /etc/aecast/aecast.conf" "$work/deb/root/usr/lib/systemd/system/aecast.service"
     zgrep -q 'maxclients' "$work/deb/root/usr/share/man/man1/aecast-server.1.gz"
