@@ -12,8 +12,10 @@ from pathlib import Path
 
 from ..common import servers
 from . import (
+    capacity,
     chart,
     history,
+    manual,
     memory,
     passthrough,
     patterns,
@@ -24,12 +26,15 @@ from . import (
     workloads,
     write_interval,
 )
-from .harness import Bench
+from .harness import Bench, printed_tables
 
 SERVERS = ("aecast", "baseline", *servers.PEERS, "floor")
+DOCS = servers.ROOT / "docs"
 ROUNDS, SECONDS = 5, 0.4
 QUICK_ROUNDS, QUICK_SECONDS = 3, 0.25
 SECTIONS: dict[str, Callable[[Bench], None]] = {
+    "capacity": capacity.run_sweeps,
+    "fixed-rate": capacity.run_fixed_rates,
     "write-interval": write_interval.run,
     "memory": memory.run,
     "history": history.run,
@@ -75,8 +80,14 @@ def parse_arguments() -> argparse.Namespace:
         "--quick", action="store_true", help=f"only the main table, in {QUICK_ROUNDS} rounds of {QUICK_SECONDS} s"
     )
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the workloads' ratios as SVG")
+    parser.add_argument("--write-docs", action="store_true", help="put the tables and the chart into docs/")
     arguments = parser.parse_args()
     arguments.only = arguments.only or (rows if arguments.quick else names)
+    rows_asked_for = [name for name in rows if name in arguments.only]
+    if arguments.write_docs and rows_asked_for == rows:
+        arguments.chart = arguments.chart or DOCS / "performance.svg"
+    elif arguments.write_docs and rows_asked_for:
+        parser.error("--write-docs takes all rows of the main table, or none")
     if arguments.rounds is None:
         arguments.rounds = QUICK_ROUNDS if arguments.quick else ROUNDS
     if arguments.seconds is None:
@@ -132,6 +143,8 @@ def main() -> None:
         sys.exit("bench: nothing to chart: that takes a workload run on aecast and on a peer")
     if arguments.chart:
         arguments.chart.write_text(chart.draw(bars), encoding="utf-8")
+    if arguments.write_docs and (homeless := manual.update(DOCS, printed_tables)):
+        print("\nbench: the manual has no single table with these headings:", *homeless, sep="\n", file=sys.stderr)
     if bench.misses:
         print("\nbench: past their thresholds:", *bench.misses, sep="\n", file=sys.stderr)
     if bench.failures:

@@ -8,17 +8,19 @@ from .harness import number
 
 INK = "#737d88"
 FILL = "#2f81f7"
-WIDTH = 880
-BARS_LEFT = 320
+WIDTH = 960
+SUMMARIES_LEFT = 160
+BARS_LEFT = 420
 BARS_WIDTH = 420
 TOP = 40
-ROW_HEIGHT = 28
+ROW_HEIGHT = 26
 TITLE = "Best peer's server CPU per operation over aecast's: longer is better"
 
 
 @dataclass(frozen=True)
 class Bar:
-    label: str
+    name: str
+    summary: str
     ratio: float
     peer: str
     # A footnote, to say how this row differs from the others.
@@ -33,7 +35,8 @@ def draw(bars: Sequence[Bar]) -> str:
         top, length = TOP + ROW_HEIGHT * index, bar.ratio * unit
         caption = f"{number(bar.ratio)}× {bar.peer}" + " *" * bool(bar.note)
         shapes += [
-            _text(BARS_LEFT - 10, top + 18, "end", bar.label),
+            f'<g font-weight="bold">{_text(4, top + 18, "start", bar.name)}</g>',
+            _text(SUMMARIES_LEFT, top + 18, "start", bar.summary),
             f'<rect x="{BARS_LEFT}" y="{top + 4}" width="{length:.1f}" height="19" rx="2" fill="{FILL}"/>',
             _text(BARS_LEFT + max(length, unit) + 8, top + 18, "start", caption),
         ]

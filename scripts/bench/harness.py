@@ -22,6 +22,9 @@ GRACE_SECONDS = 120
 
 Figures = dict[str, float]
 
+# Every table that has been printed, as its lines.
+printed_tables: list[list[str]] = []
+
 
 class RunFailed(Exception):
     """A run gave no figures that can be trusted."""
@@ -83,12 +86,16 @@ class Bench:
             raise RunFailed(done.stderr.strip() or f"{program} ended with status {done.returncode}")
         return done.stdout
 
+    def flags_for(self, server: servers.Server) -> list[str]:
+        """What aecast-benchmark is always told."""
+        protocol = "nats" if server.name == "nats" else "resp"
+        return ["-p", str(server.port), "--protocol", protocol, "--duration", str(self.seconds), "--json"]
+
     def load(self, server: servers.Server, *flags: str, also_time: servers.Server | None = None) -> Figures:
         """Runs aecast-benchmark. `cpu_us` is the server's CPU per publish and `other_cpu_us` that of `also_time`."""
         pids = ",".join(str(timed.process.pid) for timed in (server, also_time) if timed)
-        protocol = "nats" if server.name == "nats" else "resp"
-        common = ["-p", str(server.port), "--protocol", protocol, "--pid", pids, "--duration", str(self.seconds)]
-        report = json.loads(self.execute(servers.find("aecast", "aecast-benchmark"), *common, "--json", *flags))
+        tool = servers.find("aecast", "aecast-benchmark")
+        report = json.loads(self.execute(tool, *self.flags_for(server), "--pid", pids, *flags))
         figures = {name: float(value) for name, value in report.items() if isinstance(value, int | float)}
         return figures | dict(zip(("cpu_us", "other_cpu_us"), report["cpu_us_per_publish_by_pid"], strict=False))
 
@@ -141,12 +148,18 @@ def _show_status(text: str) -> None:
 
 def print_header(title: str, *columns: str) -> None:
     print(f"\n### {title}\n")
+    printed_tables.append([])
     print_row(*columns)
-    print("|" + "---|" * len(columns), flush=True)
+    _print_line("|" + "---|" * len(columns))
 
 
 def print_row(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
+    _print_line(f"| {' | '.join(cells)} |")
+
+
+def _print_line(line: str) -> None:
+    printed_tables[-1].append(line)
+    print(line, flush=True)
 
 
 def print_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

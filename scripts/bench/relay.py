@@ -130,8 +130,8 @@ def _measure(bench: Bench, setup: str, *flags: str) -> Figures:
 
 
 @contextmanager
-def relay_to(bench: Bench, port: int, *flags: str) -> Iterator[Server]:
-    with bench.start("aecast", "--upstream", f"redis://127.0.0.1:{port}", *flags) as relay:
+def relay_to(bench: Bench, port: int, *flags: str, name: str = "aecast") -> Iterator[Server]:
+    with bench.start(name, "--upstream", f"redis://127.0.0.1:{port}", *flags) as relay:
         _wait_for_link(relay.port)
         yield relay
 

@@ -1,16 +1,20 @@
 """The main table: one workload a row, on every server that can serve it."""
 
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
-from ..common.servers import PEERS, Server
-from . import churn, floor, tls
+from ..common.servers import PEERS, Server, find
+from . import churn, floor, relay, tls
 from .chart import Bar
 from .harness import TITLES, Bench, Figures, duration, number, print_header, print_row, print_table
 
 Load = Callable[[Bench, Server], Figures]
+
+# At its own full rate, aecast's p99 in an `app` row may be this many times Redis's at its full rate.
+P99_TARGET = 2
 
 
 @dataclass(frozen=True)
@@ -25,17 +29,20 @@ class Floor:
 class Row:
     """`target` is the least ratio of the best peer's `figure` to aecast's.
 
-    Without a `load`, the row is aecast-benchmark's workload of the same name.
+    Without a `load`, the row is aecast-benchmark's workload of the same name. `summary` follows the name in the chart.
     """
 
     name: str
-    title: str
+    summary: str
     target: float
     load: Load | None = None
     figure: str = "cpu_us"
     peers: tuple[str, ...] = PEERS
     floor: Floor | None = None
     over_tls: bool = False
+    # aecast is a relay, on one core with its Redis, and is charged with the CPU of both.
+    as_relay: bool = False
+    judges_p99: bool = False
     tls_group: str | None = tls.USUAL_GROUP
     most_rounds: int | None = None
     aecast_flags: tuple[str, ...] = ()
@@ -54,42 +61,49 @@ def workload(name: str, *flags: str) -> Load:
 
 
 TlsRow = partial(Row, peers=tls.PEERS, over_tls=True)
+AppRow = partial(Row, judges_p99=True)
 
 ROWS = (
-    Row("pipelined", "pipelined", 4.5),
-    Row("multi", "MULTI, 128 publishes, EXEC", 5, peers=("redis", "valkey")),
+    AppRow("app-1x200", "1 publisher, 200 subscribers", 15),
+    AppRow("app-10x200", "10 publishers, 200 subscribers", 7),
+    AppRow("app-4x1000", "4 publishers, 1000 subscribers", 15),
+    AppRow("app-rooms", "10 publishers, 2000 rooms of 20", 3),
+    TlsRow("tls-app-10x200", "over TLS", 5, workload("app-10x200"), judges_p99=True),
+    AppRow("relay-app-10x200", "a relay and its Redis together", 5, peers=("redis", "valkey"), as_relay=True),
+    Row("pipelined", "128 publishes at a time", 4.5),
+    Row("multi", "128 in a transaction", 5, peers=("redis", "valkey")),
     Row("medium", "2 KiB payloads", 2.3, floor=Floor(2048, 1.15)),
     Row("large", "64 KiB payloads", 1),
-    Row("fanout-100", "fan-out 100", 5),
-    Row("fanout-1000", "fan-out 1000", 3.5),
+    Row("fanout-100", "100 subscribers", 5),
+    Row("fanout-1000", "1000 subscribers", 3.5),
     Row("rooms", "20,000 rooms of 5", 2.5),
     Row("channels", "100,000 channels", 4),
-    Row("patterns-prefix", "10,000 patterns `app.N.*`", 6),
-    Row("patterns-suffix", "10,000 patterns `*.N.event`", 6),
-    Row("patterns-inner", "10,000 patterns `*.N.*`", 4),
+    Row("patterns-prefix", "10,000 patterns app.N.*", 6),
+    Row("patterns-suffix", "10,000 patterns *.N.event", 6),
+    Row("patterns-inner", "10,000 patterns *.N.*", 4),
     Row("subscribe", "SUBSCRIBE and UNSUBSCRIBE", 4, churn.channels),
     Row("psubscribe", "PSUBSCRIBE and PUNSUBSCRIBE", 2, churn.patterns),
     Row("connect", "connect, subscribe, close", 1, churn.connections),
-    Row("unpipelined", "unpipelined", 1, floor=Floor(64, 1.1)),
-    Row("trickle", "trickle", 1.07),
-    TlsRow("tls-pipelined", "TLS: pipelined", 3, workload("pipelined")),
-    TlsRow("tls-fanout-100", "TLS: fan-out 100", 3.5, workload("fanout-100")),
-    TlsRow("tls-large", "TLS: 64 KiB payloads", 2, workload("large")),
+    Row("unpipelined", "50 publishers, 1 subscriber", 1, floor=Floor(64, 1.1)),
+    Row("trickle", "one message at a time to 1000", 1.07),
+    TlsRow("tls-pipelined", "over TLS", 3, workload("pipelined")),
+    TlsRow("tls-fanout-100", "over TLS", 3.5, workload("fanout-100")),
+    TlsRow("tls-large", "over TLS", 2, workload("large")),
     TlsRow(
         "tls-large-openssl",
-        "TLS: 64 KiB payloads, `tls-fast-records no`",
+        "tls-fast-records no",
         1,
         workload("large"),
         aecast_flags=("--tls-fast-records", "no"),
         chart_note="OpenSSL makes the TLS records, which by default aecast does itself.",
     ),
     # Its 1000 handshakes take much longer than the run that follows them.
-    TlsRow("tls-trickle", "TLS: trickle", 1.05, workload("trickle"), most_rounds=3),
-    TlsRow("tls-connect", "TLS: connect, subscribe, close", 1, churn.connections, tls_group=None),
-    TlsRow("tls-handshake", f"TLS: the same with {tls.USUAL_GROUP} only", 1, churn.connections),
+    TlsRow("tls-trickle", "over TLS", 1.05, workload("trickle"), most_rounds=3),
+    TlsRow("tls-connect", "over TLS", 1, churn.connections, tls_group=None),
+    TlsRow("tls-handshake", f"offering only {tls.USUAL_GROUP}", 1, churn.connections),
     Row(
         "round-trip",
-        "round trip p50, `busy-poll-us 200`",
+        "p50 latency",
         2,
         # A load that slept would add its own waking up, which varies more than the servers differ.
         workload("round-trip", "--spin"),
@@ -110,6 +124,9 @@ def run(bench: Bench, rows: list[Row]) -> list[Bar]:
     print_header("Server CPU per operation", "Workload", *titles, *comparisons)
     bars, floors, rates = [], [], []
     for row in rows:
+        if row.as_relay and not find("redis"):
+            print(f"bench: skipping {row.name}, which needs redis", file=sys.stderr)
+            continue
         names = _contestants(bench, row)
         results = bench.medians(
             row.name, {name: partial(_measure, bench, row, name) for name in names}, row.most_rounds
@@ -124,13 +141,17 @@ def run(bench: Bench, rows: list[Row]) -> list[Bar]:
             cells += ["", ""]
         if "aecast" in costs and "baseline" in costs:
             cells.append(number(costs["aecast"] / costs["baseline"]))
-        print_row(row.title, *cells)
+        label = f"`{row.name}`"
+        print_row(label, *cells)
+        if row.judges_p99 and "aecast" in results and "redis" in results:
+            p99_ratio = results["aecast"]["latency_p99_us"] / results["redis"]["latency_p99_us"]
+            bench.at_most(f"{row.name}, aecast's p99 over Redis's", p99_ratio, P99_TARGET)
         if row.floor and "floor" in costs and "aecast" in costs:
             over = costs["aecast"] / costs["floor"]
             bench.at_most(f"{row.name}, aecast over the bare system calls", over, row.floor.target)
-            floors.append([row.title, duration(costs["aecast"]), duration(costs["floor"]), f"{number(over)}×"])
+            floors.append([label, duration(costs["aecast"]), duration(costs["floor"]), f"{number(over)}×"])
         if any("deliveries_per_second" in figures for figures in results.values()):
-            rates.append([row.name, *(_rate_and_latency(results.get(name)) for name in bench.entrants)])
+            rates.append([label, *(_rate_and_latency(results.get(name)) for name in bench.entrants)])
     if floors:
         print_table("Beside the bare system calls", ["Workload", "aecast", "System calls alone", "Ratio"], floors)
     if rates:
@@ -148,11 +169,13 @@ def _against_best_peer(row: Row, costs: dict[str, float]) -> Bar | None:
     if not peers or "aecast" not in costs:
         return None
     best = min(peers, key=costs.__getitem__)
-    return Bar(row.title.replace("`", ""), costs[best] / costs["aecast"], TITLES[best], row.chart_note)
+    return Bar(row.name, row.summary, costs[best] / costs["aecast"], TITLES[best], row.chart_note)
 
 
 def _measure(bench: Bench, row: Row, name: str) -> Figures:
     flags = () if name in PEERS else row.aecast_flags
+    if row.as_relay:
+        return _measure_as_relay(bench, row.name.removeprefix("relay-"), name)
     running: AbstractContextManager[Server]
     if name == "floor" and row.floor:
         running = floor.running(bench, row.floor.payload_bytes)
@@ -162,6 +185,16 @@ def _measure(bench: Bench, row: Row, name: str) -> Figures:
         running = bench.start(name, *flags)
     with running as server:
         return (row.load or workload(row.name))(bench, server)
+
+
+def _measure_as_relay(bench: Bench, load: str, name: str) -> Figures:
+    """A peer serves the clients itself."""
+    if name in PEERS:
+        with bench.start(name) as server:
+            return bench.load(server, "--workload", load)
+    with bench.start("redis") as redis, relay.relay_to(bench, redis.port, name=name) as server:
+        figures = bench.load(server, "--workload", load, also_time=redis)
+    return figures | {"cpu_us": figures["cpu_us"] + figures["other_cpu_us"]}
 
 
 def _rate_and_latency(figures: Figures | None) -> str:
