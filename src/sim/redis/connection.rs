@@ -1,6 +1,5 @@
 //! Logins, the state of a connection, and transactions.
 
-use super::table::{self, Command};
 use super::{Connection, Id, Outcome, Redis, Reply, text};
 use crate::sim::model::{Transaction, Words};
 
@@ -11,8 +10,7 @@ const USERS: [&str; 3] = ["relay", "app", "narrow"];
 pub const NARROW_COMMANDS: [&str; 4] = ["mget", "set", "multi", "exec"];
 const OPEN_TO_ALL: [&str; 4] = ["auth", "hello", "quit", "reset"];
 
-pub fn check_rights(connection: &Connection, command: &Command) -> Outcome {
-    let name = command.name;
+pub fn check_rights(connection: &Connection, name: &str) -> Outcome {
     let is_allowed = NARROW_COMMANDS.contains(&name) || OPEN_TO_ALL.contains(&name);
     if connection.user == b"narrow" && !is_allowed {
         return Err(format!(
@@ -174,7 +172,7 @@ pub fn exec(redis: &mut Redis, id: Id, _: &Words) -> Outcome {
     }
     // A slot may have moved since its command was queued.
     for words in &transaction.queued {
-        redis.check_slot(id, table::find(words)?, words)?;
+        redis.check_slot(id, words)?;
     }
     redis.steps.last_mut().unwrap().commands = transaction.queued.clone();
     if is_aborted {
@@ -183,7 +181,7 @@ pub fn exec(redis: &mut Redis, id: Id, _: &Words) -> Outcome {
     let earlier = redis.connections[id].sent.len();
     redis.moment.part = 0;
     for words in &transaction.queued {
-        redis.call(id, table::find(words)?, words);
+        redis.call(id, words);
     }
     let items = redis.connections[id].sent.drain(earlier..);
     let items = items.map(|sent| sent.reply).collect();

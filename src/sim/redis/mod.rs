@@ -225,7 +225,7 @@ impl Redis {
                         commands: vec![words.clone()],
                         gives_up: false,
                     });
-                    self.call(id, command, words);
+                    self.call(id, words);
                 }
             },
         }
@@ -249,9 +249,9 @@ impl Redis {
     fn admit(&self, id: Id, words: &Words) -> Result<&'static Command, String> {
         let connection = &self.connections[id];
         let command = table::find(words)?;
-        connection::check_rights(connection, command)?;
-        self.check_channels(id, command, words)?;
-        self.check_slot(id, command, words)?;
+        connection::check_rights(connection, command.name)?;
+        self.check_channels(id, command.name, words)?;
+        self.check_slot(id, words)?;
         if connection.is_subscribed() && !connection.resp3 && !command.suits_a_subscriber() {
             return Err(format!(
                 "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / \
@@ -274,7 +274,8 @@ impl Redis {
         self.reply(id, Reply::Error(error));
     }
 
-    fn call(&mut self, id: Id, command: &Command, words: &Words) {
+    fn call(&mut self, id: Id, words: &Words) {
+        let command = table::find(words).expect("it was admitted");
         self.moment.part += 1;
         if let Err(error) = (command.run)(self, id, words) {
             self.reply(id, Reply::Error(error));

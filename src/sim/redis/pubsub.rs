@@ -1,6 +1,5 @@
 //! Subscriptions and messages.
 
-use super::table::Command;
 use super::{Cause, Id, Message, Outcome, Redis, Reply, text};
 use crate::client::Kind;
 use crate::sim::model::Words;
@@ -54,8 +53,8 @@ impl Message {
 }
 
 impl Redis {
-    pub(super) fn check_channels(&self, id: Id, command: &Command, words: &Words) -> Outcome {
-        let names = match command.name {
+    pub(super) fn check_channels(&self, id: Id, command: &str, words: &Words) -> Outcome {
+        let names = match command {
             "publish" | "spublish" => &words[1..2],
             "subscribe" | "psubscribe" | "ssubscribe" => &words[1..],
             _ => &[],

@@ -5,7 +5,6 @@
 
 use fastrand::Rng;
 
-use super::table::Command;
 use super::{Cause, Id, Outcome, Redis, Reply};
 use crate::client::Kind;
 use crate::hash_slot::{SLOTS, slot_of};
@@ -97,10 +96,10 @@ impl Topology {
 
 impl Redis {
     /// A link names one shard channel in each request.
-    pub(super) fn check_slot(&self, id: Id, command: &Command, words: &Words) -> Outcome {
+    pub(super) fn check_slot(&self, id: Id, words: &Words) -> Outcome {
         let host = &self.connections[id].host;
-        match command.name {
-            "spublish" | "ssubscribe" | "sunsubscribe" => {
+        match &words[0].to_ascii_lowercase()[..] {
+            b"spublish" | b"ssubscribe" | b"sunsubscribe" => {
                 self.topology.check_owner(host, &words[1])
             }
             _ => Ok(()),
