@@ -8,10 +8,10 @@
 //! side by side would fill the memory and finish none. So past its share a client is parked, and one
 //! at a time is read to its end.
 //!
-//! That one may stall. If a whole period of the cron passes and none has finished, twice as many
-//! get their turn. Nobody waits long, and those who only hold memory meet the limit and are cut.
+//! That one may stall. After each period of the cron in which little has come, twice as many get
+//! their turn. So nobody waits long for them, and those who only hold memory meet the limit.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use super::Server;
 use crate::client::{ClientId, Wait};
@@ -20,12 +20,16 @@ use crate::client::{ClientId, Wait};
 const LEAST_SHARE: usize = 1024;
 /// When there is memory again, a turn wakes this many. More might only be parked again.
 const WOKEN_PER_TURN: usize = 16;
+/// Less than this in a period of the cron is a stall.
+const LEAST_PROGRESS: u64 = 64 * 1024;
+/// A client that holds more than this has had a turn before, and goes to the head of the line.
+const WELL_BEGUN: usize = 1 << 20;
 
 pub(super) struct Throttle {
-    /// The parked clients, oldest first.
+    /// The parked clients, in the order of their turns.
     waiting: VecDeque<ClientId>,
-    /// Those who are read past their share.
-    finishing: BTreeSet<ClientId>,
+    /// Those who are read past their share, and how much had been read from each at the last look.
+    finishing: BTreeMap<ClientId, u64>,
     most_finishing: usize,
     /// One has finished since the last run of the cron.
     has_moved: bool,
@@ -35,7 +39,7 @@ impl Default for Throttle {
     fn default() -> Self {
         Self {
             waiting: VecDeque::new(),
-            finishing: BTreeSet::new(),
+            finishing: BTreeMap::new(),
             most_finishing: 1,
             has_moved: false,
         }
@@ -70,14 +74,21 @@ impl Server {
         }
         let throttle = &mut self.throttle;
         if throttle.waiting.is_empty() && throttle.has_room() {
-            throttle.finishing.insert(id);
+            throttle
+                .finishing
+                .entry(id)
+                .or_insert(client.traffic.bytes_in);
         }
-        if throttle.finishing.contains(&id) {
+        if throttle.finishing.contains_key(&id) {
             // What lies behind the end of its request is then no larger than the request.
             return Some(held);
         }
         client.phase.park(Wait::Memory, None);
-        throttle.waiting.push_back(id);
+        if held > WELL_BEGUN {
+            throttle.waiting.push_front(id);
+        } else {
+            throttle.waiting.push_back(id);
+        }
         None
     }
 
@@ -85,7 +96,7 @@ impl Server {
     #[inline]
     pub fn end_large_request(&mut self, id: ClientId) {
         let throttle = &mut self.throttle;
-        if !throttle.finishing.is_empty() && throttle.finishing.remove(&id) {
+        if !throttle.finishing.is_empty() && throttle.finishing.remove(&id).is_some() {
             throttle.has_moved = true;
             throttle.most_finishing = throttle.most_finishing.div_ceil(2);
         }
@@ -105,7 +116,8 @@ impl Server {
             let client = self.clients.get(id).filter(|client| client.is_open());
             if client.is_some_and(|it| it.phase.waits_for() == Some(Wait::Memory)) {
                 if self.throttle.has_room() {
-                    self.throttle.finishing.insert(id);
+                    let bytes_in = self.clients[id].traffic.bytes_in;
+                    self.throttle.finishing.insert(id, bytes_in);
                 }
                 self.clients.wake(id);
                 woken += 1;
@@ -113,16 +125,28 @@ impl Server {
         }
     }
 
-    /// Ends the turn of those who have not finished, and lets more try.
+    /// After a stall, ends the turn of those who sent nothing, and lets more try.
     pub(super) fn throttle_cron(&mut self) {
         let throttle = &mut self.throttle;
-        if !std::mem::take(&mut throttle.has_moved) {
-            throttle.finishing.clear();
-            throttle.most_finishing = match throttle.waiting.len() {
-                0 => 1,
-                waiting => waiting.min(2 * throttle.most_finishing),
-            };
+        let mut progress = 0;
+        let mut silent = Vec::new();
+        for (&id, last_look) in &mut throttle.finishing {
+            let bytes_in = self.clients[id].traffic.bytes_in;
+            if bytes_in == *last_look {
+                silent.push(id);
+            }
+            progress += bytes_in - std::mem::replace(last_look, bytes_in);
         }
+        if std::mem::take(&mut throttle.has_moved) || progress >= LEAST_PROGRESS {
+            return;
+        }
+        for id in silent {
+            throttle.finishing.remove(&id);
+        }
+        throttle.most_finishing = match throttle.waiting.len() {
+            0 => 1,
+            waiting => (2 * throttle.most_finishing).min(throttle.finishing.len() + waiting),
+        };
     }
 
     #[inline]
