@@ -7,10 +7,7 @@
 //! The fields of a [`Config`] hold the values in force, so their users need know none of this.
 
 use super::fields::Config;
-use super::values::{ClientMemory, KIB, MIB};
-
-/// Under a lower limit, one message could not have the megabyte that Redis always allows.
-pub const LEAST_MEMORY_LIMIT: usize = 32 * MIB;
+use super::values::{ClientMemory, KIB, LEAST_MEMORY_LIMIT};
 
 /// The limit is divided by these.
 const CLIENTS: usize = 4;

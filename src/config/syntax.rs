@@ -6,8 +6,9 @@ use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::memory::LEAST_MEMORY_LIMIT;
-use super::values::{BindAddress, ClientMemory, OutputLimit, OutputLimits, TlsConfig, TlsVersion};
+use super::values::{
+    BindAddress, ClientMemory, LEAST_MEMORY_LIMIT, OutputLimit, OutputLimits, TlsConfig, TlsVersion,
+};
 
 /// A value, or the reason why the text is not one.
 pub type Parsed<T> = Result<T, String>;

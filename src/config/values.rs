@@ -7,6 +7,8 @@ use nix::syslog::Facility;
 
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
+/// Under a lower `memory-limit`, one message could not have the megabyte that Redis always allows.
+pub const LEAST_MEMORY_LIMIT: usize = 32 * MIB;
 /// The connections that `metrics-port` may have at one time.
 pub const MAX_HTTP_CONNECTIONS: usize = 64;
 
