@@ -8,6 +8,7 @@ use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use mio::event::Event;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
@@ -28,7 +29,7 @@ use crate::workload::Workload;
 
 const INTERESTS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 const EVENTS_PER_TURN: usize = 256;
-/// A turn reads this many subscribers for each message of a batch. The longer a batch keeps the server busy, the
+/// A turn reads at least this many subscribers for each message of a batch. The longer a batch keeps the server busy, the
 /// less it matters how soon the next one leaves.
 const READS_PER_MESSAGE: usize = 4;
 const READ_BUFFER_BYTES: usize = 256 << 10;
@@ -293,7 +294,10 @@ impl<'a> Run<'a> {
                 Some(index) => self.waiting.push(index, Readiness::of(event)),
             }
         }
-        for _ in 0..READS_PER_MESSAGE * self.workload.pipeline {
+        // The more publishers a turn serves, the more it reads, or the subscribers would fall behind.
+        let is_publisher = |event: &&Event| event.token().0 < self.workload.publishers;
+        let served = events.iter().filter(is_publisher).count();
+        for _ in 0..(READS_PER_MESSAGE + served) * self.workload.pipeline {
             let Some((index, readiness)) = self.waiting.pop() else {
                 break;
             };
