@@ -76,6 +76,7 @@ fn the_server_does_what_the_model_says() {
         "revocations",
         "protocol errors",
         "drained by a shutdown",
+        "requests that outlived their client",
         "replays",
         "messages during a catch-up",
         "gaps",

@@ -27,6 +27,8 @@ struct Connection {
     was_paused: bool,
     /// What had been read from it by the last step.
     bytes_read: usize,
+    /// How much of its output has left the server.
+    bytes_out: u64,
     finished_at: Option<Nanos>,
 }
 
@@ -69,6 +71,7 @@ impl Referee {
             requests_run: 0,
             was_paused: false,
             bytes_read: 0,
+            bytes_out: 0,
             finished_at: None,
         });
         who
@@ -87,7 +90,7 @@ impl Referee {
         } = self;
         connections
             .iter_mut()
-            .for_each(|it| it.follow_socket(model, server.now()));
+            .for_each(|it| it.follow_socket(model, server));
         connections
             .iter_mut()
             .for_each(|it| it.follow_requests(model, server));
@@ -280,14 +283,30 @@ impl Referee {
 }
 
 impl Connection {
-    fn follow_socket(&mut self, model: &mut Model, now: Nanos) {
+    fn follow_socket(&mut self, model: &mut Model, server: &Server) {
+        let now = server.now();
         let who = self.who;
         let number = self.who + 1;
         let wire = &mut *self.wire.borrow_mut();
         if !wire.written.is_empty() {
             check_bytes(number, &wire.written, &model.clients[who].backlog);
+            self.bytes_out += wire.written.len() as u64;
             model.written(who, std::mem::take(&mut wire.written).len());
         }
+        // The output of one that has gone is dropped while its last requests run.
+        let actual = server.clients.get(self.id);
+        let dropped = actual.map_or(0, |it| it.traffic.bytes_out - self.bytes_out);
+        if dropped > 0 {
+            assert!(
+                wire.ending == Some(Ending::Reset),
+                "client {number} lost output"
+            );
+            self.bytes_out += dropped;
+            model.written(who, dropped as usize);
+        }
+        let next = model.clients[who].requests.front();
+        let has_come = next.is_some_and(|it| it.end <= wire.bytes_read);
+        let has_unrun = has_come && model.clients[who].state == State::Open;
         let client = &mut model.clients[who];
         client.blocked = wire.blocked;
         client.has_leftovers = wire.blocked || (client.has_leftovers && !client.backlog.is_empty());
@@ -301,17 +320,17 @@ impl Connection {
             model.close(who);
         }
         match (wire.ending_seen.take(), self.finished_at) {
-            (Some(Ending::Reset), None) => model.kill(who),
+            (Some(Ending::Reset), None) if state_of(actual) == State::Open => {
+                model
+                    .tally
+                    .add("requests that outlived their client", u64::from(has_unrun));
+            }
+            (Some(Ending::Reset), None) => {
+                assert!(!has_unrun, "client {number} lost a request");
+                model.kill(who);
+            }
             (Some(Ending::HalfClose), None) => {
-                let client = &model.clients[who];
-                let is_left = client
-                    .requests
-                    .front()
-                    .is_some_and(|it| it.end <= wire.bytes_read);
-                assert!(
-                    !is_left || client.state != State::Open,
-                    "client {number} lost a request"
-                );
+                assert!(!has_unrun, "client {number} lost a request");
                 model.close_after_reply(who);
             }
             // Any input would now be answered with a reset, which discards what is in flight.

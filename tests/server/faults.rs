@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::Shutdown;
 
-use crate::common::{Connection, Server, message, request};
+use crate::common::{Connection, Server, eventually, message, request};
 use crate::{expect_numbered, publish_numbered};
 
 const MANY: usize = 50_000;
@@ -190,4 +190,16 @@ fn out_of_descriptors_it_warns_once_and_recovers_unprompted() {
     waiting
         .iter_mut()
         .for_each(|client| _ = client.expect_quiet());
+}
+
+#[test]
+fn all_that_came_in_one_read_runs_though_its_client_has_gone() {
+    let server = Server::start(&[]);
+    let _audience = [(); 50].map(|()| server.subscriber("PSUBSCRIBE *"));
+    // These take several turns, and the first replies are answered with a reset.
+    server.connect().send("PUBLISH c m\nINFO\n".repeat(500));
+    let mut admin = server.connect();
+    eventually("every message is published", || {
+        admin.count("pubsub_messages_published") == 500
+    });
 }

@@ -123,15 +123,15 @@ impl<T: Transport> Connection<T> {
         server.stats.net_input_bytes += length as u64;
     }
 
-    /// Redis runs all the requests of one read before it finds that their client has gone. In a
-    /// relay they may be waiting for the upstream by then, and must not be lost for that.
+    /// Redis runs all the requests of one read before it finds that their client has gone. Here
+    /// they may have been put off, or be waiting for a relay's upstream. They still have to run.
     pub fn fail(&mut self, server: &mut Server, error: &io::Error) {
         debug!("Lost {}: {error}", server.clients[self.id]);
         let has_gone = matches!(
             error.kind(),
             ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
         );
-        if has_gone && Relay::find(server).is_some() {
+        if has_gone && (self.interrupted || Relay::find(server).is_some()) {
             self.is_deaf = true;
             server.clients.writable(self.id);
         } else {

@@ -65,10 +65,13 @@ impl<T: Transport> Scheduler<T> {
             Stop::ShareUsed => Flush::Queued,
             Stop::Full => Flush::Blocked,
             Stop::Failed(error) => {
-                server.clients.visited(id, Flush::Blocked);
                 connection.fail(server, &error);
-                // What it sent before it went is still to be read.
-                return self.enqueue(id, false);
+                if server.clients[id].is_connected() {
+                    // It stays for the sake of its requests, and its output is now dropped.
+                    self.enqueue(id, false);
+                    self.write(server, id);
+                }
+                return;
             }
         };
         server.stats.writes += calls;
