@@ -26,6 +26,14 @@ groups:
         annotations:
           summary: "The relay {{ $labels.instance }} cannot reach some of its Cluster's masters"
 
+      - alert: AecastUpstreamSplit
+        expr: aecast_upstream_other_masters > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Several upstreams of the relay {{ $labels.instance }} are masters"
+          description: "Relays and clients at different masters share no messages. The relay's log names them."
+
       # This one also sees an outage that began and ended between two scrapes.
       - alert: AecastUpstreamLost
         expr: increase(aecast_upstream_losses_total[5m]) > 0

@@ -43,6 +43,21 @@ impl Clients {
         }
     }
 
+    /// Lets the first `length` bytes of what is held go, and holds on to the rest.
+    pub fn release_front(&mut self, id: ClientId, length: usize) {
+        let (client, blocks) = self.with_blocks(id);
+        if let Some(ahead) = &mut client.ahead {
+            ahead.take_front(blocks, &mut client.output, length);
+        }
+    }
+
+    /// How many bytes of a client's output are held back.
+    #[inline]
+    pub fn held_bytes(&self, id: ClientId) -> usize {
+        let client = &self[id];
+        client.ahead.as_ref().map_or(0, |_| client.output.len())
+    }
+
     /// Empties a client's output for the length of one command, whose reply is wanted apart.
     pub fn set_output_aside(&mut self, id: ClientId) -> Output {
         std::mem::take(&mut self[id].output)

@@ -120,7 +120,7 @@ impl Clients {
     /// Has a client's replies written: at once, or after the messages that are waiting.
     pub fn schedule_write(&mut self, id: ClientId, after_messages: bool) {
         let client = &mut self.slots[id.slot as usize];
-        if client.output().is_empty() {
+        if client.output().is_empty() && client.output.is_empty() {
             return;
         }
         client.has_reply = true;
@@ -163,6 +163,9 @@ impl Clients {
             Flush::Idle => self.took_all(id),
             Flush::Blocked => client.has_leftovers = true,
             Flush::Delayed => {}
+        }
+        if self.held_bytes(id) > 0 {
+            self.held_back.push_back(id);
         }
     }
 

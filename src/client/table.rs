@@ -47,6 +47,8 @@ pub struct Clients {
     pub pending_messages: VecDeque<ClientId>,
     /// Clients with only replies to write. They need not wait for a large fan-out.
     pub pending_replies: VecDeque<ClientId>,
+    /// Clients that would have been sent more if it were not held. Whoever holds it takes them out.
+    pub held_back: VecDeque<ClientId>,
     /// Parked clients whose wait has ended (Redis: `unblocked_clients`).
     pub woken: VecDeque<ClientId>,
     /// Clients that are catching up, and have taken all that was queued for them.
@@ -75,6 +77,7 @@ impl Clients {
             own_bytes: 0,
             pending_messages: VecDeque::new(),
             pending_replies: VecDeque::new(),
+            held_back: VecDeque::new(),
             woken: VecDeque::new(),
             due_portions: VecDeque::new(),
             moved: Vec::new(),

@@ -14,7 +14,12 @@ use crate::server::{Command, Outcome, Progress, Server, Stop, kind_of};
 /// Checks a new request, then runs it, queues it, refuses it or makes it wait.
 #[inline]
 pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progress {
-    let number = match server.commands.lookup(argv) {
+    let found = server.commands.lookup(argv);
+    if server.keeps_waiting(id, found.as_ref().ok().copied(), argv) {
+        server.clients[id].phase.park(Wait::Extension, None);
+        return Progress::Parked;
+    }
+    let number = match found {
         Ok(number) => number,
         Err(unknown) => return reject_unknown(server, id, argv, unknown),
     };

@@ -152,6 +152,8 @@ pub const METRICS: &[Row] = &[
         "1 while the relay's link to its upstream is up, and else 0."),
     row("upstream_shards", Number("upstream_shards"), "Masters in the upstream Cluster."),
     row("upstream_shards_up", Number("upstream_shards_up"), "Masters in the upstream Cluster to which the relay has a link."),
+    row("upstream_other_masters", Number("upstream_other_masters"),
+        "Listed upstreams that are masters beside the one that the relay uses."),
     row("upstream_subscriptions", Number("upstream_subscriptions"),
         "Subscriptions that the relay holds at its upstream."),
     row("upstream_subscriptions_pending", Number("upstream_subscriptions_pending"),

@@ -168,6 +168,21 @@ impl Output {
         later.clear(blocks);
     }
 
+    /// Moves the first `length` bytes of `later` behind what is here.
+    pub fn take_front(&mut self, blocks: &mut Blocks, later: &mut Self, length: usize) {
+        later.seal(blocks);
+        let mut left = length;
+        for mut span in later.spans() {
+            if left == 0 {
+                break;
+            }
+            let front = span.split_front(left);
+            left -= front.len();
+            self.share(blocks, front);
+        }
+        later.consume(blocks, length);
+    }
+
     /// All of it, in one piece.
     pub fn into_bytes(mut self, blocks: &mut Blocks) -> Vec<u8> {
         let mut pieces = Vec::from_iter(self.spans().map(|span| blocks.bytes(span)));

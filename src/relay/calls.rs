@@ -1,9 +1,9 @@
 //! What the sockets and the handlers ask of the relay. Each call goes to the part that owns the matter.
 
-use super::link::{Expect, Link};
+use super::link::{Expect, Link, frame_cost};
 use super::messages::Upload;
 use super::{Download, Identity, Limits, LinkId, Master, Model, Publish, Readiness, Relay};
-use super::{Fence, Loan, Reach, ReservationId, ReservationStatus, Tag, Ticket};
+use super::{Fence, Limit, Load, Loan, Reach, ReservationId, ReservationStatus, Tag, Ticket};
 use crate::client::{ClientId, Kind};
 use crate::resp::Repeat;
 
@@ -50,6 +50,11 @@ impl Relay {
 
     pub fn is_main_link(&self, id: LinkId) -> bool {
         self.topology.is_main_link(id)
+    }
+
+    /// How often the upstream's URL has turned out to lead to another server.
+    pub fn server_changes(&self) -> u64 {
+        self.topology.server_changes
     }
 
     pub fn is_up(&self) -> bool {
@@ -105,7 +110,6 @@ impl Relay {
 }
 
 /// Fences and loans.
-#[allow(dead_code)]
 impl Relay {
     pub fn fence(&mut self, reach: Reach, waiter: Option<ClientId>) -> Fence {
         self.fences.ask(reach, waiter)
@@ -121,6 +125,16 @@ impl Relay {
         };
         let link = self.topology.links.get_mut(&budget.link());
         budget.borrow(link.expect("it is up"), client, echo_bytes)
+    }
+
+    /// What a script is taken to bring down the link: its arguments, once. Nobody can know more.
+    pub fn script_echo(&self, argument_bytes: usize) -> usize {
+        let is_heard = self.subscriptions.topics.counts.confirmed > 0;
+        if is_heard && argument_bytes > 0 {
+            frame_cost(argument_bytes)
+        } else {
+            0
+        }
     }
 
     pub fn repay(&mut self, loan: Loan) {
@@ -195,9 +209,20 @@ impl Relay {
         self.messages.wake_when_ready(client)
     }
 
-    /// The most that the upstream sends back for a publish with `bytes` of channel and payload.
-    pub fn echo(&mut self, kind: Kind, channel: &[u8], bytes: usize) -> usize {
-        self.subscriptions.topics.exact_echo(kind, channel, bytes)
+    /// The most that a publish brings down the main link, unless that would be too much.
+    pub fn weigh(&mut self, kind: Kind, channel: &[u8], payload: &[u8]) -> Result<usize, Limit> {
+        let limits = self.limits();
+        let bytes = channel.len() + payload.len();
+        limits.check_one(channel.len().max(payload.len()), bytes)?;
+        let echo_bytes = self.subscriptions.topics.exact_echo(kind, channel, bytes);
+        limits.check(
+            0,
+            Load {
+                request_bytes: 0,
+                echo_bytes,
+            },
+        )?;
+        Ok(echo_bytes)
     }
 
     /// Counts a publish that has gone up a conduit.

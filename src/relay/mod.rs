@@ -128,9 +128,6 @@ impl Relay {
     /// Sends what was waiting for a link or for room, and wakes the publishers that were.
     pub fn advance(&mut self) {
         let links = &mut self.topology.links;
-        self.subscriptions.advance(links);
-        self.messages.advance(links, &mut self.subscriptions.topics);
-
         let events = &mut self.messages.events;
         if let Some(budget) = &mut self.budget {
             budget.fence_if_needed(&links[&budget.link()], &mut self.fences);
@@ -141,6 +138,8 @@ impl Relay {
             let link = links.get_mut(&budget.link()).expect("it is up");
             budget.advance(link, &self.fences, events);
         }
+        self.subscriptions.advance(links);
+        self.messages.advance(links, &mut self.subscriptions.topics);
     }
 
     /// Acts on the first value in `bytes`. Gives nothing if more are needed, or if the link has failed.

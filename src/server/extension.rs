@@ -9,6 +9,7 @@ use std::any::{Any, TypeId};
 use super::Server;
 use super::handler::Progress;
 use crate::client::{ClientId, Kind};
+use crate::command_table::CommandId;
 use crate::config::Config;
 use crate::resp::{Argv, Repeat};
 
@@ -88,6 +89,18 @@ pub trait Hooks {
         false
     }
 
+    /// Whether a client's next request has to wait, because messages are on their way that must come
+    /// before its reply. The extension wakes the client. `row` is `None` for an unknown command.
+    fn keeps_waiting(
+        &self,
+        _: &mut Server,
+        _: ClientId,
+        _row: Option<CommandId>,
+        _: &Argv,
+    ) -> bool {
+        false
+    }
+
     /// Sends an error to a client that the extension owes replies, once it has sent those.
     fn defer_error(&self, _: &mut Server, _: ClientId, _text: &[u8]) {}
 
@@ -142,6 +155,15 @@ impl Server {
     ) -> Option<Answer> {
         let mut positions = (0..self.extensions.0.len()).rev();
         positions.find_map(|position| offer(self.extensions.0[position].hooks, self))
+    }
+
+    /// Whether an extension holds a subscriber's request back.
+    #[inline]
+    pub fn keeps_waiting(&mut self, id: ClientId, row: Option<CommandId>, argv: &Argv) -> bool {
+        let waits = |hooks: &dyn Hooks, server: &mut Self| {
+            hooks.keeps_waiting(server, id, row, argv).then_some(())
+        };
+        self.ask_extensions(waits).is_some()
     }
 
     /// The extension that has yet to answer some of a client's requests.

@@ -22,6 +22,7 @@ CASES = {
     "AecastDown": ('up{job="aecast"}', "1x20", "0x20"),
     "AecastUpstreamDown": ("aecast_upstream_up", "1x20", "0x20"),
     "AecastUpstreamShardDown": ("aecast_upstream_shards_up", "100x20", "99x20"),
+    "AecastUpstreamSplit": ("aecast_upstream_other_masters", "0x20", "1x20"),
     "AecastUpstreamLost": ("aecast_upstream_losses_total", STEADY, RISING),
     "AecastClientsCut": ("aecast_clients_cut_total", STEADY, RISING),
     "AecastPublishesRefused": ("aecast_publishes_refused_total", STEADY, RISING),

@@ -105,7 +105,13 @@ fn the_fan_out_waits_rather_than_pass_maxmemory_clients() {
     first.say("PSUBSCRIBE *");
     link.gets("PSUBSCRIBE *").reply(">psubscribe * 1");
     first.hear("psubscribe * 1");
-    let join = |pattern| relay.subscriber(&format!("PSUBSCRIBE {pattern}"));
+    let join = |pattern| {
+        let mut reader = relay.connect();
+        reader.say(&format!("PSUBSCRIBE {pattern}"));
+        link.passes_fence();
+        reader.hear("psubscribe ...");
+        reader
+    };
     let mut readers = Vec::from_iter(patterns.iter().map(join));
 
     // These are 40 KiB on the link and 4 MiB as deliveries. INFO comes right behind the first read.

@@ -13,7 +13,7 @@ struct Stage {
     moved: String,
     /// The answer to CLUSTER SLOTS before that.
     slots: String,
-    _others: ([Mock; 2], [Link; 2]),
+    _others: ([Mock; 2], Link),
 }
 
 fn stage(flags: &[&str]) -> Stage {
@@ -25,6 +25,7 @@ fn stage(flags: &[&str]) -> Stage {
     guide.gets("CLUSTER SLOTS").reply(&slots);
     let [home, first, second] = [0, 0, 1].map(|at| mocks[at].greet("cluster"));
     wait_for(&relay, "upstream_shards_up", "2");
+    home.pongs_for_ever();
     let moved = format!("-MOVED 12182 127.0.0.1:{a}");
     Stage {
         relay,
@@ -32,7 +33,7 @@ fn stage(flags: &[&str]) -> Stage {
         second,
         moved,
         slots,
-        _others: (mocks, [guide, home]),
+        _others: (mocks, guide),
     }
 }
 
@@ -98,6 +99,7 @@ fn a_moved_slot_is_a_loss_for_its_subscribers_alone() {
         it.second
             .gets(&format!("SSUBSCRIBE {channel}"))
             .reply(&format!(">ssubscribe {channel} 1"));
+        it.first.passes_fence();
         client.hear("ssubscribe ...");
         client
     });
@@ -122,6 +124,7 @@ fn a_move_that_crosses_an_unsubscribe_confuses_no_later_request() {
     let mut it = stage(&[]);
     let mut client = it.relay.connect();
     client.say("SSUBSCRIBE foo; SUNSUBSCRIBE");
+    it.first.passes_fence();
     it.second
         .gets("SSUBSCRIBE foo")
         .reply(">ssubscribe foo 1")

@@ -75,7 +75,7 @@ fn a_missed_heartbeat_is_a_loss() {
         .say("CONFIG SET upstream-timeout 1")
         .hear("OK");
     listener.expect_closed();
-    assert_eq!(link.0.read_to_end().0, b"*1\r\n$4\r\nPING\r\n");
+    link.holds("HELLO 3");
     assert!(
         relay
             .connect()
@@ -164,14 +164,15 @@ fn an_unsubscribe_that_met_a_busy_upstream_is_sent_again_unless_it_is_outdated()
 
     let mut again = relay.connect();
     again.say("SUBSCRIBE a");
-    link.gets("SUBSCRIBE a").reply("-BUSY still; -BUSY still");
+    link.holds("PING; SUBSCRIBE a")
+        .reply("-BUSY still; -BUSY still; -BUSY still");
     // The two are tried again at the same tick, in either order.
     while link.next() == "UNSUBSCRIBE a" {
         link.reply(">unsubscribe a 0");
     }
     link.reply(">subscribe a 1");
     again.hear("subscribe a 1");
-    assert_eq!(link.0.read().texts(), ["PING"]);
+    link.holds("HELLO 3");
 }
 
 #[test]

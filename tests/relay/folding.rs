@@ -36,6 +36,8 @@ fn nothing_is_given_up_before_its_cover_is_confirmed() {
     for payload in ["old", "both", "both", "last"] {
         first.hear(&format!("pmessage app.1.* app.1.x {payload}"));
     }
+    link.reply(">punsubscribe app.* 1");
+    link.pongs_for_ever();
     first.expect_quiet();
 }
 

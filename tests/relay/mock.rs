@@ -1,5 +1,6 @@
 //! An upstream that says only what a test tells it to, and when.
 
+use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener};
 
 use crate::common::{Connection, Server, eventually};
@@ -79,6 +80,39 @@ impl Link {
             assert_eq!(self.next(), request);
         }
         self
+    }
+
+    /// Answers the next PING, which must come before any request but a heartbeat.
+    #[track_caller]
+    pub fn passes_fence(&mut self) -> &mut Self {
+        loop {
+            match words(&self.0.read()).as_str() {
+                "PING" => return self.reply("+PONG"),
+                "HELLO 3" => self.reply("%1; +role; +master"),
+                other => panic!("{other} came before the fence"),
+            };
+        }
+    }
+
+    /// The next requests are these, and none is answered: not even a PING.
+    #[track_caller]
+    pub fn holds(&mut self, requests: &str) -> &mut Self {
+        for request in requests.split("; ") {
+            assert_eq!(words(&self.0.read()), request);
+        }
+        self
+    }
+
+    /// Answers whatever comes with a PONG, on a thread that ends with the connection.
+    pub fn pongs_for_ever(mut self) {
+        let socket = self.0.stream().try_clone().unwrap();
+        std::thread::spawn(move || {
+            for line in BufReader::new(&socket).lines().map_while(Result::ok) {
+                if line.starts_with('*') {
+                    _ = (&socket).write_all(b"+PONG\r\n");
+                }
+            }
+        });
     }
 
     /// Sends lines of RESP, with semicolons between. `>a b` is a push of those words.

@@ -284,6 +284,7 @@ fn no_message_lands_inside_a_reply_or_a_push() {
     client.say("SUBSCRIBE c");
     rig.link.gets("SUBSCRIBE c").reply(">subscribe c 1");
     client.hear("subscribe c 1").say("LRANGE l 0 -1");
+    rig.link.passes_fence();
     conduit.gets("LRANGE l 0 -1");
 
     let mut received = 0;

@@ -31,8 +31,9 @@ fn a_demoted_master_is_left_for_the_new_one() {
     link.gets("SUBSCRIBE a").reply(">subscribe a 1");
     listener.hear("subscribe a 1");
 
-    assert_eq!(link.0.read().texts(), ["HELLO", "3"]);
-    link.reply(REPLICA);
+    link.holds("HELLO 3").reply(REPLICA);
+    // Its own URL is tried again only once the relay knows that it leads to a replica.
+    let _again = mocks[0].accept();
     let _probe = answer_hello(&mocks[1], MASTER);
     listener.expect_closed();
     let mut link = mocks[1].greet("standalone");
@@ -47,7 +48,7 @@ fn among_replicas_the_first_is_used() {
     let relay = relay_to_both(&mocks);
     let mut link = answer_hello(&mocks[0], REPLICA);
     link.gets("CONFIG GET proto-max-bulk-len").reply("-NOPERM");
-    let _probe = answer_hello(&mocks[1], REPLICA);
+    let _probes = mocks.each_ref().map(|mock| answer_hello(mock, REPLICA));
     wait_for(&relay, "upstream_state", "up");
     relay.connect().say("PUBLISH a 1");
     link.gets("PUBLISH a 1");

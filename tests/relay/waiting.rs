@@ -37,13 +37,13 @@ fn no_subscriber_is_confirmed_before_the_upstream_has() {
     second.say("SUBSCRIBE b");
     link.reply(">subscribe a 1; >message a early");
     assert_unanswered(&relay, "subscribe", &mut [&mut first, &mut second]);
-    link.reply(">subscribe b 2");
+    link.reply(">subscribe b 2").passes_fence();
     first.hear("subscribe a 1; subscribe b 2; pong ");
     second.hear("subscribe b 1");
 
-    first
-        .say("UNSUBSCRIBE")
-        .hear("unsubscribe a 1; unsubscribe b 0");
+    first.say("UNSUBSCRIBE");
+    link.reply(">message a late").passes_fence();
+    first.hear("message a late; unsubscribe a 1; unsubscribe b 0");
     link.gets("UNSUBSCRIBE a")
         .reply(">unsubscribe a 1; >message b once");
     second.hear("message b once");
@@ -93,8 +93,8 @@ fn the_answer_to_an_abandoned_request_confirms_no_later_one() {
     client.say(&format!("CLIENT KILL ID {id}")).hear("1");
     link.gets("UNSUBSCRIBE a");
     client.say("SUBSCRIBE a");
-    link.gets("SUBSCRIBE a")
-        .reply(">subscribe a 1; >message a old; >unsubscribe a 0");
+    link.holds("PING; SUBSCRIBE a")
+        .reply(">subscribe a 1; >message a old; >unsubscribe a 0; +PONG");
     wait_for(&relay, "upstream_messages_received", "1");
     assert_unanswered(&relay, "subscribe", &mut [&mut client]);
     link.reply(">subscribe a 1");
@@ -129,7 +129,9 @@ fn what_is_refused_here_is_not_forwarded() {
     admin
         .say("ACL SETUSER few resetchannels; CONFIG SET requirepass x")
         .hear("OK; OK");
-    client.say("EXEC").hear("-NOPERM ACLs rules changed...");
+    client.say("EXEC");
+    link.passes_fence();
+    client.hear("-NOPERM ACLs rules changed...");
     relay.connect().say("PUBLISH a 3").hear("-NOAUTH...");
     admin.say("PUBLISH a 4");
     link.gets("PUBLISH a 4");
@@ -153,6 +155,7 @@ fn a_transaction_subscribes_first_and_publishes_in_one_piece() {
     client.say("MULTI; PUBLISH a 3; CLIENT SETNAME ran; PUBLISH b 4; EXEC; CLIENT GETNAME");
     link.gets("MULTI; PUBLISH a 3; PUBLISH b 4; EXEC");
     link.reply("+OK; +QUEUED; -NOPERM b; -EXECABORT previous errors");
+    link.passes_fence();
     client.hear("OK; QUEUED; QUEUED; QUEUED");
     client.hear("-EXECABORT Transaction discarded because of: NOPERM b; nil");
 }

@@ -90,7 +90,11 @@ impl<T: Transport> Scheduler<T> {
 
         let client = &server.clients[id];
         trace!("{client}: wrote {bytes} bytes, {} left", client.backlog());
-        if flush == Flush::Idle && client.life() == Life::Draining && !server.is_owed_replies(id) {
+        if flush == Flush::Idle
+            && client.life() == Life::Draining
+            && !server.is_owed_replies(id)
+            && server.clients.held_bytes(id) == 0
+        {
             self.close_gently(server, id);
         }
     }

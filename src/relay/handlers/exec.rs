@@ -9,8 +9,8 @@ use super::names::kind_of;
 use super::outage;
 use super::publish::wait_until_ready;
 use super::state::session;
-use super::subscribe::{release_reservation, reserve, wait_for_reservation};
-use crate::client::{ClientId, Transaction, Wait};
+use super::subscribe::{release_reservation, reserve, wait_to_subscribe};
+use crate::client::{ClientId, Kind, Transaction, Wait};
 use crate::command_table::CommandId;
 use crate::command_table::flag::{PUBLISHES, SHARDED, SUBSCRIBES};
 use crate::commands::{
@@ -65,7 +65,9 @@ fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outc
         if session(server, id).reserving.is_none() {
             reserve_queued(server, id, transaction);
         }
-        wait_for_reservation(server, id, 1)?;
+        if transaction.has(SUBSCRIBES) {
+            wait_to_subscribe(server, id, Kind::Channel, 1)?;
+        }
         forward_queued(server, id, transaction)?;
     }
     let Some(answers) = &session(server, id).answers else {

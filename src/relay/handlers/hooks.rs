@@ -1,13 +1,15 @@
 //! What a relay does when the core calls on its extension.
 
 use super::intake::{act_on_events, answer, issue_ticket};
+use super::order;
 use super::state::{Handlers, Session, link_owes, session};
 use super::subscribe::release_reservation;
 use super::{history, outage, prefetch, publish};
 use crate::client::{ClientId, Kind, Wait};
+use crate::command_table::CommandId;
 use crate::config::Config;
 use crate::relay::Relay;
-use crate::resp::Repeat;
+use crate::resp::{Argv, Repeat};
 use crate::server::{EVENT_PREFIX, Hooks, InfoSection, Server};
 use crate::work::Work;
 
@@ -27,6 +29,16 @@ impl Hooks for RelayHooks {
         batch: &[Repeat],
     ) -> Option<usize> {
         Some(publish::publish_batch(server, id, kind, batch))
+    }
+
+    fn keeps_waiting(
+        &self,
+        server: &mut Server,
+        id: ClientId,
+        row: Option<CommandId>,
+        argv: &Argv,
+    ) -> bool {
+        order::keeps_waiting(server, id, row, argv)
     }
 
     fn owes_replies(&self, server: &Server, id: ClientId) -> bool {

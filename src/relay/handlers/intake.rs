@@ -185,7 +185,10 @@ pub fn issue_tickets(server: &mut Server, id: ClientId, count: usize) -> Ticket 
     let client = &server.clients[id];
     let is_ordered = client.is_subscribed() || client.phase.is_executing();
     let is_wanted = client.reply_mode == ReplyMode::On;
-    let answers = session(server, id).answers.get_or_insert_default();
+    let session = session(server, id);
+    // The publish may come back to this client.
+    session.fenced = None;
+    let answers = session.answers.get_or_insert_default();
     Ticket {
         client: id,
         number: answers.reserve(count, is_wanted),

@@ -9,6 +9,7 @@
 //! | `state`, `by_slot`, `answers` | what the relay keeps for each client, and the replies that it owes |
 //! | `publish`, `subscribe`, `exec`, `connection`, `names` | the handlers |
 //! | `outage`, `waiters` | requests while the upstream is away |
+//! | `order` | keeping replies behind earlier messages |
 //! | `prefetch` | subscribing ahead of a pipeline |
 //! | `intake`, `deliver` | messages and answers from the upstream |
 //! | `history`, `held_rules` | holding what the `history` rules name |
@@ -24,6 +25,7 @@ mod history;
 mod hooks;
 mod intake;
 mod names;
+mod order;
 pub mod outage;
 mod prefetch;
 mod publish;
@@ -42,6 +44,7 @@ pub use by_slot::BySlot;
 pub use deliver::count_receivers;
 pub use hooks::CONDUITS_FIELD;
 pub use intake::{Intake, take_from_link};
+pub use order::note_passed;
 pub use outage::subscribes_in_vain;
 use publish::publish;
 use state::Handlers;

@@ -56,6 +56,10 @@ pub fn publish_batch(server: &mut Server, id: ClientId, kind: Kind, messages: &[
         return 0;
     }
     let Some(upload) = Relay::of(server).plan_upload(kind, messages) else {
+        // A subscriber's publish that is refused has to wait for its place among the messages.
+        if server.clients[id].is_subscribed() {
+            return 0;
+        }
         let is_taken = |message: &&Repeat| {
             Relay::of(server).readiness(kind, message.channel()) == Readiness::Ready
                 && publish(server, id, &message.argv(), kind).is_ok()

@@ -7,7 +7,7 @@ use super::by_slot::BySlot;
 use super::held_rules::HeldRules;
 use super::waiters::Waiters;
 use crate::client::ClientId;
-use crate::relay::{Relay, ReservationId};
+use crate::relay::{Fence, Relay, ReservationId};
 use crate::server::{Extensions, Server};
 
 pub struct Handlers {
@@ -25,6 +25,19 @@ pub struct Session {
     pub answers: Option<Box<Answers>>,
     /// The subscriptions that its command is about to make.
     pub reserving: Option<Reserving>,
+    pub fenced: Option<Fenced>,
+    /// It has had a subscription that may bring keyspace notifications.
+    pub hears_key_events: bool,
+}
+
+/// The fence that a client has last asked for.
+#[derive(Clone, Copy)]
+pub struct Fenced {
+    pub fence: Fence,
+    /// How many bytes had been read from the client by then.
+    pub bytes_in: u64,
+    /// A command has been passed since. Its reply may show the effects of later publishers.
+    pub has_passed_a_command: bool,
 }
 
 /// The reservation of the command that a client is parked at.

@@ -5,6 +5,7 @@
 
 use super::history::{follow_rules, glob_for, refuse_groups};
 use super::names::is_local;
+use super::order::{is_behind, may_hear_key_events};
 use super::outage::start_waiting;
 use super::prefetch;
 use super::state::{Handlers, Reserving, session};
@@ -37,7 +38,7 @@ pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> 
     }
     reserve_arguments(server, id, argv, kind)?;
     let next_argument = argv.resumed_at().unwrap_or(1);
-    let confirmation = wait_for_reservation(server, id, next_argument);
+    let confirmation = wait_to_subscribe(server, id, kind, next_argument);
     if matches!(confirmation, Err(Stop::Suspend { .. })) {
         prefetch::schedule(server, id);
     }
@@ -78,14 +79,33 @@ pub fn reserve(server: &mut Server, id: ClientId, kind: Kind, name: &[u8]) {
     if !is_local(server, kind, real_name) {
         let reservation = reserving(server, id).id;
         Relay::of(server).reserve(reservation, kind, real_name);
+        session(server, id).hears_key_events |= may_hear_key_events(kind, real_name);
         if let Some(glob) = glob_for(server, kind, name) {
             Relay::of(server).reserve(reservation, Kind::Pattern, &glob);
         }
     }
 }
 
+/// Suspends the client's command until its names are live, and earlier messages have gone by.
+pub fn wait_to_subscribe(
+    server: &mut Server,
+    id: ClientId,
+    kind: Kind,
+    next_argument: usize,
+) -> Outcome {
+    // The fence is asked for first, so that it shares the names' round trip.
+    if is_behind(server, id, kind, true) {
+        let _ = wait_for_reservation(server, id, next_argument);
+        return Err(Stop::Suspend {
+            until: Wait::Extension,
+            next_argument,
+        });
+    }
+    wait_for_reservation(server, id, next_argument)
+}
+
 /// Suspends the client's command until the upstream has answered for every name that it reserved.
-pub fn wait_for_reservation(server: &mut Server, id: ClientId, next_argument: usize) -> Outcome {
+fn wait_for_reservation(server: &mut Server, id: ClientId, next_argument: usize) -> Outcome {
     let reservation = reserving(server, id).id;
     match Relay::of(server).reservation_status(reservation) {
         ReservationStatus::Confirmed => Ok(()),

@@ -30,6 +30,13 @@ impl Link {
         }
         hello.extend([b"SETNAME", name.as_bytes()]);
         let mut link = Self::new(role, endpoint, login.clone());
+        if role == Role::PauseProbe {
+            // Under CLIENT PAUSE ALL, only a request that is wrong gets an answer.
+            link.ask(&[b"PUBLISH"], Question::IsRunning);
+            link.ask(&hello, Question::IsRunning);
+            link.ask(&[b"MULTI"], Question::Multi);
+            return link;
+        }
         link.ask(&hello, Question::Greeting);
         if role.carries_messages() {
             link.ask_for(Limit::Argument);

@@ -49,6 +49,8 @@ pub enum Role {
     Discovery,
     /// Asks another server whether the main link is in the right place.
     Probe,
+    /// Finds out whether the server of a silent link is under CLIENT PAUSE.
+    PauseProbe,
 }
 
 impl Role {
@@ -69,6 +71,19 @@ pub enum Stage {
     Up(Nanos),
 }
 
+/// What kind of server is at the other end. It is asked only if a second master turns up.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum ServerKind {
+    #[default]
+    Unasked,
+    Asked,
+    /// An aecast with no upstream.
+    Hub,
+    Relay,
+    /// Any other, which may hold data.
+    Store,
+}
+
 /// What is known of the server at the other end.
 #[derive(Default)]
 pub struct Peer {
@@ -78,6 +93,11 @@ pub struct Peer {
     /// The same for CLUSTER NODES.
     pub hides_nodes: bool,
     pub is_replica: bool,
+    /// Since when it has been saying that it is a master.
+    pub master_since: Option<Nanos>,
+    pub kind: ServerKind,
+    /// It tells whether two URLs lead to one server.
+    pub run_id: Option<Box<[u8]>>,
     /// Its name in a Cluster.
     pub node_id: Option<Box<[u8]>>,
     /// How many times in a row it has not counted the main link's node among its Cluster.
@@ -101,6 +121,8 @@ pub struct Link {
     pub peer: Peer,
     /// Since when it has owed an answer and shown no sign of life.
     pub silent_since: Option<Nanos>,
+    /// When that silence was last looked into.
+    pub probed_at: Nanos,
     next_heartbeat: Nanos,
     pub transaction: Option<Transaction>,
     pub repairer: Repairer,
@@ -117,6 +139,8 @@ pub struct Link {
     pub window: Window,
     /// The numbers of the fences that have no answer yet.
     fences: VecDeque<u64>,
+    /// Those up to this number need none.
+    excused_fence: u64,
 }
 
 impl Link {
@@ -128,6 +152,7 @@ impl Link {
             stage: Stage::Greeting,
             peer: Peer::default(),
             silent_since: None,
+            probed_at: 0,
             next_heartbeat: 0,
             transaction: None,
             repairer: Repairer::default(),
@@ -139,6 +164,7 @@ impl Link {
             pending: VecDeque::new(),
             window: Window::default(),
             fences: VecDeque::new(),
+            excused_fence: 0,
         }
     }
 
@@ -234,7 +260,29 @@ impl Link {
 
     /// The number of the first fence that has yet to pass here.
     pub fn oldest_fence(&self) -> Option<u64> {
-        self.fences.front().copied()
+        let excused = self.fences.partition_point(|&it| it <= self.excused_fence);
+        self.fences.get(excused).copied()
+    }
+
+    pub fn last_fence(&self) -> u64 {
+        self.fences.back().copied().unwrap_or(self.excused_fence)
+    }
+
+    /// Takes note that the link is silent because its server is paused. That has sent all its
+    /// messages, and takes no new one, so the fences up to `last_fence` have nothing to wait for.
+    pub fn excuse(&mut self, last_fence: u64) {
+        self.silent_since = None;
+        self.excused_fence = last_fence;
+    }
+
+    /// The channel of the oldest publish that has no answer.
+    pub fn next_channel(&self) -> Option<&[u8]> {
+        self.pending
+            .iter()
+            .find_map(|pending| match &pending.expect {
+                Expect::Publish(forward) | Expect::Queued(forward) => Some(&*forward.channel),
+                _ => None,
+            })
     }
 
     /// Whether every request has its answer.

@@ -45,6 +45,13 @@ pub enum Question {
     Members,
     /// The master that a Sentinel knows.
     Master,
+    /// What kind of server it is.
+    Info,
+    IsAecast,
+    /// A request of a pause probe, any answer to which will do.
+    IsRunning,
+    /// That probe's MULTI.
+    Multi,
 }
 
 /// A request that changes what the link is subscribed to.

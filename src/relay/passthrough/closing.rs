@@ -12,7 +12,7 @@ use super::opening::{UNREACHABLE, warn_of_cluster};
 use super::state::{Passthrough, Refusal, conduit_of, conduit_room, sender, session_of};
 use crate::client::{ClientId, Life, Wait};
 use crate::relay::handlers::outage;
-use crate::relay::{Master, Relay};
+use crate::relay::{Loan, Master, Relay};
 use crate::server::Server;
 use crate::time::{Nanos, SECOND};
 
@@ -108,6 +108,13 @@ pub fn client_stopped(server: &mut Server, id: ClientId) {
 
 /// Ends the conduits to a former master, and routes those that waited to hear of one.
 pub fn follow_master(server: &mut Server) {
+    let changes = Relay::of(server).server_changes();
+    let known = &mut Passthrough::of(&mut server.extensions).server_changes;
+    if std::mem::replace(known, changes) != changes {
+        for id in Conduits::of(server).clients() {
+            lose_conduit(server, id, "the upstream's name leads to a new master");
+        }
+    }
     let (Some(relay), Some(passthrough)) =
         (Relay::find(server), server.extensions.get::<Passthrough>())
     else {
@@ -188,6 +195,14 @@ fn visit(server: &mut Server, id: ClientId, keepalive_period: Nanos) {
         conduit.commands_seen = client.traffic.commands;
     }
     let quiet = now - conduit.last_active;
+
+    // Replies that are not read, or never come, must not keep the link's room from others.
+    if (is_held_up && conduit.output().is_empty()) || quiet >= timeout {
+        let loans = conduit.loans.iter_mut();
+        let loans = Vec::from_iter(loans.map(|loan| std::mem::replace(loan, Loan::NOTHING)));
+        conduits.stray_loans.extend(loans);
+    }
+    let conduit = conduits.conduit(id).expect("it was listed");
 
     if conduit.awaited.len() > 0 || conduit.is_ending {
         // While the link gets answers, the upstream is there and only holds the command back.

@@ -2,8 +2,9 @@
 
 use super::conduit::Conduits;
 use super::state::Passthrough;
-use super::{closing, handlers};
+use super::{closing, handlers, order};
 use crate::client::{ClientId, Kind};
+use crate::relay::Relay;
 use crate::relay::handlers::CONDUITS_FIELD;
 use crate::resp::{Argv, Repeat};
 use crate::server::{Hooks, InfoSection, Progress, Server};
@@ -50,8 +51,16 @@ impl Hooks for PassthroughHooks {
         Passthrough::of(&mut server.extensions).forget(id);
     }
 
+    fn has_work(&self, server: &Server) -> bool {
+        !server.clients.held_back.is_empty()
+    }
+
     fn before_sleep(&self, server: &mut Server) {
         closing::follow_master(server);
+        order::advance(server);
+        while let Some(loan) = Conduits::of(server).stray_loans.pop() {
+            Relay::of(server).repay(loan);
+        }
     }
 
     fn cron(&self, server: &mut Server) {

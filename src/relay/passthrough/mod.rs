@@ -12,6 +12,7 @@
 //! | `catalog` | what Redis's commands are, and where their keys stand |
 //! | `conduit` | one connection: its bytes, and what each reply will mean |
 //! | `handlers` | the rows that pass-through changes, and the requests that have no row |
+//! | `order` | keeping messages behind earlier replies and invalidations |
 //! | `state` | what is kept for each client |
 //! | `opening`, `closing` | a conduit's beginning and its end |
 //! | `hooks`, `traffic` | what the core and the scheduler call |
@@ -22,6 +23,7 @@ mod conduit;
 mod handlers;
 mod hooks;
 mod opening;
+mod order;
 mod state;
 mod traffic;
 

@@ -1,10 +1,13 @@
 //! All that pass-through adds to a relay's state, and the way to it from a [`Server`].
 
+use std::collections::VecDeque;
+
 use super::catalog::Catalog;
 use super::conduit::keepalive::Keepalive;
 use super::conduit::{Conduit, Conduits};
 use crate::client::ClientId;
 use crate::config::{Credentials, Endpoint};
+use crate::relay::Fence;
 use crate::relay::handlers::BySlot;
 use crate::server::{Extensions, Handler, Server};
 use crate::time::Nanos;
@@ -16,8 +19,12 @@ pub struct Passthrough {
     pub sessions: BySlot<Session>,
     /// By row of the command table: the handler that it had before.
     pub local_handlers: Vec<Option<Handler>>,
+    /// The clients whose held output waits for a fence on the link, oldest first.
+    pub link_fences: VecDeque<(Fence, ClientId)>,
     /// Where conduits lead, when that was last known.
     pub master: Option<Endpoint>,
+    /// The relay's count of these when it was last looked at.
+    pub server_changes: u64,
     /// Some conduit waits to be told where.
     pub has_unrouted: bool,
     pub has_warned_of_cluster: bool,
@@ -54,7 +61,9 @@ impl Passthrough {
             catalog,
             sessions: BySlot::default(),
             local_handlers,
+            link_fences: VecDeque::new(),
             master: None,
+            server_changes: 0,
             has_unrouted: false,
             has_warned_of_cluster: false,
             is_draining: false,

@@ -4,10 +4,12 @@
 //! buffer and not in ours. While the client has only a part of a value, its messages are held back.
 
 use super::closing::{fail, is_blocked, wake};
-use super::conduit::{Conduits, Event, Trouble};
+use super::conduit::{Conduits, Event, Hold, Trouble};
 use super::opening::UNREACHABLE;
+use super::order::{adjust_hold, may_lag, release, release_all};
 use super::state::{conduit_of, session_of};
 use crate::client::{Client, ClientId, Flush, Life, Wait};
+use crate::relay::Relay;
 use crate::relay::handlers::{count_receivers, outage};
 use crate::resp::push_header;
 use crate::server::Server;
@@ -25,15 +27,18 @@ pub fn take_from_conduit(server: &mut Server, id: ClientId, bytes: &[u8]) {
     Conduits::of(server).note_input(&mut conduit, now);
     let was_opening = conduit.setups > 0;
     let most_collected = server.clients.limits.request;
-    let outcome = conduit.receive(bytes, most_collected, |event| act_on(server, id, event));
+    // A hold that only keeps a value in one piece ends with that value.
+    let may_lag = may_lag(&server.clients[id], &conduit);
+    let mut hold = std::mem::take(&mut conduit.hold);
+    let outcome = conduit.receive(bytes, most_collected, |event| match event {
+        Event::Boundary if may_lag => {}
+        event => act_on(server, id, &mut hold, event),
+    });
+    conduit.hold = hold;
     if was_opening && conduit.setups == 0 {
         outage::stop_waiting(server, id);
     }
-    // Behind a part of a reply only a message can come, since later replies wait their turn.
-    let is_exposed = conduit.reading.is_push || server.clients[id].is_listening();
-    if is_exposed && conduit.is_inside_value() {
-        server.clients.hold_output(id);
-    }
+    adjust_hold(server, id, &mut conduit);
 
     let client = &server.clients[id];
     conduit.sent_at = client.traffic.bytes_out + client.output().len() as u64;
@@ -60,10 +65,12 @@ pub fn take_from_conduit(server: &mut Server, id: ClientId, bytes: &[u8]) {
 }
 
 #[inline]
-fn act_on(server: &mut Server, id: ClientId, event: Event) {
+fn act_on(server: &mut Server, id: ClientId, hold: &mut Hold, event: Event) {
     match event {
         Event::Output(bytes) => server.clients.stream(id, bytes),
-        Event::Boundary => server.clients.release_output(id),
+        Event::Boundary => release_all(server, id, hold),
+        Event::Release(place) => release(server, id, hold, place),
+        Event::Repaid(loan) => Relay::of(server).repay(loan),
         Event::Published { kind, channel } => {
             let receivers = count_receivers(server, kind, &channel);
             server
@@ -96,6 +103,11 @@ pub fn must_read_while_parked(server: &mut Server, id: ClientId) -> bool {
 /// Charges a client, which may be gone, with what its conduit holds.
 pub fn account_for_conduit(server: &mut Server, id: ClientId) {
     if server.clients.get(id).is_some_and(Client::is_connected) {
+        // Nothing more can come from a conduit that has ended.
+        if conduit_of(server, id).is_none() {
+            server.clients.release_output(id);
+            server.clients.schedule_write(id, false);
+        }
         let conduit = conduit_of(server, id);
         let bytes = conduit.map_or(0, |conduit| conduit.size());
         server.clients[id].passed_bytes = u32::try_from(bytes).unwrap_or(u32::MAX);

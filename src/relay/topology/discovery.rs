@@ -40,7 +40,7 @@ impl Topology {
             .and_then(|(host, port)| endpoint(host, port, source));
         let master = master.ok_or_else(|| complaint(reply, "it knows no master of that name"))?;
         if self.masters.first() != Some(&master) {
-            self.move_main_link(vec![master]);
+            self.move_main_link(vec![master], 0);
         }
         Ok(())
     }

@@ -50,7 +50,7 @@ impl Topology {
         }
         link.greeted(reply, self.now);
         match link.role {
-            Role::Main | Role::Shard => {}
+            Role::Main | Role::Shard | Role::PauseProbe => {}
             Role::Probe => self.bring_up(id),
             Role::Discovery => {
                 self.bring_up(id);
@@ -71,7 +71,10 @@ impl Topology {
             b"DENIED" => "it runs in protected mode (DENIED)",
             _ => "it refuses HELLO 3, which needs Redis 6 or later",
         };
-        if error == REACHES_ITSELF.as_bytes() && !self.main.has_been_up {
+        if error == REACHES_ITSELF.as_bytes()
+            && !self.main.has_been_up
+            && self.links[&id].role != Role::Probe
+        {
             let endpoint = &self.links[&id].endpoint;
             self.fatal = Some(format!(
                 "Can't relay from the upstream {endpoint}: {reason}"

@@ -10,6 +10,7 @@ impl Topology {
         self.now = now;
         let timeout = self.timeout();
         self.is_starting &= now <= timeout;
+        self.judge_pause_probes();
         for id in Vec::from_iter(self.links.keys().copied()) {
             let link = self.links.get_mut(&id).expect("it was listed");
             match link.check(now, timeout) {
@@ -19,6 +20,7 @@ impl Topology {
             }
         }
         self.settle_slots();
+        self.look_for_a_split();
         self.use_main_link_if_best();
     }
 

@@ -1,15 +1,37 @@
-//! A link comes up, and a link is lost.
+//! A link is made, comes up, and is lost.
 
 use log::{debug, info, warn};
 
 use super::{Mode, News, Topology};
-use crate::config::Endpoint;
-use crate::relay::link::{Link, LinkId, Role, Stage};
+use crate::config::{Credentials, Endpoint};
+use crate::relay::link::{HEARTBEAT, Link, LinkId, Role, Stage};
 
 /// While the upstream stays away, about one attempt a minute is logged.
 const FAILURES_PER_WARNING: usize = 25;
 
 impl Topology {
+    pub(super) fn add_link(&mut self, role: Role, endpoint: Endpoint) -> LinkId {
+        let link = Link::open(role, endpoint, self.login_for(role), &self.name);
+        self.last_link = self.last_link.wrapping_add(1);
+        self.links.insert(self.last_link, link);
+        self.last_link
+    }
+
+    /// A Sentinel without a login of its own is offered the master's password, for its default
+    /// user. One that asks for no password accepts any.
+    pub(super) fn login_for(&self, role: Role) -> Credentials {
+        let main = &self.config.credentials;
+        let own = &self.config.sentinel_credentials;
+        match (role, &self.mode) {
+            (Role::Discovery, Mode::Sentinel) if *own == Credentials::default() => Credentials {
+                user: Vec::new(),
+                password: main.password.clone(),
+            },
+            (Role::Discovery, Mode::Sentinel) => own.clone(),
+            _ => main.clone(),
+        }
+    }
+
     pub(super) fn bring_up(&mut self, id: LinkId) {
         let link = self.links.get_mut(&id).expect("it is ready");
         link.stage = Stage::Up(self.now);
@@ -23,6 +45,9 @@ impl Topology {
         info!("Linked to the upstream {endpoint}");
         self.counters.reconnects += u64::from(is_again);
         self.is_starting &= role != Role::Main;
+        if role == Role::Main {
+            self.server_changes += u64::from(std::mem::take(&mut self.is_changing_server));
+        }
         self.note_node_id();
     }
 
@@ -37,19 +62,20 @@ impl Topology {
         }
     }
 
-    /// Leaves the main link's server at once, for the first of `masters`.
-    pub(super) fn move_main_link(&mut self, masters: Vec<Endpoint>) {
+    /// Leaves the main link's server at once, for the one of `masters` at the place `best`.
+    pub(super) fn move_main_link(&mut self, masters: Vec<Endpoint>, best: usize) {
         if let Some(main) = self.main.link {
-            self.fail(main, &format!("the master is now {}", masters[0]));
+            self.fail(main, &format!("the master is now {}", masters[best]));
         }
         self.masters = masters;
-        self.main.go_to(0);
+        self.main.go_to(best);
         self.main.hurry();
     }
 
     /// Gives a link up.
     pub fn fail(&mut self, id: LinkId, reason: &str) {
-        let Some(link) = self.links.remove(&id) else {
+        let link = self.links.remove(&id);
+        let Some(link) = link.filter(|link| link.role != Role::PauseProbe) else {
             return;
         };
         let is_news = self.plan_reconnection(&link);
@@ -74,7 +100,7 @@ impl Topology {
         let choices = match link.role {
             Role::Main => self.masters.len(),
             Role::Discovery => self.discovery_endpoints().len(),
-            Role::Shard | Role::Probe => 1,
+            Role::Shard | Role::PauseProbe | Role::Probe => 1,
         };
         // A discovery link has done its job only if it has led somewhere.
         let was_useful = link.role != Role::Discovery || self.main.link.is_some();
@@ -86,6 +112,9 @@ impl Topology {
         reconnector.lost(now, uptime, choices, &mut random);
         if link.role == Role::Main && link.is_up() {
             reconnector.go_to(0);
+        }
+        if link.role == Role::Probe {
+            reconnector.rest_until(now + HEARTBEAT);
         }
         let failures = reconnector.failures;
         if matches!(link.role, Role::Main | Role::Discovery) && failures >= choices {

@@ -9,7 +9,8 @@
 //! | `greeting` | whether the server that answers will do |
 //! | `identity` | what that server says of itself |
 //! | `discovery`, `slots` | finding the masters of a Sentinel or a Cluster |
-//! | `probes` | noticing that a server which answers is the wrong one |
+//! | `probes`, `roles` | noticing that a server which answers is the wrong one |
+//! | `pauses` | noticing that one which is silent is only paused |
 //! | `heartbeats` | asking again each second, and giving up on silence |
 //! | `lifecycle` | a link comes up, and is lost |
 //! | `routes` | which link carries a topic |
@@ -20,8 +21,10 @@ mod heartbeats;
 mod identity;
 mod lifecycle;
 mod opening;
+mod pauses;
 mod probes;
 mod reconnect;
+mod roles;
 mod routes;
 mod slots;
 
@@ -81,6 +84,8 @@ pub struct Topology {
     pub counters: Counters,
     /// Of the server that the main link last led to.
     pub identity: Option<Identity>,
+    /// How often the main link has come up at another server behind the same URL.
+    pub server_changes: u64,
 
     config: UpstreamConfig,
     /// The client name of the links, by which a server knows them for its own.
@@ -95,6 +100,11 @@ pub struct Topology {
     discovery: Reconnector,
     shards: BTreeMap<Endpoint, Reconnector>,
     probes: BTreeMap<Endpoint, Reconnector>,
+    pause_probes: BTreeMap<LinkId, pauses::PauseProbe>,
+    /// The listed servers that are masters beside the main link's.
+    other_masters: Vec<Endpoint>,
+    /// The main link is being made again, because its URL now leads to another server.
+    is_changing_server: bool,
     /// When the slot map, which has changed, will have stood long enough to be believed.
     settles_at: Option<Nanos>,
     /// The first attempt is under way. Publishes wait for it instead of failing.
@@ -135,6 +145,10 @@ impl Topology {
             discovery: Reconnector::default(),
             shards: BTreeMap::new(),
             probes: BTreeMap::new(),
+            pause_probes: BTreeMap::new(),
+            other_masters: Vec::new(),
+            is_changing_server: false,
+            server_changes: 0,
             settles_at: None,
             is_starting: true,
             is_stopping: false,
@@ -160,6 +174,8 @@ impl Topology {
             Question::OwnSlots => self.learn_own_slots(id, reply),
             Question::Members => self.learn_members(id, reply),
             Question::Slots => self.learn_slots(id, reply)?,
+            Question::Info | Question::IsAecast => self.learn_kind(id, question, reply),
+            Question::IsRunning | Question::Multi => self.take_probes_answer(id, question, reply),
             Question::Master => self.learn_master(id, reply)?,
         }
         Ok(())
@@ -182,6 +198,7 @@ impl Topology {
             Role::Main => &mut self.main,
             Role::Discovery => &mut self.discovery,
             Role::Shard => self.shards.entry(to.clone()).or_default(),
+            Role::PauseProbe => unreachable!("it is never opened again"),
             Role::Probe => self.probes.entry(to.clone()).or_default(),
         }
     }
@@ -223,7 +240,7 @@ impl Topology {
     }
 
     /// The first fields of INFO.
-    pub fn status(&self) -> [(&'static str, String); 5] {
+    pub fn status(&self) -> [(&'static str, String); 6] {
         let state = match self.is_up() {
             true => "up",
             false if self.is_starting => "connecting",
@@ -246,6 +263,7 @@ impl Topology {
             ("address", address.to_string()),
             ("shards", self.shards.len().to_string()),
             ("shards_up", shards_up.to_string()),
+            ("other_masters", self.other_masters.len().to_string()),
         ]
     }
 }

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::slice;
 
+use super::Topology;
 use super::reconnect::Reconnector;
-use super::{Mode, Topology};
-use crate::config::{Credentials, Endpoint, UpstreamConfig};
-use crate::relay::link::{Link, LinkId, Role};
+use crate::config::{Endpoint, UpstreamConfig};
+use crate::relay::link::{LinkId, Role};
 use crate::time::Nanos;
 
 impl Topology {
     /// Opens the links that are due, and returns them: each needs a connection. The main link waits
     /// while the last one `is_clearing_up`.
     pub fn open_links(&mut self, is_clearing_up: bool) -> Vec<(LinkId, Endpoint)> {
-        let mut opened = Vec::new();
+        let mut opened = self.open_pause_probes();
         if self.is_stopping {
             return opened;
         }
@@ -38,27 +38,9 @@ impl Topology {
     }
 
     fn open(&mut self, role: Role, endpoint: Endpoint) -> (LinkId, Endpoint) {
-        let link = Link::open(role, endpoint.clone(), self.login_for(role), &self.name);
-        self.last_link = self.last_link.wrapping_add(1);
-        let id = self.last_link;
+        let id = self.add_link(role, endpoint.clone());
         self.reconnector_of(role, &endpoint).link = Some(id);
-        self.links.insert(id, link);
         (id, endpoint)
-    }
-
-    /// A Sentinel without a login of its own is offered the master's password, for its default
-    /// user. One that asks for no password accepts any.
-    fn login_for(&self, role: Role) -> Credentials {
-        let main = &self.config.credentials;
-        let own = &self.config.sentinel_credentials;
-        match (role, &self.mode) {
-            (Role::Discovery, Mode::Sentinel) if *own == Credentials::default() => Credentials {
-                user: Vec::new(),
-                password: main.password.clone(),
-            },
-            (Role::Discovery, Mode::Sentinel) => own.clone(),
-            _ => main.clone(),
-        }
     }
 
     /// Takes the settings after CONFIG SET. Redis closes the connections of a user that is deleted,

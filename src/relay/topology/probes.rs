@@ -3,16 +3,13 @@
 //! A master that has become a replica keeps to itself what is published there. A node that has left
 //! its Cluster hears nothing of what is published elsewhere. Neither closes the link, so the server
 //! is asked at each heartbeat. So are others, over *probe* links, for what it cannot know itself.
+//! `roles` judges the answers of standalone servers.
 
-use super::reconnect::Reconnector;
 use super::{Mode, Topology};
 use crate::config::Endpoint;
-use crate::relay::link::{HEARTBEAT, Link, LinkId, Question, Role, Stage, is_passing};
+use crate::relay::link::{HEARTBEAT, Link, LinkId, Question, Stage, is_passing};
 use crate::resp::reply::Value;
-use crate::time::{Nanos, SECOND};
 
-/// How long a replica stays unused while other URLs have yet to say whether they are masters.
-const WAIT_FOR_A_MASTER: Nanos = SECOND;
 /// Two, so that one of them may be down.
 const PROBED_NODES: usize = 2;
 /// News takes a moment to go round a Cluster, so one denial is not believed.
@@ -43,7 +40,10 @@ impl Topology {
         let others = masters.filter(|&other| *other != main.endpoint).cloned();
         let is_settled = |since| self.now >= since + HEARTBEAT;
         match self.mode {
-            Mode::Standalone if main.peer.is_replica => others.collect(),
+            _ if main.stage == Stage::Greeting => Vec::new(),
+            // Its own URL may lead to the master by now.
+            Mode::Standalone if main.peer.is_replica => self.masters.clone(),
+            Mode::Standalone => others.collect(),
             Mode::Cluster(_) if main.up_since().is_some_and(is_settled) => {
                 others.take(PROBED_NODES).collect()
             }
@@ -56,8 +56,6 @@ impl Topology {
         let link = self.links.get_mut(&id).expect("it is up");
         match self.mode {
             Mode::Cluster(_) => link.ask(&[b"CLUSTER", b"SLOTS"], Question::OwnSlots),
-            // With one URL there is nowhere better to go.
-            Mode::Standalone if self.masters.len() == 1 => {}
             Mode::Standalone | Mode::Sentinel => link.ask(&[b"HELLO", b"3"], Question::Role),
         }
     }
@@ -69,48 +67,6 @@ impl Topology {
             (false, _) => link.ask(&[b"HELLO", b"3"], Question::Role),
             (true, false) => link.ask(&[b"CLUSTER", b"NODES"], Question::Members),
             (true, true) => link.ask(&[b"CLUSTER", b"SLOTS"], Question::Members),
-        }
-    }
-}
-
-/// Masters and replicas.
-impl Topology {
-    /// Takes an answer to HELLO.
-    pub(super) fn learn_role(&mut self, id: LinkId, reply: Value) -> Result<(), String> {
-        let Some(role) = reply.field("role") else {
-            return Ok(());
-        };
-        let link = self.links.get_mut(&id).expect("it replied");
-        link.peer.is_replica = role != b"master";
-        match (&self.mode, link.role, link.peer.is_replica) {
-            (Mode::Sentinel, Role::Main, true) => return Err("it is not a master".into()),
-            (Mode::Standalone, Role::Probe, true) => self.use_main_link_if_best(),
-            (Mode::Standalone, Role::Probe, false) => {
-                let master = link.endpoint.clone();
-                if self.main_link().is_some_and(|main| main.peer.is_replica) {
-                    let mut masters = self.config.seeds.clone();
-                    masters.sort_by_key(|seed| *seed != master);
-                    self.move_main_link(masters);
-                }
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Brings the main link up if it is ready, unless it may be about to move to a master.
-    pub(super) fn use_main_link_if_best(&mut self) {
-        let Some(id) = self.main.link else {
-            return;
-        };
-        let Stage::Ready(since) = self.links[&id].stage else {
-            return;
-        };
-        let may_move = self.links[&id].peer.is_replica
-            && !self.is_cluster()
-            && self.probes.values().any(Reconnector::is_new);
-        if !may_move || self.now >= since + WAIT_FOR_A_MASTER {
-            self.bring_up(id);
         }
     }
 }

@@ -48,6 +48,12 @@ impl Reconnector {
         self.retry_at = 0;
     }
 
+    /// Leaves the place empty until then, whatever the delay would be.
+    pub fn rest_until(&mut self, time: Nanos) {
+        self.link = None;
+        self.retry_at = time;
+    }
+
     /// Notes the end of the link, after `uptime` if it ever was up. There is a delay only once all
     /// `choices` have been tried. Its second half is random, so that relays do not return in step.
     pub fn lost(

@@ -102,6 +102,12 @@ impl Facts {
         let runs_script = matches!(self.name, "eval" | "evalsha" | "fcall");
         runs_script || self.categories.contains(Categories::WRITE)
     }
+
+    /// Whether it is one of those that run a script or a function, which may publish.
+    pub fn runs_script(&self) -> bool {
+        let is_call = |start| self.name.starts_with(start);
+        self.categories.contains(Categories::SCRIPTING) && (is_call("eval") || is_call("fcall"))
+    }
 }
 
 /// The first word of a command's name.

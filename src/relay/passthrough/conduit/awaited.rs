@@ -35,6 +35,12 @@ pub enum Expect {
     Multi,
     /// One that the client's suspended command needs.
     Answer,
+
+    // These answer nothing. They mark a place among the replies.
+    /// What the client's output held up to this count of bytes may be sent.
+    Release(u64),
+    /// The publishes of the oldest loan have run.
+    Repay,
 }
 
 impl Expect {
@@ -44,6 +50,11 @@ impl Expect {
             self,
             Reply | Local(_) | Receivers { .. } | Select(_) | SetName(_) | Exec(_)
         )
+    }
+
+    /// Whether it is dealt with as soon as it is first, and not when a reply comes.
+    pub fn needs_no_reply(&self) -> bool {
+        matches!(self, Self::Local(_) | Self::Release(_) | Self::Repay)
     }
 
     fn size(&self) -> usize {

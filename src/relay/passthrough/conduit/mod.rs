@@ -8,8 +8,11 @@ pub mod keepalive;
 mod replies;
 mod table;
 
+use std::collections::VecDeque;
+
 use crate::client::{ClientId, Transaction};
 use crate::config::Endpoint;
+use crate::relay::{Fence, Loan};
 use crate::resp::reply::ReplyEnd;
 use crate::resp::{push_bulk, push_header};
 use crate::time::Nanos;
@@ -73,8 +76,24 @@ pub struct Queued {
     pub may_write: bool,
     /// What its messages will take in the upstream's output for the link.
     pub echo_bytes: usize,
+    /// The length of its scripts' arguments, which they may publish.
+    pub script_bytes: usize,
     /// The error that EXEC will end with, for a command that could not be sent.
     pub obstacle: Option<Vec<u8>>,
+}
+
+/// The client's output that is held back until the conduit has caught up with it. Places in that
+/// output are counted in bytes, from the first that was ever held.
+#[derive(Default)]
+pub struct Hold {
+    /// The client has turned tracking on, so an invalidation may come at any time.
+    pub is_tracking: bool,
+    /// Up to here it has been let go.
+    pub released: u64,
+    /// Up to here an [`Expect::Release`] will let it go.
+    pub marked: u64,
+    /// A fence on the link that is to let it go up to some place, where the conduit cannot take one.
+    pub link_fence: Option<(Fence, u64)>,
 }
 
 /// The value that is coming in.
@@ -99,8 +118,9 @@ pub struct Conduit {
     pub awaited: Queue,
     /// For the slowest request since nothing was awaited.
     pub patience: Patience,
-    /// What the messages published since then take in the upstream's output for the link.
-    pub echo_bytes: usize,
+    /// The room on the link for its publishes that may not have run yet, oldest first.
+    pub loans: VecDeque<Loan>,
+    pub hold: Hold,
     pub reading: Reading,
     /// The client's `bytes_out` at which it has been sent all that came from here.
     pub sent_at: u64,
@@ -140,7 +160,8 @@ impl Conduit {
             stage: Stage::InLine,
             awaited: Queue::default(),
             patience: Patience::Prompt,
-            echo_bytes: 0,
+            loans: VecDeque::new(),
+            hold: Hold::default(),
             reading: Reading::default(),
             sent_at: 0,
             is_in_use: false,
@@ -175,6 +196,15 @@ impl Conduit {
         push_header(&mut self.output, b'*', 1 + rest.len());
         push_bulk(&mut self.output, name);
         rest.for_each(|word| push_bulk(&mut self.output, word));
+    }
+
+    /// Sends a fence, if an invalidation could be on its way. Its answer comes behind that one.
+    pub fn fence_invalidations(&mut self) {
+        // A transaction would take it for one of its commands.
+        if self.hold.is_tracking && matches!(self.multi, Multi::Closed) && !self.is_ending {
+            // Unlike PING, HELLO is open to every user.
+            self.send(&[b"HELLO"], Expect::Ignored);
+        }
     }
 
     /// Adds requests that are RESP already.
@@ -241,5 +271,6 @@ impl Conduit {
     pub fn shrink(&mut self) {
         self.output.shrink_to(IDLE_BYTES);
         self.awaited.shrink();
+        self.loans.shrink_to_fit();
     }
 }

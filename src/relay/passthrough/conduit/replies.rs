@@ -3,6 +3,7 @@
 use super::awaited::Expect;
 use super::{Conduit, Multi, Patience};
 use crate::client::Kind;
+use crate::relay::Loan;
 use crate::resp::reply::{self, ReplyEnd, Unreadable, Value};
 use crate::resp::scalar_length;
 
@@ -13,6 +14,10 @@ pub enum Event<'a> {
     Output(&'a [u8]),
     /// All the output so far makes up whole values, so a message may come next.
     Boundary,
+    /// What its output holds back may go, up to this place.
+    Release(u64),
+    /// The publishes for which this was taken have run.
+    Repaid(Loan),
     /// Its next reply is the count of the receivers of a publish that has run.
     Published { kind: Kind, channel: Box<[u8]> },
     /// It now has this database.
@@ -55,7 +60,6 @@ impl Conduit {
         self.has_moved = true;
         if self.awaited.len() == 0 {
             self.patience = Patience::Prompt;
-            self.echo_bytes = 0;
         }
         outcome
     }
@@ -202,9 +206,17 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
             return;
         }
         let awaited = &mut self.conduit.awaited;
-        while matches!(awaited.first(), Some(next) if matches!(next.expect, Expect::Local(_))) {
-            if let Some(Expect::Local(reply)) = awaited.pop() {
-                (self.report)(Event::Output(&reply));
+        while awaited
+            .first()
+            .is_some_and(|next| next.expect.needs_no_reply())
+        {
+            match awaited.pop() {
+                Some(Expect::Local(reply)) => (self.report)(Event::Output(&reply)),
+                Some(Expect::Release(place)) => (self.report)(Event::Release(place)),
+                _ => {
+                    let loan = self.conduit.loans.pop_front().expect("each has its mark");
+                    (self.report)(Event::Repaid(loan));
+                }
             }
         }
         (self.report)(Event::Boundary);

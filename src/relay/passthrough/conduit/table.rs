@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::{Conduit, ConduitId, Stage};
 use crate::client::ClientId;
 use crate::config::Endpoint;
+use crate::relay::Loan;
 use crate::relay::handlers::BySlot;
 use crate::time::Nanos;
 
@@ -17,6 +18,8 @@ pub struct Conduits {
     pub to_connect: VecDeque<(ConduitId, Endpoint)>,
     /// Clients whose conduit has something new to write, or is gone.
     pub changed: VecDeque<ClientId>,
+    /// What conduits that have ended had borrowed.
+    pub stray_loans: Vec<Loan>,
 
     by_client: BySlot<Option<Box<Conduit>>>,
     open: usize,
@@ -129,6 +132,7 @@ impl Conduits {
     /// Ends a client's conduit, if it has one.
     pub fn close(&mut self, id: ClientId) -> Option<Box<Conduit>> {
         let mut conduit = self.take_out(id)?;
+        self.stray_loans.extend(conduit.loans.drain(..));
         self.open -= 1;
         if conduit.stage == Stage::Handshaking {
             self.handshakes -= 1;

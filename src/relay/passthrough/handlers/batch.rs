@@ -5,6 +5,7 @@
 
 use crate::acl::Categories;
 use crate::client::{ClientId, ReplyMode};
+use crate::relay::Relay;
 use crate::relay::passthrough::catalog::Facts;
 use crate::relay::passthrough::state::sender;
 use crate::resp::Argv;
@@ -21,6 +22,9 @@ pub fn may_repeat(server: &Server, id: ClientId, facts: &Facts, argv: &Argv) -> 
         && !facts.has_subcommands()
         && !facts.categories.contains(Categories::BLOCKING)
         && user.is_some_and(|user| user.root().allows_all_data())
+        // Each of these has its own place among the messages, or in the link's window.
+        && !client.is_subscribed()
+        && !(facts.runs_script() && Relay::find(server).is_some_and(|it| it.script_echo(1) > 0))
         && client.reply_mode == ReplyMode::On
         && !client.phase.is_in_transaction()
         && server.monitors.is_empty()

@@ -216,6 +216,17 @@ pub fn reset(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     run_locally(server, id, argv)
 }
 
+/// Takes note of a CLIENT TRACKING that has been sent up the client's conduit.
+pub fn note_tracking(server: &mut Server, id: ClientId, argv: &Argv) {
+    // In a transaction, an OFF may never run.
+    let is_off =
+        argv.len() == 3 && argv.is(2, "off") && !server.clients[id].phase.is_in_transaction();
+    if argv.is(2, "on") || is_off {
+        sender(server, id).hold.is_tracking = !is_off;
+        server.clients.hold_output(id);
+    }
+}
+
 /// Whether a CLIENT TRACKING names another client. The upstream knows that one by another id.
 pub fn redirects(argv: &Argv) -> bool {
     let mut at = 3;

@@ -7,6 +7,7 @@ use crate::relay::handlers::link_owes;
 use crate::relay::passthrough::catalog::{Facts, parent_of, reads_as};
 use crate::relay::passthrough::conduit::{Conduits, Expect, Multi, Patience};
 use crate::relay::passthrough::opening::{LATER, STOPPING, insist, wait_until_open};
+use crate::relay::passthrough::order::before_request;
 use crate::relay::passthrough::state::{Passthrough, conduit_of, sender, session_of};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
@@ -69,6 +70,7 @@ pub fn first_word<'a>(name: &'a str, argv: &'a Argv) -> &'a [u8] {
 /// owed the reply.
 #[inline]
 pub fn send(server: &mut Server, id: ClientId, name: &[u8], argv: &Argv, expect: Expect) {
+    before_request(server, id);
     let is_wanted = server.clients[id].reply_mode == ReplyMode::On;
     let conduit = sender(server, id);
     conduit.is_in_use = true;
@@ -129,6 +131,7 @@ fn defer(server: &mut Server, id: ClientId, reply: Vec<u8>) {
     }
     let most_awaited = server.clients.limits.reply_backlog;
     let conduit = sender(server, id);
+    conduit.fence_invalidations();
     conduit.awaited.push(Expect::Local(reply), true);
     if conduit.awaited.size() >= most_awaited {
         server.clients[id].phase.park(Wait::Extension, None);

@@ -150,6 +150,7 @@ fn tracking(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         return Err(NO_REDIRECT.into());
     }
     data(server, id, argv)?;
+    connection::note_tracking(server, id, argv);
     sender(server, id).has_lasting_state = true;
     Ok(())
 }

@@ -1,20 +1,18 @@
 //! Publishes that go up a conduit and not the link.
 //!
 //! Their messages still come down the link, which the upstream cuts if it falls behind. So they are
-//! held to the link's limits, like those that it carries.
+//! held to the link's limits, and borrow room in its window. Scripts do too, as they may publish.
 
-use super::forward::{owes, pass, run_locally};
+use super::forward::{owes, pass, run_locally, wait_until_ready};
 use crate::client::{ClientId, Kind};
 use crate::commands::check_publish;
-use crate::relay::passthrough::conduit::Expect;
+use crate::relay::handlers::note_passed;
+use crate::relay::passthrough::conduit::{Expect, Patience};
 use crate::relay::passthrough::opening::LATER;
 use crate::relay::passthrough::state::sender;
-use crate::relay::{Limit, Limits, Load, Relay};
+use crate::relay::{Limit, Load, Loan, Relay};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
-
-/// One conduit may have this part of what the link may have in flight.
-const SHARES: usize = 16;
 
 /// `PUBLISH channel message`, `SPUBLISH`.
 ///
@@ -28,27 +26,42 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     if !Relay::of(server).is_up() || server.clients[id].is_subscribed() {
         return Err(LATER);
     }
-    let echo_bytes = weigh(server, kind, argv)? + sender(server, id).echo_bytes;
-    if echo_bytes > limits(server).window().echo_bytes / SHARES {
-        return Err(LATER);
-    }
+    let echo_bytes = weigh(server, kind, argv)?;
+    wait_until_ready(server, id)?;
+    let loan = borrow(server, id, echo_bytes)?;
     pass(server, id, argv, receivers(kind, argv))?;
-    sender(server, id).echo_bytes = echo_bytes;
+    note_publish(server, id, loan);
     Relay::of(server).count_forwarded();
     Ok(())
 }
 
+/// Lets a request that may publish go on, once the link has room for `echo_bytes` of messages.
+pub fn borrow(server: &mut Server, id: ClientId, echo_bytes: usize) -> Result<Loan, Stop> {
+    if echo_bytes == 0 {
+        return Ok(Loan::NOTHING);
+    }
+    // Behind a command that blocks, it would keep the room from others for as long.
+    if sender(server, id).patience >= Patience::Unknown && owes(server, id) {
+        return Err(LATER);
+    }
+    Relay::of(server).borrow(id, echo_bytes).ok_or(LATER)
+}
+
+/// Takes note that the request which was just sent may publish.
+pub fn note_publish(server: &mut Server, id: ClientId, loan: Loan) {
+    note_passed(server, id, true);
+    if loan != Loan::NOTHING {
+        let conduit = sender(server, id);
+        conduit.loans.push_back(loan);
+        conduit.awaited.push(Expect::Repay, false);
+    }
+}
+
 /// Checks a publish, and returns what its message will take in the upstream's output for the link.
 pub fn weigh(server: &mut Server, kind: Kind, argv: &Argv) -> Result<usize, Stop> {
-    let channel = &argv[1];
-    let payload = &argv[2];
-    check_publish(server, kind, channel)?;
-    let bytes = channel.len() + payload.len();
-    let longest = channel.len().max(payload.len());
-    limits(server)
-        .check_one(longest, bytes)
-        .map_err(Limit::error)?;
-    Ok(Relay::of(server).echo(kind, channel, bytes))
+    check_publish(server, kind, &argv[1])?;
+    let echo_bytes = Relay::of(server).weigh(kind, &argv[1], &argv[2]);
+    Ok(echo_bytes.map_err(Limit::error)?)
 }
 
 /// Refuses messages that would cost the link if they came together.
@@ -57,15 +70,14 @@ pub fn check_echo(server: &mut Server, echo_bytes: usize) -> Outcome {
         request_bytes: 0,
         echo_bytes,
     };
-    Ok(limits(server).check(0, load).map_err(Limit::error)?)
+    Ok(Relay::of(server)
+        .limits()
+        .check(0, load)
+        .map_err(Limit::error)?)
 }
 
 /// What the reply to a publish will mean.
 pub fn receivers(kind: Kind, argv: &Argv) -> Expect {
     let channel = argv[1].into();
     Expect::Receivers { kind, channel }
-}
-
-fn limits(server: &mut Server) -> Limits {
-    Relay::of(server).limits()
 }

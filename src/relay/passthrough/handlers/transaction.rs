@@ -5,13 +5,13 @@
 //! EXEC. So a PUBLISH runs upstream, in its place, and its message comes down the link.
 
 use super::access;
-use super::connection::{database, redirects};
+use super::connection::{database, note_tracking, redirects};
 use super::forward::{
     first_word, is_in_use, pass, row_of, run_in_passing, run_in_turn, run_locally, send,
     wait_until_ready,
 };
 use super::info::concerns_data;
-use super::publish::{check_echo, receivers, weigh};
+use super::publish::{borrow, check_echo, note_publish, receivers, weigh};
 use super::settings::{check_protected, is_all_data};
 use crate::client::{ClientId, Kind, Reason, Transaction, Wait};
 use crate::command_table::{CommandId, flag};
@@ -21,6 +21,7 @@ use crate::relay::passthrough::conduit::{Expect, Multi, Patience, Queued};
 use crate::relay::passthrough::opening::LATER;
 use crate::relay::passthrough::state::{conduit_of, sender};
 
+use crate::relay::{Loan, Relay};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 
@@ -111,6 +112,9 @@ pub fn exec(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     }
     let items = std::mem::take(&mut queued(server, id).items);
     send(server, id, b"EXEC", argv, Expect::Exec(Box::new(items)));
+    if let Ok(Some(loan)) = outcome {
+        note_publish(server, id, loan);
+    }
     let conduit = sender(server, id);
     conduit.multi = Multi::Closed;
     conduit.is_watching = false;
@@ -120,13 +124,20 @@ pub fn exec(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 }
 
 /// Makes a passed command, which is about to be sent, a part of the client's transaction.
-pub fn join(server: &mut Server, id: ClientId, argv: &Argv, may_write: bool) -> Outcome {
+pub fn join(
+    server: &mut Server,
+    id: ClientId,
+    argv: &Argv,
+    may_write: bool,
+    script_bytes: usize,
+) -> Outcome {
     catch_up(server, id)?;
     let limit = server.clients.limits.query;
     let queued = queued(server, id);
     queued.items.push(Expect::Reply, true);
     queued.commands.push(PASSED, 0, argv);
     queued.may_write |= may_write;
+    queued.script_bytes += script_bytes;
     if queued.commands.size() > limit {
         server.clients.evict(id, Reason::QueryLimit, limit);
     }
@@ -192,8 +203,9 @@ fn is_about_data(name: &str, argv: &Argv) -> bool {
     }
 }
 
-/// Takes the transaction up to the point where only EXEC is left to send.
-fn prepare_exec(server: &mut Server, id: ClientId) -> Outcome {
+/// Takes the transaction up to the point where only EXEC is left to send. Gives a loan if it
+/// may publish.
+fn prepare_exec(server: &mut Server, id: ClientId) -> Result<Option<Loan>, Stop> {
     wait_until_ready(server, id)?;
     catch_up(server, id)?;
     let may_write = queued(server, id).may_write;
@@ -205,7 +217,21 @@ fn prepare_exec(server: &mut Server, id: ClientId) -> Outcome {
     }
     let echo_bytes = queued(server, id).echo_bytes;
     check_echo(server, echo_bytes)?;
-    // The rules may have changed. The upstream cannot be told to skip one command, so none runs.
+    let script_bytes = queued(server, id).script_bytes;
+    if echo_bytes + script_bytes == 0 {
+        return recheck_all(server, id).map(|()| None);
+    }
+    let echo_bytes = echo_bytes + Relay::of(server).script_echo(script_bytes);
+    let loan = borrow(server, id, echo_bytes)?;
+    if let Err(refusal) = recheck_all(server, id) {
+        Relay::of(server).repay(loan);
+        return Err(refusal);
+    }
+    Ok(Some(loan))
+}
+
+/// The rules may have changed. The upstream cannot be told to skip one command, so none runs.
+fn recheck_all(server: &mut Server, id: ClientId) -> Outcome {
     let commands = std::mem::take(&mut queued(server, id).commands);
     for (number, argv) in commands.commands() {
         if number != PASSED {
@@ -277,6 +303,9 @@ fn meaning(
     number: CommandId,
     argv: &Argv,
 ) -> Result<Expect, Stop> {
+    if server.commands[number].name == "client|tracking" {
+        note_tracking(server, id, argv);
+    }
     Ok(match server.commands[number].name {
         name @ ("publish" | "spublish") => {
             let kind = if name == "publish" {

@@ -1,0 +1,94 @@
+"""A relay stays with an upstream that is only paused, and leaves one that is the wrong one."""
+
+import time
+from contextlib import ExitStack
+
+import pytest
+import servers
+from middlebox import Middlebox
+from support import HOST, SERVER, eventually
+from upstreams import OPEN, QUICK_SYNC, Wire, call, is_in_sync, linked, status, url
+
+pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
+
+
+@pytest.mark.parametrize("mode", ["WRITE", "ALL"])
+def test_a_pause_that_outlasts_the_timeout_costs_no_link(start, stack, upstream, listen, mode):
+    call(upstream.port, "ACL", "SETUSER", "relay", "on", ">secret", "&news", "+@pubsub", "+ping", "+multi", "+exec")
+    relay = linked(start("--upstream", url(upstream.port, "relay:secret@"), "--upstream-timeout", 2, *OPEN))
+    subscriber, direct = listen(relay, "subscribe", "news"), listen(upstream, "psubscribe", "*")
+    publisher = stack.enter_context(Wire(relay.port))
+    call(upstream.port, "CLIENT", "PAUSE", 4500, mode)
+    publisher.send(("PUBLISH", "news", "held"))
+    assert subscriber.call("PING") == [b"pong", b""]
+    assert publisher.read() >= 1
+    publisher.call("PUBLISH", "news", "end")
+    assert subscriber.payloads(b"end") == direct.payloads(b"end") == [b"held"]
+    assert status(relay)["losses"] == 0
+
+
+def test_a_link_that_the_network_drops_is_not_taken_for_paused(start, stack, upstream, listen):
+    network = stack.enter_context(Middlebox(upstream.port))
+    relay = linked(start("--upstream", url(network.port), "--upstream-timeout", 2))
+    subscriber = listen(relay, "subscribe", "news")
+    network.drop_silently()
+    assert subscriber.payloads() == []
+    assert "no answer" in status(linked(relay))["last_error"]
+
+
+def test_one_url_is_followed_to_the_new_master(start, stack, peer, listen):
+    old = stack.enter_context(servers.running(peer, *QUICK_SYNC))
+    new = stack.enter_context(servers.running(peer, *QUICK_SYNC, "--replicaof", HOST, str(old.port)))
+    eventually(lambda: is_in_sync(new), "the replica")
+    name = stack.enter_context(Middlebox(old.port))
+    relay = linked(start("--upstream", url(name.port), "--upstream-passthrough", "yes"))
+    cut, writer = listen(relay, "subscribe", "news"), stack.enter_context(Wire(relay.port))
+    assert writer.call("SET", "key", "old") == b"OK"
+
+    call(new.port, "REPLICAOF", "NO", "ONE")
+    call(old.port, "REPLICAOF", HOST, new.port)
+    # While the URL leads only to a replica, the relay stays there.
+    time.sleep(1.5)
+    assert (status(relay)["state"], status(relay)["losses"]) == ("up", 0)
+    name.target = new.port
+    assert (cut.payloads(), writer.read()) == ([], None)
+    direct = listen(new, "subscribe", "news")
+    call(linked(relay).port, "PUBLISH", "news", "end")
+    assert direct.payloads(b"end") == []
+    assert call(relay.port, "SET", "key", "new") == b"OK"
+
+
+@pytest.mark.parametrize("rights", ["+@all", "+@pubsub"])
+def test_relays_settle_on_the_first_hub_that_is_up(start, stack, listen, rights):
+    flags = ("--user", "relay", "on", ">secret", "&*", rights)
+    with ExitStack() as first_life:
+        first, second = first_life.enter_context(servers.running("aecast", *flags)), start(*flags)
+        upstreams = ("--upstream", url(first.port, "relay:secret@"), url(second.port), *OPEN)
+        early = linked(start(*upstreams))
+
+    def is_at(hub):
+        now = status(early)
+        return (now["state"], now["address"]) == ("up", f"{HOST}:{hub.port}")
+
+    eventually(lambda: is_at(second), "the second hub")
+    stack.enter_context(servers.running("aecast", *flags, port=first.port))
+    late = linked(start(*upstreams))
+    eventually(lambda: is_at(first), "the first hub")
+    subscriber = listen(early, "subscribe", "news")
+    time.sleep(3.5)
+    call(late.port, "PUBLISH", "news", "end")
+    assert subscriber.payloads(b"end") == []
+    assert [(status(it)["losses"], status(it)["other_masters"]) for it in (early, late)] == [(2, 0), (0, 0)]
+
+
+def test_a_second_master_is_reported_and_moves_nobody(start, stack, peer):
+    port = servers.free_port()
+    second = stack.enter_context(servers.running(peer))
+    alias = stack.enter_context(Middlebox(second.port))
+    relay = linked(start("--upstream", url(port), url(second.port), url(alias.port)))
+    with Middlebox(stack.enter_context(servers.running(peer)).port, port=port):
+        eventually(lambda: status(relay)["other_masters"] == 1, "the report")
+        time.sleep(1.5)
+        now = status(relay)
+        assert (now["address"], now["losses"], now["other_masters"]) == (f"{HOST}:{second.port}", 0, 1)
+    eventually(lambda: status(relay)["other_masters"] == 0, "the end of the report")

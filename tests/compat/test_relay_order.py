@@ -1,0 +1,183 @@
+"""A client of a relay sees Redis's order, however the link and its own conduit lag."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import servers
+from middlebox import Middlebox
+from support import DEADLINE_SECONDS, HOST, SERVER
+from upstreams import Wire, call, linked, status, url
+
+pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
+LAG = 0.01
+ROUNDS = 10
+PUBLISH = ("EVAL", "return redis.call('PUBLISH', 'feed', 'x')", "0")
+MESSAGE = ["message", "feed", "x"]
+JOINED, LEFT = ["subscribe", "feed", "1"], ["unsubscribe", "feed", "0"]
+INVALIDATION = ["invalidate", ["key"]]
+
+
+class Resp3:
+    """Gives replies and pushes alike, in the order in which they came, as strings and lists."""
+
+    def __init__(self, stack, node):
+        self.socket = stack.enter_context(socket.create_connection((HOST, node.port), DEADLINE_SECONDS))
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.file = stack.enter_context(self.socket.makefile("rb"))
+        self.run(("HELLO", "3"))
+
+    def send(self, *commands):
+        for_one = ([f"*{len(words)}", *(f"${len(word)}\r\n{word}" for word in words), ""] for words in commands)
+        self.socket.sendall("".join("\r\n".join(lines) for lines in for_one).encode())
+
+    def read(self):
+        line = self.file.readline().decode()
+        kind, text = line[0], line[1:-2]
+        if kind in "*>%":
+            return [self.read() for _ in range(int(text) * (2 if kind == "%" else 1))]
+        return self.file.read(int(text) + 2)[:-2].decode() if kind == "$" else text
+
+    def take(self, count):
+        return [self.read() for _ in range(count)]
+
+    def run(self, *commands, pushes=0):
+        self.send(*commands)
+        return self.take(len(commands) + pushes)
+
+
+@pytest.fixture(params=["link", "conduit"])
+def relay(request, start, stack, upstream):
+    """One with pass-through, and with one road that lags."""
+    network = stack.enter_context(Middlebox(upstream.port, {request.param: LAG}))
+    return linked(start("--upstream", url(network.port), "--upstream-passthrough", "yes"))
+
+
+@pytest.fixture
+def direct(stack, upstream):
+    return Resp3(stack, upstream)
+
+
+def test_an_unsubscribe_loses_no_message_that_was_answered(stack, relay, direct):
+    subscriber, other = Resp3(stack, relay), Resp3(stack, relay)
+    for _ in range(ROUNDS):
+        seen = subscriber.run(("SUBSCRIBE", "feed"), PUBLISH, ("UNSUBSCRIBE", "feed"), pushes=1)
+        assert seen == [JOINED, "1", MESSAGE, LEFT]
+        for publisher in (other, direct):
+            subscriber.run(("SUBSCRIBE", "feed"))
+            publisher.run(PUBLISH)
+            assert subscriber.run(("UNSUBSCRIBE",), pushes=1) == [MESSAGE, LEFT]
+
+
+@pytest.mark.parametrize(("last", "reply"), [("PING", "PONG"), ("RESET", "RESET"), ("QUIT", "OK"), ("DBSIZE", "0")])
+def test_no_reply_overtakes_a_message_that_was_answered(stack, relay, direct, last, reply):
+    for _ in range(ROUNDS):
+        subscriber = Resp3(stack, relay)
+        subscriber.run(("DBSIZE",), ("SUBSCRIBE", "feed"))
+        direct.run(PUBLISH)
+        assert subscriber.run((last,), pushes=1) == [MESSAGE, reply]
+
+
+def test_a_subscribe_gets_no_message_that_was_answered(stack, relay, direct):
+    Resp3(stack, relay).run(("SUBSCRIBE", "feed"))
+    late = Resp3(stack, relay)
+    for _ in range(ROUNDS):
+        direct.run(PUBLISH)
+        assert late.run(("SUBSCRIBE", "feed"), ("UNSUBSCRIBE", "feed")) == [JOINED, LEFT]
+        direct.run(PUBLISH)
+        assert late.run(("MULTI",), ("SUBSCRIBE", "feed"), ("EXEC",), ("UNSUBSCRIBE",))[2:] == [[JOINED], LEFT]
+
+
+def test_an_echo_that_comes_in_pieces_keeps_its_place(start, stack, upstream):
+    network = stack.enter_context(Middlebox(upstream.port, {"link": 0.001}, pieces=True))
+    subscriber = Resp3(stack, linked(start("--upstream", url(network.port))))
+    for _ in range(ROUNDS):
+        publish = ("PUBLISH", "feed", "x")
+        seen = subscriber.run(("SUBSCRIBE", "feed"), publish, ("PING",), publish, ("UNSUBSCRIBE",), pushes=2)
+        assert seen == [JOINED, "1", MESSAGE, "PONG", "1", MESSAGE, LEFT]
+
+
+def test_a_reply_comes_before_the_message_that_its_command_caused(stack, relay, upstream):
+    call(upstream.port, "CONFIG", "SET", "notify-keyspace-events", "K$")
+    subscriber = Resp3(stack, relay)
+    subscriber.run(("SUBSCRIBE", "feed"))
+    for _ in range(ROUNDS):
+        transaction = [("MULTI",), ("SET", "k", "v"), ("PUBLISH", "feed", "x"), ("EXEC",)]
+        assert subscriber.run(*transaction, ("GET", "k"), pushes=1)[3:] == [["OK", "1"], MESSAGE, "v"]
+    subscriber.run(("SUBSCRIBE", "__keyspace@0__:k"))
+    for _ in range(ROUNDS):
+        seen = subscriber.run(("SET", "k", "v"), ("GET", "k"), pushes=1)
+        assert seen == ["OK", ["message", "__keyspace@0__:k", "set"], "v"]
+
+
+def test_an_invalidation_comes_before_a_later_message_or_pong(stack, relay, direct):
+    cache = Resp3(stack, relay)
+    cache.run(("CLIENT", "TRACKING", "ON"))
+    for _ in range(ROUNDS):
+        cache.run(("GET", "key"))
+        direct.run(("SET", "key", "new"))
+        assert cache.run(("PING",), ("GET", "other"), pushes=1) == [INVALIDATION, "PONG", ""]
+    cache.run(("SUBSCRIBE", "feed"))
+    for _ in range(ROUNDS):
+        cache.run(("GET", "key"))
+        direct.run(("SET", "key", "new"), ("PUBLISH", "feed", "x"))
+        assert cache.take(2) == [INVALIDATION, MESSAGE]
+
+
+@pytest.mark.parametrize("waiting", [[("BLPOP", "jobs", "0")], [("MULTI",), ("GET", "key")]], ids=["blocked", "queuing"])
+def test_a_client_whose_conduit_cannot_answer_still_gets_messages(stack, relay, direct, waiting):
+    client = Resp3(stack, relay)
+    client.run(("CLIENT", "TRACKING", "ON"), ("SUBSCRIBE", "feed"))
+    client.run(*waiting, pushes=-(len(waiting) == 1))
+    for _ in range(ROUNDS):
+        direct.run(("PUBLISH", "feed", "x"))
+        assert client.read() == MESSAGE
+
+
+@pytest.mark.parametrize("road", ["transaction", "pipeline", "script"])
+def test_publishes_by_conduit_share_the_links_budget(start, stack, peer, listen, road):
+    upstream = stack.enter_context(servers.running(peer, "--enable-debug-command", "yes"))
+    relay = linked(start("--upstream", url(upstream.port), "--upstream-passthrough", "yes"))
+    payload, channels = b"x" * 512 * 1024, [f"job:{n}" for n in range(100)]
+    subscribers = [listen(relay, "subscribe", channel) for channel in channels]
+    workers = [stack.enter_context(Wire(relay.port)) for _ in channels]
+    for worker in workers:
+        worker.send(("MULTI",), ("GET", "k"), ("EXEC",))
+        assert [worker.read() for _ in range(3)][-1] == [None]
+
+    def work(worker, channel, subscriber):
+        write, publish = ("SET", "k", "v"), ("PUBLISH", channel, payload)
+        requests = {
+            "transaction": [("MULTI",), write, publish, ("EXEC",)],
+            "pipeline": [write, publish],
+            "script": [("EVAL", "return redis.call('PUBLISH', ARGV[1], ARGV[2])", 0, channel, payload)],
+        }
+        worker.send(*requests[road])
+        return subscriber.read() == [b"message", channel.encode(), payload]
+
+    stack.enter_context(Wire(upstream.port)).send(("DEBUG", "SLEEP", 1))
+    with ThreadPoolExecutor(len(workers)) as pool:
+        assert all(pool.map(work, workers, channels, subscribers))
+    assert status(relay)["losses"] == 0
+
+
+def test_a_worker_that_blocks_or_does_not_read_keeps_no_room_from_others(start, stack, upstream, listen):
+    relay = linked(start("--upstream", url(upstream.port), "--upstream-passthrough", "yes", "--upstream-timeout", 600))
+    subscriber, large = listen(relay, "subscribe", "feed"), b"x" * 5 * 2**20
+    call(upstream.port, "SET", "large", large)
+    blocked, deaf = (stack.enter_context(Wire(relay.port)) for _ in range(2))
+    blocked.send(("BLPOP", "jobs", 0), ("PUBLISH", "feed", "never"))
+    deaf.send(*[("GET", "large")] * 8, ("PUBLISH", "feed", large))
+    assert subscriber.read()[-1] == large
+    call(relay.port, "PUBLISH", "feed", "end")
+    assert subscriber.payloads(b"end") == []
+
+
+@pytest.mark.parametrize("data", [[], [("SET", "k", "v")]], ids=["link", "conduit"])
+def test_a_long_transaction_is_weighed_by_the_patterns_that_match(start, stack, upstream, listen, data):
+    relay = linked(start("--upstream", url(upstream.port), "--upstream-passthrough", "yes"))
+    listen(relay, "psubscribe", *[f"other.{n}.*" for n in range(16)])
+    requests = [("MULTI",), *data, *[("PUBLISH", "feed", "x" * 100)] * 9700, ("EXEC",)]
+    client = stack.enter_context(Wire(relay.port))
+    client.send(*requests)
+    assert [client.read() for _ in requests][-1][len(data) :] == [0] * 9700
