@@ -158,7 +158,8 @@ fn run_requests(
         // That is all that Redis does. More requests of the same kind can share the checks that
         // this one has passed.
         if processed.consumed < bytes.len()
-            && let Some(lane) = FastLane::after(progress, input)
+            && progress == Progress::Accepted
+            && let Some(lane) = FastLane::after(server, id, input)
         {
             while may_go_on
                 && let rest @ [_, ..] = &bytes[processed.consumed..]

@@ -64,7 +64,7 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
     {
         transaction.push(number, command.flags, argv);
         server.reply_status(id, "QUEUED");
-        return Progress::after(command);
+        return Progress::Accepted;
     }
     call(server, id, number, argv)
 }
@@ -133,7 +133,7 @@ pub fn call(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -
     let outcome = handler(server, id, argv);
     let has_succeeded = outcome.is_ok();
     let progress = match outcome {
-        Ok(()) => Progress::after(command),
+        Ok(()) => Progress::Accepted,
         Err(Stop::Error(text)) => {
             server.stats.commands[number].failed += 1;
             server.reply_error(id, &text);

@@ -77,9 +77,9 @@ pub trait Hooks {
         None
     }
 
-    /// Takes `count` requests, in RESP, that repeat one which was [`Progress::Passed`]. Returns
+    /// Takes `count` requests, in RESP, that repeat one which it has [accepted](Progress::Accepted). Returns
     /// whether it did.
-    fn pass_batch(&self, _: &mut Server, _: ClientId, _requests: &[u8], _count: usize) -> bool {
+    fn unknown_batch(&self, _: &mut Server, _: ClientId, _requests: &[u8], _count: usize) -> bool {
         false
     }
 

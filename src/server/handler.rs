@@ -65,32 +65,14 @@ impl From<Vec<u8>> for Stop {
 /// What became of a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
-    /// It ran, was queued or was refused.
+    /// It was refused or has failed, or its checks have looked at more than its kind.
     Done,
-    /// It was a publish, and passed every check. It ran or was queued.
-    Published,
-    /// The same for a request that subscribes or unsubscribes.
-    Subscribed,
-    /// The extension has handed it on, and would do the same whatever its arguments were.
-    Passed,
+    /// It ran or was queued. More of its kind would pass the same checks, so they may take a lane.
+    Accepted,
     /// The client is parked, and the request stays first in its input.
     Parked,
     /// It has not run, and stays first in the input until the waiting messages are written.
     NextRound,
-}
-
-impl Progress {
-    /// For a request for `command` that was accepted.
-    #[inline]
-    pub fn after(command: &Command) -> Self {
-        if command.has(flag::PUBLISHES) {
-            Self::Published
-        } else if command.has(flag::WHILE_SUBSCRIBED) && command.has(flag::PUBSUB) {
-            Self::Subscribed
-        } else {
-            Self::Done
-        }
-    }
 }
 
 /// Requests that have run.

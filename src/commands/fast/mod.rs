@@ -10,31 +10,36 @@
 //! refuses a request: it leaves whatever is in doubt to the plain path.
 
 mod batch;
-mod pass;
 mod publish;
 mod subscribe;
+mod unknown;
 
+use crate::command_table::flag;
 use crate::client::ClientId;
 use crate::resp::{ANY_WORDS, Repeat};
-use crate::server::{Progress, Ran, Server};
+use crate::server::{Ran, Server};
 pub use publish::run_queued_batch;
 
 /// A lane, with the request that opened it if the next ones have to repeat its command.
 pub enum FastLane<'a> {
     Publish(Repeat<'a>),
     Subscribe,
-    Pass(Repeat<'a, ANY_WORDS>),
+    /// For a command that has no row, which an extension has taken.
+    Unknown(Repeat<'a, ANY_WORDS>),
 }
 
 impl<'a> FastLane<'a> {
-    /// The lane that is open after the request at the start of `input` has gone the plain way.
+    /// The lane that is open after the client's request at the start of `input` has been accepted.
     #[inline]
-    pub fn after(progress: Progress, input: &'a [u8]) -> Option<Self> {
-        match progress {
-            Progress::Published => Repeat::first(input).map(Self::Publish),
-            Progress::Subscribed => Some(Self::Subscribe),
-            Progress::Passed => Repeat::first(input).map(Self::Pass),
-            _ => None,
+    pub fn after(server: &Server, id: ClientId, input: &'a [u8]) -> Option<Self> {
+        let Some(row) = server.clients[id].last_command else {
+            return Repeat::first(input).map(Self::Unknown);
+        };
+        let command = server.commands[row];
+        if command.has(flag::PUBLISHES) {
+            Repeat::first(input).map(Self::Publish)
+        } else {
+            subscribe::takes(command).then_some(Self::Subscribe)
         }
     }
 
@@ -51,7 +56,7 @@ impl<'a> FastLane<'a> {
         match self {
             Self::Publish(model) => publish::run(server, id, model, input, most_bytes),
             Self::Subscribe => subscribe::run(server, id, input, most_bytes),
-            Self::Pass(model) => pass::run(server, id, model, input, most_bytes),
+            Self::Unknown(model) => unknown::run(server, id, model, input, most_bytes),
         }
     }
 }

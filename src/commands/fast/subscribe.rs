@@ -12,7 +12,7 @@ use crate::commands::dispatch::call;
 use crate::name::is_same;
 use crate::pubsub::BATCH_MESSAGES;
 use crate::resp::Repeat;
-use crate::server::{Progress, Ran, Server, kind_of};
+use crate::server::{Command, Progress, Ran, Server, kind_of};
 
 #[derive(Clone, Copy, Default)]
 struct Step {
@@ -62,9 +62,14 @@ pub fn run(server: &mut Server, id: ClientId, input: &[u8], most_bytes: usize) -
     }
     for (request, step) in requests {
         let progress = call(server, id, step.command, &request.argv());
-        debug_assert!(progress == Progress::Subscribed, "one name takes one turn");
+        debug_assert!(progress == Progress::Accepted, "one name takes one turn");
     }
     batch.whole()
+}
+
+/// Whether a command subscribes or unsubscribes.
+pub fn takes(command: &Command) -> bool {
+    command.has(flag::WHILE_SUBSCRIBED) && command.has(flag::PUBSUB)
 }
 
 fn may_batch(server: &Server, id: ClientId) -> bool {
@@ -83,7 +88,7 @@ fn step_for(server: &mut Server, request: &Repeat<2>) -> Option<Step> {
     let command = server.commands.lookup(&request.argv()).ok()?;
     let row = server.commands[command];
     let is_plain = !server.commands.is_replaced(command);
-    (is_plain && Progress::after(row) == Progress::Subscribed).then_some(Step {
+    (is_plain && takes(row)).then_some(Step {
         command,
         joins: row.has(flag::SUBSCRIBES).then_some(kind_of(row)),
     })

@@ -28,7 +28,7 @@ pub fn take_unknown(server: &mut Server, id: ClientId, argv: &Argv) -> Option<Pr
     server.clients[id].last_command = None;
     Some(match pass_unknown(server, id, facts, argv) {
         Ok(()) if facts.is_some_and(|facts| may_repeat(server, id, facts, argv)) => {
-            Progress::Passed
+            Progress::Accepted
         }
         Ok(()) => Progress::Done,
         Err(Stop::Error(text)) => reject(server, id, None, &text),

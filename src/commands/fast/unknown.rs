@@ -1,4 +1,4 @@
-//! The lane for repeats of a command that the server's extension hands on, whatever its arguments.
+//! The lane for repeats of an unknown command that an extension takes, whatever its arguments.
 
 use super::batch::Batch;
 use crate::client::ClientId;
@@ -20,7 +20,7 @@ pub fn run<'a>(
     let requests = &input[..ran.bytes];
     server.ask_extensions(|hooks, server| {
         hooks
-            .pass_batch(server, id, requests, ran.requests)
+            .unknown_batch(server, id, requests, ran.requests)
             .then_some(())
     })?;
     Some(ran)
