@@ -159,6 +159,17 @@ impl Clients {
         self.blocks.memory() + self.input_bytes
     }
 
+    /// The part of that which `maxmemory-clients` limits: see [`Blocks::weight`].
+    #[inline]
+    pub fn weight(&self) -> usize {
+        self.blocks.weight() + self.input_bytes
+    }
+
+    /// Keeps no spare chunk of more than `bytes` from now on.
+    pub fn limit_spare_chunks(&mut self, bytes: usize) {
+        self.blocks.largest_spare_chunk = bytes;
+    }
+
     /// The part of [`Self::memory`] that is input.
     #[inline]
     pub fn input_memory(&self) -> usize {
@@ -222,7 +233,7 @@ impl Clients {
 
     #[inline]
     pub fn is_at_memory_ceiling(&self) -> bool {
-        self.memory() >= self.quota.memory_ceiling
+        self.weight() >= self.quota.memory_ceiling
     }
 
     pub fn renew_quota(&mut self) {

@@ -95,6 +95,8 @@ pub struct Blocks {
     bins: [Option<u32>; AUDIENCE_BINS + 2],
     /// The capacity of all blocks: shared bytes count once here.
     allocated: usize,
+    /// The length of all spans: shared bytes count here for each client that is owed them.
+    wanted: usize,
     /// What outputs hold outside of blocks: the capacity of their chunks, and their queues
     /// of spans.
     private: usize,
@@ -104,6 +106,8 @@ pub struct Blocks {
     next_waste_check: usize,
     spare_blocks: Pool,
     spare_chunks: Pool,
+    /// A client is charged with all of its chunk, so a larger one is not kept for the next.
+    pub largest_spare_chunk: usize,
 }
 
 impl Default for Blocks {
@@ -112,12 +116,14 @@ impl Default for Blocks {
             blocks: Slab::new(),
             bins: [None; AUDIENCE_BINS + 2],
             allocated: 0,
+            wanted: 0,
             private: 0,
             queued: 0,
             last_serial: 0,
             next_waste_check: TOLERATED_WASTE,
             spare_blocks: Pool::default(),
             spare_chunks: Pool::default(),
+            largest_spare_chunk: usize::MAX,
         }
     }
 }
@@ -127,6 +133,13 @@ impl Blocks {
     #[inline]
     pub fn memory(&self) -> usize {
         self.allocated + self.private
+    }
+
+    /// The same, or what it would be with a copy for each client, if that is less. So the unused
+    /// part of the blocks counts only as far as sharing has saved as much.
+    #[inline]
+    pub fn weight(&self) -> usize {
+        self.allocated.min(self.wanted) + self.private
     }
 
     /// All the memory that output has ever taken. It only grows.
@@ -167,6 +180,7 @@ impl Blocks {
         encode(&mut block.bytes);
         debug_assert!((1..=most).contains(&(block.bytes.len() - start)));
         block.wanted += block.bytes.len() - start;
+        self.wanted += block.bytes.len() - start;
         Span {
             block: number,
             start: start as u32,
@@ -193,6 +207,7 @@ impl Blocks {
     #[inline]
     pub fn retain(&mut self, span: Span) {
         self.blocks[span.block as usize].wanted += span.len();
+        self.wanted += span.len();
     }
 
     /// Counts one holder less (Redis: `decrRefCount`).
@@ -203,6 +218,7 @@ impl Blocks {
         }
         let block = &mut self.blocks[span.block as usize];
         block.wanted -= span.len();
+        self.wanted -= span.len();
         if block.wanted == 0 {
             self.free(span.block);
         }
@@ -234,6 +250,7 @@ impl Blocks {
 
     fn insert(&mut self, bytes: Vec<u8>, bin: Option<Bin>) -> u32 {
         self.allocated += bytes.capacity();
+        self.wanted += bytes.len();
         self.last_serial += 1;
         let block = Block {
             wanted: bytes.len(),
@@ -250,7 +267,7 @@ impl Blocks {
         self.next_waste_check = self.next_waste_check.min(self.waste_check_from_here());
         match bin {
             Some(bin) => self.bins[bin.0] = None,
-            None if bytes.capacity() < BLOCK_BYTES => return self.spare_chunks.give(bytes),
+            None if bytes.capacity() < BLOCK_BYTES => return self.give_chunk(bytes),
             None => {}
         }
         self.spare_blocks.give(bytes);
@@ -298,7 +315,9 @@ impl Blocks {
     }
 
     pub fn give_chunk(&mut self, chunk: Vec<u8>) {
-        self.spare_chunks.give(chunk);
+        if chunk.capacity() <= self.largest_spare_chunk {
+            self.spare_chunks.give(chunk);
+        }
     }
 
     /// Frees the spares that were not needed since the last call.
@@ -315,6 +334,7 @@ impl Blocks {
         for span in spans.filter(|span| !span.is_empty()) {
             *wanted.entry(span.block as usize).or_default() += span.len();
         }
+        assert_eq!(self.wanted, wanted.values().sum());
         assert_eq!(
             wanted,
             self.blocks

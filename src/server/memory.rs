@@ -121,7 +121,7 @@ impl Server {
     /// turn could make any amount. Far past the limit, a client is cut before it is written to.
     pub fn limit_replies_memory(&mut self) {
         let ceiling = self.clients.quota.memory_ceiling;
-        let excess = self.clients.memory().saturating_sub(ceiling);
+        let excess = self.clients.weight().saturating_sub(ceiling);
         if excess > (ceiling / 4).max(TOLERATED_REPLIES) {
             self.evict_clients(Victims::Anyone);
         }
@@ -131,7 +131,7 @@ impl Server {
     /// ceiling follows the total down, or others could take that memory over unseen.
     fn lower_memory_ceiling(&mut self, room: usize) {
         let lowest = self.config.maxmemory_clients_bytes().saturating_add(1);
-        let following = lowest.max(self.clients.memory() + room);
+        let following = lowest.max(self.clients.weight() + room);
         let ceiling = &mut self.clients.quota.memory_ceiling;
         *ceiling = following.min(*ceiling);
     }
@@ -143,6 +143,8 @@ impl Server {
             0 => usize::MAX,
             limit => limit.saturating_add(1),
         };
+        let ceiling = self.clients.quota.memory_ceiling;
+        self.clients.limit_spare_chunks(ceiling / HEADROOM);
     }
 
     #[cold]
@@ -175,18 +177,18 @@ impl Server {
             }
         }
         // `held` counts shared bytes many times, the total only once: the lesser is the truth.
-        if held.min(self.clients.memory()) > target {
+        if held.min(self.clients.weight()) > target {
             candidates.sort_by_cached_key(|&id| Reverse(self.clients[id].memory()));
         }
         for id in candidates {
-            if held.min(self.clients.memory()) <= target {
+            if held.min(self.clients.weight()) <= target {
                 break;
             }
             held -= self.clients[id].memory();
             self.clients.evict(id, Reason::ClientsMemory, limit);
         }
 
-        let total = self.clients.memory();
+        let total = self.clients.weight();
         let counted = total.min(held + about_to_be_written);
         let spared = total - counted;
         self.clients.quota.memory_ceiling = spared + limit + 1;

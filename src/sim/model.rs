@@ -158,8 +158,6 @@ pub struct Model {
     pub largest_fan_out: usize,
     pub read_in_turn: usize,
     pub replayed_in_turn: usize,
-    /// The memory of all clients when they last held no more than their limit.
-    pub memory_within_limit: usize,
     /// Where the server has looked at that limit in transactions that the model has yet to run:
     /// before which command, and who had been cut by then.
     pub looks_in_exec: VecDeque<(usize, Vec<Who>)>,

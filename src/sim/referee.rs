@@ -241,7 +241,14 @@ impl Referee {
                 State::Open => next.is_some() || wire.ending.is_some() || !wire.arrived.is_empty(),
                 _ => !wire.arrived.is_empty(),
             };
-            assert!(!has_input, "the input of client {number} is stuck");
+            let unread = wire.arrived.len();
+            let name = words
+                .and_then(|it| it.first())
+                .map(|it| it.escape_ascii().to_string());
+            assert!(
+                !has_input,
+                "the input of client {number} is stuck at {name:?}, with {unread} bytes unread"
+            );
         }
     }
 
@@ -429,14 +436,7 @@ fn check_memory(model: &mut Model, connections: &mut [Connection], weights: &[We
         + model.replayed_in_turn
         + 2 * (model.read_in_turn + BLOCK_BYTES);
     for &Weight { charged, total } in weights {
-        let mut held = charged.min(total);
-        if held <= limit {
-            model.memory_within_limit = total;
-        }
-        // Views open many blocks and share much, so that both figures may be far above the truth.
-        if model.scenario.history.is_some() || model.scenario.groups {
-            held = held.min(total.saturating_sub(model.memory_within_limit));
-        }
+        let held = charged.min(total);
         assert!(
             held <= allowed,
             "clients hold {held} bytes ({charged} or {total}), the limit is {limit}"

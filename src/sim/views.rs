@@ -211,17 +211,29 @@ impl Model {
     pub fn follow_sweep(&mut self, history: &History) {
         let era = self.era;
         let is_expired = |kept: &Kept| era - kept.era >= ERAS_TO_EXPIRE;
-        for channel in Vec::from_iter(self.views.logs.keys().cloned()) {
-            while let Some(log) = self.views.logs.get(&channel)
-                && log.messages.front().is_some_and(is_expired)
-                && history.start_of(&channel).is_none_or(|it| it > log.start())
-            {
-                self.drop_oldest(&channel);
-                self.tally.add("expired messages", 1);
-                self.forget_if_unused(&channel);
-            }
+        loop {
+            self.follow_all_catch_ups();
+            let is_next = |(channel, log): &(&Bytes, &Log)| {
+                log.messages.front().is_some_and(is_expired)
+                    && history.start_of(channel).is_none_or(|it| it > log.start())
+                    && !self.has_step_at(channel, log.start())
+            };
+            let Some((channel, _)) = self.views.logs.iter().find(is_next) else {
+                return;
+            };
+            let channel = channel.clone();
+            self.drop_oldest(&channel);
+            self.tally.add("expired messages", 1);
+            self.forget_if_unused(&channel);
         }
-        self.follow_all_catch_ups();
+    }
+
+    /// Whether a step of a catch-up has yet to be followed that found a log starting here.
+    fn has_step_at(&self, channel: &[u8], start: u64) -> bool {
+        let mut steps = self.clients.iter().flat_map(|it| &it.catch_up_steps);
+        steps.any(|step| {
+            step.moment.log_start == start && self.real_name(Kind::Channel, &step.name) == channel
+        })
     }
 
     fn forget_if_unused(&mut self, channel: &[u8]) {
