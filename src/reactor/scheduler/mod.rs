@@ -167,6 +167,7 @@ impl<T: Transport> Scheduler<T> {
             &clients.to_close,
         ];
         !self.lines.is_empty()
+            || !self.next_round.is_empty()
             || queues.iter().any(|queue| !queue.is_empty())
             || server.has_work()
             || self.conduits.have_work(server)
