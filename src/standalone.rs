@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use ae::EventLoop;
 use log::{error, info, warn};
 
-use crate::config::{self, Config, Invocation};
+use crate::config::{self, Bound, Config, Invocation};
 use crate::process::{self, PidFile};
 use crate::reactor::{self, Reactor, Role};
 use crate::server::REDIS_VERSION;
@@ -96,9 +96,8 @@ fn log_bounds(config: &Config) {
         0 => "none".into(),
         _ => format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)).replace(".0 ", " "),
     };
-    let bounds = config
-        .bounds()
-        .map(|it| format!("{} {}", it.name, size(it.bytes)));
+    let describe = |bound: &Bound| format!("{} {}", bound.name, size(bound.bytes));
+    let bounds = Vec::from_iter(config.bounds().iter().map(describe));
     let limit = size(config.memory_limit_bytes());
     info!("Memory limit: {limit}. Bounds: {}", bounds.join(", "));
 }

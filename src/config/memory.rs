@@ -12,6 +12,7 @@ use super::values::{ClientMemory, KIB, LEAST_MEMORY_LIMIT};
 /// The limit is divided by these.
 const CLIENTS: usize = 4;
 const SUBSCRIPTIONS: usize = 4;
+const TLS_SESSIONS: usize = 4;
 const UPSTREAM_BUFFER: usize = 8;
 const HISTORY: usize = 16;
 const INPUT_OF_ONE_CLIENT: usize = 16;
@@ -89,10 +90,22 @@ impl Config {
         if bytes == 0 { 0 } else { bytes.max(128 * KIB) }
     }
 
+    /// The memory that OpenSSL may hold for connections; 0 means no limit.
+    pub fn tls_memory(&self) -> usize {
+        /// An established session, which a user who has raised `maxclients` must want room for.
+        const SESSION_BYTES: usize = 16 * KIB;
+        const USUAL_MAXCLIENTS: usize = 10_000;
+        let further_clients = self.maxclients.saturating_sub(USUAL_MAXCLIENTS);
+        match self.memory_limit_bytes() {
+            0 => 0,
+            limit => limit / TLS_SESSIONS + further_clients * SESSION_BYTES,
+        }
+    }
+
     /// The bounds in force, whether they were set or derived.
-    pub fn bounds(&self) -> [Bound; 7] {
+    pub fn bounds(&self) -> Vec<Bound> {
         let bound = |name, bytes| Bound { name, bytes };
-        [
+        let mut bounds = vec![
             bound("clients", self.maxmemory_clients_bytes()),
             bound(
                 "subscriptions",
@@ -102,7 +115,13 @@ impl Config {
             bound("input", self.client_query_buffer_limit),
             bound("replies", self.client_reply_backlog),
             bound("history", self.history_memory),
-            bound("upstream", self.upstream.read_buffer_limit),
-        ]
+        ];
+        if self.tls.port > 0 {
+            bounds.push(bound("tls", self.tls_memory()));
+        }
+        if !self.upstream.urls.is_empty() {
+            bounds.push(bound("upstream", self.upstream.read_buffer_limit));
+        }
+        bounds
     }
 }

@@ -42,6 +42,7 @@ pub use history::{HistoryRule, Retention};
 #[cfg(any(test, fuzzing))]
 pub use load::from_bytes;
 pub use man_page::man_page;
+pub use memory::Bound;
 pub use presentation::{EndpointType, PresentAs};
 pub use upstream::{Credentials, Endpoint, Loss, RELAY_NAME_PREFIX, UpstreamConfig};
 pub use values::{

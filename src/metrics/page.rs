@@ -33,8 +33,9 @@ fn family(row: &Row, fields: &HashMap<&str, &str>) -> Option<MetricFamily> {
         Reading::Label { label, field } => samples.push(labelled(1.0, label, fields.get(field)?)),
         Reading::By { label, cases } => {
             for (case, field) in cases {
-                samples.push(labelled(number(field)?, label, case));
+                samples.extend(number(field).map(|value| labelled(value, label, case)));
             }
+            samples.first()?;
         }
     }
     let mut family = MetricFamily::default();

@@ -52,7 +52,7 @@ enum Accepting {
     /// An event will come with the next connection.
     Waiting,
     Ready,
-    /// No event says when descriptors are free again, so the cron tries.
+    /// No event says when descriptors or memory are free again, so the cron tries.
     Failed,
 }
 
@@ -210,10 +210,7 @@ impl Reactor {
     fn accept_connections(&mut self, event_loop: &EventLoop) {
         start_slice(&mut self.server);
         while self.accepting == Accepting::Ready && !self.server.charge(Work::CONNECTION) {
-            let accepted = self
-                .listeners
-                .borrow_mut()
-                .accept(self.server.config.tcp_keepalive);
+            let accepted = self.listeners.borrow_mut().accept(&self.server.config);
             match accepted {
                 Ok(Some((stream, peer))) => self.admit(event_loop, stream, peer),
                 Ok(None) => self.accepting = Accepting::Waiting,

@@ -13,7 +13,7 @@ use socket2::{SockAddr, Socket};
 use super::bind::{self, SocketFile};
 use super::probe::take_over_metrics_port;
 use super::stream::{self, Stream};
-use super::tls::Acceptor;
+use super::tls::{self, Acceptor};
 use super::token::Source;
 use crate::client::{Address, Peer};
 use crate::config::Config;
@@ -216,22 +216,31 @@ impl Listeners {
     }
 
     /// The next waiting connection. `None` once every listener is empty.
-    pub fn accept(&mut self, keepalive_seconds: u32) -> io::Result<Option<(Stream, Peer)>> {
+    ///
+    /// TLS connections stay in the kernel's queue while OpenSSL holds as much memory as it may.
+    pub fn accept(&mut self, config: &Config) -> io::Result<Option<(Stream, Peer)>> {
+        let is_tls_full = (1..=tls::estimated_bytes()).contains(&config.tls_memory());
+        let mut outcome = Ok(None);
         for _ in 0..self.listeners.len() {
             // Taking turns keeps a flood on one from shutting out the others.
             self.listeners.rotate_left(1);
             let listener = &self.listeners[0];
+            if is_tls_full && matches!(listener.kind, Kind::Tls) {
+                let reason = "TLS sessions have used their share of memory-limit";
+                outcome = Err(io::Error::new(ErrorKind::OutOfMemory, reason));
+                continue;
+            }
             match sys::accept(&listener.socket) {
                 Ok((socket, remote)) => {
                     return self
-                        .set_up(listener, socket, &remote, keepalive_seconds)
+                        .set_up(listener, socket, &remote, config.tcp_keepalive)
                         .map(Some);
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(None)
+        outcome
     }
 
     fn set_up(

@@ -7,17 +7,16 @@ use crate::common::{Connection, Server, message, request};
 use crate::{expect_numbered, publish_numbered};
 
 const MIB: usize = 1 << 20;
-const BOUNDS: [&str; 7] = [
+const BOUNDS: [&str; 6] = [
     "clients",
     "subscriptions",
     "argument",
     "input",
     "replies",
     "history",
-    "upstream",
 ];
 
-fn bounds_in_mib(admin: &mut Connection) -> [usize; 7] {
+fn bounds_in_mib(admin: &mut Connection) -> [usize; 6] {
     BOUNDS.map(|name| admin.count(&format!("memory_bound_{name}")) / MIB)
 }
 
@@ -74,25 +73,22 @@ fn subscribe_to_many(verb: &str, prefix: &str, count: usize, width: usize) -> Ve
 #[test]
 fn bounds_that_are_not_set_follow_from_the_limit() {
     let cases = [
-        ("512mb", [128, 128, 16, 32, 32, 32, 64]),
-        ("64gb", [16384, 16384, 512, 1024, 128, 64, 256]),
-        ("0", [0, 0, 512, 1024, 128, 64, 256]),
+        ("512mb", [128, 128, 16, 32, 32, 32]),
+        ("64gb", [16384, 16384, 512, 1024, 128, 64]),
+        ("0", [0, 0, 512, 1024, 128, 64]),
         (
             "512mb --maxmemory-clients 0 --history-memory 1gb",
-            [0, 128, 16, 32, 32, 1024, 64],
+            [0, 128, 16, 32, 32, 1024],
         ),
-        ("512mb --maxmemory 100mb", [128, 100, 16, 32, 32, 32, 64]),
+        ("512mb --maxmemory 100mb", [128, 100, 16, 32, 32, 32]),
         (
             "512mb --maxmemory 100mb --maxmemory-clients 50%",
-            [50, 100, 16, 32, 32, 32, 64],
+            [50, 100, 16, 32, 32, 32],
         ),
-        (
-            "512mb --maxmemory-clients 50%",
-            [128, 128, 16, 32, 32, 32, 64],
-        ),
+        ("512mb --maxmemory-clients 50%", [128, 128, 16, 32, 32, 32]),
         (
             "512mb --proto-max-bulk-len 40mb",
-            [128, 128, 40, 80, 32, 32, 64],
+            [128, 128, 40, 80, 32, 32],
         ),
     ];
     for (flags, expected) in cases {
@@ -123,7 +119,7 @@ fn the_limit_is_found_and_shown_and_config_get_keeps_the_defaults_of_redis() {
         );
     }
     admin.ok("CONFIG SET memory-limit 64mb");
-    assert_eq!(bounds_in_mib(&mut admin), [16, 16, 2, 4, 4, 4, 8]);
+    assert_eq!(bounds_in_mib(&mut admin), [16, 16, 2, 4, 4, 4]);
     admin.refused("CONFIG SET memory-limit 512", "at least 32mb");
 }
 
@@ -139,7 +135,7 @@ fn a_rewrite_saves_a_bound_that_was_set_to_its_default_and_none_that_was_derived
         Server::start_with_files(&[("conf", &saved)], &["conf", "--memory-limit", "1gb"]);
     assert_eq!(
         bounds_in_mib(&mut restarted.connect()),
-        [0, 256, 32, 64, 64, 64, 128]
+        [0, 256, 32, 64, 64, 64]
     );
 }
 
@@ -279,4 +275,19 @@ fn the_count_for_subscriptions_is_near_what_they_allocate() {
             (counted / 2..counted * 5 / 4).contains(&allocated)
         });
     }
+}
+
+#[test]
+fn tls_connections_wait_while_handshakes_have_their_share() {
+    let authority = crate::common::tls::Identity::generate();
+    let server = authority.serve(&["--memory-limit", "32mb"]);
+    let silent = Vec::from_iter((0..200).map(|_| server.connect()));
+    server.await_log("TLS sessions have used their share of memory-limit");
+    let mut admin = server.connect_unix("socket");
+    assert_eq!(admin.count("memory_bound_tls"), 8 * MIB);
+    assert!((100..150).contains(&admin.count("connected_clients")));
+
+    let mut patient = authority.client(server.connect());
+    drop(silent);
+    patient.check("PING", "+PONG\r\n");
 }

@@ -20,10 +20,10 @@ pub use awaited::{Expect, Queue};
 pub use replies::{Event, Trouble};
 pub use table::Conduits;
 
-/// An idle conduit keeps this much room for requests.
+/// A conduit that has written all its requests keeps this much room for the next.
 const IDLE_BYTES: usize = 1024;
-/// A busy one keeps this much.
-const BUSY_BYTES: usize = 1024 * 1024;
+/// More than the header and the line end of a bulk string.
+const FRAMING_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ConduitId {
@@ -195,7 +195,11 @@ impl Conduit {
         self.has_moved |= self.awaited.len() == 0;
         push_header(&mut self.output, b'*', 1 + rest.len());
         push_bulk(&mut self.output, name);
-        rest.for_each(|word| push_bulk(&mut self.output, word));
+        for word in rest {
+            // Otherwise the line end behind a large value would double the buffer.
+            self.output.reserve(word.len() + FRAMING_BYTES);
+            push_bulk(&mut self.output, word);
+        }
     }
 
     /// Sends a fence, if an invalidation could be on its way. Its answer comes behind that one.
@@ -222,17 +226,23 @@ impl Conduit {
         // Moving the rest only when it is the smaller half keeps the cost linear.
         if self.written > self.output.len() / 2 {
             self.output.drain(..std::mem::take(&mut self.written));
-            self.output.shrink_to(BUSY_BYTES.max(2 * self.output.len()));
+            self.output.shrink_to(IDLE_BYTES.max(2 * self.output.len()));
         }
     }
 
     /// The memory that its client's requests take here.
     pub fn size(&self) -> usize {
         let transaction = match &self.multi {
-            Multi::Open(queued) => queued.commands.size() + queued.items.size(),
+            Multi::Open(queued) => queued.commands.memory() + queued.items.size(),
             _ => 0,
         };
-        self.output.len() + self.awaited.size() + transaction
+        // What every conduit has is not held against its client.
+        let output = self
+            .output
+            .capacity()
+            .saturating_sub(IDLE_BYTES)
+            .max(self.output.len());
+        output + self.reading.collected.len() + self.awaited.size() + transaction
     }
 
     /// Whether a new conduit, with the client's login, database and name, could take its place.
@@ -269,7 +279,6 @@ impl Conduit {
     }
 
     pub fn shrink(&mut self) {
-        self.output.shrink_to(IDLE_BYTES);
         self.awaited.shrink();
         self.loans.shrink_to_fit();
     }
