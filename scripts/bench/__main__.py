@@ -14,6 +14,7 @@ from ..common import servers
 from . import (
     capacity,
     chart,
+    fleet,
     history,
     manual,
     memory,
@@ -45,6 +46,7 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "relay": relay.run,
     "passthrough": passthrough.run,
     "relay-waits": relay_waits.run,
+    "fleet": fleet.run,
 }
 
 

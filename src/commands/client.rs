@@ -7,8 +7,8 @@ use super::inspect::EXTENSION;
 use super::tracking;
 use crate::acl::Categories;
 use crate::client::{Client, ClientId, Kind, ReplyMode};
-use crate::command_table::flag::{ADMIN, SESSION};
-use crate::resp::{Argv, parse_integer};
+use crate::command_table::flag::{ADMIN, SESSION, SUBSCRIBES};
+use crate::resp::{Argv, Limits, Parsed, Parser, parse_integer};
 use crate::server::{Command, Handler, Outcome, Server, Stop};
 use crate::time::{MILLISECOND, SECOND};
 
@@ -368,7 +368,7 @@ fn unpause(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 /// `CLIENT SUBSCRIPTIONS id`.
 ///
 /// Redis has no such command. It lists a client's channels, patterns and shard channels, each
-/// oldest first.
+/// oldest first. While a SUBSCRIBE of the client's has to wait, its names follow under `waiting`.
 fn subscriptions(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let number = parse_integer(&argv[2]).ok_or("ERR Invalid client ID")?;
     let other = server
@@ -377,13 +377,43 @@ fn subscriptions(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         .ok_or("ERR No such client")?;
     let lists =
         Kind::ALL.map(|kind| Vec::from_iter(server.pubsub.names_of(&server.clients[other], kind)));
+    let waiting = waiting_names(server, &server.clients[other]);
     let mut reply = server.clients.reply(id);
-    reply.map(3);
+    reply.map(3 + usize::from(!waiting.is_empty()));
     for (key, names) in ["channels", "patterns", "shard-channels"]
         .into_iter()
         .zip(lists)
     {
         reply.bulk(key).bulks(names.into_iter());
     }
+    if !waiting.is_empty() {
+        reply.bulk("waiting").bulks(waiting.iter());
+    }
     Ok(())
+}
+
+/// The names that a parked client's request subscribes to, by itself or as the EXEC of a transaction.
+fn waiting_names(server: &Server, client: &Client) -> Vec<Vec<u8>> {
+    let (Some(_), Some(query)) = (client.phase.waits_for(), &client.query) else {
+        return Vec::new();
+    };
+    let limits = Limits {
+        max_bulk_len: usize::MAX,
+        authenticated: true,
+    };
+    let mut parser = Parser::default();
+    if parser.parse(query.pending(), limits) != Ok(Parsed::Request) {
+        return Vec::new();
+    }
+    let argv = parser.argv(query.pending());
+    let number = argv.get(0).and_then(|name| server.commands.named(name));
+    let queued = client.phase.transaction().into_iter();
+    let queued = queued.flat_map(|transaction| transaction.commands());
+    let requests = number
+        .map(|number| (number, argv))
+        .into_iter()
+        .chain(queued);
+    let subscribing = requests.filter(|&(number, _)| server.commands[number].has(SUBSCRIBES));
+    let names = subscribing.flat_map(|(_, argv)| Vec::from_iter(argv.from(1).map(Vec::from)));
+    names.collect()
 }

@@ -56,9 +56,15 @@ impl Dialer {
     pub fn follow(&mut self, relay: &mut Relay) {
         self.attempts.retain(|&id, _| relay.has_link(id));
         while let Some((id, endpoint)) = relay.to_connect.pop_front() {
-            let step = match endpoint.host.parse::<IpAddr>() {
-                Ok(address) => self.connect(id, vec![(address, endpoint.port).into()], None),
-                Err(_) => self.resolve(id, endpoint.clone()),
+            // A name may lead to several servers, and a side link has to reach the main link's.
+            let reached = self.reached.get(&endpoint.host).copied();
+            let reached = reached.filter(|_| relay.is_side_link(id));
+            let step = match reached.or_else(|| numeric(&endpoint)) {
+                Some(mut address) => {
+                    address.set_port(endpoint.port);
+                    self.connect(id, vec![address], None)
+                }
+                None => self.resolve(id, endpoint.clone()),
             };
             match step {
                 Ok(step) => _ = self.attempts.insert(id, (endpoint.host, step)),
@@ -72,7 +78,7 @@ impl Dialer {
         let (host, step) = self.attempts.remove(&id)?;
         let outcome = self.advance(id, step).and_then(|step| match step {
             Step::Connected(socket) => {
-                if relay.config.passthrough && relay.is_main_link(id) {
+                if relay.is_main_link(id) {
                     self.reached.insert(host.clone(), socket.peer_addr()?);
                 }
                 self.secure(socket, host).map(Some)
@@ -96,16 +102,9 @@ impl Dialer {
         endpoint: Endpoint,
         keepalive_seconds: u32,
     ) -> io::Result<Stream> {
-        let mut address = match self.reached.get(&endpoint.host) {
-            Some(&address) => address,
-            None => SocketAddr::new(
-                endpoint
-                    .host
-                    .parse()
-                    .map_err(|_| ErrorKind::HostUnreachable)?,
-                0,
-            ),
-        };
+        let reached = self.reached.get(&endpoint.host).copied();
+        let address = reached.or_else(|| numeric(&endpoint));
+        let mut address = address.ok_or(ErrorKind::HostUnreachable)?;
         address.set_port(endpoint.port);
         let mut socket = TcpStream::connect(address)?;
         tune(&SockRef::from(&socket), keepalive_seconds)?;
@@ -184,4 +183,10 @@ impl Dialer {
         };
         Ok(Stream::Tls(Box::new(connector.connect(socket, &host)?)))
     }
+}
+
+/// The address of an endpoint whose host is no name.
+fn numeric(endpoint: &Endpoint) -> Option<SocketAddr> {
+    let host: IpAddr = endpoint.host.parse().ok()?;
+    Some((host, endpoint.port).into())
 }

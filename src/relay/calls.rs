@@ -1,11 +1,14 @@
 //! What the sockets and the handlers ask of the relay. Each call goes to the part that owns the matter.
 
+use super::fleet::counts::{Census, Question, Tally};
 use super::link::{Expect, Link, frame_cost};
 use super::messages::Upload;
 use super::{Download, Identity, Limits, LinkId, Master, Model, Publish, Readiness, Relay};
 use super::{Fence, Limit, Load, Loan, Reach, ReservationId, ReservationStatus, Tag, Ticket};
 use crate::client::{ClientId, Kind};
+use crate::config::Endpoint;
 use crate::resp::Repeat;
+use crate::time::Nanos;
 
 /// The links.
 impl Relay {
@@ -55,6 +58,15 @@ impl Relay {
     /// How often the upstream's URL has turned out to lead to another server.
     pub fn server_changes(&self) -> u64 {
         self.topology.server_changes
+    }
+
+    pub fn endpoint_of(&self, id: LinkId) -> &Endpoint {
+        &self.topology.links[&id].endpoint
+    }
+
+    pub fn is_side_link(&self, id: LinkId) -> bool {
+        let link = self.topology.links.get(&id);
+        link.is_some_and(|link| link.role.is_side())
     }
 
     pub fn is_up(&self) -> bool {
@@ -196,6 +208,69 @@ impl Relay {
 
     pub fn tidy_reservation(&mut self, has_subscribers: impl FnOnce(Kind, &[u8]) -> bool) {
         self.subscriptions.tidy_reservation(has_subscribers)
+    }
+}
+
+/// Counts over all relays.
+impl Relay {
+    pub fn census(&mut self) -> &mut Census {
+        &mut self.counts.census
+    }
+
+    #[inline]
+    pub fn is_counting(&self) -> bool {
+        !self.counts.is_idle()
+    }
+
+    /// Asks and answers as far as can be done now. Returns the clients that have their findings.
+    ///
+    /// `subscribers` counts the local ones. `has_leavers` says that some topics have lost theirs
+    /// and have yet to be reported as vacated.
+    pub fn count(
+        &mut self,
+        now: Nanos,
+        has_leavers: bool,
+        subscribers: impl Fn(Kind, &[u8]) -> usize,
+    ) -> Vec<ClientId> {
+        self.counts.tick(now);
+        if self.counts.needs_links() {
+            self.open_links();
+        }
+        let mut served = Vec::new();
+        loop {
+            self.answer_questions(has_leavers, &subscribers);
+            let clients = self.counts.poll(&mut self.topology);
+            let has_asked = self.counts.ask(&mut self.topology);
+            served.extend(clients);
+            if !has_asked {
+                return served;
+            }
+        }
+    }
+
+    fn answer_questions(&mut self, has_leavers: bool, subscribers: impl Fn(Kind, &[u8]) -> usize) {
+        let topics = &self.subscriptions.topics;
+        while let Some((question, is_overdue)) = self.counts.next_question() {
+            let Question { kind, names, .. } = question;
+            let is_unsettled = match names.count {
+                0 => self.subscriptions.has_changes(),
+                _ => names.iter().any(|name| topics.is_being_left(*kind, name)),
+            };
+            if (has_leavers || is_unsettled) && !is_overdue {
+                return;
+            }
+            let tally = |name| Tally {
+                subscribers: subscribers(*kind, name),
+                links: self.subscriptions.is_live(*kind, name).into(),
+            };
+            let tallies = names.iter().map(tally).collect();
+            self.counts.answer(&mut self.topology, tallies);
+        }
+    }
+
+    /// How many copies of a message the upstream sends to this relay, at this point of its stream.
+    pub fn copies(&mut self, kind: Kind, channel: &[u8]) -> usize {
+        self.subscriptions.topics.copies(kind, channel)
     }
 }
 

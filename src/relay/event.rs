@@ -11,6 +11,8 @@ pub enum Event {
         count: usize,
         kind: Kind,
         channel: Name,
+        /// What it has answered to each. That includes the copies for this relay.
+        receivers: usize,
     },
     /// A publish has failed, with the text of an error reply.
     Failed { ticket: Ticket, error: Box<[u8]> },
@@ -41,6 +43,5 @@ pub struct Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(dead_code)]
 pub enum Tag {
-    Counts(u64),
     History(u64),
 }

@@ -14,6 +14,7 @@
 //! | `messages` | publishes going up, and messages coming down |
 //! | `fences` | knowing that all earlier messages have come down |
 //! | `budget` | room on the link for the messages of publishes that take a conduit |
+//! | `fleet` | what several relays have between them |
 //! | `passthrough` | the commands that we lack, sent up a connection of the client's own |
 //! | `handlers` | the rows of the command table that a relay replaces |
 
@@ -21,6 +22,7 @@ mod budget;
 mod calls;
 mod event;
 mod fences;
+mod fleet;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 pub mod handlers;
@@ -45,6 +47,7 @@ pub use budget::Loan;
 pub use event::{Event, Tag, Ticket};
 use fences::Fences;
 pub use fences::{Fence, Reach};
+use fleet::counts::Counts;
 pub use install::install;
 use link::{Arrival, Expect, Question, Role, Transaction, Trouble};
 pub use link::{Limit, Limits, LinkId, Load, Message, is_relay};
@@ -78,6 +81,7 @@ pub struct Relay {
     fences: Fences,
     /// While the main link is up.
     budget: Option<Budget>,
+    counts: Counts,
     /// As the subscriptions and the messages know them.
     routes: Routes,
 }
@@ -96,6 +100,7 @@ impl Relay {
             messages,
             fences: Fences::default(),
             budget: None,
+            counts: Counts::new(run_id, seed),
             routes: Routes::default(),
             config,
         }
@@ -112,6 +117,7 @@ impl Relay {
     /// Lets time pass. It is due about ten times a second.
     pub fn tick(&mut self, now: Nanos) {
         self.messages.tick(now);
+        self.counts.tick(now);
         self.topology.tick(now);
         self.follow_topology();
         if !self.subscriptions.is_sweeping() {
@@ -158,6 +164,9 @@ impl Relay {
             Arrival::Message(it) if link.role.carries_messages() => {
                 let topics = &mut self.subscriptions.topics;
                 message = self.messages.take(id, link.role, topics, it);
+            }
+            Arrival::Message(it) if link.role.is_side() => {
+                self.counts.take_message(&it.channel, &it.payload)
             }
             // A Sentinel announces a failover.
             Arrival::Message(_) => self.topology.ask_for_masters(),
@@ -210,6 +219,16 @@ impl Relay {
                     .events
                     .push_back(Event::Answered { tag, reply });
             }
+            Expect::Counting(counting) => {
+                // First, as taking the reply may close the link.
+                error.inspect(|error| self.topology.learn_from_error(id, error));
+                self.counts
+                    .take_reply(&mut self.topology, id, counting, reply);
+                if error.is_some() {
+                    self.open_links();
+                }
+                return Ok(());
+            }
             Expect::Anything | Expect::Fence => {
                 error.inspect(|error| debug!("The upstream says: {}", error.escape_ascii()));
             }
@@ -242,10 +261,12 @@ impl Relay {
 
     /// Follows the topology, and asks for the connections that it lacks.
     fn open_links(&mut self) {
+        self.counts.choose_links(&mut self.topology);
         self.follow_topology();
         let is_clearing_up = self.subscriptions.is_sweeping();
         self.to_connect
             .extend(self.topology.open_links(is_clearing_up));
+        self.counts.follow_links(&mut self.topology);
     }
 
     /// Tells the other parts what has become of the links.
@@ -265,6 +286,7 @@ impl Relay {
         }
         while let Some(news) = self.topology.news.pop_front() {
             match news {
+                News::Lost(link) if link.role.is_side() => self.counts.link_lost(&link),
                 News::Lost(mut link) => {
                     self.messages.fail_requests(&mut link);
                     if link.is_up() && link.role.carries_messages() {

@@ -17,6 +17,7 @@ impl Relay {
             ("subscriptions", topics.confirmed.to_string()),
             ("subscriptions_pending", topics.pending.to_string()),
             ("covering_patterns", self.subscriptions.covers().to_string()),
+            ("counts", self.counts.state().into()),
             ("queue_bytes", sum(Link::queued_bytes).to_string()),
             ("queue_publishes", publishes.to_string()),
             ("read_buffer_bytes", self.buffered_bytes.to_string()),

@@ -47,7 +47,7 @@ fn answers_from_two_masters_come_in_the_order_of_the_requests() {
         .reply("-CLUSTERDOWN first");
     wait_for(&it.relay, "upstream_queue_publishes", "1");
     it.second.gets("SPUBLISH foo 1").reply(":9");
-    client.hear("0; -CLUSTERDOWN first");
+    client.hear("9; -CLUSTERDOWN first");
 }
 
 #[test]

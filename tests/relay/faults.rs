@@ -249,7 +249,7 @@ fn a_client_that_is_closed_in_its_own_exec_has_published_once() {
             .hear("subscribe own 1; OK");
         client.send(request(&ending)).hear("QUEUED");
         client.say("PUBLISH orders once; EXEC").read_to_end();
-        admin.send(request(&["PUBLISH", "orders", cause])).hear("0");
+        admin.send(request(&["PUBLISH", "orders", cause])).hear("1");
         listener.hear(&format!("message orders once; message orders {cause}"));
     }
 }

@@ -49,7 +49,7 @@ fn a_lost_link_begins_a_new_epoch() {
     admin.call("PUBLISH p.a before");
     let before = Kept::from(reader.read());
 
-    admin.check("CLIENT KILL TYPE pubsub", ":1\r\n");
+    admin.call("CLIENT KILL TYPE pubsub");
     wait_for(&relay, "upstream_reconnects", "1");
     wait_for(&relay, "upstream_subscriptions", "2");
     admin.call("PUBLISH p.a after");

@@ -1,14 +1,58 @@
 //! An upstream that says only what a test tells it to, and when.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use crate::common::{Connection, Server, eventually};
+use crate::common::{Connection, PATIENCE, Server};
 use crate::{relay_to, wait_for, words};
 
 pub struct Mock {
     pub port: u16,
-    listener: TcpListener,
+    /// All connections but the side links.
+    accepted: mpsc::Receiver<TcpStream>,
+    /// The thread that listens, and what stops it when dropped.
+    listening: Option<(JoinHandle<()>, mpsc::Sender<()>)>,
+}
+
+/// The port is closed once this returns.
+impl Drop for Mock {
+    fn drop(&mut self) {
+        let (thread, stopper) = self.listening.take().unwrap();
+        drop(stopper);
+        thread.join().unwrap();
+    }
+}
+
+fn listen(listener: TcpListener, accepted: mpsc::Sender<TcpStream>, stop: mpsc::Receiver<()>) {
+    while stop.recv_timeout(Duration::from_millis(1)) == Err(mpsc::RecvTimeoutError::Timeout) {
+        let Ok((socket, _)) = listener.accept() else {
+            continue;
+        };
+        socket.set_nonblocking(false).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut start = [0; 512];
+        let length = socket.peek(&mut start).unwrap_or(0);
+        if String::from_utf8_lossy(&start[..length]).contains("aecast-counts-") {
+            thread::spawn(|| refuse_counts(socket));
+        } else {
+            _ = accepted.send(socket);
+        }
+    }
+}
+
+/// Lets a side link log in, and refuses all that it asks.
+fn refuse_counts(socket: TcpStream) {
+    let lines = BufReader::new(&socket).lines().map_while(Result::ok);
+    for (number, _) in lines.filter(|line| line.starts_with('*')).enumerate() {
+        let reply = match number {
+            0 => "%1\r\n+mode\r\n+standalone\r\n",
+            _ => "-NOPERM not for you\r\n",
+        };
+        _ = (&socket).write_all(reply.as_bytes());
+    }
 }
 
 /// The upstream's end of a link.
@@ -18,9 +62,14 @@ impl Mock {
     pub fn new() -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         listener.set_nonblocking(true).unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let (sender, accepted) = mpsc::channel();
+        let (stopper, stop) = mpsc::channel();
+        let thread = thread::spawn(|| listen(listener, sender, stop));
         Self {
-            port: listener.local_addr().unwrap().port(),
-            listener,
+            port,
+            accepted,
+            listening: Some((thread, stopper)),
         }
     }
 
@@ -35,14 +84,8 @@ impl Mock {
 
     #[track_caller]
     pub fn accept(&self) -> Link {
-        let mut accepted = None;
-        eventually("the relay connects", || {
-            accepted = self.listener.accept().ok();
-            accepted.is_some()
-        });
-        let (socket, _) = accepted.unwrap();
-        socket.set_nonblocking(false).unwrap();
-        Link(Connection::tcp(socket))
+        let socket = self.accepted.recv_timeout(PATIENCE);
+        Link(Connection::tcp(socket.expect("the relay connects")))
     }
 
     /// Accepts a link, and answers its HELLO.

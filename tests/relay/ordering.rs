@@ -53,7 +53,7 @@ fn a_pipeline_goes_upstream_in_any_spelling_and_under_any_name() {
         let requests = (0..100).flat_map(|n| request(&[command, "a", &n.to_string()]));
         let mut publisher = relay.connect();
         publisher.send(Vec::from_iter(requests));
-        publisher.expect(":0\r\n".repeat(100));
+        publisher.expect(":1\r\n".repeat(100));
         for n in 0..100 {
             listener.hear(&format!("{push} a {n}"));
         }
@@ -66,12 +66,12 @@ fn a_client_that_stops_sending_still_gets_every_answer() {
     let mut listener = upstream.connect();
     listener.say("SUBSCRIBE a").hear("subscribe a 1");
     for (script, replies) in [
-        ("PUBLISH a 1; PUBLISH a 2", ":0\r\n:0\r\n"),
-        ("PUBLISH a 1; PING; PUBLISH a 2", ":0\r\n+PONG\r\n:0\r\n"),
+        ("PUBLISH a 1; PUBLISH a 2", ":1\r\n:1\r\n"),
+        ("PUBLISH a 1; PING; PUBLISH a 2", ":1\r\n+PONG\r\n:1\r\n"),
         ("CLIENT REPLY OFF; PUBLISH a 1; PUBLISH a 2", ""),
         (
             "MULTI; PUBLISH a 1; PUBLISH a 2; EXEC",
-            "+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n:0\r\n:0\r\n",
+            "+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n:1\r\n:1\r\n",
         ),
     ] {
         let mut client = relay.connect();

@@ -138,7 +138,7 @@ fn a_mixed_pipeline_leaves_whole_and_is_answered_in_order() {
     client.say("EVAL slow 0; PUBLISH c m; PING; GET; ECHO e; INCR n; CLIENT GETNAME");
     conduit.gets("EVAL slow 0; PUBLISH c m; INCR n");
     conduit.reply("+done; :7; :1");
-    client.hear("done; 0; PONG; -ERR wrong number...; e; 1; nil");
+    client.hear("done; 7; PONG; -ERR wrong number...; e; 1; nil");
 
     client.say("CLIENT REPLY OFF; INCR n; PING; CLIENT REPLY ON; CLIENT REPLY SKIP; DEL n; DEL m");
     conduit.gets("INCR n").reply(":2");
@@ -154,7 +154,7 @@ fn a_passed_command_waits_for_an_earlier_publish() {
     client.say("PUBLISH c m; GET a");
     rig.link.gets("PUBLISH c m").reply(":1");
     conduit.gets("GET a").reply("+1");
-    client.hear("0; 1");
+    client.hear("1; 1");
 }
 
 #[test]
@@ -166,7 +166,7 @@ fn transactions_with_data_go_upstream_whole() {
     conduit.gets("MULTI").reply("+OK");
     conduit.gets("PUBLISH c m; INCR n; PING; EXEC; MULTI; DEL n; EXEC ABORT");
     conduit.reply("+QUEUED; +QUEUED; +QUEUED; *3; :9; :1; +PONG; +OK; +QUEUED; -EXECABORT");
-    client.hear("OK; QUEUED; QUEUED; QUEUED; 0 1 PONG; OK; QUEUED; OK");
+    client.hear("OK; QUEUED; QUEUED; QUEUED; 9 1 PONG; OK; QUEUED; OK");
 
     client.say("WATCH n; MULTI; PUBLISH c m; EXEC");
     conduit.gets("WATCH n; MULTI; PUBLISH c m; EXEC");

@@ -160,7 +160,7 @@ fn a_new_login_takes_over_a_working_link() {
     admin.say("ACL DELUSER old; PUBLISH a 1").hear("1; 1");
     listener.hear("message a 1");
 
-    admin.say("CLIENT KILL USER new").hear("1");
+    admin.call("CLIENT KILL USER new");
     wait_for(&relay, "upstream_reconnects", "1");
 }
 
@@ -190,7 +190,7 @@ fn new_certificates_are_for_the_next_link_and_spare_the_present_one() {
     client.ok("CONFIG SET upstream-tls-cert-file cert");
     client.say("PUBLISH a 1").hear("1");
     listener.hear("message a 1");
-    admin.check("CLIENT KILL TYPE pubsub", ":1\r\n");
+    admin.call("CLIENT KILL TYPE pubsub");
     wait_for(&relay, "upstream_reconnects", "1");
 }
 

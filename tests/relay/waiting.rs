@@ -102,7 +102,7 @@ fn the_answer_to_an_abandoned_request_confirms_no_later_one() {
 }
 
 #[test]
-fn publishes_are_pipelined_and_counted_here() {
+fn publishes_are_pipelined_and_count_our_link_as_its_subscribers() {
     let (_mock, relay, mut link) = Mock::linked(&[]);
     let (mut listener, mut client) = (relay.connect(), relay.connect());
     listener.say("SUBSCRIBE a");
@@ -112,7 +112,7 @@ fn publishes_are_pipelined_and_counted_here() {
     link.gets("PUBLISH a 1; SPUBLISH a 2; PUBLISH b 3");
     assert_unanswered(&relay, "publish", &mut [&mut client]);
     link.reply(":70; >message a other; >message a 1; -NOPERM not you; :70");
-    client.hear("1; -NOPERM not you; 0");
+    client.hear("70; -NOPERM not you; 70");
     listener.hear("message a other; message a 1");
 }
 

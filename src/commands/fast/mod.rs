@@ -14,8 +14,8 @@ mod publish;
 mod subscribe;
 mod unknown;
 
-use crate::command_table::flag;
 use crate::client::ClientId;
+use crate::command_table::flag;
 use crate::resp::{ANY_WORDS, Repeat};
 use crate::server::{Ran, Server};
 pub use publish::run_queued_batch;

@@ -39,6 +39,12 @@ impl PubSub {
         under_name(topic, None).chain(views)
     }
 
+    /// What PUBSUB NUMSUB answers.
+    pub fn count_listeners(&self, kind: Kind, name: &[u8]) -> usize {
+        let topic = self.topic(kind, name);
+        topic.map_or(0, |topic| self.listener_count(topic))
+    }
+
     pub fn listener_count(&self, topic: &Topic) -> usize {
         let views = self.views.of(topic.viewed);
         let of_views = views.map(|view| self.pubsub_channels[view.topic].value.subscribers.len());

@@ -5,16 +5,16 @@
 //! only reports its answer. If the upstream refuses, nothing runs.
 
 use super::intake::issue_ticket;
-use super::names::kind_of;
-use super::outage;
+use super::names::{check_publish, kind_of};
 use super::publish::wait_until_ready;
 use super::state::session;
 use super::subscribe::{release_reservation, reserve, wait_to_subscribe};
+use super::{counts, outage};
 use crate::client::{ClientId, Kind, Transaction, Wait};
 use crate::command_table::CommandId;
 use crate::command_table::flag::{PUBLISHES, SHARDED, SUBSCRIBES};
 use crate::commands::{
-    aborted_because, call, check_publish, execute, permission, recheck, run_queued, start_executing,
+    aborted_because, call, execute, permission, recheck, run_queued, start_executing,
 };
 use crate::relay::{LINK_LOST, Publish, Relay};
 use crate::resp::Argv;
@@ -41,6 +41,7 @@ pub fn exec(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     };
     server.clients[id].phase.finish_executing();
     release_reservation(server, id);
+    counts::finish(server, id);
     session(server, id).answers = None;
     outcome
 }
@@ -68,6 +69,7 @@ fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outc
         if transaction.has(SUBSCRIBES) {
             wait_to_subscribe(server, id, Kind::Channel, 1)?;
         }
+        counts::prepare(server, id, transaction)?;
         forward_queued(server, id, transaction)?;
     }
     let Some(answers) = &session(server, id).answers else {

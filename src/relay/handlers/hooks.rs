@@ -4,7 +4,7 @@ use super::intake::{act_on_events, answer, issue_ticket};
 use super::order;
 use super::state::{Handlers, Session, link_owes, session};
 use super::subscribe::release_reservation;
-use super::{history, outage, prefetch, publish};
+use super::{counts, history, outage, prefetch, publish};
 use crate::client::{ClientId, Kind, Wait};
 use crate::command_table::CommandId;
 use crate::config::Config;
@@ -58,6 +58,7 @@ impl Hooks for RelayHooks {
 
     fn client_freed(&self, server: &mut Server, id: ClientId) {
         release_reservation(server, id);
+        counts::finish(server, id);
         *session(server, id) = Session::default();
     }
 
@@ -70,8 +71,16 @@ impl Hooks for RelayHooks {
     fn before_sleep(&self, server: &mut Server) {
         prefetch::run(server);
         history::follow_rules(server);
+        let is_counting = Relay::of(server).is_counting();
+        if is_counting {
+            // No count may include a topic that is held for no reason any more.
+            prefetch::release_used(server);
+        }
         drop_unneeded_subscriptions(server);
         reconcile_subscriptions(server);
+        if is_counting {
+            counts::advance(server);
+        }
         Relay::of(server).advance();
         act_on_events(server);
         outage::follow_link(server);

@@ -1,7 +1,8 @@
 //! What comes from the upstream: its messages are published, and its answers passed on.
 
 use super::answers::{Answer, Due};
-use super::deliver::{count_receivers, deliver, is_quick_to_match};
+use super::counts::{self, Receivers};
+use super::deliver::{deliver, is_quick_to_match};
 use super::names::is_local;
 use super::outage;
 use super::state::session;
@@ -87,7 +88,9 @@ fn take_value<'a>(
         && !is_local(server, kind, &channel)
     {
         deliver(server, kind, &channel, &payload);
-        if is_quick_to_match(server, &channel) {
+        if !server.monitors.is_empty() {
+            show_to_monitors(server, link, kind, &channel, &payload);
+        } else if is_quick_to_match(server, &channel) {
             *model = Model::of(kind, &bytes[..length]);
         }
     }
@@ -129,8 +132,13 @@ pub fn act_on_events(server: &mut Server) -> Option<ClientId> {
                 count,
                 kind,
                 channel,
+                receivers,
             } => {
-                let receivers = count_receivers(server, kind, channel.as_ref());
+                let Receivers { here, elsewhere } =
+                    counts::receivers(server, kind, channel.as_ref(), receivers);
+                // EXEC counts the receivers here as it runs, since it may subscribe first.
+                let is_for_exec = ticket.is_ordered && awaits_exec(server, ticket.client);
+                let receivers = elsewhere + if is_for_exec { 0 } else { here };
                 exec = answer(server, ticket, count, Ok(receivers)).or(exec);
             }
             Event::Failed { ticket, error } => {
@@ -149,6 +157,26 @@ pub fn act_on_events(server: &mut Server) -> Option<ClientId> {
         }
     }
     exec
+}
+
+fn awaits_exec(server: &mut Server, id: ClientId) -> bool {
+    server.clients.get(id).is_some()
+        && session(server, id)
+            .answers
+            .as_ref()
+            .is_some_and(|it| it.for_exec)
+}
+
+/// Shows monitors a message as the PUBLISH that it was at the upstream.
+#[cold]
+fn show_to_monitors(server: &mut Server, link: LinkId, kind: Kind, channel: &[u8], payload: &[u8]) {
+    let verb: &[u8] = if kind == Kind::Shard {
+        b"spublish"
+    } else {
+        b"publish"
+    };
+    let origin = format!("upstream:{}", Relay::of(server).endpoint_of(link));
+    server.show_from(0, &origin, [verb, channel, payload].into_iter());
 }
 
 fn close_subscribers(server: &mut Server, kind: Kind, name: &[u8]) {

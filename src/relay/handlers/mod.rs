@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `state`, `by_slot`, `answers` | what the relay keeps for each client, and the replies that it owes |
 //! | `publish`, `subscribe`, `exec`, `connection`, `names` | the handlers |
+//! | `counts` | PUBSUB, and the count of a publish |
 //! | `outage`, `waiters` | requests while the upstream is away |
 //! | `order` | keeping replies behind earlier messages |
 //! | `prefetch` | subscribing ahead of a pipeline |
@@ -18,6 +19,7 @@
 mod answers;
 mod by_slot;
 mod connection;
+pub mod counts;
 mod deliver;
 mod exec;
 mod held_rules;
@@ -41,9 +43,9 @@ use crate::command_table::Order;
 use crate::dict::Seed;
 use crate::server::{Handler, Server};
 pub use by_slot::BySlot;
-pub use deliver::count_receivers;
 pub use hooks::CONDUITS_FIELD;
 pub use intake::{Intake, take_from_link};
+pub use names::check_publish;
 pub use order::note_passed;
 pub use outage::subscribes_in_vain;
 use publish::publish;
@@ -52,7 +54,7 @@ pub use state::link_owes;
 use subscribe::subscribe;
 
 /// The rows that a relay changes.
-const HANDLERS: [(&str, Handler, Order); 8] = [
+const HANDLERS: [(&str, Handler, Order); 12] = [
     (
         "publish",
         |server, id, argv| publish(server, id, argv, Kind::Channel),
@@ -76,6 +78,26 @@ const HANDLERS: [(&str, Handler, Order); 8] = [
     (
         "ssubscribe",
         |server, id, argv| subscribe(server, id, argv, Kind::Shard),
+        Order::AfterOwedReplies,
+    ),
+    (
+        "pubsub|numsub",
+        |server, id, argv| counts::numsub(server, id, argv, Kind::Channel),
+        Order::AfterOwedReplies,
+    ),
+    (
+        "pubsub|shardnumsub",
+        |server, id, argv| counts::numsub(server, id, argv, Kind::Shard),
+        Order::AfterOwedReplies,
+    ),
+    (
+        "pubsub|channels",
+        |server, id, argv| counts::channels(server, id, argv, Kind::Channel),
+        Order::AfterOwedReplies,
+    ),
+    (
+        "pubsub|shardchannels",
+        |server, id, argv| counts::channels(server, id, argv, Kind::Shard),
         Order::AfterOwedReplies,
     ),
     ("exec", exec::exec, Order::AfterOwedReplies),

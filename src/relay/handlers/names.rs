@@ -1,12 +1,30 @@
 //! What the names in a request mean to a relay.
 
 use crate::client::Kind;
-use crate::server::Server;
+use crate::commands;
+use crate::relay::fleet::is_reserved;
 pub use crate::server::kind_of;
+use crate::server::{Outcome, Server};
 
 /// The server's own announcements need no upstream, and the upstream's are not ours. Nor can a
-/// message come under the name of a view.
+/// message come under the name of a view, or under one that is reserved for relays.
 #[inline]
 pub fn is_local(server: &Server, kind: Kind, name: &[u8]) -> bool {
-    kind == Kind::Channel && (server.is_reserved(name) || server.pubsub.prefixes().reserve(name))
+    let is_ours = || server.is_reserved(name) || server.pubsub.prefixes().reserve(name);
+    is_reserved(name) || (kind == Kind::Channel && is_ours())
+}
+
+#[inline]
+pub fn refuse_reserved(name: &[u8]) -> Outcome {
+    match is_reserved(name) {
+        true => Err("ERR Names that begin with __aecast__: are reserved for relays".into()),
+        false => Ok(()),
+    }
+}
+
+/// Refuses a publish that a relay cannot take, whichever way it would go up.
+#[inline]
+pub fn check_publish(server: &Server, kind: Kind, channel: &[u8]) -> Outcome {
+    refuse_reserved(channel)?;
+    commands::check_publish(server, kind, channel)
 }

@@ -5,10 +5,11 @@
 
 use super::deliver::count_receivers;
 use super::intake::{issue_ticket, issue_tickets};
+use super::names::check_publish;
 use super::outage;
 use super::state::session;
 use crate::client::{ClientId, Kind, Wait};
-use crate::commands::check_publish;
+use crate::relay::fleet::is_reserved;
 use crate::relay::{LINK_DOWN, Publish, Readiness, Relay};
 use crate::resp::{Argv, Repeat};
 use crate::server::{Outcome, Server, Stop};
@@ -52,7 +53,8 @@ pub fn publish_batch(server: &mut Server, id: ClientId, kind: Kind, messages: &[
         .answers
         .as_ref()
         .map_or(0, |it| it.len());
-    if owed + messages.len() > MOST_ANSWERS {
+    let has_reserved = messages.iter().any(|it| is_reserved(it.channel()));
+    if owed + messages.len() > MOST_ANSWERS || has_reserved {
         return 0;
     }
     let Some(upload) = Relay::of(server).plan_upload(kind, messages) else {
@@ -76,9 +78,9 @@ fn report_publish(server: &mut Server, id: ClientId, kind: Kind, channel: &[u8])
     let answers = &mut session(server, id).answers;
     let due = answers.as_mut().and_then(|answers| answers.take());
     let due = due.expect("each queued publish has an answer");
-    due.answer.map_err(Vec::from)?;
-    let receivers = count_receivers(server, kind, channel);
-    server.clients.reply(id).count(receivers);
+    let elsewhere = due.answer.map_err(Vec::from)?;
+    let here = count_receivers(server, kind, channel);
+    server.clients.reply(id).count(here + elsewhere);
     Ok(())
 }
 

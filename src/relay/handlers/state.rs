@@ -25,6 +25,8 @@ pub struct Session {
     pub answers: Option<Box<Answers>>,
     /// The subscriptions that its command is about to make.
     pub reserving: Option<Reserving>,
+    /// Its command may list this relay's channels, but not the upstream's.
+    pub lists_only_here: bool,
     pub fenced: Option<Fenced>,
     /// It has had a subscription that may bring keyspace notifications.
     pub hears_key_events: bool,

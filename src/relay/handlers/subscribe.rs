@@ -4,7 +4,7 @@
 //! does. So a subscription is live once the client sees it confirmed.
 
 use super::history::{follow_rules, glob_for, refuse_groups};
-use super::names::is_local;
+use super::names::{is_local, refuse_reserved};
 use super::order::{is_behind, may_hear_key_events};
 use super::outage::start_waiting;
 use super::prefetch;
@@ -22,6 +22,7 @@ const NOT_SUBSCRIBED: &str = "ERR The upstream has not confirmed the subscriptio
 pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
     follow_rules(server);
     if argv.resumed_at().is_none() {
+        argv.from(1).try_for_each(refuse_reserved)?;
         refuse_groups(server, argv, kind)?;
         commands::check_names(server, argv, kind)?;
     }

@@ -26,7 +26,9 @@ pub use greeting::{HEARTBEAT, Health, NAME_PREFIX, is_relay};
 pub use limits::{Limit, Limits, frame_cost, request_cost};
 pub use receive::{Arrival, Message, Trouble, is_passing, is_redirection};
 use repair::Repairer;
-pub use request::{Change, Expect, Forward, Question, Spare, TopicName, Transaction};
+pub use request::{
+    Change, Counting, Expect, Forward, Nonce, Question, Spare, TopicName, Transaction,
+};
 pub use window::Load;
 use window::Window;
 
@@ -39,7 +41,7 @@ const IDLE_ITEMS: usize = 1024;
 pub type LinkId = u32;
 pub type Links = BTreeMap<LinkId, Link>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     /// Carries everything, but for a Cluster's shard channels.
     Main,
@@ -51,9 +53,17 @@ pub enum Role {
     Probe,
     /// Finds out whether the server of a silent link is under CLIENT PAUSE.
     PauseProbe,
+    /// A side link that hears the other relays' questions about counts, and their answers.
+    Exchange,
+    /// A side link that asks for counts.
+    Query,
 }
 
 impl Role {
+    pub fn is_side(self) -> bool {
+        matches!(self, Self::Exchange | Self::Query)
+    }
+
     /// Whether losing such a link can lose a message.
     pub fn carries_messages(self) -> bool {
         matches!(self, Self::Main | Self::Shard)
@@ -288,6 +298,12 @@ impl Link {
     /// Whether every request has its answer.
     pub fn is_idle(&self) -> bool {
         self.pending.is_empty()
+    }
+
+    /// Whether clients wait for a reply about counts.
+    pub fn owes_poll(&self) -> bool {
+        let mut expected = self.pending.iter().map(|pending| &pending.expect);
+        expected.any(|it| matches!(it, Expect::Counting(counting) if counting.is_for_poll()))
     }
 
     fn next_expected(&self) -> Option<&Expect> {

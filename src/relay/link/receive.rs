@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::Link;
 use super::Role;
 use super::repair::Repaired;
-use super::request::{Change, Expect, TopicName};
+use super::request::{Change, Counting, Expect, TopicName};
 use crate::client::Kind;
 use crate::resp::reply::{self, Items, Reply, Unreadable, Value};
 
@@ -123,6 +123,9 @@ impl Link {
             b"sunsubscribe" if self.role == Role::Shard => {
                 Ok(Arrival::ShardChannelEnded(next_part(&mut parts)?))
             }
+            b"sunsubscribe" if self.role == Role::Exchange => {
+                Err(Trouble::Broken("the slot of the exchange has moved"))
+            }
             _ if verb.ends_with(b"subscribe") => self.take_reply(Value::Push(push)),
             _ => Ok(Arrival::Nothing),
         }
@@ -161,6 +164,7 @@ fn fits(expect: &Expect, reply: Value) -> bool {
             confirms && items.next_text() == Some(topic.name.as_ref())
         }
         (Expect::Change(Change::Unsubscribe(_)) | Expect::Anything, Value::Push(_)) => true,
+        (Expect::Counting(Counting::Joining | Counting::Joined), Value::Push(_)) => true,
         (Expect::Change(Change::Subscribe { .. } | Change::Unsubscribe(_)), _)
         | (_, Value::Push(_)) => false,
         (Expect::Publish(_), _) => matches!(reply, Value::Integer(_)),
@@ -171,7 +175,9 @@ fn fits(expect: &Expect, reply: Value) -> bool {
 
 fn next_value<'a>(expect: Option<&Expect>, bytes: &'a [u8]) -> Result<Reply<'a>, Unreadable> {
     match (expect, bytes.first()) {
-        (Some(Expect::Exec), Some(b'*')) => reply::parse_head(bytes),
+        (Some(Expect::Exec | Expect::Counting(Counting::Channels(_))), Some(b'*')) => {
+            reply::parse_head(bytes)
+        }
         // A publish's answer waits for its message, if that is half here. The publisher is then not
         // told of a delivery that has yet to be queued.
         (Some(Expect::Publish(_)), Some(b':')) => {

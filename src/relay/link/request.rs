@@ -27,6 +27,37 @@ pub enum Expect {
     Exec,
     /// A request of the relay's own, whose reply is handed on as it is.
     Tagged(Tag),
+    Counting(Counting),
+}
+
+/// Ties an answer about counts to its question. Only who hears the question can know it, so a script
+/// that a client runs at the upstream cannot make an answer up.
+pub type Nonce = [u8; 8];
+
+/// A request on a side link, for the counts of subscribers.
+#[derive(Clone, Copy)]
+pub enum Counting {
+    /// The requests that join the other relays, and the last of them.
+    Joining,
+    Joined,
+    /// A question to the other relays, and an answer to one of them.
+    Question(Nonce),
+    Answer,
+    /// PUBSUB NUMSUB.
+    Subscribers(Nonce),
+    /// The header of the reply to PUBSUB CHANNELS, and then one of the names that are `left`.
+    Channels(Nonce),
+    Channel {
+        nonce: Nonce,
+        left: usize,
+    },
+}
+
+impl Counting {
+    /// Whether this relay's own clients wait for the reply.
+    pub fn is_for_poll(self) -> bool {
+        !matches!(self, Self::Joining | Self::Joined | Self::Answer)
+    }
 }
 
 /// A request that finds out who is at the other end, or where the masters are.

@@ -29,7 +29,11 @@ impl Messages {
                 }
             }
             (Value::Error(error), _) => self.fail_publish(forward.ticket, error),
-            _ => self.accept(forward),
+            (Value::Integer(receivers), _) => {
+                let receivers = u32::try_from(receivers).unwrap_or(0);
+                self.accept(forward, receivers);
+            }
+            _ => self.accept(forward, 0),
         }
         link.redirecting &= link.publishes > 0;
     }
@@ -87,12 +91,13 @@ impl Messages {
         self.has_news = true;
     }
 
-    pub(super) fn accept(&mut self, forward: Forward) {
+    pub(super) fn accept(&mut self, forward: Forward, receivers: u32) {
         self.events.push_back(Event::Accepted {
             ticket: forward.ticket,
             count: forward.count,
             kind: forward.kind,
             channel: forward.channel,
+            receivers: receivers as usize,
         });
     }
 

@@ -133,6 +133,8 @@ pub struct Download<'a> {
     count: usize,
     /// By the number of messages: all that comes before the next one, or before its answer.
     extents: [Extent; BATCH_MESSAGES + 1],
+    /// What each answer says.
+    receivers: [u32; BATCH_MESSAGES],
 }
 
 impl<'a> Download<'a> {
@@ -141,6 +143,7 @@ impl<'a> Download<'a> {
             messages: [const { Repeat::EMPTY }; BATCH_MESSAGES],
             count: 0,
             extents: [Extent::default(); BATCH_MESSAGES + 1],
+            receivers: [0; BATCH_MESSAGES],
         }
     }
 
@@ -170,8 +173,9 @@ impl<'a> Download<'a> {
         while self.count < BATCH_MESSAGES {
             let mut rest = &bytes[extent.bytes..];
             if extent.accepted < most_accepted
-                && let Some(length) = count_length(rest)
+                && let Some((receivers, length)) = parse_count(rest)
             {
+                self.receivers[extent.accepted] = receivers;
                 extent.accepted += 1;
                 extent.ends_with_answer = true;
                 extent.bytes += length;
@@ -215,7 +219,7 @@ impl Messages {
     ) -> usize {
         let Extent {
             bytes,
-            mut accepted,
+            accepted,
             ends_with_answer,
         } = download.extents[published];
         if let Some(last) = download.messages[..published].last() {
@@ -230,21 +234,28 @@ impl Messages {
         }
         link.publishes -= accepted;
         link.redirecting &= link.publishes > 0;
-        while accepted > 0 {
-            let forward = link.take_publishes(accepted).expect("they were counted");
-            accepted -= forward.count;
-            self.accept(forward);
+        for alike in download.receivers[..accepted].chunk_by(|a, b| a == b) {
+            let mut left = alike.len();
+            while left > 0 {
+                let forward = link.take_publishes(left).expect("they were counted");
+                left -= forward.count;
+                self.accept(forward, alike[0]);
+            }
         }
         self.note_room(link);
         bytes
     }
 }
 
-/// The length of the reply at the start of `bytes`, if it is a count of receivers.
+/// The reply at the start of `bytes` and its length, if it is a count of receivers.
 #[inline]
-fn count_length(bytes: &[u8]) -> Option<usize> {
+fn parse_count(bytes: &[u8]) -> Option<(u32, usize)> {
     let text = bytes.strip_prefix(b":")?;
-    let digits = text.iter().take(10).take_while(|it| it.is_ascii_digit());
-    let digits = digits.count();
-    (digits > 0 && text[digits..].starts_with(b"\r\n")).then_some(digits + ":\r\n".len())
+    let mut count = 0;
+    let mut digits = 0;
+    for digit in text.iter().take(9).take_while(|it| it.is_ascii_digit()) {
+        count = count * 10 + u32::from(digit - b'0');
+        digits += 1;
+    }
+    (digits > 0 && text[digits..].starts_with(b"\r\n")).then_some((count, digits + ":\r\n".len()))
 }

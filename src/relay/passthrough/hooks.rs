@@ -16,7 +16,13 @@ impl Hooks for PassthroughHooks {
         handlers::take_unknown(server, id, argv)
     }
 
-    fn unknown_batch(&self, server: &mut Server, id: ClientId, requests: &[u8], count: usize) -> bool {
+    fn unknown_batch(
+        &self,
+        server: &mut Server,
+        id: ClientId,
+        requests: &[u8],
+        count: usize,
+    ) -> bool {
         handlers::pass_batch(server, id, requests, count)
     }
 

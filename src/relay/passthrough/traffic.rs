@@ -10,7 +10,8 @@ use super::order::{adjust_hold, may_lag, release, release_all};
 use super::state::{conduit_of, session_of};
 use crate::client::{Client, ClientId, Flush, Life, Wait};
 use crate::relay::Relay;
-use crate::relay::handlers::{count_receivers, outage};
+use crate::relay::handlers::counts::{self, Receivers};
+use crate::relay::handlers::outage;
 use crate::resp::push_header;
 use crate::server::Server;
 use crate::work::Work;
@@ -71,8 +72,14 @@ fn act_on(server: &mut Server, id: ClientId, hold: &mut Hold, event: Event) {
         Event::Boundary => release_all(server, id, hold),
         Event::Release(place) => release(server, id, hold, place),
         Event::Repaid(loan) => Relay::of(server).repay(loan),
-        Event::Published { kind, channel } => {
-            let receivers = count_receivers(server, kind, &channel);
+        Event::Published {
+            kind,
+            channel,
+            receivers,
+        } => {
+            let Receivers { here, elsewhere } =
+                counts::receivers(server, kind, &channel, receivers);
+            let receivers = here + elsewhere;
             server
                 .clients
                 .stream_with(id, |out| push_header(out, b':', receivers));

@@ -124,6 +124,12 @@ impl Subscriptions {
         self.topics.counts.unrouted > 0
     }
 
+    /// Whether the upstream has yet to confirm that some topic is joined or left.
+    pub fn has_changes(&self) -> bool {
+        let mut changes = self.links.values();
+        changes.any(|it| it.queued_bytes > 0 || !it.to_unsubscribe.is_empty())
+    }
+
     pub fn covers(&self) -> usize {
         self.folding.covers()
     }

@@ -83,7 +83,7 @@ impl Subscriptions {
         match (topic.is_wanted, topic.state, coverage) {
             (true, State::Confirmed(id), _) => self.set_live(key, Some(id)),
             (true, _, Coverage::Covered) => self.set_live(key, self.routes.main.link()),
-            (false, ..) if !topic.is_cover => self.topics.delete(key),
+            (false, ..) if !topic.is_cover && topic.counted_on.is_none() => self.topics.delete(key),
             _ => {}
         }
         if coverage == Coverage::Awaited {
@@ -110,6 +110,10 @@ impl Subscriptions {
     }
 
     fn notice_loss(&mut self, key: Key) {
+        let counted_on = self.topics[key].counted_on;
+        if counted_on.is_some_and(|id| !self.links.contains_key(&id)) {
+            self.topics.set_counted(key, None);
+        }
         let topic = &self.topics[key];
         let Some(id) = topic.state.link().or(topic.live_on) else {
             return;

@@ -102,7 +102,10 @@ impl Subscriptions {
 
     fn subscribed(&mut self, id: LinkId, topic: &TopicName, serial: u64, error: Option<&[u8]>) {
         self.change_answered(id, topic);
-        let key = self.topics.find(topic.kind, &topic.name);
+        let key = match error {
+            None => Some(self.note_counted(id, topic)),
+            Some(_) => self.topics.find(topic.kind, &topic.name),
+        };
         let key = key.filter(|&key| self.topics[key].state == State::Sent(id, serial));
         let Some(key) = key else { return };
         match error {
@@ -112,6 +115,23 @@ impl Subscriptions {
             }
             Some(error) if is_redirection(error) || is_passing(error) => self.retry_later(key),
             Some(error) => self.refused(id, key, error),
+        }
+    }
+
+    /// A topic that is no longer wanted gets its entry back, until its UNSUBSCRIBE is answered.
+    fn note_counted(&mut self, id: LinkId, topic: &TopicName) -> Key {
+        let key = self.topics.add(topic.kind, &topic.name);
+        self.topics.set_counted(key, Some(id));
+        key
+    }
+
+    fn note_uncounted(&mut self, id: LinkId, kind: Kind, name: &[u8]) {
+        let key = self.topics.find(kind, name);
+        if let Some(key) = key.filter(|&key| self.topics[key].counted_on == Some(id)) {
+            self.topics.set_counted(key, None);
+            if !self.topics[key].is_wanted {
+                self.reconcile(key);
+            }
         }
     }
 
@@ -133,8 +153,9 @@ impl Subscriptions {
 
     fn unsubscribed(&mut self, id: LinkId, topic: TopicName, error: Option<&[u8]>) {
         self.change_answered(id, &topic);
-        if let Some(error) = error {
-            self.unsubscribe_failed(id, topic, error);
+        match error {
+            None => self.note_uncounted(id, topic.kind, &topic.name),
+            Some(error) => self.unsubscribe_failed(id, topic, error),
         }
     }
 
@@ -151,6 +172,7 @@ impl Subscriptions {
 
     /// Takes an `sunsubscribe` that may not have been asked for: then the channel's slot has moved.
     pub fn shard_channel_ended(&mut self, id: LinkId, link: &mut Link, name: &[u8]) {
+        self.note_uncounted(id, Kind::Shard, name);
         let key = self.topics.find(Kind::Shard, name);
         if let Some(key) = key.filter(|&key| self.topics[key].state == State::Confirmed(id)) {
             self.losses += 1;

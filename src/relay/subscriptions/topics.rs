@@ -63,8 +63,18 @@ pub struct Topic {
     pub state: State,
     /// The link on which a wanted topic's messages arrive, by its own subscription or by a cover.
     pub live_on: Option<LinkId>,
+    /// The link on which the upstream counts it, at this point of its stream: from the answer to a
+    /// SUBSCRIBE until that to the UNSUBSCRIBE, whatever the relay has come to want meanwhile.
+    pub counted_on: Option<LinkId>,
     /// For a pattern, the number of the last message that came by it.
     pub last_message: u64,
+}
+
+impl Topic {
+    /// Whether the upstream may send messages by it.
+    fn is_held(&self) -> bool {
+        self.state.held_on().is_some() || self.counted_on.is_some()
+    }
 }
 
 #[derive(Default)]
@@ -138,6 +148,7 @@ impl Topics {
             is_cover: false,
             state: State::Unasked,
             live_on: None,
+            counted_on: None,
             last_message: 0,
         };
         let (index, _) = self.dicts[kind as usize].find_or_add(name.into(), new);
@@ -161,6 +172,7 @@ impl Topics {
 
     /// The one place where a state changes, so that the counts and the held patterns follow it.
     pub fn set_state(&mut self, key: Key, new: State) {
+        let was_held = self[key].is_held();
         let old = std::mem::replace(&mut self[key].state, new);
         let recount = |count: &mut usize, applies: fn(State) -> bool| {
             *count = *count + usize::from(applies(new)) - usize::from(applies(old));
@@ -175,21 +187,56 @@ impl Topics {
         recount(&mut self.counts.unconfirmed_patterns, |it| {
             matches!(it, State::Unrouted | State::Unsent(_) | State::Sent(..))
         });
-        recount(&mut self.held.count, |it| it.held_on().is_some());
+        self.follow_pattern(key, was_held);
+    }
+
+    pub fn set_counted(&mut self, key: Key, link: Option<LinkId>) {
+        let was_held = self[key].is_held();
+        self[key].counted_on = link;
+        if key.kind == Kind::Pattern {
+            self.follow_pattern(key, was_held);
+        }
+    }
+
+    fn follow_pattern(&mut self, key: Key, was_held: bool) {
+        let is_held = self[key].is_held();
         let pattern = self.dicts[Kind::Pattern as usize][key.index].key();
-        match (old.held_on(), new.held_on()) {
-            (None, Some(_)) => {
+        match (was_held, is_held) {
+            (false, true) => {
+                self.held.count += 1;
                 self.held.index.insert(key.index, pattern);
                 self.held.bytes += pattern.len();
                 self.held.passes += Passes::of(pattern);
             }
-            (Some(_), None) => {
+            (true, false) => {
+                self.held.count -= 1;
                 self.held.index.remove(key.index, pattern);
                 self.held.bytes -= pattern.len();
                 self.held.passes -= Passes::of(pattern);
             }
             _ => {}
         }
+    }
+
+    /// Whether the upstream still counts the link for a topic that is no longer wanted.
+    pub fn is_being_left(&self, kind: Kind, name: &[u8]) -> bool {
+        let topic = self.find(kind, name).map(|key| &self[key]);
+        topic.is_some_and(|topic| topic.counted_on.is_some() && !topic.is_wanted)
+    }
+
+    /// How many of the receivers that the upstream counts for a publish are this relay's link.
+    pub fn copies(&mut self, kind: Kind, channel: &[u8]) -> usize {
+        let own = self.find(kind, channel);
+        let mut copies = usize::from(own.is_some_and(|key| self[key].counted_on.is_some()));
+        // Where the patterns cost too much to try, the count comes out high, and so never 0.
+        if kind == Kind::Channel && self.held.count > 0 && self.held.passes.can_afford(channel) {
+            let HeldPatterns { index, matches, .. } = &mut self.held;
+            index.find_matches(channel, matches);
+            let patterns = &self.dicts[Kind::Pattern as usize];
+            let is_counted = |&pattern: &Index| patterns[pattern].value.counted_on.is_some();
+            copies += matches.drain(..).filter(is_counted).count();
+        }
+        copies
     }
 
     /// [`Self::exact_echo`], or more if that is short anyway. It will do for waiting, but a sum of
@@ -218,7 +265,7 @@ impl Topics {
 
     fn copies_cost(&mut self, kind: Kind, channel: &[u8], bytes: usize) -> usize {
         let own = self.find(kind, channel);
-        let is_held = own.is_some_and(|key| self[key].state.held_on().is_some());
+        let is_held = own.is_some_and(|key| self[key].is_held());
         let mut cost = if is_held { frame_cost(bytes) } else { 0 };
         if kind == Kind::Channel {
             let HeldPatterns { index, matches, .. } = &mut self.held;

@@ -51,7 +51,7 @@ impl Topology {
         link.greeted(reply, self.now);
         match link.role {
             Role::Main | Role::Shard | Role::PauseProbe => {}
-            Role::Probe => self.bring_up(id),
+            Role::Probe | Role::Exchange | Role::Query => self.bring_up(id),
             Role::Discovery => {
                 self.bring_up(id);
                 self.ask_for_masters();

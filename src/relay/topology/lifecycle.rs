@@ -4,14 +4,20 @@ use log::{debug, info, warn};
 
 use super::{Mode, News, Topology};
 use crate::config::{Credentials, Endpoint};
-use crate::relay::link::{HEARTBEAT, Link, LinkId, Role, Stage};
+use crate::relay::link::{HEARTBEAT, Link, LinkId, NAME_PREFIX, Role, Stage};
 
 /// While the upstream stays away, about one attempt a minute is logged.
 const FAILURES_PER_WARNING: usize = 25;
+/// It lets an operator tell the side links from those that carry messages.
+const SIDE_NAME_PREFIX: &str = "aecast-counts-";
 
 impl Topology {
     pub(super) fn add_link(&mut self, role: Role, endpoint: Endpoint) -> LinkId {
-        let link = Link::open(role, endpoint, self.login_for(role), &self.name);
+        let name = match role.is_side() {
+            true => &self.name.replace(NAME_PREFIX, SIDE_NAME_PREFIX),
+            false => &self.name,
+        };
+        let link = Link::open(role, endpoint, self.login_for(role), name);
         self.last_link = self.last_link.wrapping_add(1);
         self.links.insert(self.last_link, link);
         self.last_link
@@ -83,6 +89,9 @@ impl Topology {
         let error = format!("{}: {reason}", link.endpoint);
         if link.role == Role::Probe {
             return debug!("Can't probe the upstream {error}");
+        } else if link.role.is_side() {
+            debug!("Lost a side link to the upstream {error}");
+            return self.news.push_back(News::Lost(Box::new(link)));
         } else if is_loss {
             warn!("Lost the upstream {error}");
         } else if is_news {
@@ -100,7 +109,7 @@ impl Topology {
         let choices = match link.role {
             Role::Main => self.masters.len(),
             Role::Discovery => self.discovery_endpoints().len(),
-            Role::Shard | Role::PauseProbe | Role::Probe => 1,
+            Role::Shard | Role::PauseProbe | Role::Probe | Role::Exchange | Role::Query => 1,
         };
         // A discovery link has done its job only if it has led somewhere.
         let was_useful = link.role != Role::Discovery || self.main.link.is_some();

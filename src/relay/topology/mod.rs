@@ -13,6 +13,7 @@
 //! | `pauses` | noticing that one which is silent is only paused |
 //! | `heartbeats` | asking again each second, and giving up on silence |
 //! | `lifecycle` | a link comes up, and is lost |
+//! | `side` | further links to the same servers, which carry no messages |
 //! | `routes` | which link carries a topic |
 
 mod discovery;
@@ -26,6 +27,7 @@ mod probes;
 mod reconnect;
 mod roles;
 mod routes;
+mod side;
 mod slots;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -105,6 +107,7 @@ pub struct Topology {
     other_masters: Vec<Endpoint>,
     /// The main link is being made again, because its URL now leads to another server.
     is_changing_server: bool,
+    sides: BTreeMap<(Role, Endpoint), Reconnector>,
     /// When the slot map, which has changed, will have stood long enough to be believed.
     settles_at: Option<Nanos>,
     /// The first attempt is under way. Publishes wait for it instead of failing.
@@ -149,6 +152,7 @@ impl Topology {
             other_masters: Vec::new(),
             is_changing_server: false,
             server_changes: 0,
+            sides: BTreeMap::new(),
             settles_at: None,
             is_starting: true,
             is_stopping: false,
@@ -200,6 +204,7 @@ impl Topology {
             Role::Shard => self.shards.entry(to.clone()).or_default(),
             Role::PauseProbe => unreachable!("it is never opened again"),
             Role::Probe => self.probes.entry(to.clone()).or_default(),
+            Role::Exchange | Role::Query => self.sides.entry((role, to.clone())).or_default(),
         }
     }
 

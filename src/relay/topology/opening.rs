@@ -34,6 +34,9 @@ impl Topology {
         for other in due_among(&self.probes, self.now) {
             opened.push(self.open(Role::Probe, other));
         }
+        for (role, server) in due_among(&self.sides, self.now) {
+            opened.push(self.open(role, server));
+        }
         opened
     }
 
@@ -57,7 +60,7 @@ impl Topology {
     }
 }
 
-fn due_among(places: &BTreeMap<Endpoint, Reconnector>, now: Nanos) -> Vec<Endpoint> {
+fn due_among<To: Clone>(places: &BTreeMap<To, Reconnector>, now: Nanos) -> Vec<To> {
     let due = places
         .iter()
         .filter_map(|(to, reconnector)| reconnector.due(now, slice::from_ref(to)));

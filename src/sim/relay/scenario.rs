@@ -76,14 +76,17 @@ impl Scenario {
 
     /// How many links a relay needs when all is well.
     pub fn most_links(&self) -> usize {
-        match self.shape {
-            Shape::Single => 1,
-            // The others ask a Sentinel, or the other URLs, who is the master.
-            Shape::Sentinel => 2,
-            Shape::Replicated => 3,
-            // The main one, one for the slot map, one to each master, and probes to the other two.
-            Shape::Cluster => 7,
-        }
+        // One side link hears the other relays, and one asks each master for counts.
+        let side_links = if self.shape == Shape::Cluster { 4 } else { 2 };
+        side_links
+            + match self.shape {
+                Shape::Single => 1,
+                // The others ask a Sentinel, or the other URLs, who is the master.
+                Shape::Sentinel => 2,
+                Shape::Replicated => 3,
+                // The main one, one for the slot map, one to each master, and probes to the other two.
+                Shape::Cluster => 7,
+            }
     }
 
     /// How many bytes to pad a payload with.

@@ -1,4 +1,5 @@
-// Two socket.io nodes that know of each other only through the Redis adapter.
+// Three socket.io nodes that know of each other only through the Redis adapter.
+// SERVER_URL may name several servers that act as one. The nodes are then spread over them.
 const assert = require("node:assert/strict");
 const { once } = require("node:events");
 const { createServer } = require("node:http");
@@ -10,18 +11,20 @@ const { Server } = require("socket.io");
 const { io: connectBrowser } = require("socket.io-client");
 const { url, eventually } = require("./support");
 
+const urls = url.split(" ");
 const ADAPTERS = {
   classic: (publisher, subscriber, key) => createAdapter(publisher, subscriber, { key }),
   sharded: (publisher, subscriber, key) => createShardedAdapter(publisher, subscriber, { channelPrefix: key }),
 };
 const LIBRARIES = {
-  ioredis: async () => new Redis(url),
-  "node-redis": () => createClient({ url }).connect(),
+  ioredis: async (url) => new Redis(url),
+  "node-redis": (url) => createClient({ url }).connect(),
 };
 
 /** A node with one browser connected to it, which records the news it hears. */
-async function startNode(t, adapter, library, key) {
-  const [publisher, subscriber] = [await library(), await library()];
+async function startNode(t, adapter, library, key, number) {
+  const own = urls[number % urls.length];
+  const [publisher, subscriber] = [await library(own), await library(own)];
   const http = createServer().listen(0, "127.0.0.1");
   await once(http, "listening");
   const io = new Server(http, { adapter: adapter(publisher, subscriber, key) });
@@ -40,11 +43,12 @@ for (const [adapterName, adapter] of Object.entries(ADAPTERS)) {
   for (const [libraryName, library] of Object.entries(LIBRARIES)) {
     test(`the ${adapterName} adapter on ${libraryName}`, async (t) => {
       const key = `${adapterName}-${libraryName}`;
-      const [here, there] = [await startNode(t, adapter, library, key), await startNode(t, adapter, library, key)];
-      const ids = [here.socket.id, there.socket.id].sort();
+      const nodes = await Promise.all([1, 0, 2].map((number) => startNode(t, adapter, library, key, number)));
+      const [here, there, beside] = nodes;
+      const ids = nodes.map((node) => node.socket.id).sort();
       there.socket.join("sports");
-      await Promise.all([here.subscribed(), there.subscribed()]);
-      assert.equal(await here.io.of("/").adapter.serverCount(), 2);
+      await Promise.all(nodes.map((node) => node.subscribed()));
+      assert.equal(await here.io.of("/").adapter.serverCount(), 3);
 
       const bytes = Buffer.from([0, 255, 13, 10]);
       here.io.to("sports").emit("news", "goal");
@@ -53,8 +57,8 @@ for (const [adapterName, adapter] of Object.entries(ADAPTERS)) {
 
       assert.deepEqual((await here.io.fetchSockets()).map((socket) => socket.id).sort(), ids);
       assert.deepEqual((await here.io.timeout(20_000).emitWithAck("roll call")).sort(), ids);
-      there.io.on("double", (n, answer) => answer(2 * n));
-      assert.deepEqual(await here.io.serverSideEmitWithAck("double", 21), [42]);
+      for (const node of [there, beside]) node.io.on("double", (n, answer) => answer(2 * n));
+      assert.deepEqual(await here.io.serverSideEmitWithAck("double", 21), [42, 42]);
     });
   }
 }

@@ -18,8 +18,12 @@ pub enum Event<'a> {
     Release(u64),
     /// The publishes for which this was taken have run.
     Repaid(Loan),
-    /// Its next reply is the count of the receivers of a publish that has run.
-    Published { kind: Kind, channel: Box<[u8]> },
+    /// Its next reply is the count for a publish, to which the upstream has answered `receivers`.
+    Published {
+        kind: Kind,
+        channel: Box<[u8]>,
+        receivers: usize,
+    },
     /// It now has this database.
     Selected(u32),
     /// It now has this name.
@@ -253,8 +257,16 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
             (Expect::Select(db), None) => (self.report)(Event::Selected(db)),
             (Expect::SetName(name), None) => (self.report)(Event::Named(name)),
             (Expect::Receivers { kind, channel }, None) if is_wanted => {
+                let receivers = match reply::parse_head(&reply)?.value {
+                    reply::Value::Integer(count) => count.try_into().unwrap_or(0),
+                    _ => 0,
+                };
                 reply.clear();
-                (self.report)(Event::Published { kind, channel });
+                (self.report)(Event::Published {
+                    kind,
+                    channel,
+                    receivers,
+                });
             }
             _ => {}
         }

@@ -2,7 +2,6 @@
 
 use super::forward::{ask, local_reply};
 use crate::client::{ClientId, Kind};
-use crate::relay::Relay;
 use crate::resp::Argv;
 use crate::resp::reply::{self, Value};
 use crate::server::{Outcome, Server, Stop};
@@ -83,28 +82,7 @@ pub fn items(reply: &[u8]) -> Vec<&[u8]> {
     (0..head.value.items().len()).map_while(next).collect()
 }
 
-/// `PUBSUB NUMSUB [channel...]`, `SHARDNUMSUB`: our subscribers, and the upstream's other ones.
-pub fn numsub(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
-    let theirs = ask_the_same(server, id, "PUBSUB", argv)?.unwrap_or_default();
-    let ours = local_reply(server, id, argv)?;
-    let mut theirs = counts(&theirs);
-    let mut sums = Vec::new();
-    for (name, own) in argv.from(2).zip(counts(&ours)) {
-        let link = i64::from(Relay::of(server).is_live(kind, name));
-        let others = theirs.next().map_or(0, |all| (all - link).max(0));
-        sums.push(own + others);
-    }
-    let mut reply = server.clients.reply(id);
-    reply.array(2 * sums.len());
-    for (name, sum) in argv.from(2).zip(sums) {
-        reply.bulk(name).integer(sum);
-    }
-    Ok(())
-}
-
-fn counts(reply: &[u8]) -> impl Iterator<Item = i64> {
-    value(reply).items().filter_map(|item| match item {
-        Value::Integer(count) => Some(count),
-        _ => None,
-    })
+/// `PUBSUB NUMSUB [channel...]`, `SHARDNUMSUB`.
+pub fn numsub(server: &mut Server, id: ClientId, argv: &Argv, _: Kind) -> Outcome {
+    super::forward::run_locally(server, id, argv)
 }

@@ -5,7 +5,7 @@
 
 use super::forward::{owes, pass, run_locally, wait_until_ready};
 use crate::client::{ClientId, Kind};
-use crate::commands::check_publish;
+use crate::relay::handlers::check_publish;
 use crate::relay::handlers::note_passed;
 use crate::relay::passthrough::conduit::{Expect, Patience};
 use crate::relay::passthrough::opening::LATER;

@@ -1,0 +1,327 @@
+//! Counts of subscribers, and lists of channels, over all the relays of one upstream.
+//!
+//! Relays keep no list of each other. Each listens on one shard channel, which no pattern matches.
+//! A question that is published there tells its asker how many relays got it, and so how many
+//! answers are due. The upstream's own PUBSUB supplies the clients that are connected to it.
+//!
+//! All of this goes by side links. So a backlog of messages delays no answer, and neither a flood of
+//! questions nor a list of a million channels can cost the link that subscribers depend on.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `exchange` | the questions and answers between relays |
+//! | `census`, `poll` | asking, and adding up |
+//! | `standing` | what the upstream allows |
+
+mod census;
+mod exchange;
+mod poll;
+mod standing;
+
+use std::collections::VecDeque;
+
+use crate::client::{ClientId, Kind};
+use crate::dict::Seed;
+use crate::relay::link::{Counting, Expect, Link, LinkId, Nonce, Role, is_passing, is_redirection};
+use crate::relay::topology::Topology;
+use crate::resp::reply::Value;
+use crate::time::{MILLISECOND, Nanos};
+pub use census::{Census, Finding, Query};
+use exchange::{Answer, QUESTIONS, answers_to, count_in};
+pub use exchange::{Question, Tally};
+use poll::{Poll, Subject};
+use standing::Standing;
+
+/// How long a poll waits for a side link that is being opened again.
+const PATIENCE_WITH_LINKS: Nanos = 700 * MILLISECOND;
+/// How long an answer waits for the upstream to hear of the subscribers that have left.
+const PATIENCE_WITH_LEAVERS: Nanos = 200 * MILLISECOND;
+/// Each relay has one question under way. Past these limits a question gets no answer.
+const MOST_QUESTIONS: usize = 1024;
+const MOST_QUEUED_BYTES: usize = 1 << 20;
+
+struct Unanswered {
+    question: Question,
+    deadline: Nanos,
+}
+
+pub struct Counts {
+    pub census: Census,
+    standing: Standing,
+    run_id: Box<[u8]>,
+    now: Nanos,
+    /// The link that hears questions and answers.
+    exchange: Option<LinkId>,
+    /// The links for the poll are opened when a client first needs them.
+    has_been_asked: bool,
+    /// A poll has begun since the links were last chosen.
+    was_asked: bool,
+    /// Since when a poll has waited for one of them.
+    waits_since: Option<Nanos>,
+    /// The links that owe the poll an answer to PUBSUB.
+    owing: Vec<LinkId>,
+    unanswered: VecDeque<Unanswered>,
+}
+
+/// The links.
+impl Counts {
+    pub fn new(run_id: &str, seed: &Seed) -> Self {
+        Self {
+            census: Census::new(run_id, seed),
+            standing: Standing::default(),
+            run_id: run_id.as_bytes().into(),
+            now: 0,
+            exchange: None,
+            has_been_asked: false,
+            was_asked: false,
+            waits_since: None,
+            owing: Vec::new(),
+            unanswered: VecDeque::new(),
+        }
+    }
+
+    pub fn tick(&mut self, now: Nanos) {
+        self.now = now;
+    }
+
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.census.is_idle() && self.unanswered.is_empty()
+    }
+
+    /// For INFO.
+    pub fn state(&self) -> &'static str {
+        self.standing.state()
+    }
+
+    /// Whether a client waits for side links that would else be opened only at the next tick.
+    pub fn needs_links(&self) -> bool {
+        !self.has_been_asked && !self.census.is_idle()
+    }
+
+    /// Tells the topology which side links to keep.
+    pub fn choose_links(&mut self, topology: &mut Topology) {
+        let is_asked = !self.census.is_idle();
+        self.has_been_asked |= is_asked;
+        let was_asked = std::mem::take(&mut self.was_asked) || is_asked;
+        let goes_on = self.exchange.is_some();
+        let wants_exchange = goes_on || self.standing.may_try(self.now, was_asked);
+        let home = topology.home_of(QUESTIONS).filter(|_| wants_exchange);
+        topology.keep_side_links(Role::Exchange, home.as_slice());
+        if self.has_been_asked {
+            topology.keep_side_links(Role::Query, &topology.servers());
+        }
+    }
+
+    /// Takes up the links that the topology has opened.
+    pub fn follow_links(&mut self, topology: &mut Topology) {
+        let exchange = topology.side_links(Role::Exchange).next();
+        if exchange == self.exchange {
+            return;
+        }
+        self.exchange = exchange;
+        self.standing.has_joined = false;
+        let Some(link) = exchange.and_then(|id| topology.links.get_mut(&id)) else {
+            return;
+        };
+        let own = answers_to(&self.run_id);
+        link.send(&[b"SSUBSCRIBE", &own], Expect::Counting(Counting::Joining));
+        // A relay that may listen but not answer would keep all the others waiting.
+        if self.standing.was_refused() {
+            link.send(
+                &[b"SPUBLISH", &own, b""],
+                Expect::Counting(Counting::Joining),
+            );
+        }
+        link.send(
+            &[b"SSUBSCRIBE", QUESTIONS],
+            Expect::Counting(Counting::Joined),
+        );
+    }
+
+    /// Takes note that a link is gone, with all that it had not answered.
+    pub fn link_lost(&mut self, link: &Link) {
+        if link.role == Role::Exchange {
+            self.standing.has_joined = false;
+        }
+        let is_needed = link.role == Role::Exchange || link.owes_poll();
+        if is_needed && self.census.repeat_poll() {
+            self.owing.clear();
+        }
+    }
+
+    /// Takes a reply on a side link.
+    pub fn take_reply(&mut self, topology: &mut Topology, id: LinkId, to: Counting, reply: Value) {
+        let error = reply.error();
+        match to {
+            Counting::Joined if error.is_none() => self.standing.joined(),
+            Counting::Joining | Counting::Joined | Counting::Answer => {}
+            Counting::Question(_) if error.is_some() => _ = self.census.repeat_poll(),
+            Counting::Question(nonce) => {
+                let receivers = count_in(reply).unwrap_or(0);
+                let others = receivers.saturating_sub(self.standing.has_joined.into());
+                self.census.reached(nonce, others, self.now);
+            }
+            Counting::Subscribers(nonce) => {
+                let counts = reply.items().skip(1).step_by(2);
+                self.census.take_counts(nonce, counts.map_while(count_in));
+            }
+            Counting::Channels(nonce) => {
+                let left = reply.items().len();
+                self.expect_names(topology, id, nonce, left);
+            }
+            Counting::Channel { nonce, left } => {
+                self.census
+                    .take_channel(nonce, reply.text().unwrap_or_default());
+                return self.expect_names(topology, id, nonce, left - 1);
+            }
+        }
+        let refusal = error.filter(|error| !is_passing(error) && !is_redirection(error));
+        match to {
+            Counting::Subscribers(_) | Counting::Channels(_) => {
+                self.standing.counts_answered(refusal);
+            }
+            _ if error.is_none() => {}
+            _ => self.leave_exchange(topology, refusal),
+        }
+    }
+
+    /// A list is taken name by name, as it may be too long to be parsed in one go.
+    fn expect_names(&self, topology: &mut Topology, id: LinkId, nonce: Nonce, left: usize) {
+        if let Some(link) = topology.links.get_mut(&id).filter(|_| left > 0) {
+            link.expect_first(Expect::Counting(Counting::Channel { nonce, left }));
+        }
+    }
+
+    /// Closing the link ends the subscriptions, so that no other relay waits for this one.
+    fn leave_exchange(&mut self, topology: &mut Topology, refusal: Option<&[u8]>) {
+        if let Some(error) = refusal {
+            self.standing.exchange_refused(error, self.now);
+        }
+        if let Some(id) = self.exchange.take() {
+            topology.fail(id, "it has refused the exchange of counts");
+        }
+        self.standing.has_joined = false;
+    }
+}
+
+/// Asking.
+impl Counts {
+    /// Begins a poll if one is ready, and returns whether it did.
+    pub fn ask(&mut self, topology: &mut Topology) -> bool {
+        let has_links = self.has_links(topology);
+        let question = has_links.then(|| self.census.next_question(self.now));
+        let Some(question) = question.flatten() else {
+            return false;
+        };
+        self.was_asked = true;
+        self.send_question(topology, question);
+        true
+    }
+
+    /// Takes the poll as far as it can go. Returns the clients that have their findings.
+    pub fn poll(&mut self, topology: &mut Topology) -> Vec<ClientId> {
+        if let Some(poll) = self.census.turn_to_upstream(self.now) {
+            self.owing.extend(topology.side_links(Role::Query));
+            for id in &self.owing {
+                send_query(topology.links.get_mut(id).expect("it was listed"), poll);
+            }
+        }
+        let owes = |id: &LinkId| topology.links.get(id).is_some_and(Link::owes_poll);
+        self.owing.retain(owes);
+        match self.owing.is_empty() {
+            true => self.census.end_poll(self.now),
+            false => Vec::new(),
+        }
+    }
+
+    /// Whether the side links are there, or have been waited for long enough.
+    fn has_links(&mut self, topology: &Topology) -> bool {
+        let is_joining = !self.standing.has_joined && !self.standing.was_refused();
+        let is_lacking = is_joining || topology.lacks_side_link(Role::Query);
+        if !is_lacking || topology.is_away() || self.census.is_idle() {
+            self.waits_since = None;
+            return true;
+        }
+        self.now - *self.waits_since.get_or_insert(self.now) >= PATIENCE_WITH_LINKS
+    }
+
+    /// It goes by a link that has no subscription, since Valkey 9 tears a long message that returns
+    /// to its own publisher.
+    fn send_question(&mut self, topology: &mut Topology, question: Question) {
+        let home = topology
+            .home_of(QUESTIONS)
+            .filter(|_| self.standing.has_joined);
+        match home.and_then(|home| topology.side_link_to(Role::Query, &home)) {
+            Some(link) => {
+                let expect = Expect::Counting(Counting::Question(question.nonce));
+                link.send(&[b"SPUBLISH", QUESTIONS, &question.encode()], expect);
+            }
+            None => self.census.reached(question.nonce, 0, self.now),
+        }
+        self.queue(question);
+    }
+}
+
+fn send_query(link: &mut Link, poll: &Poll) {
+    let is_shard = poll.kind == Kind::Shard;
+    match &poll.subject {
+        Subject::Subscribers(names) => {
+            let verb: &[u8] = if is_shard { b"SHARDNUMSUB" } else { b"NUMSUB" };
+            let words = Vec::from_iter([b"PUBSUB", verb].into_iter().chain(names.iter()));
+            link.send(&words, Expect::Counting(Counting::Subscribers(poll.nonce)));
+        }
+        Subject::Channels(glob) => {
+            let verb: &[u8] = if is_shard {
+                b"SHARDCHANNELS"
+            } else {
+                b"CHANNELS"
+            };
+            let words = Vec::from_iter([b"PUBSUB", verb].into_iter().chain(glob.as_deref()));
+            link.send(&words, Expect::Counting(Counting::Channels(poll.nonce)));
+        }
+    }
+}
+
+/// Answering.
+impl Counts {
+    /// Takes a message from the exchange.
+    pub fn take_message(&mut self, channel: &[u8], payload: &[u8]) {
+        if channel != QUESTIONS {
+            if let Some(answer) = Answer::decode(payload) {
+                self.census.take_answer(answer);
+            }
+        } else if self.unanswered.len() < MOST_QUESTIONS
+            && let Some(question) = Question::decode(payload)
+            && question.asker != self.run_id
+        {
+            self.queue(question);
+        }
+    }
+
+    fn queue(&mut self, question: Question) {
+        let deadline = self.now + PATIENCE_WITH_LEAVERS;
+        self.unanswered.push_back(Unanswered { question, deadline });
+    }
+
+    /// The next question to answer, and whether it can wait no longer.
+    pub fn next_question(&self) -> Option<(&Question, bool)> {
+        let next = self.unanswered.front()?;
+        Some((&next.question, self.now >= next.deadline))
+    }
+
+    /// Answers the next question.
+    pub fn answer(&mut self, topology: &mut Topology, tallies: Vec<Tally>) {
+        let Question { asker, nonce, .. } =
+            self.unanswered.pop_front().expect("it was seen").question;
+        let answer = Answer { nonce, tallies };
+        if asker == self.run_id {
+            return self.census.take_own_answer(answer);
+        }
+        let link = self.exchange.and_then(|id| topology.links.get_mut(&id));
+        if let Some(link) = link.filter(|link| link.queued_bytes() < MOST_QUEUED_BYTES) {
+            let words: [&[u8]; 3] = [b"SPUBLISH", &answers_to(&asker), &answer.encode()];
+            link.send(&words, Expect::Counting(Counting::Answer));
+        }
+    }
+}
