@@ -41,6 +41,13 @@ groups:
         annotations:
           summary: "The relay {{ $labels.instance }} lost a link, so subscribers may have missed messages"
 
+      - alert: AecastClientsUnanswered
+        expr: increase(aecast_upstream_clients_closed_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The relay {{ $labels.instance }} closed clients whose requests its upstream did not answer"
+          description: "PUBSUB EVICTIONS says who they were."
+
       - alert: AecastClientsCut
         expr: increase(aecast_clients_cut_total[5m]) > 0
         labels: { severity: warning }

@@ -54,8 +54,11 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
         server.clients[id].phase.park(Wait::Unpause, None);
         return Progress::Parked;
     }
-    // An error would reach the application. A closed connection makes its library try elsewhere.
-    if server.is_shutting_down() && server.would_run(id, command, flag::PUBLISHES) {
+    // No message passes any more. An error would reach the application, whereas a closed
+    // connection makes its library go to the successor.
+    if server.is_shutting_down()
+        && server.would_run(id, command, flag::PUBLISHES | flag::SUBSCRIBES)
+    {
         server.close_after_reply(id);
         return Progress::Done;
     }

@@ -170,6 +170,8 @@ pub const METRICS: &[Row] = &[
         "Messages that the relay has received from its upstream."),
     row("upstream_passthrough_connections", Number("upstream_passthrough_connections"),
         "Pass-through connections to the upstream, each serving one client."),
+    row("upstream_clients_closed_total", Number("upstream_clients_closed"),
+        "Clients that the relay has closed because its upstream did not answer their request."),
     row("upstream_losses_total", Number("upstream_losses"),
         "Links to the upstream, and shard subscriptions there, that the relay has lost."),
     row("upstream_reconnects_total", Number("upstream_reconnects"), "Links to the upstream that were made again after a loss."),

@@ -1,9 +1,9 @@
 //! A shutdown that delivers what it has accepted (Redis: `prepareForShutdown`, which does not).
 //!
-//! Listeners close at once, and so does any client that tries to publish. Subscribers are closed as
-//! their backlogs drain. Other clients stay until then, so that an operator can still look on, or
-//! send SHUTDOWN NOW. Before any of that, the server waits for the messages that its extensions
-//! still have under way.
+//! Listeners close at once, and so does any client that tries to publish or to subscribe.
+//! Subscribers are closed as their backlogs drain. Other clients stay until then, so that an
+//! operator can still look on, or send SHUTDOWN NOW. Before any of that, the server waits for the
+//! messages that its extensions still have under way.
 
 use log::warn;
 

@@ -123,14 +123,14 @@ impl Model {
         match self.pause {
             None => false,
             Some(Pause::All) => true,
-            Some(Pause::Write) => self.would_publish(who, words),
+            Some(Pause::Write) => self.would_run(who, words, publishes),
         }
     }
 
-    fn would_publish(&self, who: Who, words: &[Bytes]) -> bool {
+    fn would_run(&self, who: Who, words: &[Bytes], is_it: fn(&[Bytes]) -> bool) -> bool {
         let transaction = self.clients[who].transaction.iter();
         let mut queued = transaction.flat_map(|open| &open.queued);
-        publishes(words) || (name_of(words) == "exec" && queued.any(|words| publishes(words)))
+        is_it(words) || (name_of(words) == "exec" && queued.any(|words| is_it(words)))
     }
 
     /// Refuses a request, or queues it, or returns that it is to run.
@@ -158,7 +158,8 @@ impl Model {
             "{name} of client {} ran in a pause",
             who + 1
         );
-        if self.shutting_down && self.would_publish(who, words) {
+        let needs_messages = |words: &[Bytes]| publishes(words) || subscribes(&name_of(words));
+        if self.shutting_down && self.would_run(who, words, needs_messages) {
             self.close_after_reply(who);
             return false;
         }

@@ -24,6 +24,7 @@ CASES = {
     "AecastUpstreamShardDown": ("aecast_upstream_shards_up", "100x20", "99x20"),
     "AecastUpstreamSplit": ("aecast_upstream_other_masters", "0x20", "1x20"),
     "AecastUpstreamLost": ("aecast_upstream_losses_total", STEADY, RISING),
+    "AecastClientsUnanswered": ("aecast_upstream_clients_closed_total", STEADY, RISING),
     "AecastClientsCut": ("aecast_clients_cut_total", STEADY, RISING),
     "AecastPublishesRefused": ("aecast_publishes_refused_total", STEADY, RISING),
     "AecastRestarted": ("aecast_uptime_seconds", "0+60x20", "0+60x15 0+60x5"),
@@ -87,8 +88,7 @@ def test_a_cut_subscriber_and_a_lost_upstream_fire_their_alerts(start, tmp_path)
     with background(command, cwd=tmp_path, stderr=subprocess.DEVNULL), ExitStack() as upstream_is_up:
         upstream = upstream_is_up.enter_context(servers.running("redis"))
         limit = ("--client-output-buffer-limit", "pubsub 64kb 0 0")
-        keep = ("--upstream-loss", "keep")
-        relay = linked(start("--upstream", url(upstream.port), "--metrics-port", metrics_port, *limit, *keep))
+        relay = linked(start("--upstream", url(upstream.port), "--metrics-port", metrics_port, *limit))
         eventually(lambda: ask("aecast_upstream_up==1"), "a scrape")
         assert firing() == set()
 
@@ -99,7 +99,7 @@ def test_a_cut_subscriber_and_a_lost_upstream_fire_their_alerts(start, tmp_path)
 
             upstream_is_up.close()
             eventually(lambda: "AecastUpstreamLost" in firing(), "the alert for the loss")
-            with pytest.raises(redis.ResponseError, match="link is down"):
+            with pytest.raises(redis.ConnectionError):
                 client.publish("video", b"x")
-        expected = {"AecastClientsCut", "AecastUpstreamLost", "AecastUpstreamDown", "AecastPublishesRefused"}
+        expected = {"AecastClientsCut", "AecastUpstreamLost", "AecastUpstreamDown", "AecastClientsUnanswered"}
         eventually(lambda: firing() == expected, "the alerts for the outage")

@@ -155,7 +155,7 @@ fn the_longest_turn_is_no_shorter_than_a_long_command() {
 fn a_relay_has_the_metrics_of_the_manual_and_is_ready_while_its_link_is_up() {
     let upstream = Server::start(&[]);
     let url = format!("redis://127.0.0.1:{}", upstream.port);
-    let (relay, http) = start(&["--upstream", &url]);
+    let (relay, http) = start(&["--upstream", &url, "--upstream-timeout", "2"]);
     eventually("the relay is ready", || status(http, "/readyz") == 200);
     expect_samples(http, &[("upstream_up", 1), ("upstream_losses_total", 0)]);
 
@@ -170,13 +170,13 @@ fn a_relay_has_the_metrics_of_the_manual_and_is_ready_while_its_link_is_up() {
     drop(upstream);
     eventually("the relay is unready", || status(http, "/readyz") == 503);
     assert_eq!(status(http, "/healthz"), 200);
-    relay.connect().refused("PUBLISH a b", "link is down");
+    relay.connect().send("PUBLISH a b\r\n").expect_closed();
     expect_samples(
         http,
         &[
             ("upstream_up", 0),
             ("upstream_losses_total", 1),
-            ("publishes_refused_total", 1),
+            ("upstream_clients_closed_total", 1),
         ],
     );
 }

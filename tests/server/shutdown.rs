@@ -42,8 +42,9 @@ fn an_idle_server_exits_with_0_however_it_is_asked() {
 fn a_slow_reader_gets_its_whole_backlog_and_no_reset_though_it_pings() {
     for how in ["SIGTERM", "SHUTDOWN"] {
         let (mut server, mut reader, mut admin) = with_a_backlog(&["--unixsocket", "socket"]);
-        let [mut publisher, mut committer] = [(); 2].map(|()| server.connect());
+        let [mut publisher, mut committer, mut joiner] = [(); 3].map(|()| server.connect());
         publisher.expect_quiet();
+        joiner.expect_quiet();
         committer
             .send("MULTI\r\nPUBLISH c late\r\n")
             .expect("+OK\r\n+QUEUED\r\n");
@@ -51,6 +52,7 @@ fn a_slow_reader_gets_its_whole_backlog_and_no_reset_though_it_pings() {
         publisher.send("PING\r\nPUBLISH c late\r\nPING\r\n");
         assert_eq!(publisher.read_to_end(), (b"+PONG\r\n".into(), true));
         committer.send("EXEC\r\n").expect_closed();
+        joiner.send("SUBSCRIBE c\r\n").expect_closed();
         admin.refused("SHUTDOWN ABORT", "cannot be aborted");
         assert!(!server.path("socket").exists(), "it still listens");
         for number in 0..QUEUED {

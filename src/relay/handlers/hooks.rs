@@ -114,6 +114,8 @@ impl Hooks for RelayHooks {
         let status = Relay::find(server).into_iter().flat_map(Relay::status);
         let mut fields =
             Vec::from_iter(status.map(|(name, value)| (format!("upstream_{name}"), value)));
+        let closed = outage::clients_closed(server).to_string();
+        fields.push(("upstream_clients_closed".into(), closed));
         // Every relay has the same fields, so that one dashboard fits them all.
         if !server.config.upstream.passthrough {
             fields.push((CONDUITS_FIELD.into(), "0".into()));

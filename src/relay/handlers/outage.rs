@@ -33,6 +33,12 @@ pub fn give_up(server: &mut Server, id: ClientId, reason: Reason) {
     }
 }
 
+/// How many clients have been given up.
+pub fn clients_closed(server: &Server) -> u64 {
+    let evictions = &server.clients.evictions;
+    evictions.count(TIMED_OUT) + evictions.count(LOST)
+}
+
 /// Closes a client whose request comes too late for a server that is shutting down.
 pub fn turn_away(server: &mut Server, id: ClientId) -> Stop {
     server.close_after_reply(id);
