@@ -50,6 +50,15 @@ pub enum Flush {
     Blocked,
 }
 
+/// Who else may hold memory for a client.
+#[derive(Clone, Copy)]
+pub enum Holder {
+    /// Its connection, in buffers of its own: TLS records, coming or going.
+    Transport,
+    /// An extension, for requests that it has taken.
+    Extension,
+}
+
 /// The state behind CLIENT REPLY.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReplyMode {
@@ -118,10 +127,8 @@ pub struct Client {
     pub(super) has_reply: bool,
     /// Its socket did not take all of the last write.
     pub(super) has_leftovers: bool,
-    /// The memory that an extension holds for its requests.
-    pub passed_bytes: u32,
-    /// What its connection holds in buffers of its own: TLS records, coming or going.
-    pub(super) transport_bytes: u32,
+    /// By [`Holder`]: the memory that is held for it elsewhere.
+    pub(super) held_elsewhere: [u32; 2],
     /// While a reply is unfinished, what is written in place of `output`.
     pub(super) ahead: Option<Box<Output>>,
     pub phase: Phase,
@@ -197,8 +204,7 @@ impl Client {
             has_reply: false,
             has_leftovers: false,
             phase: Phase::Idle,
-            passed_bytes: 0,
-            transport_bytes: 0,
+            held_elsewhere: [0; 2],
             ahead: None,
             over_soft_since: None,
             accounted: 0,
@@ -304,7 +310,7 @@ impl Client {
     pub fn input_bytes(&self) -> usize {
         let query = self.query.as_ref().map_or(0, |query| query.capacity());
         let transaction = self.phase.transaction().map_or(0, |it| it.memory());
-        query + transaction + self.passed_bytes as usize + self.oversized_settings()
+        query + transaction + self.held_by(Holder::Extension) + self.oversized_settings()
     }
 
     /// The memory of its names, prefixes and watched keys, if that is more than any ordinary client has.
@@ -319,7 +325,12 @@ impl Client {
 
     /// What it makes the server keep beside its backlog: its input, and its connection's buffers.
     pub fn held_bytes(&self) -> usize {
-        self.input_bytes() + self.transport_bytes as usize
+        self.input_bytes() + self.held_by(Holder::Transport)
+    }
+
+    #[inline]
+    pub fn held_by(&self, holder: Holder) -> usize {
+        self.held_elsewhere[holder as usize] as usize
     }
 
     pub fn transaction_bytes(&self) -> usize {

@@ -10,7 +10,7 @@ use slab::Slab;
 use super::eviction::Evictions;
 use super::limits::Limits;
 use super::quota::Quota;
-use super::state::{Client, ClientId, Flush, Life, Peer};
+use super::state::{Client, ClientId, Flush, Holder, Life, Peer};
 use crate::output::{Blocks, Span};
 use crate::time::Nanos;
 
@@ -184,10 +184,10 @@ impl Clients {
         client.accounted = bytes;
     }
 
-    /// Charges a client with what its connection holds in buffers of its own.
-    pub fn set_transport_bytes(&mut self, id: ClientId, bytes: u32) {
+    /// Charges a client with what `holder` now holds for it.
+    pub fn set_held(&mut self, id: ClientId, holder: Holder, bytes: usize) {
         if self[id].is_connected() {
-            self[id].transport_bytes = bytes;
+            self[id].held_elsewhere[holder as usize] = u32::try_from(bytes).unwrap_or(u32::MAX);
             self.account(id);
         }
     }
@@ -281,8 +281,7 @@ impl Clients {
         let (client, blocks) = self.with_blocks(id);
         client.output.clear(blocks);
         client.query = None;
-        client.passed_bytes = 0;
-        client.transport_bytes = 0;
+        client.held_elsewhere = [0; 2];
         client.phase.discard_transaction();
         self.account(id);
     }

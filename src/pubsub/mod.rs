@@ -14,7 +14,6 @@ mod frame;
 mod groups;
 mod history;
 mod lists;
-mod long_names;
 mod memory;
 mod message;
 mod publish;

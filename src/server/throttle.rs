@@ -14,7 +14,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::Server;
-use crate::client::{ClientId, Wait};
+use crate::client::{ClientId, Holder, Wait};
 
 /// A share is at least this, so that a read is worth its system call.
 const LEAST_SHARE: usize = 1024;
@@ -68,7 +68,7 @@ impl Server {
         let share = (self.clients.limits.input_alarm / 2 / self.clients.len()).max(LEAST_SHARE);
         let client = &mut self.clients[id];
         let query_bytes = client.query.as_ref().map_or(0, |it| it.pending().len());
-        let held = query_bytes + client.transaction_bytes() + client.passed_bytes as usize;
+        let held = query_bytes + client.transaction_bytes() + client.held_by(Holder::Extension);
         if held < share {
             return Some(share);
         }

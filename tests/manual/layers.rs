@@ -1,6 +1,7 @@
 //! Imports point one way, and the core does not know what is built around it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
 use std::path::PathBuf;
 
 use crate::{files, identifier, in_project, read};
@@ -124,12 +125,17 @@ fn no_files_import_each_other_in_a_circle() {
     }
     assert!(edges.values().flatten().count() > 100);
 
-    // A file that imports none of the rest, or that none of them imports, is in no circle.
+    assert_no_circle(edges);
+}
+
+#[track_caller]
+fn assert_no_circle<Node: Ord + Clone + Debug>(mut edges: BTreeMap<Node, BTreeSet<Node>>) {
+    // One that imports none of the rest, or that none of them imports, is in no circle.
     loop {
         let rest = edges.clone();
-        edges.retain(|file, others| {
+        edges.retain(|node, others| {
             others.iter().any(|other| rest.contains_key(other))
-                && rest.values().any(|others| others.contains(file))
+                && rest.values().any(|others| others.contains(node))
         });
         if edges.len() == rest.len() {
             break;
@@ -138,11 +144,124 @@ fn no_files_import_each_other_in_a_circle() {
     assert!(edges.is_empty(), "in a circle: {:#?}", edges.keys());
 }
 
+/// Files can be free of circles while their folders need each other.
+#[test]
+fn no_parts_of_the_relay_import_each_other_in_a_circle() {
+    let modules = modules();
+    let mut edges = BTreeMap::<Path, BTreeSet<Path>>::new();
+    for module in modules.iter().filter(|it| it.path[0] == "relay") {
+        for import in imports(&module.path, &module.code) {
+            let home = home_of(import, &modules);
+            let fork = module.path.iter().zip(&home).position(|(a, b)| a != b);
+            if let Some(fork @ 1..) = fork {
+                let others = edges.entry(module.path[..=fork].into()).or_default();
+                others.insert(home[..=fork].into());
+            }
+        }
+    }
+    let name = |part: &str| ["relay", part].map(String::from).to_vec();
+    assert!(edges[&name("passthrough")].contains(&name("handlers")));
+    assert_no_circle(edges);
+}
+
+/// The module that defines an item. A folder may only be passing on that of one of its files.
+fn home_of(item: Path, modules: &[Module]) -> Path {
+    let homes = modules.iter().filter(|it| item.starts_with(&it.path));
+    let Some(home) = homes.max_by_key(|it| it.path.len()) else {
+        return item;
+    };
+    let mut passed_on = Vec::new();
+    for statement in home.code.split("pub use ").skip(1) {
+        read_tree(statement, home.path.clone(), &mut passed_on);
+    }
+    let name = item.get(home.path.len());
+    match passed_on
+        .into_iter()
+        .find(|it| it.last() == name && *it != item)
+    {
+        Some(origin) => home_of(origin, modules),
+        None => home.path.clone(),
+    }
+}
+
+#[test]
+fn the_relays_state_machines_do_not_know_the_server() {
+    let parts = "link topology subscriptions messages passthrough/conduit";
+    for part in parts.split(' ') {
+        let sources = files(&format!("src/relay/{part}/*.rs"));
+        assert!(!sources.is_empty(), "{part}");
+        for module in modules().iter().filter(|it| sources.contains(&it.file)) {
+            let knows_it = words(&module.code).any(|word| word == "Server");
+            assert!(!knows_it, "{:?}", module.file);
+        }
+    }
+}
+
+fn is_core(module: &Module) -> bool {
+    let core = "pubsub client commands server networking resp output";
+    core.split(' ').any(|name| name == module.path[0])
+}
+
+fn words(code: &str) -> impl Iterator<Item = &str> {
+    let words = code.split(|c: char| !c.is_alphanumeric() && c != '_');
+    words.filter(|word| !word.is_empty())
+}
+
+#[test]
+fn nothing_outside_the_core_adds_methods_to_it() {
+    for module in modules().iter().filter(|it| !is_core(it)) {
+        let blocks = module.code.lines().filter(|line| line.starts_with("impl"));
+        for subject in blocks.filter_map(|line| words(line).last()) {
+            let is_cores = ["Server", "Clients", "PubSub"].contains(&subject);
+            assert!(!is_cores, "{:?} adds to {subject}", module.file);
+        }
+    }
+}
+
+#[test]
+fn only_the_seam_downcasts() {
+    let mut modules = modules();
+    modules.retain(|it| it.code.contains("downcast") || it.code.contains("dyn Any"));
+    let paths = Vec::from_iter(modules.iter().map(|module| module.path.join("::")));
+    assert_eq!(paths, ["server::extension"]);
+}
+
+/// What the core offers to extensions and does not call itself. A new name here widens the seam.
+const SEAM: &str = "
+    hold_output release_front set_output_aside restore_output
+    begin_new_epochs is_paused_for postpone_executing record_eviction search_work";
+
+/// A part of the relay is one under any name, so this asks who calls it. The readers in `resp` are
+/// left out: they know only the protocol.
+#[test]
+fn the_core_has_no_function_that_only_the_relay_calls() {
+    let modules = modules();
+    let mut in_relay = BTreeSet::new();
+    let mut elsewhere = BTreeMap::<&str, usize>::new();
+    for module in modules.iter().filter(|it| it.path[0] != "sim") {
+        for word in words(&module.code) {
+            if module.path[0] == "relay" {
+                in_relay.insert(word);
+            } else {
+                *elsewhere.entry(word).or_default() += 1;
+            }
+        }
+    }
+    let core = modules
+        .iter()
+        .filter(|it| is_core(it) && it.path[0] != "resp");
+    let functions = core.flat_map(|module| module.code.split("pub fn ").skip(1).map(identifier));
+    let relays = functions.filter(|name| elsewhere[name] == 1 && in_relay.contains(name));
+    assert_eq!(
+        BTreeSet::from_iter(relays),
+        BTreeSet::from_iter(words(SEAM))
+    );
+}
+
 #[test]
 fn the_core_hardly_mentions_the_relay() {
-    let core = "pubsub client commands server networking resp output";
     let mut mentions = modules();
-    mentions.retain(|module| core.split(' ').any(|name| name == module.path[0]));
+    mentions.retain(is_core);
     assert!(mentions.len() > 30);
     mentions.retain(|module| read(&module.file).to_lowercase().contains("relay"));
     let files = Vec::from_iter(mentions.iter().map(|module| &module.file));

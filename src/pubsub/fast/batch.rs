@@ -254,13 +254,13 @@ impl PubSub {
         patterns: &[Index],
         message: &Repeat,
     ) -> Sent {
-        let mut work = Work::NONE;
-        if kind == Kind::Channel && self.has_many_patterns() {
-            work = self.keep_matches(message.channel(), patterns);
-        }
-        let mut published = self.publish(clients, kind, message.channel(), message.payload());
-        published.work += work;
-        Sent::one(published)
+        let channel = message.channel();
+        let payload = message.payload();
+        Sent::one(if kind == Kind::Channel && self.has_many_patterns() {
+            self.publish_matched(clients, channel, payload, patterns)
+        } else {
+            self.publish(clients, kind, channel, payload)
+        })
     }
 
     /// Sends a run to one topic, unless it is too large or a subscriber is too near a limit.

@@ -10,10 +10,10 @@
 use super::frames::{Audience, SharedFrames};
 use super::pattern_index::PatternIndex;
 use crate::arena::Index;
-use crate::client::{ClientId, Clients};
-use crate::pubsub::PubSub;
+use crate::client::{ClientId, Clients, Kind};
 use crate::pubsub::frame::Head;
 use crate::pubsub::message::Message;
+use crate::pubsub::{PubSub, Published};
 use crate::stringmatch::Passes;
 use crate::work::Work;
 
@@ -35,8 +35,8 @@ pub struct Matcher {
     /// The channel that the matches below are for, while `are_matches_kept`.
     channel: Vec<u8>,
     are_matches_kept: bool,
-    /// A caller has found them for the publish that follows, which must try no pattern itself.
-    are_matches_dictated: bool,
+    /// A caller has found them for the publish that is running, which must try no pattern itself.
+    are_matches_given: bool,
     patterns: Vec<Index>,
     /// The subscribers of `patterns`, in the order of `pubsub_patterns`.
     receivers: Vec<Receiver>,
@@ -65,7 +65,6 @@ impl Matcher {
     /// To be called whenever `pubsub_patterns` changes.
     pub fn forget_matches(&mut self) {
         self.are_matches_kept = false;
-        self.are_matches_dictated = false;
     }
 
     pub fn shrink(&mut self) {
@@ -78,7 +77,7 @@ impl Matcher {
     }
 
     fn has_matches_of(&self, channel: &[u8]) -> bool {
-        (self.are_matches_kept && self.channel == channel) || self.are_matches_dictated
+        (self.are_matches_kept && self.channel == channel) || self.are_matches_given
     }
 
     /// Panics unless the index is sound and has this many patterns.
@@ -94,7 +93,7 @@ impl PubSub {
     #[inline]
     pub(in crate::pubsub) fn has_many_patterns(&self) -> bool {
         (self.pubsub_patterns.len() > HANDFUL && self.matcher.is_on)
-            || self.matcher.are_matches_dictated
+            || self.matcher.are_matches_given
             || self.views.patterns > 0
     }
 
@@ -149,24 +148,25 @@ impl PubSub {
         work + self.merge_subscribers(channel)
     }
 
-    /// Takes over the `patterns` that a batch has found for `channel`, to spare a second search.
-    pub(super) fn keep_matches(&mut self, channel: &[u8], patterns: &[Index]) -> Work {
-        if self.matcher.has_matches_of(channel) {
-            return Work::NONE;
-        }
-        patterns.clone_into(&mut self.matcher.patterns);
-        self.merge_subscribers(channel)
-    }
-
-    /// Makes `patterns` the matches of whatever is published, until they are forgotten.
-    pub(in crate::pubsub) fn dictate_matches(
+    /// [`Self::publish`] on a channel whose matching `patterns` the caller has found, so that no
+    /// pattern is tried a second time.
+    pub fn publish_matched(
         &mut self,
+        clients: &mut Clients,
         channel: &[u8],
+        payload: &[u8],
         patterns: &[Index],
-    ) -> Work {
-        let work = self.keep_matches(channel, patterns);
-        self.matcher.are_matches_dictated = true;
-        work
+    ) -> Published {
+        let mut sorting = Work::NONE;
+        if !self.matcher.has_matches_of(channel) {
+            patterns.clone_into(&mut self.matcher.patterns);
+            sorting = self.merge_subscribers(channel);
+        }
+        self.matcher.are_matches_given = true;
+        let mut published = self.publish(clients, Kind::Channel, channel, payload);
+        self.matcher.are_matches_given = false;
+        published.work += sorting;
+        published
     }
 
     /// Lists the subscribers of the patterns that were just found for `channel`.

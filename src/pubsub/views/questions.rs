@@ -52,7 +52,7 @@ impl PubSub {
     }
 
     /// The same with each queue group as one, which is what PUBLISH answers.
-    pub(in crate::pubsub) fn deliveries_to(&self, topic: &Topic) -> usize {
+    pub fn deliveries_to(&self, topic: &Topic) -> usize {
         let of_views = self.views.of(topic.viewed).map(|view| match view.form {
             Form::Group => 1,
             _ => self.pubsub_channels[view.topic].value.subscribers.len(),

@@ -6,7 +6,7 @@ use log::{debug, trace};
 
 use super::handshakes::Handshakes;
 use super::headway::Headway;
-use crate::client::{ClientId, Clients};
+use crate::client::{ClientId, Clients, Holder};
 use crate::reactor::socket::{Outgoing, Read, Socket, Stop, Written};
 use crate::reactor::transport::Transport;
 use crate::relay::Relay;
@@ -162,7 +162,7 @@ impl<T: Transport> Connection<T> {
         let held = self.socket.transport.held_bytes() as u32;
         if held != self.charged_bytes {
             self.charged_bytes = held;
-            clients.set_transport_bytes(self.id, held);
+            clients.set_held(self.id, Holder::Transport, held as usize);
         }
     }
 }

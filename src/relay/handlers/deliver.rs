@@ -4,6 +4,7 @@
 
 use log::warn;
 
+use super::long_names::{count_matched, match_long_name};
 use crate::client::Kind;
 use crate::server::Server;
 use crate::work::Work;
@@ -21,9 +22,9 @@ pub fn deliver(server: &mut Server, kind: Kind, channel: &[u8], payload: &[u8]) 
 #[cold]
 fn deliver_on_long_name(server: &mut Server, channel: &[u8], payload: &[u8]) {
     let pubsub = &mut server.pubsub;
-    let matches = pubsub.match_long_name(channel);
-    let sending = pubsub.publish_matched(&mut server.clients, channel, payload, &matches);
-    server.note_work(matches.work + sending);
+    let matches = match_long_name(pubsub, channel);
+    let sending = pubsub.publish_matched(&mut server.clients, channel, payload, &matches.patterns);
+    server.note_work(matches.work + sending.work);
     for id in matches.left_out {
         if server.clients[id].is_open() {
             warn!(
@@ -39,9 +40,9 @@ fn deliver_on_long_name(server: &mut Server, channel: &[u8], payload: &[u8]) {
 /// The answer to a publish. Patterns may have come since its name was checked.
 pub fn count_receivers(server: &mut Server, kind: Kind, channel: &[u8]) -> usize {
     if kind == Kind::Channel && !server.pubsub.can_match(channel) {
-        let matches = server.pubsub.match_long_name(channel);
+        let matches = match_long_name(&server.pubsub, channel);
         server.note_work(matches.work);
-        return server.pubsub.count_matched(channel, &matches);
+        return count_matched(&server.pubsub, channel, &matches);
     }
     server.note_work(server.pubsub.search_work(channel));
     server.pubsub.count_receivers(kind, channel)

@@ -12,7 +12,7 @@
 //! | `outage`, `waiters` | requests while the upstream is away |
 //! | `order` | keeping replies behind earlier messages |
 //! | `prefetch` | subscribing ahead of a pipeline |
-//! | `intake`, `deliver` | messages and answers from the upstream |
+//! | `intake`, `deliver`, `long_names` | messages and answers from the upstream |
 //! | `history`, `held_rules` | holding what the `history` rules name |
 //! | `hooks` | what the core tells the relay |
 
@@ -26,6 +26,7 @@ mod held_rules;
 mod history;
 mod hooks;
 mod intake;
+mod long_names;
 mod names;
 mod order;
 pub mod outage;

@@ -8,7 +8,7 @@ use super::conduit::{Conduits, Event, Hold, Trouble};
 use super::opening::UNREACHABLE;
 use super::order::{adjust_hold, may_lag, release, release_all};
 use super::state::{conduit_of, session_of};
-use crate::client::{Client, ClientId, Flush, Life, Wait};
+use crate::client::{Client, ClientId, Flush, Holder, Life, Wait};
 use crate::relay::Relay;
 use crate::relay::handlers::counts::{self, Receivers};
 use crate::relay::handlers::outage;
@@ -117,8 +117,7 @@ pub fn account_for_conduit(server: &mut Server, id: ClientId) {
         }
         let conduit = conduit_of(server, id);
         let bytes = conduit.map_or(0, |conduit| conduit.size());
-        server.clients[id].passed_bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-        server.clients.account(id);
+        server.clients.set_held(id, Holder::Extension, bytes);
     }
 }
 
