@@ -21,6 +21,8 @@ use crate::time::MILLISECOND;
 /// The release of Redis that our extensions extend, for COMMAND DOCS.
 pub const EXTENSION: &str = crate::server::REDIS_VERSION;
 const DEFAULT_RESULTS: usize = 10;
+/// About what one subscriber takes in a reply, without its name and its pattern.
+const ROW_BYTES: usize = 128;
 
 pub const COMMANDS: &[Command] = &[Command::container("pubsub", SUBCOMMANDS).docs(
     "2.8.0",
@@ -196,10 +198,17 @@ fn subscribers(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     }
     let receivers = server.pubsub.receivers(kind, &argv[2]);
     let open = receivers.filter(|receiver| server.clients[receiver.client].is_open());
-    let rows = Vec::from_iter(open.take(limit).map(|receiver| {
+    let mut rows = Vec::new();
+    let mut bytes = 0;
+    for receiver in open.take(limit) {
         let client = &server.clients[receiver.client];
-        (Identity::of(client), client.user, receiver.pattern)
-    }));
+        // A client's name is repeated for each of its subscriptions.
+        bytes += ROW_BYTES + client.name.len() + receiver.pattern.map_or(0, <[u8]>::len);
+        if bytes > server.clients.limits.reply_backlog {
+            return Err("ERR the list is longer than client-reply-backlog: give a LIMIT".into());
+        }
+        rows.push((Identity::of(client), client.user, receiver.pattern));
+    }
     let mut reply = server.clients.reply(id);
     reply.array(rows.len());
     for (who, user, pattern) in rows {

@@ -186,6 +186,11 @@ impl Relay {
         self.subscriptions.open_reservation(client)
     }
 
+    /// About how many bytes it keeps for topics, whether they have subscribers or are reserved.
+    pub fn subscription_memory(&self) -> usize {
+        self.subscriptions.memory()
+    }
+
     pub fn reserve(&mut self, id: ReservationId, kind: Kind, name: &[u8]) {
         self.subscriptions.reserve(id, kind, name)
     }

@@ -15,6 +15,8 @@ use crate::resp::Argv;
 /// Cutting goes on until this part of the limit is free. Without that room, stalled clients just
 /// under the limit would let each round have only one message.
 const HEADROOM: usize = 64;
+/// At each look, NO-EVICT clients may together keep this part of `memory-limit`.
+const PROTECTED: usize = 8;
 /// Replies that have yet to be offered to their sockets may always go this far past the limit.
 const TOLERATED_REPLIES: usize = 16 << 20;
 
@@ -161,6 +163,8 @@ impl Server {
             self.clients.shrink(id);
         }
 
+        self.evict_protected_clients();
+
         // Others do not pay for a NO-EVICT client, nor for what is about to be written.
         let mut candidates = Vec::new();
         let mut held = 0;
@@ -193,5 +197,19 @@ impl Server {
         let spared = total - counted;
         self.clients.quota.memory_ceiling = spared + limit + 1;
         self.clients.quota.memory_room = (spared > 0).then(|| (limit + 1).saturating_sub(counted));
+    }
+
+    /// NO-EVICT exempts a client from `maxmemory-clients`, but not from the memory that there is.
+    fn evict_protected_clients(&mut self) {
+        let limit = self.config.memory_limit_bytes() / PROTECTED;
+        let mut protected = self.clients.select(|client| client.no_evict);
+        let mut held: usize = protected.iter().map(|&id| self.clients[id].memory()).sum();
+        protected.sort_by_cached_key(|&id| self.clients[id].memory());
+        while (1..held.min(self.clients.memory())).contains(&limit)
+            && let Some(id) = protected.pop()
+        {
+            held -= self.clients[id].memory();
+            self.clients.evict(id, Reason::ClientsMemory, limit);
+        }
     }
 }

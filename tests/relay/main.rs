@@ -11,6 +11,7 @@ mod history;
 mod lending;
 mod limits;
 mod long_names;
+mod memory;
 mod mock;
 mod ordering;
 mod outage;

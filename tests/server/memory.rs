@@ -291,3 +291,40 @@ fn tls_connections_wait_while_handshakes_have_their_share() {
     drop(silent);
     patient.check("PING", "+PONG\r\n");
 }
+
+#[test]
+fn no_evict_does_not_let_clients_exhaust_the_server() {
+    survives(|server| {
+        let mut protected = Vec::from_iter((0..30).map(|_| server.connect_narrow()));
+        for (n, client) in protected.iter_mut().enumerate() {
+            client
+                .ok("CLIENT NO-EVICT ON")
+                .join(&format!("SUBSCRIBE slow{n}"));
+        }
+        let (mut publisher, payload) = (server.connect(), "x".repeat(70_000));
+        for n in (0..30).cycle().take(30 * 70) {
+            publisher
+                .send(request(&["PUBLISH", &format!("slow{n}"), &payload]))
+                .read();
+        }
+        assert!((1..30).contains(&publisher.count("evicted_clients")));
+    });
+}
+
+#[test]
+fn a_list_that_repeats_a_long_name_is_refused() {
+    survives(|server| {
+        let mut client = server.connect();
+        client
+            .send(request(&["CLIENT", "SETNAME", &"x".repeat(60_000)]))
+            .read();
+        let patterns = (0..3000).map(|n| format!("[a{n}]"));
+        client.send(request(&Vec::from_iter(
+            ["PSUBSCRIBE".into()].into_iter().chain(patterns),
+        )));
+        (0..3000).for_each(|_| _ = client.read());
+        let mut admin = server.connect();
+        admin.refused("PUBSUB SUBSCRIBERS a", "give a LIMIT");
+        assert_eq!(admin.call("PUBSUB SUBSCRIBERS a LIMIT 5").list().len(), 5);
+    });
+}

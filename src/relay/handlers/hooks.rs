@@ -81,6 +81,7 @@ impl Hooks for RelayHooks {
         if is_counting {
             counts::advance(server);
         }
+        server.pubsub.extension_bytes = Relay::of(server).subscription_memory();
         Relay::of(server).advance();
         act_on_events(server);
         outage::follow_link(server);

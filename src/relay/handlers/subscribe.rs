@@ -76,6 +76,10 @@ fn reserving(server: &mut Server, id: ClientId) -> &mut Reserving {
 
 /// Has the upstream subscribe to `name` for the client's command.
 pub fn reserve(server: &mut Server, id: ClientId, kind: Kind, name: &[u8]) {
+    server.pubsub.extension_bytes = Relay::of(server).subscription_memory();
+    if server.cut_if_oversubscribing(id) {
+        return;
+    }
     let real_name = server.pubsub.real_name(kind, name);
     if !is_local(server, kind, real_name) {
         let reservation = reserving(server, id).id;

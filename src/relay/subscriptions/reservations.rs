@@ -37,6 +37,11 @@ pub struct Reservations {
 }
 
 impl Reservations {
+    /// About how many bytes they take, in a tree and in lists that may both be half empty.
+    pub fn memory(&self) -> usize {
+        2 * self.by_topic.len() * (size_of::<(Key, ReservationId)>() + size_of::<Key>())
+    }
+
     pub fn on(&self, key: Key) -> impl Iterator<Item = ReservationId> {
         self.by_topic
             .range((key, 0)..=(key, ReservationId::MAX))
@@ -67,6 +72,10 @@ impl Reservations {
 }
 
 impl Subscriptions {
+    pub fn memory(&self) -> usize {
+        self.topics.memory() + self.reservations.memory()
+    }
+
     pub fn open_reservation(&mut self, client: Option<ClientId>) -> ReservationId {
         self.reservations.slots.insert(Reservation {
             client,

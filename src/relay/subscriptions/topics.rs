@@ -114,6 +114,12 @@ impl Topics {
         }
     }
 
+    /// About how many bytes they take. A pattern may be in the index too.
+    pub fn memory(&self) -> usize {
+        let [channels, patterns, shards] = self.dicts.each_ref().map(Dict::memory);
+        channels + 2 * patterns + shards
+    }
+
     pub fn name(&self, key: Key) -> &[u8] {
         self.dicts[key.kind as usize][key.index].key()
     }
