@@ -66,6 +66,10 @@ impl Fences {
                 }
             }
         }
+        self.wake_waiters(links, events);
+    }
+
+    pub fn wake_waiters(&mut self, links: &Links, events: &mut VecDeque<Event>) {
         if self.is_clearing_up || self.passed == [self.sent; 2] {
             return;
         }

@@ -171,7 +171,10 @@ impl Run {
                 consumed += length;
                 continue;
             }
-            let Some(Received { length, message }) = self.relay.receive(self.link, rest) else {
+            let Some(Received {
+                length, message, ..
+            }) = self.relay.receive(self.link, rest)
+            else {
                 break;
             };
             consumed += length;

@@ -64,6 +64,8 @@ pub struct Received<'a> {
     pub length: usize,
     /// Only if the value is a message to publish locally.
     pub message: Option<Message<'a>>,
+    /// It is a fence or a confirmation for which some client's command has waited.
+    pub wakes_subscriber: bool,
 }
 
 pub struct Relay {
@@ -185,7 +187,12 @@ impl Relay {
             }
             Arrival::Nothing => {}
         }
-        Some(Received { length, message })
+        let last_event = self.subscriptions.events.back();
+        Some(Received {
+            length,
+            message,
+            wakes_subscriber: matches!(last_event, Some(Event::Wake(_))),
+        })
     }
 
     /// Hands a reply to the part that asked. An error says why the link is of no more use.
@@ -229,7 +236,10 @@ impl Relay {
                 }
                 return Ok(());
             }
-            Expect::Anything | Expect::Fence => {
+            Expect::Fence => self
+                .fences
+                .wake_waiters(&self.topology.links, &mut self.subscriptions.events),
+            Expect::Anything => {
                 error.inspect(|error| debug!("The upstream says: {}", error.escape_ascii()));
             }
         }

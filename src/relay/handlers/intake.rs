@@ -11,6 +11,7 @@ use crate::relay::{
     Download, Event, LINK_DOWN, LINK_LOST, LinkId, Message, Model, Received, Relay, Ticket,
     UNSETTLED, is_relay,
 };
+use crate::resp::reply::{self, Value};
 use crate::server::Server;
 use crate::work::Work;
 
@@ -39,6 +40,7 @@ pub fn take_from_link(
     let mut intake = Intake::default();
     let mut model = None;
     let mut download = None;
+    let mut has_woken = false;
     while !intake.interrupted {
         let rest = &bytes[intake.consumed..];
         // The first value is often the only one, and then a batch is not worth setting up.
@@ -51,7 +53,7 @@ pub fn take_from_link(
         };
         let length = match batched {
             1.. => batched,
-            0 => match take_value(server, link, rest, &mut model) {
+            0 => match take_value(server, link, rest, &mut model, &mut has_woken) {
                 Some(length) => length,
                 None => break,
             },
@@ -64,10 +66,22 @@ pub fn take_from_link(
             || server.clients.needs_writes();
         // A publisher that has its answer may count on the message being queued.
         let splits_a_pair = batched == 0 && rest[0] == b':' && rest.get(length) == Some(&b'>');
-        intake.interrupted = intake.exec.is_some() || (is_due && !splits_a_pair);
+        // A subscription must begin or end here: further on may be the middle of a transaction.
+        let lets_woken_run = has_woken && !is_subscribers_answer(&rest[length..]);
+        intake.interrupted = intake.exec.is_some() || lets_woken_run || (is_due && !splits_a_pair);
     }
     act_on_events(server);
     intake
+}
+
+/// Whether `bytes` begin with a whole confirmation or PONG. Those come in crowds.
+fn is_subscribers_answer(bytes: &[u8]) -> bool {
+    match reply::parse(bytes).map(|reply| reply.value) {
+        Ok(Value::Push(mut parts)) => parts
+            .next_text()
+            .is_some_and(|it| it.ends_with(b"subscribe")),
+        value => value == Ok(Value::Text(b"PONG")),
+    }
 }
 
 /// Takes one reply or message, and returns its length. A new message becomes the `model`.
@@ -76,8 +90,14 @@ fn take_value<'a>(
     link: LinkId,
     bytes: &'a [u8],
     model: &mut Option<Model<'a>>,
+    has_woken: &mut bool,
 ) -> Option<usize> {
-    let Received { length, message } = Relay::of(server).receive(link, bytes)?;
+    let Received {
+        length,
+        message,
+        wakes_subscriber,
+    } = Relay::of(server).receive(link, bytes)?;
+    *has_woken |= wakes_subscriber;
     *model = None;
     if let Some(Message {
         kind,

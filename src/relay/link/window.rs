@@ -82,6 +82,10 @@ impl Window {
 
     /// Takes note that the oldest group is answered.
     pub fn pop(&mut self, size: Load) {
+        // A group that waits for a loan is unsent, yet a lost link ends it, as can a stray reply.
+        if self.released == 0 {
+            self.release_group();
+        }
         let group = self.groups.pop_front().expect("a group was sent");
         self.released -= 1;
         self.queued_bytes -= group.request_bytes;
@@ -125,15 +129,20 @@ impl Window {
             if !is_alone && !self.in_flight.plus(next).fits_in(size) {
                 return;
             }
-            self.in_flight = self.in_flight.plus(next);
             if claim.is_some() {
+                self.in_flight = self.in_flight.plus(next);
                 self.claim = None;
             } else {
-                self.released += 1;
-                if let Some(claim) = &mut self.claim {
-                    claim.groups_ahead -= 1;
-                }
+                self.release_group();
             }
+        }
+    }
+
+    fn release_group(&mut self) {
+        self.in_flight = self.in_flight.plus(self.groups[self.released]);
+        self.released += 1;
+        if let Some(claim) = &mut self.claim {
+            claim.groups_ahead = claim.groups_ahead.saturating_sub(1);
         }
     }
 
@@ -165,6 +174,16 @@ mod tests {
             window.pop(size);
         }
         assert_eq!(window.queued_bytes(), 0);
+    }
+
+    #[test]
+    fn a_group_can_end_while_it_waits_for_a_loan() {
+        let size = load(100, 100);
+        let mut window = Window::default();
+        window.claim(60, size);
+        window.push(load(1, 60), size);
+        window.pop(size);
+        assert_eq!((window.held_bytes(), window.queued_bytes()), (0, 0));
     }
 
     #[test]

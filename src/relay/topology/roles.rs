@@ -7,6 +7,7 @@
 //!   says so.
 
 use log::{info, warn};
+use memchr::memmem;
 
 use super::reconnect::Reconnector;
 use super::{Mode, Topology};
@@ -109,6 +110,8 @@ impl Topology {
             (Question::Info, None) if field(b"upstream_state:").is_some() => ServerKind::Relay,
             (Question::Info, None) if field(b"aecast_version:").is_some() => ServerKind::Hub,
             (Question::IsAecast, None) => ServerKind::Hub,
+            // Only a server that has a subcommand names it in a refusal.
+            (_, Some(error)) if memmem::find(error, b"'pubsub|stats'").is_some() => ServerKind::Hub,
             _ => ServerKind::Store,
         };
         link.peer.run_id = field(b"run_id:").map(Box::from);
