@@ -84,8 +84,8 @@ fn a_connection_is_opened_at_first_use_in_the_state_of_its_client() {
 
     client.say("get a");
     let mut conduit = rig.accept();
-    conduit.gets("AUTH ann pw; HELLO 3; SELECT 3; CLIENT SETNAME app");
-    conduit.reply("+OK; *0; +OK; -NOPERM a name does not matter");
+    conduit.gets("HELLO 3 AUTH ann pw; SELECT 3; CLIENT SETNAME app");
+    conduit.reply("*0; +OK; -NOPERM a name does not matter");
     conduit.gets("get a").reply("+1");
     client.hear("1");
     wait_for(&rig.relay, "upstream_passthrough_connections", "1");
@@ -378,11 +378,11 @@ fn the_relays_rules_and_renames_apply_first() {
         ("REPLICAOF no one", "-ERR unknown command..."),
         ("PSYNC ? -1", "-ERR unknown command..."),
         ("SCRIPT DEBUG YES", "-ERR unknown command..."),
-        ("CLIENT UNBLOCK 1", "-ERR unknown subcommand..."),
         (
-            "CLIENT TRACKING ON REDIRECT 1",
-            "-ERR CLIENT TRACKING can't REDIRECT...",
+            "CLIENT UNBLOCK 1",
+            "-NOPERM User default has no permissions...",
         ),
+        ("CLIENT TRACKING ON REDIRECT 99", "-ERR The client ID..."),
     ] {
         client.say(request).hear(error);
     }

@@ -43,7 +43,7 @@ pub fn fail(server: &mut Server, id: ClientId, reason: &str, error: &[u8]) {
         "The upstream connection of {} has ended: {reason}",
         server.clients[id]
     );
-    if !conduit.is_in_use && conduit.awaited.len() > 0 {
+    if !conduit.is_in_use && (conduit.awaited.len() > 0 || conduit.keeps_client_waiting()) {
         session_of(server, id).refusal = Some(Box::new(Refusal {
             error: error.into(),
             since: conduit.last_active,

@@ -63,6 +63,7 @@ impl Hooks for PassthroughHooks {
 
     fn before_sleep(&self, server: &mut Server) {
         closing::follow_master(server);
+        handlers::wake_redirecting(server);
         order::advance(server);
         while let Some(loan) = Conduits::of(server).stray_loans.pop() {
             Relay::of(server).repay(loan);

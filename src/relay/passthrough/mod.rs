@@ -15,6 +15,7 @@
 //! | `order` | keeping messages behind earlier replies and invalidations |
 //! | `state` | what is kept for each client |
 //! | `opening`, `closing` | a conduit's beginning and its end |
+//! | `login` | who a client is at the upstream |
 //! | `hooks`, `traffic` | what the core and the scheduler call |
 
 mod catalog;
@@ -22,6 +23,7 @@ mod closing;
 mod conduit;
 mod handlers;
 mod hooks;
+mod login;
 mod opening;
 mod order;
 mod state;

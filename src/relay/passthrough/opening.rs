@@ -3,12 +3,11 @@
 use log::warn;
 
 use super::conduit::{Conduit, Conduits, Expect};
-use super::state::{Passthrough, conduit_of, session_of};
-use crate::client::{Client, ClientId, Wait};
-use crate::config::Credentials;
+use super::login;
+use super::state::{Passthrough, conduit_of, sender, session_of};
+use crate::client::{Client, ClientId, Reason, Wait};
 use crate::relay::handlers::outage;
 use crate::relay::{Master, Relay};
-use crate::resp::Protocol;
 use crate::server::{Outcome, Server, Stop};
 use crate::time::{MILLISECOND, Nanos};
 
@@ -29,8 +28,14 @@ const BETWEEN_ATTEMPTS: Nanos = 100 * MILLISECOND;
 #[inline]
 pub fn wait_until_open(server: &mut Server, id: ClientId) -> Outcome {
     match conduit_of(server, id) {
-        Some(conduit) if conduit.setups == 0 && !conduit.is_ending => Ok(()),
-        Some(_) => Err(LATER),
+        Some(conduit) if conduit.setups > 0 || conduit.is_ending => Err(LATER),
+        Some(conduit) if conduit.protocol == server.clients[id].protocol => Ok(()),
+        // It has taken invalidations for a subscriber.
+        Some(_) => {
+            let protocol = server.clients[id].protocol;
+            sender(server, id).switch_to(protocol);
+            Err(LATER)
+        }
         None => {
             let has_had_its_turn = session_of(server, id).refusal.is_some();
             repeat_refusal(server, id)?;
@@ -38,16 +43,16 @@ pub fn wait_until_open(server: &mut Server, id: ClientId) -> Outcome {
             if has_had_its_turn {
                 Conduits::of(server).let_go_first(id);
             }
-            let passthrough = Passthrough::of(&mut server.extensions);
-            let login = passthrough.sessions.get_mut(id).login.as_deref();
-            greet(passthrough.conduits.sender(id), &server.clients[id], login);
+            login::log_in(server, id);
+            let conduit = Passthrough::of(&mut server.extensions).conduits.sender(id);
+            send_state(conduit, &server.clients[id]);
             Err(LATER)
         }
     }
 }
 
 /// What becomes of a command that cannot do without the upstream, and has met `stop`. If that says
-/// that the upstream is away, it waits.
+/// that the upstream is away, it waits. If the client's login is out of date, it is closed.
 #[cold]
 pub fn insist(server: &mut Server, id: ClientId, stop: Stop) -> Stop {
     let is_error = |text: &str| matches!(&stop, Stop::Error(error) if **error == *text.as_bytes());
@@ -58,6 +63,11 @@ pub fn insist(server: &mut Server, id: ClientId, stop: Stop) -> Stop {
         let refusal = &session_of(server, id).refusal;
         let since = refusal.as_ref().map_or(now, |refusal| refusal.since);
         outage::wait_for_connection(server, id, since)
+    } else if matches!(&stop, Stop::Error(error) if login::is_refusal(error))
+        && login::is_outdated(server, id)
+    {
+        outage::give_up(server, id, Reason::Unanswered("upstream-login"));
+        Stop::Retry(Wait::Turn)
     } else {
         stop
     }
@@ -85,6 +95,7 @@ pub fn open(server: &mut Server, id: ClientId) -> Outcome {
     };
     let now = server.now();
     Conduits::of(server).open(id, now);
+    sender(server, id).protocol = server.clients[id].protocol;
     match endpoint {
         Some(endpoint) => Conduits::of(server).route(id, endpoint),
         None => Passthrough::of(&mut server.extensions).has_unrouted = true,
@@ -92,15 +103,7 @@ pub fn open(server: &mut Server, id: ClientId) -> Outcome {
     Ok(())
 }
 
-fn greet(conduit: &mut Conduit, client: &Client, login: Option<&Credentials>) {
-    if let Some(Credentials { user, password }) = login {
-        conduit.send(&[b"AUTH", user, password], Expect::Setup);
-    }
-    match client.protocol {
-        // It changes nothing, but its reply shows that the connection works.
-        Protocol::Resp2 => conduit.send(&[b"HELLO", b"2"], Expect::Greeting),
-        Protocol::Resp3 => conduit.send(&[b"HELLO", b"3"], Expect::Setup),
-    }
+fn send_state(conduit: &mut Conduit, client: &Client) {
     if client.db != 0 {
         let db = client.db.to_string();
         conduit.send(&[b"SELECT", db.as_bytes()], Expect::Setup);

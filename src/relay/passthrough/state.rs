@@ -1,6 +1,6 @@
 //! All that pass-through adds to a relay's state, and the way to it from a [`Server`].
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::catalog::Catalog;
 use super::conduit::keepalive::Keepalive;
@@ -21,6 +21,8 @@ pub struct Passthrough {
     pub local_handlers: Vec<Option<Handler>>,
     /// The clients whose held output waits for a fence on the link, oldest first.
     pub link_fences: VecDeque<(Fence, ClientId)>,
+    /// By client: the one whose conduit its CLIENT TRACKING ... REDIRECT waits for.
+    pub awaited_targets: BTreeMap<ClientId, ClientId>,
     /// Where conduits lead, when that was last known.
     pub master: Option<Endpoint>,
     /// The relay's count of these when it was last looked at.
@@ -36,12 +38,18 @@ pub struct Passthrough {
 #[derive(Default)]
 pub struct Session {
     /// What the client last logged in with.
-    pub login: Option<Box<Credentials>>,
+    pub login: Option<Box<Login>>,
     pub refusal: Option<Box<Refusal>>,
     /// The upstream's reply to the question of a suspended command.
     pub answer: Option<Vec<u8>>,
     /// A conduit has been opened and closed just for a question of its.
     pub has_asked: bool,
+}
+
+pub struct Login {
+    pub credentials: Credentials,
+    /// Until then, a refusal by the upstream is taken to mean that they were wrong from the start.
+    pub fresh_until: Nanos,
 }
 
 /// Why the last conduit could not be opened. The rest of a pipeline gets the same error.
@@ -62,6 +70,7 @@ impl Passthrough {
             sessions: BySlot::default(),
             local_handlers,
             link_fences: VecDeque::new(),
+            awaited_targets: BTreeMap::new(),
             master: None,
             server_changes: 0,
             has_unrouted: false,

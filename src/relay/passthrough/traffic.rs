@@ -5,6 +5,7 @@
 
 use super::closing::{fail, is_blocked, wake};
 use super::conduit::{Conduits, Event, Hold, Trouble};
+use super::login;
 use super::opening::UNREACHABLE;
 use super::order::{adjust_hold, may_lag, release, release_all};
 use super::state::{conduit_of, session_of};
@@ -12,7 +13,7 @@ use crate::client::{Client, ClientId, Flush, Holder, Life, Wait};
 use crate::relay::Relay;
 use crate::relay::handlers::counts::{self, Receivers};
 use crate::relay::handlers::outage;
-use crate::resp::push_header;
+use crate::resp::{Protocol, push_header};
 use crate::server::Server;
 use crate::work::Work;
 
@@ -38,6 +39,7 @@ pub fn take_from_conduit(server: &mut Server, id: ClientId, bytes: &[u8]) {
     conduit.hold = hold;
     if was_opening && conduit.setups == 0 {
         outage::stop_waiting(server, id);
+        login::note_acceptance(server, id);
     }
     adjust_hold(server, id, &mut conduit);
 
@@ -60,6 +62,7 @@ pub fn take_from_conduit(server: &mut Server, id: ClientId, bytes: &[u8]) {
         Err(Trouble::Broken(reason)) => fail(server, id, reason, UNREACHABLE.as_bytes()),
         Err(Trouble::Refused(error)) => {
             let reason = "it refused the client's login, database or transaction";
+            let error = login::explain(server, id, error);
             fail(server, id, reason, &error);
         }
     }
@@ -84,9 +87,26 @@ fn act_on(server: &mut Server, id: ClientId, hold: &mut Hold, event: Event) {
                 .clients
                 .stream_with(id, |out| push_header(out, b':', receivers));
         }
+        Event::Push(push) => send_push(server, id, &push),
         Event::Selected(db) => server.clients[id].db = db,
         Event::Named(name) => server.clients[id].name = name,
         Event::Answer(reply) => session_of(server, id).answer = Some(reply),
+    }
+}
+
+/// RESP2 has no pushes, so there an invalidation goes as a message, and only to a subscriber.
+fn send_push(server: &mut Server, id: ClientId, push: &[u8]) {
+    const AS_PUSH: &[u8] = b">2\r\n$10\r\ninvalidate\r\n";
+    const AS_MESSAGE: &[u8] = b"*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:invalidate\r\n";
+    let client = &server.clients[id];
+    if client.protocol == Protocol::Resp3 {
+        server.clients.stream(id, push);
+    } else if let Some(keys) = push.strip_prefix(AS_PUSH)
+        && client.is_subscribed()
+    {
+        // After a flush there is a null in the place of the keys.
+        let keys = if keys == b"_\r\n" { b"$-1\r\n" } else { keys };
+        server.clients.stream(id, &[AS_MESSAGE, keys].concat());
     }
 }
 

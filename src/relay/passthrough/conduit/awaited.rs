@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::ids::Redirect;
 use crate::client::Kind;
 
 /// An empty queue keeps room for this many entries.
@@ -19,6 +20,10 @@ pub enum Expect {
     Select(u32),
     /// If it is no error, the client has this name.
     SetName(Box<[u8]>),
+    /// If it is no error, the client's invalidations go to this other one.
+    Redirected(Box<Redirect>),
+    /// It may hold the upstream's id for that one.
+    TrackingState,
     /// If it is an array, these are its items.
     Exec(Box<Queue>),
 
@@ -27,7 +32,7 @@ pub enum Expect {
     Ignored,
     /// One that brings the conduit into step with its client. Nothing is passed until it has come.
     Setup,
-    /// The same, but NOAUTH is no failure: the client may log in later.
+    /// The same, for a HELLO that changes nothing. So NOPERM is no failure.
     Greeting,
     /// To the EXEC that abandons a transaction.
     Aborted,
@@ -49,7 +54,7 @@ impl Expect {
         matches!(
             self,
             Reply | Local(_) | Receivers { .. } | Select(_) | SetName(_) | Exec(_)
-        )
+        ) || matches!(self, Redirected(_) | TrackingState)
     }
 
     /// Whether it is dealt with as soon as it is first, and not when a reply comes.

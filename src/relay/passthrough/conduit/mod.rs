@@ -4,6 +4,7 @@
 //! out.
 
 mod awaited;
+mod ids;
 pub mod keepalive;
 mod replies;
 mod table;
@@ -14,9 +15,11 @@ use crate::client::{ClientId, Transaction};
 use crate::config::Endpoint;
 use crate::relay::{Fence, Loan};
 use crate::resp::reply::ReplyEnd;
-use crate::resp::{push_bulk, push_header};
+use crate::resp::{Protocol, push_bulk, push_header};
 use crate::time::Nanos;
 pub use awaited::{Expect, Queue};
+use ids::Ids;
+pub use ids::Redirect;
 pub use replies::{Event, Trouble};
 pub use table::Conduits;
 
@@ -102,6 +105,8 @@ pub struct Reading {
     /// `None` between two values.
     pub end: Option<ReplyEnd>,
     pub is_push: bool,
+    /// It is a push that is handed on only once it is whole.
+    pub is_collected_push: bool,
     /// A header that is not all here, to be read again with the next bytes.
     pub unscanned: Vec<u8>,
     /// So much of a reply that we have to look at.
@@ -122,6 +127,9 @@ pub struct Conduit {
     pub loans: VecDeque<Loan>,
     pub hold: Hold,
     pub reading: Reading,
+    /// That of its client, unless it takes invalidations for a RESP2 subscriber.
+    pub protocol: Protocol,
+    pub ids: Ids,
     /// The client's `bytes_out` at which it has been sent all that came from here.
     pub sent_at: u64,
 
@@ -163,6 +171,8 @@ impl Conduit {
             loans: VecDeque::new(),
             hold: Hold::default(),
             reading: Reading::default(),
+            protocol: Protocol::Resp2,
+            ids: Ids::default(),
             sent_at: 0,
             is_in_use: false,
             setups: 0,
@@ -209,6 +219,19 @@ impl Conduit {
             // Unlike PING, HELLO is open to every user.
             self.send(&[b"HELLO"], Expect::Ignored);
         }
+    }
+
+    /// Has the upstream speak `protocol` from here on.
+    pub fn switch_to(&mut self, protocol: Protocol) {
+        if std::mem::replace(&mut self.protocol, protocol) == protocol {
+            return;
+        }
+        // This is left over from an EXEC that the core refused, and would queue the HELLO.
+        if !matches!(self.multi, Multi::Closed) {
+            self.abandon_transaction();
+        }
+        let version = protocol.version().to_string();
+        self.send(&[b"HELLO", version.as_bytes()], Expect::Setup);
     }
 
     /// Adds requests that are RESP already.

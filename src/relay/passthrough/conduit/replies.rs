@@ -1,7 +1,7 @@
 //! What comes down a conduit: replies and pushes, which go on to the client as their bytes come.
 
 use super::awaited::Expect;
-use super::{Conduit, Multi, Patience};
+use super::{Conduit, Multi, Patience, Reading};
 use crate::client::Kind;
 use crate::relay::Loan;
 use crate::resp::reply::{self, ReplyEnd, Unreadable, Value};
@@ -24,6 +24,8 @@ pub enum Event<'a> {
         channel: Box<[u8]>,
         receivers: usize,
     },
+    /// A whole push, from a conduit that may speak another protocol than the client.
+    Push(Vec<u8>),
     /// It now has this database.
     Selected(u32),
     /// It now has this name.
@@ -66,6 +68,17 @@ impl Conduit {
             self.patience = Patience::Prompt;
         }
         outcome
+    }
+}
+
+impl Reading {
+    fn collect(&mut self, piece: &[u8], most: usize) -> Result<(), Trouble> {
+        if self.collected.len() > most {
+            let reason = "its answer is longer than a request may be";
+            return Err(Trouble::Broken(reason));
+        }
+        self.collected.extend_from_slice(piece);
+        Ok(())
     }
 }
 
@@ -130,6 +143,7 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
         let next = self.conduit.awaited.first();
         if reading.end.is_none() {
             reading.is_push = bytes[0] == b'>';
+            reading.is_collected_push = reading.is_push && self.conduit.ids.concern_pushes();
             if bytes[0] == b'*' && next.is_some_and(|next| matches!(next.expect, Expect::Exec(_))) {
                 match reply::parse_head(bytes) {
                     Err(Unreadable::Incomplete) => return Ok(0),
@@ -144,6 +158,7 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
         let piece = &bytes[..length];
 
         match next {
+            _ if reading.is_collected_push => reading.collect(piece, self.most_collected)?,
             _ if reading.is_push => (self.report)(Event::Output(piece)),
             None => return Err(Trouble::Broken("it sent a reply that answers no request")),
             Some(next) => match next.expect {
@@ -151,12 +166,7 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
                     (self.report)(Event::Output(piece))
                 }
                 Expect::Reply | Expect::Exec(_) | Expect::Ignored => {}
-                _ if reading.collected.len() > self.most_collected => {
-                    return Err(Trouble::Broken(
-                        "its answer is longer than a request may be",
-                    ));
-                }
-                _ => reading.collected.extend_from_slice(piece),
+                _ => reading.collect(piece, self.most_collected)?,
             },
         }
         if is_whole {
@@ -191,7 +201,13 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
     fn end_value(&mut self) -> Result<(), Trouble> {
         let reading = &mut self.conduit.reading;
         reading.end = None;
-        if !reading.is_push {
+        if reading.is_collected_push {
+            let mut push = std::mem::take(&mut reading.collected);
+            if push.starts_with(b">2\r\n$21\r\ntracking-redir-broken") {
+                self.conduit.ids.translate(&mut push);
+            }
+            (self.report)(Event::Push(push));
+        } else if !reading.is_push {
             reading.items_left = reading.items_left.saturating_sub(1);
             let is_wanted = self.conduit.awaited.first().is_some_and(|it| it.is_wanted);
             match self.conduit.awaited.pop() {
@@ -237,8 +253,11 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
                 (self.report)(Event::Answer(reply));
                 return Ok(());
             }
-            (Expect::Setup | Expect::Greeting, None) => conduit.setups -= 1,
-            (Expect::Greeting, Some(error)) if error.starts_with(b"NOAUTH") => conduit.setups -= 1,
+            (Expect::Setup | Expect::Greeting, None) => {
+                conduit.ids.learn(&reply);
+                conduit.setups -= 1;
+            }
+            (Expect::Greeting, Some(error)) if error.starts_with(b"NOPERM") => conduit.setups -= 1,
             (Expect::Multi, error) if matches!(conduit.multi, Multi::Asked) => {
                 conduit.takes_multi = error.is_none();
                 conduit.multi = error.map_or_else(|| Multi::Open(Box::default()), Multi::Refused);
@@ -254,6 +273,8 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
             {
                 return Err(Trouble::Broken("it has not abandoned the transaction"));
             }
+            (Expect::Redirected(redirect), None) => conduit.ids.redirect = Some(*redirect),
+            (Expect::TrackingState, None) => conduit.ids.translate(&mut reply),
             (Expect::Select(db), None) => (self.report)(Event::Selected(db)),
             (Expect::SetName(name), None) => (self.report)(Event::Named(name)),
             (Expect::Receivers { kind, channel }, None) if is_wanted => {

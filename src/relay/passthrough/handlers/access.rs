@@ -52,7 +52,7 @@ pub fn entry_for(server: &mut Server, argv: &Argv) -> Entry {
 fn passed_subcommand(server: &Server, argv: &Argv) -> Option<&'static Facts> {
     let parent = server.commands[server.commands.named(&argv[0])?];
     let facts = Facts::named(parent.name)?.subcommand(argv.get(1)?)?;
-    matches!(facts.name, "command|getkeysandflags").then_some(facts)
+    matches!(facts.name, "command|getkeysandflags" | "client|unblock").then_some(facts)
 }
 
 /// Refuses, counts and logs a request that the client's user may not make. `facts` is `None` for a

@@ -3,21 +3,26 @@
 //! Without a conduit in use they are only ours, and the next conduit is opened to match. With one,
 //! a change that matters is made only if both servers accept it.
 
-use super::forward::{ask, is_in_use, pass, run_in_turn, run_locally};
+use super::forward::{ask, is_in_use, pass, run_in_turn, run_locally, wait_until_ready};
 use super::merge::{items, value};
+use super::tracking::{close_redirecting_to, listen};
 use crate::acl::DEFAULT_NAME;
 use crate::client::ClientId;
-use crate::commands::{Hello, log_in};
+use crate::commands::{Hello, log_in, permission};
 use crate::config::Credentials;
 use crate::relay::Relay;
-use crate::relay::passthrough::catalog::reads_as;
 use crate::relay::passthrough::closing::lose_conduit;
 use crate::relay::passthrough::conduit::{Conduits, Expect};
+use crate::relay::passthrough::login::note_acceptance;
 use crate::relay::passthrough::opening::{LATER, insist, open, send_labels};
-use crate::relay::passthrough::state::{Passthrough, conduit_of, sender, session_of};
+use crate::relay::passthrough::state::{Login, Passthrough, conduit_of, sender, session_of};
 use crate::resp::reply;
-use crate::resp::{Argv, parse_integer};
+use crate::resp::{Argv, OwnedArgv, parse_integer};
 use crate::server::{Outcome, Server};
+use crate::time::{Nanos, SECOND};
+
+/// A library sends its first command within this time of logging in.
+const FRESH_LOGIN: Nanos = SECOND;
 
 /// `AUTH [username] password`.
 pub fn auth(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
@@ -52,6 +57,7 @@ fn auth_upstream_only(
     log_in(server, id, &argv[0], &login.user, &login.password)?;
     server.clients.reply(id).ok();
     note_change(server, id, Some(login));
+    note_acceptance(server, id);
     Ok(())
 }
 
@@ -94,7 +100,14 @@ fn greet_both(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         words.extend([&b"SETNAME"[..], b""]);
     }
     let login = hello.login.map(|it| credentials(it.user, it.password));
-    change_both(server, id, argv, &words, login)
+    change_both(server, id, argv, &words, login)?;
+    if let Some(conduit) = Conduits::of(server).conduit(id) {
+        conduit.protocol = protocol;
+    }
+    if server.clients[id].is_subscribed() {
+        _ = listen(server, id);
+    }
+    Ok(())
 }
 
 fn credentials(user: &[u8], password: &[u8]) -> Credentials {
@@ -121,6 +134,9 @@ fn change_both(
     };
     let is_executing = server.clients[id].phase.is_executing();
     let has_asked = argv.resumed_at().is_some();
+    if is_acceptable && !is_executing && !has_asked {
+        select_before_login(server, id, login.as_ref())?;
+    }
     let asks = has_asked || (is_acceptable && !is_executing && is_in_use(server, id));
     if asks {
         ask_leave(server, id, words)?;
@@ -136,6 +152,25 @@ fn change_both(
     outcome.map(|()| note_change(server, id, login))
 }
 
+/// A conduit that is opened later logs in first, and then selects its database. If the new user may
+/// not, the conduit has to be opened now.
+fn select_before_login(server: &mut Server, id: ClientId, login: Option<&Credentials>) -> Outcome {
+    let new_user = login.and_then(|login| server.acl.find(&login.user));
+    let (Some(user), db @ 1..) = (new_user, server.clients[id].db) else {
+        return Ok(());
+    };
+    let db = db.to_string();
+    let select = OwnedArgv::from_iter([b"select", db.as_bytes()]);
+    let row = server.commands.lookup(&select.whole());
+    if row.is_ok_and(|row| permission(server, user, row, &select.whole()).is_err()) {
+        wait_until_ready(server, id)?;
+        let conduit = sender(server, id);
+        conduit.is_in_use = true;
+        conduit.has_lasting_state = true;
+    }
+    Ok(())
+}
+
 /// Has the upstream run `words`. Its error becomes the command's.
 fn ask_leave(server: &mut Server, id: ClientId, words: &[&[u8]]) -> Outcome {
     let answer = ask(server, id, words).map_err(|stop| insist(server, id, stop))?;
@@ -148,6 +183,10 @@ fn ask_leave(server: &mut Server, id: ClientId, words: &[&[u8]]) -> Outcome {
 /// Takes note of a new login or protocol.
 fn note_change(server: &mut Server, id: ClientId, login: Option<Credentials>) {
     if let Some(login) = login {
+        let login = Login {
+            credentials: login,
+            fresh_until: server.now() + FRESH_LOGIN,
+        };
         session_of(server, id).login = Some(Box::new(login));
     }
     if !start_afresh(server, id) {
@@ -212,26 +251,7 @@ pub fn reset(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if conduit_of(server, id).is_some_and(|it| it.is_inside_value()) {
         return Err(LATER);
     }
+    close_redirecting_to(server, id);
     Passthrough::of(&mut server.extensions).forget(id);
     run_locally(server, id, argv)
-}
-
-/// Takes note of a CLIENT TRACKING that has been sent up the client's conduit.
-pub fn note_tracking(server: &mut Server, id: ClientId, argv: &Argv) {
-    // In a transaction, an OFF may never run.
-    let is_off =
-        argv.len() == 3 && argv.is(2, "off") && !server.clients[id].phase.is_in_transaction();
-    if argv.is(2, "on") || is_off {
-        sender(server, id).hold.is_tracking = !is_off;
-        server.clients.hold_output(id);
-    }
-}
-
-/// Whether a CLIENT TRACKING names another client. The upstream knows that one by another id.
-pub fn redirects(argv: &Argv) -> bool {
-    let mut at = 3;
-    while at < argv.len() && !reads_as(&argv[at], "redirect") {
-        at += if reads_as(&argv[at], "prefix") { 2 } else { 1 };
-    }
-    at < argv.len()
 }

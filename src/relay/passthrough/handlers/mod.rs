@@ -6,6 +6,7 @@
 //! | `forward` | how any handler sends a request up the conduit, or runs one here in its turn |
 //! | `unknown`, `batch`, `access` | requests that have no row, singly or many alike, and whether a user may make one |
 //! | `connection`, `transaction` | commands that change the state of both connections |
+//! | `tracking` | commands that name another client |
 //! | `publish` | publishes that go up a conduit and not the link |
 //! | `merge`, `info`, `settings`, `slowlog`, `listing`, `users` | replies that are partly ours and partly the upstream's |
 
@@ -19,27 +20,24 @@ mod merge;
 mod publish;
 mod settings;
 mod slowlog;
+mod tracking;
 mod transaction;
 mod unknown;
 mod users;
 
-use super::state::sender;
 use crate::client::{ClientId, Kind};
 use crate::command_table::Order;
 use crate::relay::passthrough::conduit::Expect;
 use crate::relay::passthrough::opening::LATER;
 pub use batch::pass_batch;
-use connection::redirects;
 pub use forward::{defer_error, defer_status, owes};
 use forward::{pass, run_in_passing, run_locally};
 use publish::publish;
+pub use tracking::wake_redirecting;
 pub use unknown::take_unknown;
 
 use crate::resp::Argv;
 use crate::server::{Handler, Outcome, Server};
-
-const NO_REDIRECT: &str = "ERR CLIENT TRACKING can't REDIRECT through a relay: use RESP3, in which \
-                           invalidations come on the same connection";
 
 /// These may start while earlier replies are owed, so they keep a pipeline full.
 const PIPELINED: &[(&str, Handler)] = &[
@@ -64,10 +62,10 @@ const PIPELINED: &[(&str, Handler)] = &[
     ("flushdb", data),
     ("flushall", data),
     ("module|list", data),
-    ("client|tracking", tracking),
+    ("client|tracking", tracking::tracking),
     ("client|caching", data),
-    ("client|getredir", data),
-    ("client|trackinginfo", data),
+    ("client|getredir", tracking::state),
+    ("client|trackinginfo", tracking::state),
 ];
 
 /// These wait for earlier replies, as all the rows that do not change do.
@@ -78,6 +76,9 @@ const IN_TURN: &[(&str, Handler)] = &[
     ("client|setname", connection::label),
     ("client|no-touch", connection::label),
     ("client|no-evict", connection::label),
+    ("subscribe", tracking::subscribe),
+    ("psubscribe", tracking::subscribe),
+    ("ssubscribe", tracking::subscribe),
     ("info", info::info),
     ("config|get", settings::get),
     ("config|set", settings::set),
@@ -142,15 +143,4 @@ fn data(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 /// `CONFIG REWRITE`, `CONFIG RESETSTAT`.
 fn config_at_both(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     merge::run_at_both(server, id, "CONFIG", argv)
-}
-
-/// `CLIENT TRACKING ON|OFF [option...]`.
-fn tracking(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    if redirects(argv) {
-        return Err(NO_REDIRECT.into());
-    }
-    data(server, id, argv)?;
-    connection::note_tracking(server, id, argv);
-    sender(server, id).has_lasting_state = true;
-    Ok(())
 }

@@ -5,7 +5,7 @@
 //! EXEC. So a PUBLISH runs upstream, in its place, and its message comes down the link.
 
 use super::access;
-use super::connection::{database, note_tracking, redirects};
+use super::connection::database;
 use super::forward::{
     first_word, is_in_use, pass, row_of, run_in_passing, run_in_turn, run_locally, send,
     wait_until_ready,
@@ -13,6 +13,7 @@ use super::forward::{
 use super::info::concerns_data;
 use super::publish::{borrow, check_echo, note_publish, receivers, weigh};
 use super::settings::{check_protected, is_all_data};
+use super::tracking::{note_tracking, redirect_position};
 use crate::client::{ClientId, Kind, Reason, Transaction, Wait};
 use crate::command_table::{CommandId, flag};
 use crate::commands::{NAME_LABEL, aborted_because, printable, recheck};
@@ -196,7 +197,7 @@ fn is_about_data(name: &str, argv: &Argv) -> bool {
     match name {
         "dbsize" | "flushdb" | "flushall" | "module|list" => true,
         "client|caching" | "client|getredir" | "client|trackinginfo" => true,
-        "client|tracking" => !redirects(argv),
+        "client|tracking" => redirect_position(argv).is_none(),
         "config|get" => is_all_data(argv.from(2)),
         "config|set" => is_all_data(argv.from(2).step_by(2)),
         _ => false,
@@ -316,11 +317,9 @@ fn meaning(
             queued(server, id).echo_bytes += weigh(server, kind, argv)?;
             receivers(kind, argv)
         }
-        "client|tracking" if is_about_data("client|tracking", argv) => {
-            sender(server, id).has_lasting_state = true;
-            Expect::Reply
-        }
+        "client|tracking" if is_about_data("client|tracking", argv) => Expect::Reply,
         "select" => Expect::Select(database(argv).ok_or("ERR DB index is out of range")?),
+        "client|getredir" | "client|trackinginfo" => Expect::TrackingState,
         "client|setname" => Expect::SetName(printable(NAME_LABEL, &argv[2])?),
         "config|set" if runs_upstream("config|set", argv) => {
             check_protected(server, id, argv)?;

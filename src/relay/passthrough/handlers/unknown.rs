@@ -4,6 +4,7 @@ use super::access;
 use super::batch::may_repeat;
 use super::forward::{first_word, patience_for, send, wait_until_ready};
 use super::publish::{borrow, note_publish};
+use super::tracking::translate_unblock;
 use super::transaction;
 use crate::acl::Categories;
 use crate::client::{ClientId, Wait};
@@ -66,7 +67,12 @@ fn pass_unknown(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: 
         conduit.patience = conduit.patience.max(patience_for(facts, argv));
     }
     let name = facts.map_or(&argv[0], |facts| first_word(facts.name, argv));
-    send(server, id, name, argv, Expect::Reply);
+    if facts.is_some_and(|facts| facts.name == "client|unblock") {
+        let request = translate_unblock(server, argv);
+        send(server, id, name, &request.whole(), Expect::Reply);
+    } else {
+        send(server, id, name, argv, Expect::Reply);
+    }
     if let Some(loan) = loan {
         note_publish(server, id, loan);
     }
