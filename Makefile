@@ -81,13 +81,15 @@ install: $(INSTALLED)
 	install -m 644 docs/examples/* "$(DESTDIR)$(DOCDIR)/docs/examples"
 	sed -e 's|@BINDIR@|$(BINDIR)|' -e 's|@CONFDIR@|$(CONFDIR)|' -e 's|@DOCDIR@|$(DOCDIR)|' \
 	    scripts/packaging/aecast.service.in > "$(DESTDIR)$(UNITDIR)/aecast.service"
-	chmod 644 "$(DESTDIR)$(UNITDIR)/aecast.service"
+	sed -f scripts/packaging/relay-unit.sed "$(DESTDIR)$(UNITDIR)/aecast.service" > "$(DESTDIR)$(UNITDIR)/aecast-relay@.service"
+	chmod 644 "$(DESTDIR)$(UNITDIR)/aecast.service" "$(DESTDIR)$(UNITDIR)/aecast-relay@.service"
 	test -e "$(DESTDIR)$(CONFDIR)/aecast.conf" || \
 	    { install -d "$(DESTDIR)$(CONFDIR)" && install -m 644 aecast.conf "$(DESTDIR)$(CONFDIR)"; }
 
 # The config file stays.
 uninstall:
-	rm -f $(foreach program,$(notdir $(PROGRAMS)),"$(DESTDIR)$(BINDIR)/$(program)") "$(DESTDIR)$(UNITDIR)/aecast.service"
+	rm -f $(foreach program,$(notdir $(PROGRAMS)),"$(DESTDIR)$(BINDIR)/$(program)")
+	rm -f "$(DESTDIR)$(UNITDIR)/aecast.service" "$(DESTDIR)$(UNITDIR)/aecast-relay@.service"
 	rm -f $(foreach program,$(notdir $(PROGRAMS)),"$(DESTDIR)$(MANDIR)/man1/$(program).1")
 	rm -rf "$(DESTDIR)$(DOCDIR)"
 

@@ -71,8 +71,9 @@ check_make() {
     local prefix=$work/prefix
     make --silent -C "$root" install PREFIX="$prefix"
     # Some findings are only warnings, so anything printed is a failure.
-    systemd-analyze verify "$prefix/lib/systemd/system/aecast.service" 2>&1 | tee "$work/findings"
+    systemd-analyze verify "$prefix"/lib/systemd/system/aecast{,-relay@9121}.service 2>&1 | tee "$work/findings"
     [[ ! -s $work/findings ]]
+    grep -q "relay.conf --reuse-port yes --metrics-port %i" "$prefix/lib/systemd/system/aecast-relay@.service"
     carries_a_message "$prefix/bin" "$prefix/etc/aecast/aecast.conf"
 
     make --silent -C "$root" install PREFIX="$prefix" DESTDIR="$work/staged"
