@@ -10,7 +10,6 @@ use crate::common::tls::Identity;
 use crate::common::{Connection, PROGRAM, Server, eventually, message, request};
 
 const LARGEST: [&str; 2] = ["18446744073709551615", "9223372036854775807"];
-const SMALLEST: [&str; 3] = ["1", "1kb", "1mb"];
 /// One within a TLS record, and one over several reads.
 const PAYLOAD_BYTES: [usize; 2] = [10, 300_000];
 
@@ -47,14 +46,17 @@ fn extremes() -> Vec<Extreme> {
         if !is_size {
             continue;
         }
-        let takes = |value: &&str| {
+        let takes = |value: &str| {
             let mut check = Command::new(PROGRAM);
             check.args(["--check-config", &format!("--{name}"), value]);
             check.output().unwrap().status.success()
         };
-        add(name, SMALLEST.into_iter().find(takes).unwrap(), true);
-        add(name, LARGEST.into_iter().find(takes).unwrap(), false);
-        if takes(&"0") {
+        let mut powers = (0..30).map(|exponent| (1 << exponent).to_string());
+        let smallest = powers.find(|value| takes(value)).unwrap();
+        let largest = LARGEST.into_iter().find(|value| takes(value)).unwrap();
+        add(name, &smallest, true);
+        add(name, largest, false);
+        if takes("0") {
             add(name, "0", false);
         }
     }

@@ -106,7 +106,9 @@ fn comparable(records: &[Record]) -> &[Record] {
         }
         // Between a KeyUpdate's header and its body, OpenSSL takes alerts and will not write.
         let is_taken_too_early = record.kind == ALERT && handshake == KEY_UPDATE_HEADER;
-        if warnings > MOST_WARNINGS || is_taken_too_early {
+        // An alert's level is to be ignored, but OpenSSL 3.0 takes a close_notify only as a warning.
+        let is_odd_close = record.kind == ALERT && matches!(record.content[..], [0 | 2.., 0]);
+        if warnings > MOST_WARNINGS || is_taken_too_early || is_odd_close {
             break;
         }
         completes_key_update(&mut handshake, record);
