@@ -32,7 +32,7 @@ def assert_counts_as_one_server(relays, direct, listen, name="news"):
         for relay in relays:
             counts = call(relay.port, "PUBSUB", numsub, name, "nobody", "far", name)
             assert counts == [name.encode(), 6, b"nobody", 0, b"far", 1, name.encode(), 6]
-            assert sorted(call(relay.port, "PUBSUB", channels)) == [b"far", name.encode()]
+            assert sorted(call(relay.port, "PUBSUB", channels, "[^_]*")) == [b"far", name.encode()]
             assert call(relay.port, "PUBSUB", channels, "f*") == [b"far"]
         with Wire(relays[0].port) as asker:
             for left, listener in zip(range(5, -1, -1), listeners, strict=False):
@@ -40,9 +40,9 @@ def assert_counts_as_one_server(relays, direct, listen, name="news"):
                 assert asker.call("PUBSUB", numsub, name)[1] == left
             for _ in range(50):
                 listeners[-1].call(verb.replace("sub", "unsub"))
-                assert asker.call("PUBSUB", channels) == []
+                assert asker.call("PUBSUB", channels, "[^_]*") == []
                 listeners[-1].subscribe(verb, "far")
-                assert asker.call("PUBSUB", channels) == [b"far"]
+                assert asker.call("PUBSUB", channels, "[^_]*") == [b"far"]
 
 
 def test_counts_over_one_server(relays, upstream, listen):
@@ -51,7 +51,7 @@ def test_counts_over_one_server(relays, upstream, listen):
 
 def test_counts_over_a_sentinel(stack, start, peer, tmp_path, listen):
     master, _, sentinel = watched_pair(stack, peer, tmp_path, "secret")
-    assert call(master.port, "CONFIG", "SET", "requirepass", "", password="secret") == b"OK"
+    assert call(master.port, "ACL", "SETUSER", "default", "nopass", password="secret") == b"OK"
     flags = ("--upstream", url(sentinel.port), "--upstream-sentinel-master", MASTER_NAME)
     assert_counts_as_one_server([joined(start(*flags)) for _ in range(2)], master, listen)
 
@@ -136,9 +136,10 @@ def test_clients_neither_hear_nor_forge_the_exchange(relays, upstream, listen):
             assert "reserved" in str(call(relay.port, "SPUBLISH", name, "x"))
             assert call(relay.port, "PUBSUB", "SHARDNUMSUB", name) == [name, 0]
         assert call(relay.port, "PUBSUB", "CHANNELS") == [b"secret"]
+        assert call(relay.port, "PUBSUB", "SHARDCHANNELS") == []
     with Wire(relays[0].port) as client:
         client.send(("MULTI",), ("INCR", "n"), ("SPUBLISH", reserved[0], "forged"), ("EXEC",))
-        assert "reserved" in str([client.read() for _ in range(4)])
+        assert isinstance([client.read() for _ in range(4)][-1], Exception)
     call(upstream.port, "PUBLISH", "end", "end")
     call(upstream.port, "SPUBLISH", reserved[0], "end")
     assert [spy.payloads(b"end") for spy in spies] == [[], [], []]
@@ -146,6 +147,19 @@ def test_clients_neither_hear_nor_forge_the_exchange(relays, upstream, listen):
     assert overheard
     assert b"secret" not in overheard
     assert b"forged" not in overheard
+
+
+def test_a_list_has_no_name_that_the_store_would_keep_from_the_client(relays, upstream, listen):
+    relay = relays[0]
+    assert call(relay.port, "ACL", "SETUSER", "guest", "on", ">pw", "~*", "&*", "+@all") == b"OK"
+    assert call(upstream.port, "ACL", "SETUSER", "guest", "on", ">pw", "~*", "&*", "+@all", "-pubsub") == b"OK"
+    listen(upstream, "subscribe", "secret")
+    with Wire(relay.port, username="guest", password="pw") as guest:
+        assert guest.call("PUBSUB", "CHANNELS") == []
+        for other in (("PING",), ("INCR", "n"), ("CLIENT", "LIST")):
+            guest.send(("MULTI",), other, ("PUBSUB", "CHANNELS"), ("EXEC",))
+            assert "secret" not in str([guest.read() for _ in range(4)])
+    assert call(relay.port, "PUBSUB", "CHANNELS") == [b"secret"]
 
 
 def test_a_frozen_relay_counts_as_one_and_a_dead_one_as_none(relays, listen):

@@ -5,6 +5,7 @@ mod common;
 
 mod bursts;
 mod cluster;
+mod counts;
 mod faults;
 mod folding;
 mod history;

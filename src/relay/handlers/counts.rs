@@ -6,10 +6,11 @@
 use super::deliver::count_receivers;
 use super::names::is_local;
 use super::state::{Handlers, session};
-use crate::client::{ClientId, Kind, Transaction, Wait};
+use crate::client::{ClientId, Kind, Wait};
+use crate::command_table::CommandId;
 use crate::commands::permission;
 use crate::relay::Relay;
-use crate::relay::fleet::counts::{Finding, Query};
+use crate::relay::fleet::counts::{Count, Query};
 use crate::relay::fleet::is_reserved;
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
@@ -23,12 +24,125 @@ const WAIT_FOR_FINDINGS: Stop = Stop::Suspend {
     next_argument: 1,
 };
 
-/// `PUBSUB NUMSUB [channel...]`, `SHARDNUMSUB`: the subscribers at all relays and at the upstream.
-pub fn numsub(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
-    let finding = find(server, id, kind, || Some(subscribers_of(argv)))?;
+/// What one of the PUBSUB subcommands asks for.
+#[derive(Clone, Copy)]
+pub enum Request {
+    Subscribers(Kind),
+    Channels(Kind),
+}
+
+impl Request {
+    /// By the name of a row of the command table.
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "pubsub|numsub" => Some(Self::Subscribers(Kind::Channel)),
+            "pubsub|shardnumsub" => Some(Self::Subscribers(Kind::Shard)),
+            "pubsub|channels" => Some(Self::Channels(Kind::Channel)),
+            "pubsub|shardchannels" => Some(Self::Channels(Kind::Shard)),
+            _ => None,
+        }
+    }
+}
+
+/// `PUBSUB NUMSUB`, `SHARDNUMSUB`, `CHANNELS` and `SHARDCHANNELS`, over all relays and the upstream.
+pub fn pubsub(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    let number = server.commands.lookup(argv).ok();
+    let request = number.and_then(|number| Request::named(server.commands[number].name));
+    let request = request.expect("it was dispatched");
+    if server.clients[id].phase.is_executing() {
+        return reply(server, id, argv, request);
+    }
+    if !Relay::of(server).census().has_asked(id) {
+        ask(server, id, argv, request);
+    }
+    wait_for_findings(server, id)?;
+    let outcome = reply(server, id, argv, request);
+    finish(server, id);
+    outcome
+}
+
+/// Suspends EXEC until there is a finding for each PUBSUB among its `commands`.
+pub fn prepare<'a>(
+    server: &mut Server,
+    id: ClientId,
+    commands: impl Iterator<Item = (CommandId, Argv<'a>)>,
+) -> Outcome {
+    if Relay::of(server).census().has_asked(id) {
+        return wait_for_findings(server, id);
+    }
+    let user = server.clients[id].user;
+    let mut lists = 0;
+    for (number, argv) in commands {
+        let Some(request) = Request::named(server.commands[number].name) else {
+            continue;
+        };
+        lists += usize::from(matches!(request, Request::Channels(_)));
+        if lists > MOST_LISTS_IN_TRANSACTION {
+            return Err("ERR A transaction at a relay may list channels at most 16 times".into());
+        }
+        if permission(server, user, number, &argv).is_ok() {
+            ask(server, id, &argv, request);
+        }
+    }
+    wait_for_findings(server, id)
+}
+
+fn ask(server: &mut Server, id: ClientId, argv: &Argv, request: Request) {
+    let (kind, query) = match request {
+        Request::Subscribers(kind) => {
+            let names = argv.from(2).filter(|name| is_asked_about(name));
+            (kind, Query::subscribers(names))
+        }
+        Request::Channels(kind) if lists_upstream(server, id, argv) => {
+            (kind, Query::Channels(argv.get(2).map(Box::from)))
+        }
+        Request::Channels(_) => return,
+    };
+    Relay::of(server).census().ask(id, kind, query);
+}
+
+fn is_asked_about(name: &[u8]) -> bool {
+    name.len() <= LONGEST_ARGUMENT && !is_reserved(name)
+}
+
+fn lists_upstream(server: &mut Server, id: ClientId, argv: &Argv) -> bool {
+    let is_short = argv
+        .get(2)
+        .is_none_or(|glob| glob.len() <= LONGEST_ARGUMENT);
+    argv.len() <= 3 && is_short && !session(server, id).lists_only_here
+}
+
+fn wait_for_findings(server: &mut Server, id: ClientId) -> Outcome {
+    match Relay::of(server).census().is_done_for(id) {
+        true => Ok(()),
+        false => Err(WAIT_FOR_FINDINGS),
+    }
+}
+
+/// Answers a request from the client's next finding.
+pub fn reply(server: &mut Server, id: ClientId, argv: &Argv, request: Request) -> Outcome {
+    let next_finding = |server: &mut Server| {
+        let finding = Relay::of(server).census().take_finding(id);
+        finding.unwrap_or_default()
+    };
+    match request {
+        Request::Subscribers(kind) => {
+            let counts = next_finding(server).counts;
+            reply_with_counts(server, id, argv, kind, &counts);
+            Ok(())
+        }
+        Request::Channels(kind) if lists_upstream(server, id, argv) => {
+            let channels = next_finding(server).channels;
+            reply_with_channels(server, id, argv, kind, channels)
+        }
+        Request::Channels(kind) => reply_with_channels(server, id, argv, kind, Vec::new()),
+    }
+}
+
+fn reply_with_counts(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind, counts: &[Count]) {
     // A transaction may have subscribed since it asked.
     let recounts = server.clients[id].phase.is_executing();
-    let mut counts = finding.counts.iter();
+    let mut counts = counts.iter();
     let mut reply = server.clients.reply(id);
     reply.array(2 * (argv.len() - 2));
     for name in argv.from(2) {
@@ -40,17 +154,16 @@ pub fn numsub(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Out
         };
         reply.bulk(name).count(count);
     }
-    Ok(())
 }
 
-/// `PUBSUB CHANNELS [pattern]`, `SHARDCHANNELS`. Every relay holds its clients' channels upstream,
-/// so the upstream's list has them all.
-pub fn channels(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
-    let query = channels_like(server, id, argv);
-    let mut elsewhere = find(server, id, kind, || query)?.channels;
-    if !server.clients[id].phase.is_executing() {
-        finish(server, id);
-    }
+/// Every relay holds its clients' channels upstream, so the upstream's list has them all.
+fn reply_with_channels(
+    server: &mut Server,
+    id: ClientId,
+    argv: &Argv,
+    kind: Kind,
+    mut elsewhere: Vec<Box<[u8]>>,
+) -> Outcome {
     elsewhere.retain(|name| {
         let is_listed_here = server.pubsub.topic(kind, name).is_some();
         !is_listed_here && !is_local(server, kind, name)
@@ -62,76 +175,6 @@ pub fn channels(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> O
     let mut names = server.pubsub.names_like(argv, kind)?;
     names.extend(elsewhere.iter().map(|name| &**name));
     server.clients.reply(id).bulks(names.into_iter());
-    Ok(())
-}
-
-fn is_asked_about(name: &[u8]) -> bool {
-    name.len() <= LONGEST_ARGUMENT && !is_reserved(name)
-}
-
-fn subscribers_of(argv: &Argv) -> Query {
-    Query::subscribers(argv.from(2).filter(|name| is_asked_about(name)))
-}
-
-fn channels_like(server: &mut Server, id: ClientId, argv: &Argv) -> Option<Query> {
-    let glob = argv.get(2);
-    let is_valid = argv.len() <= 3 && glob.is_none_or(|glob| glob.len() <= LONGEST_ARGUMENT);
-    let may_ask = is_valid && !session(server, id).lists_only_here;
-    may_ask.then(|| Query::Channels(glob.map(Box::from)))
-}
-
-/// Suspends the command until its query is answered. With no query, the finding is empty.
-fn find(
-    server: &mut Server,
-    id: ClientId,
-    kind: Kind,
-    query: impl FnOnce() -> Option<Query>,
-) -> Result<Finding, Stop> {
-    let may_wait = !server.clients[id].phase.is_executing();
-    let census = Relay::of(server).census();
-    if !census.has_asked(id) || !may_wait {
-        match query() {
-            Some(query) if may_wait => census.ask(id, kind, query),
-            Some(_) => {}
-            None => return Ok(Finding::default()),
-        }
-    }
-    if may_wait && !census.is_done_for(id) {
-        return Err(WAIT_FOR_FINDINGS);
-    }
-    Ok(census.take_finding(id).unwrap_or_default())
-}
-
-/// Suspends EXEC until there is a finding for each PUBSUB of its transaction.
-pub fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
-    if !Relay::of(server).census().has_asked(id) {
-        ask_for_queued(server, id, transaction)?;
-    }
-    match Relay::of(server).census().is_done_for(id) {
-        true => Ok(()),
-        false => Err(WAIT_FOR_FINDINGS),
-    }
-}
-
-fn ask_for_queued(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
-    let user = server.clients[id].user;
-    let mut lists = 0;
-    for (number, argv) in transaction.commands() {
-        let (kind, query) = match server.commands[number].name {
-            "pubsub|numsub" => (Kind::Channel, Some(subscribers_of(&argv))),
-            "pubsub|shardnumsub" => (Kind::Shard, Some(subscribers_of(&argv))),
-            "pubsub|channels" => (Kind::Channel, channels_like(server, id, &argv)),
-            "pubsub|shardchannels" => (Kind::Shard, channels_like(server, id, &argv)),
-            _ => continue,
-        };
-        lists += usize::from(matches!(query, Some(Query::Channels(_))));
-        if lists > MOST_LISTS_IN_TRANSACTION {
-            return Err("ERR A transaction at a relay may list channels at most 16 times".into());
-        }
-        if let Some(query) = query.filter(|_| permission(server, user, number, &argv).is_ok()) {
-            Relay::of(server).census().ask(id, kind, query);
-        }
-    }
     Ok(())
 }
 

@@ -69,7 +69,7 @@ fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outc
         if transaction.has(SUBSCRIBES) {
             wait_to_subscribe(server, id, Kind::Channel, 1)?;
         }
-        counts::prepare(server, id, transaction)?;
+        counts::prepare(server, id, transaction.commands())?;
         forward_queued(server, id, transaction)?;
     }
     let Some(answers) = &session(server, id).answers else {

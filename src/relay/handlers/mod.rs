@@ -81,24 +81,16 @@ const HANDLERS: [(&str, Handler, Order); 12] = [
         |server, id, argv| subscribe(server, id, argv, Kind::Shard),
         Order::AfterOwedReplies,
     ),
-    (
-        "pubsub|numsub",
-        |server, id, argv| counts::numsub(server, id, argv, Kind::Channel),
-        Order::AfterOwedReplies,
-    ),
+    ("pubsub|numsub", counts::pubsub, Order::AfterOwedReplies),
     (
         "pubsub|shardnumsub",
-        |server, id, argv| counts::numsub(server, id, argv, Kind::Shard),
+        counts::pubsub,
         Order::AfterOwedReplies,
     ),
-    (
-        "pubsub|channels",
-        |server, id, argv| counts::channels(server, id, argv, Kind::Channel),
-        Order::AfterOwedReplies,
-    ),
+    ("pubsub|channels", counts::pubsub, Order::AfterOwedReplies),
     (
         "pubsub|shardchannels",
-        |server, id, argv| counts::channels(server, id, argv, Kind::Shard),
+        counts::pubsub,
         Order::AfterOwedReplies,
     ),
     ("exec", exec::exec, Order::AfterOwedReplies),

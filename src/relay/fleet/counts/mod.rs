@@ -26,9 +26,10 @@ use crate::relay::link::{Counting, Expect, Link, LinkId, Nonce, Role, is_passing
 use crate::relay::topology::Topology;
 use crate::resp::reply::Value;
 use crate::time::{MILLISECOND, Nanos};
-pub use census::{Census, Finding, Query};
+pub use census::{Census, Query};
 use exchange::{Answer, QUESTIONS, answers_to, count_in};
 pub use exchange::{Question, Tally};
+pub use poll::Count;
 use poll::{Poll, Subject};
 use standing::Standing;
 
