@@ -16,9 +16,10 @@ def main() -> None:
     # Nothing is timed, so one core will do.
     cores = sorted(os.sched_getaffinity(0))
     bench = Bench(["aecast"], rounds=1, seconds=SECONDS, server_cpu=cores[-1], load_cpu=cores[0])
-    workloads.run(bench, list(workloads.ROWS))
-    # The compiler takes code that never ran for cold, and a relay's must not be.
-    for name in ("pipelined", "fanout-100", "unpipelined"):
+    workloads.run(bench, [row for row in workloads.ROWS if not row.as_relay])
+    # The compiler takes code that never ran for cold, and a relay's must not be. Its upstream is another
+    # aecast here, so that no Redis is needed.
+    for name in ("app-10x200", "pipelined", "fanout-100"):
         bench.medians(f"{name}, through a relay", {"aecast": partial(_through_a_relay, bench, name)})
     if bench.failures:
         sys.exit("\n".join(["training: some runs failed:", *bench.failures]))
