@@ -178,14 +178,14 @@ fn reply_with_channels(
     Ok(())
 }
 
-/// Keeps the upstream's channels out of the lists of the client's present command.
-pub fn list_only_here(server: &mut Server, id: ClientId) {
-    session(server, id).lists_only_here = true;
+/// Says whether to keep the upstream's channels out of the lists of the client's present command.
+pub fn list_only_here(server: &mut Server, id: ClientId, only_here: bool) {
+    session(server, id).lists_only_here = only_here;
 }
 
 /// Forgets what a client's command has asked.
 pub fn finish(server: &mut Server, id: ClientId) {
-    session(server, id).lists_only_here = false;
+    list_only_here(server, id, false);
     Relay::of(server).census().forget(id);
 }
 

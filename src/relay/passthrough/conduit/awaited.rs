@@ -14,7 +14,9 @@ pub enum Expect {
     Reply,
     /// No reply of the upstream's: these bytes are ours, and only wait for their turn.
     Local(Vec<u8>),
-    /// The count of a publish, in place of which the client gets that of our own subscribers.
+    /// If it is no error, the client gets these bytes in its place.
+    Replaced(Vec<u8>),
+    /// The count of a publish, in which this relay is one. The client gets that of our subscribers added.
     Receivers { kind: Kind, channel: Box<[u8]> },
     /// If it is no error, the client has this database.
     Select(u32),
@@ -53,7 +55,7 @@ impl Expect {
         use Expect::*;
         matches!(
             self,
-            Reply | Local(_) | Receivers { .. } | Select(_) | SetName(_) | Exec(_)
+            Reply | Local(_) | Replaced(_) | Receivers { .. } | Select(_) | SetName(_) | Exec(_)
         ) || matches!(self, Redirected(_) | TrackingState)
     }
 
@@ -65,7 +67,7 @@ impl Expect {
     fn size(&self) -> usize {
         size_of::<Awaited>()
             + match self {
-                Self::Local(bytes) => bytes.len(),
+                Self::Local(bytes) | Self::Replaced(bytes) => bytes.len(),
                 Self::Receivers { channel: bytes, .. } | Self::SetName(bytes) => bytes.len(),
                 Self::Exec(items) => items.bytes,
                 _ => 0,
@@ -159,6 +161,16 @@ impl Queue {
         }
         self.bytes -= first.expect.size();
         self.entries.pop_front().map(|first| first.expect)
+    }
+
+    /// Gives each [`Expect::Replaced`], which is empty so far, its bytes.
+    pub fn set_replacements(&mut self, replies: Vec<Vec<u8>>) {
+        let places = self.entries.iter_mut().map(|entry| &mut entry.expect);
+        let places = places.filter(|expect| matches!(expect, Expect::Replaced(_)));
+        for (place, reply) in places.zip(replies) {
+            self.bytes += reply.len();
+            *place = Expect::Replaced(reply);
+        }
     }
 
     /// Puts the items of an EXEC's array ahead of all that is awaited.

@@ -276,6 +276,7 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
             (Expect::Redirected(redirect), None) => conduit.ids.redirect = Some(*redirect),
             (Expect::TrackingState, None) => conduit.ids.translate(&mut reply),
             (Expect::Select(db), None) => (self.report)(Event::Selected(db)),
+            (Expect::Replaced(ours), None) => reply = ours,
             (Expect::SetName(name), None) => (self.report)(Event::Named(name)),
             (Expect::Receivers { kind, channel }, None) if is_wanted => {
                 let receivers = match reply::parse_head(&reply)?.value {

@@ -1,7 +1,7 @@
-//! What it takes to make one reply out of ours and the upstream's, and PUBSUB NUMSUB, the simplest.
+//! What it takes to make one reply out of ours and the upstream's.
 
 use super::forward::{ask, local_reply};
-use crate::client::{ClientId, Kind};
+use crate::client::ClientId;
 use crate::resp::Argv;
 use crate::resp::reply::{self, Value};
 use crate::server::{Outcome, Server, Stop};
@@ -80,9 +80,4 @@ pub fn items(reply: &[u8]) -> Vec<&[u8]> {
     let mut rest = &reply[head.length..];
     let next = |_| rest.split_off(..reply::parse(rest).ok()?.length);
     (0..head.value.items().len()).map_while(next).collect()
-}
-
-/// `PUBSUB NUMSUB [channel...]`, `SHARDNUMSUB`.
-pub fn numsub(server: &mut Server, id: ClientId, argv: &Argv, _: Kind) -> Outcome {
-    super::forward::run_locally(server, id, argv)
 }

@@ -8,11 +8,13 @@
 //! | `connection`, `transaction` | commands that change the state of both connections |
 //! | `tracking` | commands that name another client |
 //! | `publish` | publishes that go up a conduit and not the link |
+//! | `counts` | PUBSUB, as far as the store lets the client ask |
 //! | `merge`, `info`, `settings`, `slowlog`, `listing`, `users` | replies that are partly ours and partly the upstream's |
 
 mod access;
 mod batch;
 mod connection;
+mod counts;
 mod forward;
 mod info;
 mod listing;
@@ -98,12 +100,8 @@ const IN_TURN: &[(&str, Handler)] = &[
     ("command|docs", listing::docs),
     ("command|count", listing::count),
     ("command|getkeys", listing::getkeys),
-    ("pubsub|numsub", |server, id, argv| {
-        merge::numsub(server, id, argv, Kind::Channel)
-    }),
-    ("pubsub|shardnumsub", |server, id, argv| {
-        merge::numsub(server, id, argv, Kind::Shard)
-    }),
+    ("pubsub|channels", counts::channels),
+    ("pubsub|shardchannels", counts::channels),
 ];
 
 /// Changes the rows, once the relay has put its own handlers in. Returns the former ones.

@@ -6,6 +6,7 @@
 
 use super::access;
 use super::connection::database;
+use super::counts::{is_list, replies_for};
 use super::forward::{
     first_word, is_in_use, pass, row_of, run_in_passing, run_in_turn, run_locally, send,
     wait_until_ready,
@@ -17,6 +18,7 @@ use super::tracking::{note_tracking, redirect_position};
 use crate::client::{ClientId, Kind, Reason, Transaction, Wait};
 use crate::command_table::{CommandId, flag};
 use crate::commands::{NAME_LABEL, aborted_because, printable, recheck};
+use crate::relay::handlers::counts::{Request, list_only_here};
 use crate::relay::passthrough::catalog::{Entry, Facts, parent_of};
 use crate::relay::passthrough::conduit::{Expect, Multi, Patience, Queued};
 use crate::relay::passthrough::opening::LATER;
@@ -95,6 +97,8 @@ pub fn unwatch(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 /// `EXEC`.
 pub fn exec(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if argv.resumed_at().is_some() || !goes_upstream(server, id) {
+        // The store has no say in this transaction, so it has not allowed a list.
+        list_only_here(server, id, true);
         return run_in_turn(server, id, argv);
     }
     let queue = server.clients[id].phase.transaction();
@@ -174,7 +178,7 @@ fn goes_upstream(server: &mut Server, id: ClientId) -> bool {
     let asks_about_data = |(number, argv)| match server.commands[number].name {
         "info" => concerns_data(&argv),
         "select" => database(&argv).is_some_and(|db| db >= server.config.databases),
-        name => name == "role",
+        name => name == "role" || is_list(name),
     };
     let can_go = |(number, argv)| runs_upstream(server.commands[number].name, &argv);
     has_begun
@@ -187,7 +191,8 @@ fn runs_upstream(name: &str, argv: &Argv) -> bool {
     match name {
         "publish" | "spublish" | "select" | "client|setname" | "client|getname" => true,
         "ping" | "echo" | "time" | "unwatch" | "info" | "role" => true,
-        "pubsub|channels" | "pubsub|numsub" | "pubsub|numpat" => true,
+        "pubsub|numpat" => true,
+        _ if Request::named(name).is_some() => true,
         _ => is_about_data(name, argv) || parent_of(name) == "command",
     }
 }
@@ -216,6 +221,10 @@ fn prepare_exec(server: &mut Server, id: ClientId) -> Result<Option<Loan>, Stop>
     if let Some(obstacle) = queued(server, id).obstacle.take() {
         return Err(obstacle.into());
     }
+    let commands = std::mem::take(&mut queued(server, id).commands);
+    let replies = replies_for(server, id, &commands);
+    queued(server, id).commands = commands;
+    queued(server, id).items.set_replacements(replies?);
     let echo_bytes = queued(server, id).echo_bytes;
     check_echo(server, echo_bytes)?;
     let script_bytes = queued(server, id).script_bytes;
@@ -325,6 +334,7 @@ fn meaning(
             check_protected(server, id, argv)?;
             Expect::Reply
         }
+        name if Request::named(name).is_some() => Expect::Replaced(Vec::new()),
         name if runs_upstream(name, argv) => Expect::Reply,
         name => {
             let reason = "concerns the relay itself, and can't be in a transaction with data";
