@@ -1,7 +1,9 @@
 """CLIENT TRACKING ... REDIRECT and CLIENT UNBLOCK take the ids that the relay gave out.
 
-Each test runs on the store alone too, which proves the bytes that it expects.
+Most tests run on the store alone too, which proves the bytes that they expect.
 """
+
+import random
 
 import pytest
 from stores import Talk, start_relay, start_store, with_redis_6
@@ -103,3 +105,48 @@ def test_a_target_that_resets_takes_its_trackers_with_it(start, store):
         tracker.ok(f"CLIENT TRACKING ON REDIRECT {target.id()}")
         assert target.each("RESET; PING") == [b"+RESET\r\n", b"+PONG\r\n"]
         assert tracker.read() == b""
+
+
+REQUESTS = [
+    *("CLIENT TRACKING ON REDIRECT {own}", "CLIENT TRACKING ON REDIRECT {other}", "CLIENT TRACKING OFF"),
+    *("CLIENT GETREDIR", "CLIENT TRACKINGINFO", "CLIENT UNBLOCK {other}", "HELLO 2", "HELLO 3", "AUTH ann pw"),
+    *("SUBSCRIBE c", "UNSUBSCRIBE c", "UNSUBSCRIBE c", "GET a", "HGETALL h", "SELECT 1", "CONFIG GET maxmemory"),
+    *("MULTI; SUBSCRIBE c; EXEC", "MULTI; GET a; MULTI; EXEC", "MULTI; GET a; EXEC x", "MULTI; HELLO 3; EXEC"),
+]
+
+
+def play(port, store, seed):
+    """All that two clients hear for some random pipelines, between which a third now and then changes a key."""
+    chance, heard = random.Random(seed), []
+    with Talk(store.port) as writer, Talk(port) as first, Talk(port) as second:
+        writer.ok("FLUSHALL")
+        ids = {first: first.id(), second: second.id()}
+        names = {b":%d\r\n" % number: b"client %d" % n for n, number in enumerate(ids.values())}
+        for _ in range(20):
+            client, other = chance.sample([first, second], 2)
+            if chance.random() < 0.2:
+                writer.ok("SET a 1")
+                heard += [*hear_all(client, []), *hear_all(other, [])]
+            requests = chance.choices(REQUESTS, k=chance.choice([1, 3]))
+            heard += hear_all(client, [it.format(own=ids[client], other=ids[other]) for it in requests])
+    for number, name in names.items():
+        heard = [reply.replace(number, name) for reply in heard]
+    return heard
+
+
+def hear_all(client, requests):
+    """Of a reply to HELLO only the header is kept, which shows the protocol."""
+    client.send("; ".join([*requests, "PING end"]))
+    while not (reply := client.read()).endswith(b"\r\nend\r\n"):
+        assert reply, "the client was closed"
+        yield reply[:3] if b"server\r\n" in reply else reply
+
+
+def test_random_pipelines_get_the_bytes_of_redis(stack, start):
+    user = ("--user", "ann", "on", ">pw", "~*", "&*", "+@all")
+    store = start_store(stack, "redis", *user)
+    relay = start_relay(start, store, *user)
+    # An id must not be mistaken for a count of subscriptions.
+    assert call(relay.port, "CLIENT", "ID") > 1
+    for seed in range(60):
+        assert play(relay.port, store, seed) == play(store.port, store, seed), f"seed {seed}"

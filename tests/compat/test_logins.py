@@ -8,7 +8,7 @@ import redis
 import servers
 from certificates import identity
 from stores import ON, Talk, start_relay, start_store, with_redis_6
-from support import SERVER, connect, eventually
+from support import HOST, SERVER, connect, eventually
 from upstreams import OPEN, call, linked
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast is a relay")
@@ -77,7 +77,7 @@ def test_a_library_logs_in_afresh_after_its_password_is_rotated(stack, start, pe
     store = start_store(stack, peer, *user)
     relay = start_relay(start, store, *user)
     provider = Rotating()
-    with redis.Redis(port=relay.port, host="127.0.0.1", protocol=protocol, credential_provider=provider) as client:
+    with redis.Redis(HOST, relay.port, protocol=protocol, credential_provider=provider) as client:
         first_id = client.client_id()
         provider.password = "new"
         for server in (store, relay):
@@ -92,21 +92,21 @@ def test_a_library_logs_in_afresh_after_its_password_is_rotated(stack, start, pe
 def test_every_login_that_has_gone_out_of_date_closes_its_client(stack, start, peer):
     store = start_store(stack, peer)
     relay, open_relay = start_relay(start, store), start_relay(start, store)
-    with Talk(relay.port) as before_any_password, Talk(open_relay.port) as judged_by_store:
-        with Talk(store.port) as admin:
-            before_any_password.ok("CONFIG SET requirepass old")
-            admin.ok("CONFIG SET requirepass old")
-            judged_by_store.ok("AUTH old")
-            admin.ok("CONFIG SET requirepass new")
-        assert before_any_password.call("GET k") == judged_by_store.call("GET k") == b""
+    admin, before_any_password, judged_by_store = (
+        stack.enter_context(Talk(it.port)) for it in (store, relay, open_relay)
+    )
+    before_any_password.ok("CONFIG SET requirepass old")
+    admin.ok("CONFIG SET requirepass old")
+    judged_by_store.ok("AUTH old")
+    admin.ok("CONFIG SET requirepass new")
+    assert before_any_password.call("GET k") == judged_by_store.call("GET k") == b""
 
 
 def test_a_login_that_was_never_right_is_told_so(stack, start, peer, protocol):
     relay = start_relay(start, start_store(stack, peer), "--user", "app", "on", ">pw", "~*", "+@all")
-    refused = pytest.raises(redis.AuthenticationError, match="invalid username-password pair")
-    with redis.Redis(port=relay.port, host="127.0.0.1", protocol=protocol, username="app", password="pw") as client:
-        with refused:
-            client.get("k")
+    client = stack.enter_context(redis.Redis(HOST, relay.port, protocol=protocol, username="app", password="pw"))
+    with pytest.raises(redis.AuthenticationError, match="invalid username-password pair"):
+        client.get("k")
 
 
 @with_redis_6

@@ -2,7 +2,7 @@
 
 import pytest
 from stores import Talk, start_relay, start_store, with_redis_6
-from support import HOST, SERVER, connect, eventually
+from support import HOST, SERVER, connect, eventually, receive, subscribed
 from upstreams import QUICK_SYNC, call, is_in_sync, status
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast is a relay")
@@ -112,3 +112,13 @@ def test_the_store_judges_a_transaction_and_a_database(stack, start, peer, proto
                 client.send(pipeline)
                 heard.append([client.read() for _ in pipeline.split("; ")])
         assert heard[0] == heard[1], pipeline
+
+
+def test_a_relay_behind_such_a_relay_gets_the_same(start, upstream):
+    edge = start_relay(start, start_relay(start, upstream))
+    call(upstream.port, "CONFIG", "SET", "maxmemory", "300mb")
+    with connect(edge.port) as client, subscribed(client, "news") as listener:
+        assert client.info()["maxmemory"] == 300 << 20
+        assert call(edge.port, "HELLO", 2)[:4] == call(upstream.port, "HELLO", 2)[:4]
+        client.publish("news", b"x" * 100_000)
+        assert receive(listener)[2] == b"x" * 100_000

@@ -1,5 +1,7 @@
 //! `upstream-passthrough`, against an upstream that follows a script. tests/compat has real ones.
 
+mod rights;
+
 use std::io::Write;
 
 use crate::common::{Connection, Server};
