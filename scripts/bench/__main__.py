@@ -14,6 +14,7 @@ from ..common import servers
 from . import (
     capacity,
     chart,
+    durable_history,
     fleet,
     history,
     manual,
@@ -39,6 +40,7 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "write-interval": write_interval.run,
     "memory": memory.run,
     "history": history.run,
+    "durable-history": durable_history.run,
     "tls-memory": tls_memory.run,
     "pattern-scaling": patterns.run_scaling,
     "globs": patterns.run_globs,

@@ -228,6 +228,7 @@ fn history_and_group_fields(server: &Server, fields: &mut Fields) {
     fields.add("history_messages_replayed", history.totals.replayed);
     fields.add("history_messages_missed", history.totals.missed);
     fields.add("history_messages_evicted", history.totals.evicted);
+    fields.add("history_messages_unkept", history.totals.unkept);
     fields.add("queue_groups", counts.groups);
     fields.add("queue_group_members", counts.group_members);
 }

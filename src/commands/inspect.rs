@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::arguments::{check_pattern, integer_from, keyword, subcommand_syntax_error};
 use super::help::help;
+use super::views::history;
 use crate::client::{Address, Client, ClientId, Kind, Reply};
 use crate::command_table::flag::{ADMIN, ANY_STATE, PUBSUB};
 use crate::dict::DictEntry;
@@ -99,6 +100,13 @@ const SUBCOMMANDS: &[Command] = &[
             EXTENSION,
             "channel",
             "Shows a channel's traffic since its first subscriber came.",
+        ),
+    Command::new("pubsub|history", 3, history)
+        .flags(ADMIN | ANY_STATE)
+        .docs(
+            EXTENSION,
+            "channel",
+            "Shows the first and last ID, the count and the bytes of a channel's kept messages.",
         ),
     Command::new("pubsub|top", -3, top)
         .flags(ADMIN | ANY_STATE)

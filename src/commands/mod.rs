@@ -46,6 +46,7 @@ pub use multi::{execute, recheck, run_queued, start_executing};
 pub use observe::show_to_monitors;
 pub use pubsub::{check_names, check_publish, subscribe};
 pub use reject::{aborted_because, reject};
+pub use views::{history, reply_summary};
 
 use crate::command_table::Family;
 use crate::config::PresentAs;

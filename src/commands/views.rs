@@ -3,7 +3,7 @@
 
 use crate::client::{ClientId, Kind};
 use crate::config::RELAY_NAME_PREFIX;
-use crate::pubsub::{Form, Prefixes, Seen, Summary};
+use crate::pubsub::{Form, Seen, Summary};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server};
 
@@ -24,7 +24,7 @@ pub fn check_views(server: &mut Server, argv: &Argv, kind: Kind) -> Outcome {
 fn check_view(server: &mut Server, kind: Kind, name: &[u8]) -> Outcome {
     let fault = match kind {
         Kind::Channel => fault_of_channel(server, name),
-        Kind::Pattern => fault_of_pattern(server.pubsub.prefixes(), name),
+        Kind::Pattern => fault_of_pattern(server, name),
         Kind::Shard => None,
     };
     let Some(reason) = fault.or_else(|| fault_of_subscriber(server, kind, name)) else {
@@ -45,8 +45,12 @@ fn fault_of_subscriber(server: &Server, kind: Kind, name: &[u8]) -> Option<&'sta
     )
 }
 
-fn fault_of_pattern(prefixes: Prefixes, name: &[u8]) -> Option<&'static str> {
+fn fault_of_pattern(server: &Server, name: &[u8]) -> Option<&'static str> {
+    let prefixes = server.pubsub.prefixes();
     match prefixes.strip(name)? {
+        (Form::Last, _) if server.pubsub.history.remote.is_some() => {
+            Some("with history-store upstream there is no list of channels to search")
+        }
         (Form::Last, glob) => prefixes.reserve(glob).then_some(COMBINED),
         (Form::Since, _) => Some("an ID belongs to one channel, so __since__ is for SUBSCRIBE"),
         (Form::Group, _) => Some("a queue group has one channel, so __group__ is for SUBSCRIBE"),
@@ -73,7 +77,9 @@ fn fault_of_channel(server: &mut Server, name: &[u8]) -> Option<&'static str> {
     if prefixes.reserve(view.channel) {
         return Some(COMBINED);
     }
-    let lacks_rule = form != Form::Group && server.pubsub.history.rule_for(view.channel).is_none();
+    // Only a store can share a group among servers, and it knows only the channels that it keeps.
+    let needs_rule = form != Form::Group || server.pubsub.history.remote.is_some();
+    let lacks_rule = needs_rule && server.pubsub.history.rule_for(view.channel).is_none();
     lacks_rule.then_some("no history rule matches the channel")
 }
 

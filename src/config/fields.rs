@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use log::LevelFilter;
 
 use super::error::Origin;
-use super::history::HistoryRules;
+use super::history::{HistoryRules, HistoryStore};
 use super::presentation::{Announce, PresentAs};
 use super::upstream::UpstreamConfig;
 use super::values::{
@@ -66,6 +66,7 @@ pub struct Config {
     pub history: HistoryRules,
     pub history_memory: usize,
     pub history_file: Option<PathBuf>,
+    pub history_store: HistoryStore,
     pub queue_groups: bool,
     pub upstream: UpstreamConfig,
 
@@ -159,6 +160,7 @@ impl Default for Config {
             history: HistoryRules::default(),
             history_memory: 64 * MIB,
             history_file: None,
+            history_store: HistoryStore::Memory,
             queue_groups: false,
             upstream: UpstreamConfig::default(),
             metrics_port: 0,

@@ -8,6 +8,13 @@ const MOST_RULES: usize = 10_000;
 const LONGEST_GLOB: usize = 1024;
 const LIMIT: Integer = Integer(1, i32::MAX as i64);
 
+/// `history-store`: who keeps a relay's messages.
+#[derive(Clone, Copy, PartialEq)]
+pub enum HistoryStore {
+    Memory,
+    Upstream,
+}
+
 /// What a channel keeps. The default is nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Retention {

@@ -38,7 +38,7 @@ pub use command_line::{Invocation, from_args};
 pub use error::LoadError;
 pub use fields::{Config, Directive};
 pub use help::help;
-pub use history::{HistoryRule, Retention};
+pub use history::{HistoryRule, HistoryStore, Retention};
 #[cfg(any(test, fuzzing))]
 pub use load::from_bytes;
 pub use man_page::man_page;

@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use log::LevelFilter;
 use nix::syslog::Facility;
 
+use super::history::HistoryStore;
 use super::presentation::{EndpointType, Host, PresentAs};
 use super::setting::{Setting, Storage};
 use super::syntax::{
@@ -360,12 +361,22 @@ const PUBSUB: &[Setting] = &[
     )
     .immutable(),
     Setting::new(
+        "history-store",
+        field!(history_store, HISTORY_STORE),
+        "Where a relay keeps messages: in its memory, or upstream, for all relays",
+    )
+    .immutable(),
+    Setting::new(
         "queue-groups",
         field!(queue_groups, YesNo),
         "Let the subscribers of __group__:NAME:CHANNEL share a channel's messages",
     ),
 ];
 
+const HISTORY_STORE: OneOf<HistoryStore> = OneOf(&[
+    ("memory", HistoryStore::Memory),
+    ("upstream", HistoryStore::Upstream),
+]);
 const LOSS: OneOf<Loss> = OneOf(&[("disconnect", Loss::Disconnect), ("keep", Loss::Keep)]);
 
 const UPSTREAM: &[Setting] = &[

@@ -85,6 +85,8 @@ pub const METRICS: &[Row] = &[
         "Messages from history queued, once for each reader."),
     row("history_messages_missed_total", Number("history_messages_missed"),
         "Messages that history dropped before a reader who was catching up reached them."),
+    row("history_messages_unkept_total", Number("history_messages_unkept"),
+        "Messages that reached the upstream past history-store upstream, and left a gap."),
     row("history_messages_evicted_total", Number("history_messages_evicted"),
         "Messages dropped or not kept because of history-memory."),
     row("queue_groups", Number("queue_groups"), "Queue groups, counted once for each channel."),

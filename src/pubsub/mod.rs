@@ -33,7 +33,8 @@ use crate::name::Name;
 use crate::work::Work;
 pub use fast::BATCH_MESSAGES;
 pub use fast::PatternIndex;
-pub use history::{Clocks, Seen, Summary};
+pub use groups::{Group, Taken};
+pub use history::{Clocks, Id, Page, Seen, Summary, Wanted};
 #[cfg(test)]
 pub use history::{
     History,
@@ -120,6 +121,12 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// Counts deliveries of one message that are made apart from its publish.
+    fn count_deliveries(&mut self, deliveries: usize, payload_bytes: usize) {
+        self.delivered += deliveries as u64;
+        self.delivered_bytes += (payload_bytes * deliveries) as u64;
+    }
+
     #[inline]
     fn count(&mut self, messages: usize, payload_bytes: usize, deliveries_each: usize) {
         self.published += messages as u64;

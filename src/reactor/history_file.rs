@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use log::info;
 
-use crate::config::{LoadError, replace_private_file};
+use crate::config::{HistoryStore, LoadError, replace_private_file};
 use crate::pubsub::Clocks;
 use crate::server::Server;
 
@@ -23,10 +23,16 @@ pub struct HistoryFile {
 impl HistoryFile {
     /// Loads the file that the settings name, if it exists, and leaves it as it is.
     pub fn load(server: &mut Server) -> Result<Option<Self>, LoadError> {
+        let is_relay = !server.config.upstream.seeds.is_empty();
+        if server.config.history_store == HistoryStore::Upstream && !is_relay {
+            return Err(LoadError::general(
+                "'history-store upstream' needs 'upstream': one server alone has 'history-file'",
+            ));
+        }
         let Some(path) = &server.config.history_file else {
             return Ok(None);
         };
-        if !server.config.upstream.seeds.is_empty() {
+        if is_relay {
             return Err(LoadError::general(
                 "'history-file' can't be combined with 'upstream', since messages go by while \
                  a relay is down: use 'history-store upstream'",

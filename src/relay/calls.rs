@@ -2,7 +2,7 @@
 
 use super::fleet::counts::{Census, Question, Tally};
 use super::link::{Expect, Link, frame_cost};
-use super::messages::Upload;
+use super::messages::{ANNOUNCEMENTS, Upload};
 use super::{Download, Identity, Limits, LinkId, Master, Model, Publish, Readiness, Relay};
 use super::{Fence, Limit, Load, Loan, Reach, ReservationId, ReservationStatus, Tag, Ticket};
 use crate::client::{ClientId, Kind};
@@ -91,17 +91,10 @@ impl Relay {
 }
 
 /// Requests and channels of the relay's own.
-#[allow(dead_code)]
 impl Relay {
     /// The link that carries a topic, if it is up. A key's slot is that of the shard channel of its name.
     pub fn link_for(&self, kind: Kind, name: &[u8]) -> Option<LinkId> {
         self.routes.find(kind, name).link()
-    }
-
-    /// The links to a Cluster's masters that are up.
-    pub fn shard_links(&self) -> Vec<LinkId> {
-        let is_shard = |id: &LinkId| !self.is_main_link(*id);
-        self.routes.links().filter(is_shard).collect()
     }
 
     /// Sends a request with one reply, on a link that is up. That comes as an `Event::Answered`.
@@ -109,15 +102,6 @@ impl Relay {
     pub fn request(&mut self, id: LinkId, tag: Tag, words: &[&[u8]], echo_bytes: usize) {
         let link = self.topology.links.get_mut(&id).expect("it is up");
         link.request(words, Expect::Tagged(tag), echo_bytes);
-    }
-
-    /// Holds a shard channel for good. Its messages come as `Event::Notice`, and reach no client.
-    pub fn listen(&mut self, channel: &[u8]) -> ReservationId {
-        self.messages.own_channels.push(channel.into());
-        let reservation = self.subscriptions.open_reservation(None);
-        self.subscriptions
-            .reserve(reservation, Kind::Shard, channel);
-        reservation
     }
 }
 
@@ -342,10 +326,8 @@ impl Relay {
         is_ordinary: impl Fn(&[u8]) -> bool,
     ) {
         let link = self.topology.links.get(&id);
-        let is_ordinary_message = |channel: &[u8]| {
-            let is_own = model.is_some_and(|it| self.messages.is_own_channel(it.kind, channel));
-            !is_own && is_ordinary(channel)
-        };
+        let is_ordinary_message =
+            |channel: &[u8]| !channel.starts_with(ANNOUNCEMENTS) && is_ordinary(channel);
         download.scan(
             id,
             link,

@@ -23,10 +23,8 @@ pub enum Event {
     /// The main link is lost. The gaps follow later.
     Down,
     /// The reply to a request of the relay's own, as it came. There is none if the link was lost.
-    #[allow(dead_code)]
     Answered { tag: Tag, reply: Option<Box<[u8]>> },
-    /// A message on a shard channel that the relay listens to for itself.
-    #[allow(dead_code)]
+    /// A message from the scripts of `history-store upstream`.
     Notice { channel: Name, payload: Box<[u8]> },
 }
 
@@ -39,9 +37,15 @@ pub struct Ticket {
     pub is_ordered: bool,
 }
 
+impl Ticket {
+    /// This one, and those of the client's next publishes.
+    pub fn onwards(self) -> impl Iterator<Item = Self> {
+        (self.number..).map(move |number| Self { number, ..self })
+    }
+}
+
 /// Who has sent a request of the relay's own, and the number by which it knows that request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum Tag {
     History(u64),
 }

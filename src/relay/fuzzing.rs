@@ -112,6 +112,7 @@ impl Run {
     /// Some by themselves, and then a transaction.
     fn publish(&mut self) {
         let publish = |number| Publish {
+            rule: None,
             ticket: Ticket {
                 client: ClientId {
                     slot: 0,

@@ -52,7 +52,9 @@ pub use install::install;
 use link::{Arrival, Expect, Question, Role, Transaction, Trouble};
 pub use link::{Limit, Limits, LinkId, Load, Message, is_relay};
 use messages::Messages;
-pub use messages::{Download, LINK_DOWN, LINK_LOST, Model, Publish, Readiness, UNSETTLED};
+pub use messages::{
+    Download, Keep, Keys, LINK_DOWN, LINK_LOST, Model, Publish, Readiness, UNSETTLED,
+};
 pub use passthrough::ConduitId;
 use subscriptions::Subscriptions;
 pub use subscriptions::{ReservationId, ReservationStatus};

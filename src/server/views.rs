@@ -101,7 +101,7 @@ impl Server {
         }
         let work = self.pubsub.send_portion(&mut self.clients, id);
         self.clients.schedule_write(id, true);
-        if self.clients[id].backlog() == 0 {
+        if self.clients[id].backlog() == 0 && !self.pubsub.waits_for_page(&self.clients, id) {
             self.clients.ask_for_portion(id);
         }
         self.charge(work);

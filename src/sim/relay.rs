@@ -21,6 +21,7 @@ mod node;
 mod order;
 mod replay;
 mod scenario;
+mod store;
 mod tls;
 mod world;
 

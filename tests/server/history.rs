@@ -501,3 +501,18 @@ fn a_glob_is_judged_as_the_pattern_that_it_stands_for() {
     admin.ok("ACL SETUSER u resetchannels &__last__:prices.*");
     reader.expect_closed();
 }
+
+#[test]
+fn pubsub_history_shows_what_a_new_reader_would_get() {
+    let (server, mut admin) = keeping("c 3 600", &[]);
+    let nothing = "*8\r\n$8\r\nfirst-id\r\n$-1\r\n$7\r\nlast-id\r\n$-1\r\n\
+                   $5\r\ncount\r\n:0\r\n$5\r\nbytes\r\n:0\r\n";
+    admin.check("PUBSUB HISTORY c", nothing);
+    publish_numbers(&mut admin, "c", 1..11);
+    let epoch = Kept::from(server.subscriber("SUBSCRIBE __since__:0:c").read()).epoch;
+    assert_eq!(
+        admin.call("PUBSUB HISTORY c").to_string(),
+        format!("[first-id {epoch}-8 last-id {epoch}-10 count 3 bytes 4]")
+    );
+    admin.check("PUBSUB HISTORY other", nothing);
+}

@@ -3,7 +3,6 @@
 use super::cursor::{Cursor, Reader};
 use super::id::{NOW, Seen};
 use super::portion::{MOST_WORK, Portion, most_backlog, would_cut};
-use crate::adlist::Links;
 use crate::arena::Index;
 use crate::client::{ClientId, Clients};
 use crate::pubsub::PubSub;
@@ -20,6 +19,9 @@ impl PubSub {
         log: Index,
         name: ViewName,
     ) {
+        if self.history.remote.is_some() {
+            return self.begin_remote_catch_up(clients, reader, log, name);
+        }
         let history = &mut self.history;
         history.update(log, &mut Work::default());
         let first_valid = history.store.first_valid(log, clients.now);
@@ -31,16 +33,10 @@ impl PubSub {
             _ if seen.epoch == kept.epoch.text() => kept.epoch_start.saturating_add(seen.number),
             _ => 0,
         };
-        let cursor = Cursor {
-            reader,
-            form: name.form,
-            log,
-            position: wanted.max(first_valid),
-            live_from: kept.end,
-            last_end: kept.end,
-            of_log: Links::default(),
-            of_client: Links::default(),
-        };
+        let mut cursor = Cursor::new(reader, name.form, log);
+        cursor.position = wanted.max(first_valid);
+        cursor.live_from = kept.end;
+        cursor.last_end = kept.end;
         if cursor.position < kept.end {
             history.open_cursor(clients, cursor);
             clients.ask_for_portion(reader.client);
@@ -65,6 +61,9 @@ impl PubSub {
 
     /// Sends what a cursor is owed, as far as the portion goes. Returns whether that was all.
     fn advance(&mut self, clients: &mut Clients, cursor: Index, portion: &mut Portion) -> bool {
+        if self.history.remote.is_some() {
+            return self.advance_remote(clients, cursor, portion);
+        }
         let history = &mut self.history;
         history.update(history.cursors[cursor].log, &mut portion.work);
         history.skip_what_is_gone(cursor);
@@ -119,9 +118,14 @@ impl PubSub {
             if self.history.cursors[cursor].form != Form::Last {
                 continue;
             }
-            self.history.skip_what_is_gone(cursor);
-            if !self.history.is_at_end(cursor) {
-                work += self.send_next(clients, cursor);
+            if self.history.remote.is_some() {
+                // One that has yet to come from the store is not the last any more.
+                work += self.send_copy(clients, cursor);
+            } else {
+                self.history.skip_what_is_gone(cursor);
+                if !self.history.is_at_end(cursor) {
+                    work += self.send_next(clients, cursor);
+                }
             }
             self.end_catch_up(clients, cursor);
         }
@@ -197,10 +201,7 @@ impl PubSub {
         let stamp = log.stamp(position);
         let kept = log.get(position).expect("the cursor is at a message");
         let kept = &mut history.store.messages[kept];
-        let mut payload = Payload::new(&kept.payload);
-        if let Some(stored) = kept.lent.as_ref().and_then(|it| clients.blocks.upgrade(it)) {
-            payload.stored = stored;
-        }
+        let mut payload = Payload::borrowing(&kept.payload, &kept.lent, &mut clients.blocks);
 
         // Neighbours who subscribed to the same name share an envelope.
         let reader_of = |cursor| history.cursors[cursor].reader;
@@ -222,8 +223,7 @@ impl PubSub {
                 let is_sent = envelope.send(clients, client, &mut payload);
                 history.totals.replayed += u64::from(is_sent);
                 if is_sent && position < history.cursors[cursor].live_from {
-                    self.totals.delivered += 1;
-                    self.totals.delivered_bytes += payload.len() as u64;
+                    self.totals.count_deliveries(1, payload.len());
                 }
             }
             envelope.release(&mut clients.blocks);
@@ -231,9 +231,7 @@ impl PubSub {
         for &cursor in cursors {
             history.cursors[cursor].position += 1;
         }
-        if !payload.stored.is_empty() {
-            kept.lent = Some(Box::new(clients.blocks.downgrade(payload.stored)));
-        }
+        payload.lend(&mut kept.lent, &mut clients.blocks);
         payload.release(&mut clients.blocks)
     }
 }

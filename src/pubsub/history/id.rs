@@ -55,6 +55,12 @@ pub struct Id {
 }
 
 impl Id {
+    /// No ID lies between this one and the one that it returns.
+    pub fn before(self) -> Self {
+        let number = self.number.saturating_sub(1);
+        Self { number, ..self }
+    }
+
     pub fn text(self) -> Vec<u8> {
         Stamp::new(self.epoch, self.number).trim_ascii().into()
     }
@@ -108,6 +114,13 @@ impl<'a> Seen<'a> {
         }
         let number = str::from_utf8(digits).ok()?.parse().ok()?;
         Some(Self { epoch, number })
+    }
+
+    /// `None` unless its epoch has the form of ours.
+    pub fn id(&self) -> Option<Id> {
+        let epoch = Epoch(u64::from_str_radix(str::from_utf8(self.epoch).ok()?, 16).ok()?);
+        let number = self.number;
+        (self.epoch == epoch.text()).then_some(Id { epoch, number })
     }
 }
 

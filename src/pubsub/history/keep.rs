@@ -25,7 +25,13 @@ impl PubSub {
         payloads: impl IntoIterator<Item = &'a [u8]>,
     ) -> Published {
         let mut work = Work::NONE;
-        if self.history.is_on() && kind == Kind::Channel {
+        if !self.history.is_on() || kind != Kind::Channel {
+            return Published::default();
+        }
+        if self.history.remote.is_some() {
+            let count = payloads.into_iter().count();
+            self.history.hear(channel, count, &mut work);
+        } else {
             let mut known = None;
             for payload in payloads {
                 let Some(log) = known.or_else(|| self.history.find_log(channel, &mut work)) else {
@@ -122,14 +128,21 @@ impl PubSub {
     /// Whether [`Self::tidy_history`] has something to do.
     #[inline]
     pub fn needs_tidying(&self) -> bool {
-        self.history.sweep_left > 0 || self.history.store.memory > self.history.most_memory
+        let history = &self.history;
+        match &history.remote {
+            Some(remote) => remote.has_spare_copies(history.most_memory),
+            None => history.sweep_left > 0 || history.store.memory > history.most_memory,
+        }
     }
 
     /// Frees some of what is over a limit. No catch-up begins with an expired message meanwhile.
     pub fn tidy_history(&mut self, clients: &mut Clients) -> Work {
         let mut work = Work::NONE;
         while work < TIDYING && self.needs_tidying() {
-            if self.history.sweep_left > 0 {
+            if let Some(remote) = &mut self.history.remote {
+                remote.drop_oldest_copy();
+                work += KEEPING;
+            } else if self.history.sweep_left > 0 {
                 self.sweep(clients, &mut work);
             } else {
                 let log = self.evict_oldest(clients, &mut work);

@@ -6,6 +6,7 @@
 //! | `keep` | a publish adds a message, and old ones go |
 //! | `cursor`, `catch_up`, `portion` | a reader of `__last__` or `__since__` is sent those that it missed |
 //! | `scan` | a reader of `__last__:GLOB` is sent the last of each channel |
+//! | `remote` | the same views, of messages that another server keeps |
 //! | `file` | all of it outlasts a restart |
 //!
 //! Invariant: a log sees every message of its channel for as long as its epoch lasts. So a reader
@@ -19,6 +20,7 @@ mod id;
 pub mod journal;
 mod keep;
 mod portion;
+mod remote;
 mod rules;
 mod scan;
 mod store;
@@ -33,8 +35,11 @@ use crate::work::Work;
 use cursor::Cursor;
 pub use cursor::Reader;
 pub use file::Clocks;
-pub use id::Seen;
-use id::{Epoch, Id, Stamp};
+use id::Epoch;
+pub use id::{Id, Seen, Stamp};
+pub use remote::Page;
+use remote::Remote;
+pub use remote::Wanted;
 use rules::Rules;
 use scan::Scan;
 use store::{Log, Store};
@@ -53,6 +58,8 @@ pub struct History {
     by_reader: BTreeMap<Reader, Index>,
     scans: BTreeMap<Reader, Scan>,
     next_epoch: Epoch,
+    /// With this, the logs hold no messages.
+    pub remote: Option<Remote>,
 
     /// Rises when the rules change or the counts break. Each log takes note when it is next used,
     /// so neither has to visit a million logs at once.
@@ -77,6 +84,8 @@ pub struct Totals {
     pub replayed: u64,
     /// Gone before a reader that was catching up came to them.
     pub missed: u64,
+    /// Published past the store that should have kept them.
+    pub unkept: u64,
 }
 
 /// What is there now, for INFO.
@@ -88,7 +97,7 @@ pub struct Usage {
 }
 
 /// What a new reader of one channel could get, for PUBSUB HISTORY.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Summary {
     pub first: Option<Id>,
     pub last: Option<Id>,
@@ -107,6 +116,7 @@ impl History {
             by_reader: BTreeMap::new(),
             scans: BTreeMap::new(),
             next_epoch: Epoch::first(run_id),
+            remote: None,
             revision: 0,
             broken_at: 0,
             sweep_from: Index::MIN,
@@ -152,7 +162,7 @@ impl History {
         Usage {
             channels: self.store.logs_with_messages,
             messages: self.store.messages.len(),
-            memory: self.store.memory,
+            memory: self.store.memory + self.remote.as_ref().map_or(0, |it| it.memory),
             catching_up: self.cursors.len() + self.scans.len(),
         }
     }

@@ -102,8 +102,7 @@ impl PubSub {
                     portion.work += message.work();
                     message.release(&mut clients.blocks);
                     history.totals.replayed += 1;
-                    self.totals.delivered += 1;
-                    self.totals.delivered_bytes += kept.payload.len() as u64;
+                    self.totals.count_deliveries(1, kept.payload.len());
                 }
             }
             next_log = log.saturating_add(1);

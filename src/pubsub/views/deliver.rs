@@ -5,10 +5,21 @@ use super::name::Form;
 use crate::arena::Index;
 use crate::client::{Clients, Kind};
 use crate::pubsub::fast::frames::Audience;
-use crate::pubsub::history::Reader;
+use crate::pubsub::history::{Id, Reader, Stamp};
 use crate::pubsub::lists::Subscription;
 use crate::pubsub::{PubSub, Published};
 use crate::work::Work;
+
+/// Which views a message is for. A store sends each that it keeps three times: as it was published,
+/// with its ID, and to one server of each group.
+#[derive(Clone, Copy)]
+enum Origin {
+    /// There is no store, and all views get it.
+    Here,
+    Stored(Id),
+    /// It has no ID and no place in a group, but is the channel's last message.
+    Unkept,
+}
 
 impl PubSub {
     /// Sends a message to each view of its channel. History has already numbered it.
@@ -20,13 +31,40 @@ impl PubSub {
         channel: Index,
         payload: &[u8],
     ) -> Published {
-        match self.topics(kind)[channel].value.viewed {
-            Some(viewed) => self.send_to_each(clients, viewed, payload),
-            None => Published::default(),
-        }
+        let Some(viewed) = self.topics(kind)[channel].value.viewed else {
+            return Published::default();
+        };
+        let origin = match &self.history.remote {
+            None => Origin::Here,
+            Some(remote) if remote.tally.is_unkept => Origin::Unkept,
+            Some(_) => return Published::default(),
+        };
+        self.send_to_each(clients, viewed, origin, payload)
     }
 
-    fn send_to_each(&mut self, clients: &mut Clients, viewed: Index, payload: &[u8]) -> Published {
+    /// Sends the readers of a channel a message that a store has numbered. Returns the work.
+    pub(in crate::pubsub) fn send_stored(
+        &mut self,
+        clients: &mut Clients,
+        channel: Index,
+        id: Id,
+        payload: &[u8],
+    ) -> Work {
+        let Some(viewed) = self.pubsub_channels[channel].value.viewed else {
+            return Work::STEP;
+        };
+        let sent = self.send_to_each(clients, viewed, Origin::Stored(id), payload);
+        self.totals.count_deliveries(sent.deliveries, payload.len());
+        sent.work
+    }
+
+    fn send_to_each(
+        &mut self,
+        clients: &mut Clients,
+        viewed: Index,
+        origin: Origin,
+        payload: &[u8],
+    ) -> Published {
         let mut payload = Payload::new(payload);
         let mut sent = Published::default();
         let log = self.views.viewed[viewed].log;
@@ -35,18 +73,23 @@ impl PubSub {
         }
         let mut next = self.views.viewed[viewed].views.first();
         while let Some(view) = next {
-            sent += match self.views.nodes[view].form {
-                Form::Group => self.send_to_group(clients, view, &mut payload),
-                Form::Last => self.send_to_readers(clients, view, &[], &mut payload),
-                Form::Since => {
+            next = self.views.nodes[view].next();
+            sent += match (self.views.nodes[view].form, origin) {
+                (Form::Group, Origin::Here) => self.send_to_group(clients, view, &mut payload),
+                (Form::Last, _) => self.send_to_readers(clients, view, &[], &mut payload),
+                (Form::Since, Origin::Here) => {
                     let stamp = self.history.newest_stamp(log.expect("its view holds it"));
                     self.send_to_readers(clients, view, &stamp, &mut payload)
                 }
+                (Form::Since, Origin::Stored(id)) => {
+                    let stamp = Stamp::new(id.epoch, id.number);
+                    self.send_to_readers(clients, view, &stamp, &mut payload)
+                }
+                (Form::Group | Form::Since, _) => continue,
             };
             let view = &self.views.nodes[view];
             let topic = &mut self.pubsub_channels[view.topic].value;
             topic.count(1, payload.len());
-            next = view.next();
         }
         sent.work += payload.release(&mut clients.blocks);
         sent

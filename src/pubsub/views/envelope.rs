@@ -8,7 +8,7 @@
 //! ```
 
 use crate::client::{ClientId, Clients};
-use crate::output::{Blocks, Span};
+use crate::output::{Blocks, Span, WeakSpan};
 use crate::pubsub::fast::frames::{Audience, is_worth_sharing};
 use crate::pubsub::frame::Head;
 use crate::resp::{Protocol, push_bulk, push_header};
@@ -21,7 +21,7 @@ const FRAMING_BYTES: usize = 96;
 pub struct Payload<'a> {
     bytes: &'a [u8],
     /// The bytes and their line end, once they are stored.
-    pub stored: Span,
+    stored: Span,
     copied_bytes: usize,
     deliveries: usize,
 }
@@ -33,6 +33,22 @@ impl<'a> Payload<'a> {
             stored: Span::default(),
             copied_bytes: 0,
             deliveries: 0,
+        }
+    }
+
+    /// One that shares what an earlier reader was `lent`, if that reader has yet to be sent it.
+    pub fn borrowing(bytes: &'a [u8], lent: &Option<Box<WeakSpan>>, blocks: &mut Blocks) -> Self {
+        let stored = lent.as_ref().and_then(|lent| blocks.upgrade(lent));
+        Self {
+            stored: stored.unwrap_or_default(),
+            ..Self::new(bytes)
+        }
+    }
+
+    /// Notes where it is stored, for the next reader.
+    pub fn lend(&self, lent: &mut Option<Box<WeakSpan>>, blocks: &mut Blocks) {
+        if !self.stored.is_empty() {
+            *lent = Some(Box::new(blocks.downgrade(self.stored)));
         }
     }
 

@@ -92,6 +92,11 @@ impl Prefixes {
         }
     }
 
+    /// The name of a channel's queue group.
+    pub fn view_of_group(group: &[u8], channel: &[u8]) -> Vec<u8> {
+        [GROUP, group, b":", channel].concat()
+    }
+
     /// The pattern by which a reader of the last messages listens to `glob`, if there can be one.
     pub fn view_of_glob(self, glob: &[u8]) -> Option<Vec<u8>> {
         self.history.then(|| [LAST, glob].concat())

@@ -1,12 +1,13 @@
 //! Counting a channel's subscribers with those of its views. To all who ask, a view's subscribers
 //! listen to the real channel, and the view is no channel of its own.
 
-use super::Counts;
 use super::name::Form;
-use crate::client::Kind;
+use super::{Counts, View};
+use crate::client::{ClientId, Kind};
 use crate::dict::DictEntry;
 use crate::name::Name;
-use crate::pubsub::lists::Topic;
+use crate::pubsub::history::Reader;
+use crate::pubsub::lists::{Subscription, Topic};
 use crate::pubsub::{PubSub, Receiver};
 
 impl PubSub {
@@ -43,6 +44,53 @@ impl PubSub {
     pub fn count_listeners(&self, kind: Kind, name: &[u8]) -> usize {
         let topic = self.topic(kind, name);
         topic.map_or(0, |topic| self.listener_count(topic))
+    }
+
+    /// The topics whose subscribers get the messages of `name`: its own, and for a pattern that
+    /// of `__last__:GLOB`.
+    pub fn topics_fed_by(&self, kind: Kind, name: &[u8]) -> impl Iterator<Item = &Topic> {
+        let has_views = kind == Kind::Pattern && self.views.patterns > 0;
+        let view = has_views.then(|| self.views.prefixes.view_of_glob(name));
+        let view = view.flatten().and_then(|view| self.topic(kind, &view));
+        self.topic(kind, name).into_iter().chain(view)
+    }
+
+    pub(in crate::pubsub) fn views_of(
+        &self,
+        channel: &[u8],
+    ) -> impl Iterator<Item = &View> + use<'_> {
+        let topic = self.topic(Kind::Channel, channel);
+        self.views.of(topic.and_then(|topic| topic.viewed))
+    }
+
+    pub fn has_views_of(&self, channel: &[u8]) -> bool {
+        self.views_of(channel).next().is_some()
+    }
+
+    /// The clients that have a view of a channel.
+    pub fn viewers_of(&self, channel: &[u8]) -> impl Iterator<Item = ClientId> {
+        let subscribers = self
+            .views_of(channel)
+            .flat_map(|view| self.subscribers_of(view));
+        subscribers.map(|subscription| subscription.client)
+    }
+
+    /// The subscriptions to a channel's history.
+    pub(in crate::pubsub) fn readers_of(&self, channel: &[u8]) -> Vec<(Reader, Form)> {
+        let mut readers = Vec::new();
+        for view in self.views_of(channel).filter(|it| it.form != Form::Group) {
+            for &Subscription { client, topic, .. } in self.subscribers_of(view) {
+                readers.push((Reader { client, topic }, view.form));
+            }
+        }
+        readers
+    }
+
+    pub(in crate::pubsub) fn subscribers_of(
+        &self,
+        view: &View,
+    ) -> impl Iterator<Item = &Subscription> + use<'_> {
+        self.subscribers(&self.pubsub_channels[view.topic].value)
     }
 
     pub fn listener_count(&self, topic: &Topic) -> usize {

@@ -97,6 +97,10 @@ impl PubSub {
         };
         let form = self.views.nodes[view].form;
         *self.views.counts.subscriptions_mut(form) -= 1;
+        if let Some(remote) = &mut self.history.remote {
+            let channel = self.pubsub_channels[self.views.nodes[view].channel].key();
+            remote.vacated.insert(channel.into());
+        }
         if form == Form::Group {
             self.leave_group(view, node);
         } else {

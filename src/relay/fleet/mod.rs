@@ -1,6 +1,8 @@
 //! What makes several relays one server. They share nothing but their upstream.
 
 pub mod counts;
+mod groups;
+pub mod history;
 
 /// How the names begin that relays use among themselves at the upstream.
 const PREFIX: &[u8] = b"__aecast__:";

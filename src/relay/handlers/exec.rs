@@ -8,6 +8,7 @@ use super::intake::issue_ticket;
 use super::names::{check_publish, kind_of};
 use super::publish::wait_until_ready;
 use super::state::session;
+use super::store;
 use super::subscribe::{release_reservation, reserve, wait_to_subscribe};
 use super::{counts, outage};
 use crate::client::{ClientId, Kind, Transaction, Wait};
@@ -105,7 +106,7 @@ fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
     queued.retain(|&(number, _)| server.commands[number].has(PUBLISHES));
     let readiness = queued.iter().map(|(number, argv)| {
         let kind = kind_of(server.commands[*number]);
-        Relay::of(server).readiness(kind, &argv[1])
+        store::readiness(server, kind, &argv[1])
     });
     let Some(worst) = readiness.max() else {
         return Ok(());
@@ -133,6 +134,7 @@ fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
                 kind,
                 channel,
                 payload,
+                rule: store::rule_for(server, kind, channel),
             });
         }
     }

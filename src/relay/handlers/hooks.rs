@@ -149,7 +149,8 @@ fn drop_unneeded_subscriptions(server: &mut Server) {
             vacated.shrink_to(IDLE_ROOM);
         }
         let handlers = Handlers::of(&mut server.extensions);
-        let has_subscribers = |kind, name: &[u8]| server.pubsub.topic(kind, name).is_some();
+        let has_subscribers =
+            |kind, name: &[u8]| server.pubsub.topics_fed_by(kind, name).next().is_some();
         match next {
             Some((kind, name)) if has_subscribers(kind, name.as_ref()) => {}
             Some((kind, name)) => {

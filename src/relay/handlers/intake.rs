@@ -6,9 +6,10 @@ use super::deliver::{deliver, is_quick_to_match};
 use super::names::is_local;
 use super::outage;
 use super::state::session;
+use super::store::with_store;
 use crate::client::{ClientId, Kind, Life, ReplyMode, Wait};
 use crate::relay::{
-    Download, Event, LINK_DOWN, LINK_LOST, LinkId, Message, Model, Received, Relay, Ticket,
+    Download, Event, LINK_DOWN, LINK_LOST, LinkId, Message, Model, Received, Relay, Tag, Ticket,
     UNSETTLED, is_relay,
 };
 use crate::resp::reply::{self, Value};
@@ -166,9 +167,23 @@ pub fn act_on_events(server: &mut Server) -> Option<ClientId> {
             }
             Event::Wake(id) => wake_from_upstream(server, id),
             Event::Gap { kind, name } => close_subscribers(server, kind, &name),
-            Event::Answered { .. } | Event::Notice { .. } => {}
+            Event::Answered {
+                tag: Tag::History(number),
+                reply,
+            } => {
+                with_store(server, |store, parts| {
+                    store.take_answer(parts, number, reply.as_deref())
+                });
+            }
+            Event::Notice { channel, payload } => {
+                let work = with_store(server, |store, parts| {
+                    store.take_notice(parts, &channel, &payload)
+                });
+                server.note_work(work.unwrap_or_default());
+            }
             Event::Down => {
                 server.pubsub.history.begin_new_epochs();
+                with_store(server, |store, parts| store.main_link_lost(parts.pubsub));
                 // A relay behind this one must not go on saying that it is up.
                 for id in server.clients.select(|client| is_relay(&client.name)) {
                     server.close_after_reply(id);
@@ -200,10 +215,11 @@ fn show_to_monitors(server: &mut Server, link: LinkId, kind: Kind, channel: &[u8
 }
 
 fn close_subscribers(server: &mut Server, kind: Kind, name: &[u8]) {
-    let Some(topic) = server.pubsub.topic(kind, name) else {
-        return;
-    };
-    let subscribers = server.pubsub.listeners(topic).map(|node| node.client);
+    with_store(server, |store, _| store.take_gap(name));
+    let topics = server.pubsub.topics_fed_by(kind, name);
+    let subscribers = topics
+        .flat_map(|topic| server.pubsub.listeners(topic))
+        .map(|node| node.client);
     let open = Vec::from_iter(subscribers.filter(|&id| server.clients[id].is_open()));
     server.note_work(Work::SUBSCRIPTION * open.len());
     for id in open {

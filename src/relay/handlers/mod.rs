@@ -14,6 +14,7 @@
 //! | `prefetch` | subscribing ahead of a pipeline |
 //! | `intake`, `deliver`, `long_names` | messages and answers from the upstream |
 //! | `history`, `held_rules` | holding what the `history` rules name |
+//! | `store`, `summary` | history and groups that the upstream keeps |
 //! | `hooks` | what the core tells the relay |
 
 mod answers;
@@ -33,7 +34,9 @@ pub mod outage;
 mod prefetch;
 mod publish;
 mod state;
+pub mod store;
 mod subscribe;
+mod summary;
 mod waiters;
 
 use std::collections::VecDeque;
@@ -55,7 +58,7 @@ pub use state::link_owes;
 use subscribe::subscribe;
 
 /// The rows that a relay changes.
-const HANDLERS: [(&str, Handler, Order); 12] = [
+const HANDLERS: [(&str, Handler, Order); 13] = [
     (
         "publish",
         |server, id, argv| publish(server, id, argv, Kind::Channel),
@@ -93,6 +96,7 @@ const HANDLERS: [(&str, Handler, Order); 12] = [
         counts::pubsub,
         Order::AfterOwedReplies,
     ),
+    ("pubsub|history", summary::history, Order::AfterOwedReplies),
     ("exec", exec::exec, Order::AfterOwedReplies),
     ("hello", connection::hello, Order::AfterOwedReplies),
     ("ping", connection::ping, Order::AfterOwedReplies),
@@ -105,6 +109,7 @@ pub fn install(server: &mut Server, seed: &Seed) {
         .extensions
         .add(&hooks::RelayHooks, Handlers::new(relay));
     server.pubsub.vacated = Some(VecDeque::new());
+    store::install(server);
     history::hold_rules(server);
     for (name, handler, order) in HANDLERS {
         server.commands.replace_handler(name, handler, order);

@@ -8,6 +8,7 @@ use super::intake::{issue_ticket, issue_tickets};
 use super::names::check_publish;
 use super::outage;
 use super::state::session;
+use super::store;
 use crate::client::{ClientId, Kind, Wait};
 use crate::relay::fleet::is_reserved;
 use crate::relay::{LINK_DOWN, Publish, Readiness, Relay};
@@ -17,6 +18,8 @@ use crate::work::Work;
 
 /// A client is owed no more answers than this, even if they have come and wait behind a late one.
 const MOST_ANSWERS: usize = 64 * 1024;
+/// The payloads of one call of the upstream's script take at most this part of the link's window.
+const KEPT_CALLS_IN_FLIGHT: usize = 16;
 
 pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
     let channel = &argv[1];
@@ -33,15 +36,17 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     if answers.as_ref().is_some_and(|owed| owed.len() >= most_owed) {
         return Err(Stop::Retry(Wait::Extension));
     }
-    let readiness = Relay::of(server).readiness(kind, channel);
+    let readiness = store::readiness(server, kind, channel);
     wait_until_ready(server, id, readiness)?;
 
     let ticket = issue_ticket(server, id);
+    let rule = store::rule_for(server, kind, channel);
     Relay::of(server).publish(Publish {
         ticket,
         kind,
         channel,
         payload,
+        rule,
     });
     server.note_work(Work::copying(payload.len()));
     Ok(())
@@ -57,6 +62,16 @@ pub fn publish_batch(server: &mut Server, id: ClientId, kind: Kind, messages: &[
     if owed + messages.len() > MOST_ANSWERS || has_reserved {
         return 0;
     }
+    let mut messages = messages;
+    if store::is_on(server) {
+        let runs = messages.chunk_by(Repeat::has_channel_of);
+        let plain =
+            runs.take_while(|run| store::rule_for(server, kind, run[0].channel()).is_none());
+        match plain.map(<[_]>::len).sum() {
+            0 => return publish_kept(server, id, messages),
+            plain => messages = &messages[..plain],
+        }
+    }
     let Some(upload) = Relay::of(server).plan_upload(kind, messages) else {
         // A subscriber's publish that is refused has to wait for its place among the messages.
         if server.clients[id].is_subscribed() {
@@ -71,6 +86,37 @@ pub fn publish_batch(server: &mut Server, id: ClientId, kind: Kind, messages: &[
     let first = issue_tickets(server, id, upload.messages);
     Relay::of(server).upload(&upload, first, kind, messages);
     upload.messages
+}
+
+/// Forwards the first of `messages` and those that follow it on its channel, for the upstream to
+/// keep in one call.
+fn publish_kept(server: &mut Server, id: ClientId, messages: &[Repeat]) -> usize {
+    let kind = Kind::Channel;
+    let Some(run) = messages.chunk_by(Repeat::has_channel_of).next() else {
+        return 0;
+    };
+    let channel = run[0].channel();
+    // Together they must not be refused for a limit that each alone is within.
+    let mut room = Relay::of(server).limits().window().echo_bytes / KEPT_CALLS_IN_FLIGHT;
+    let fits = |message: &&Repeat| {
+        room = room.saturating_sub(message.bytes().len());
+        room > 0
+    };
+    let run = &run[..run.iter().take_while(fits).count()];
+    if run.is_empty() || store::readiness(server, kind, channel) != Readiness::Ready {
+        return 0;
+    }
+    let rule = store::rule_for(server, kind, channel);
+    let tickets = issue_tickets(server, id, run.len()).onwards();
+    let publishes = tickets.zip(run).map(|(ticket, message)| Publish {
+        ticket,
+        kind,
+        channel,
+        payload: message.payload(),
+        rule,
+    });
+    Relay::of(server).publish_together(publishes.collect());
+    run.len()
 }
 
 /// A publish inside EXEC. It went upstream before EXEC began to run, and is not sent again.

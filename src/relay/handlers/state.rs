@@ -7,6 +7,7 @@ use super::by_slot::BySlot;
 use super::held_rules::HeldRules;
 use super::waiters::Waiters;
 use crate::client::ClientId;
+use crate::relay::fleet::history::SharedHistory;
 use crate::relay::{Fence, Relay, ReservationId};
 use crate::server::{Extensions, Server};
 
@@ -16,6 +17,8 @@ pub struct Handlers {
     pub waiters: Waiters,
     pub prefetches: Prefetches,
     pub held_rules: HeldRules,
+    /// Only with `history-store upstream`.
+    pub store: Option<SharedHistory>,
 }
 
 /// What one client waits for from the upstream.
@@ -71,6 +74,7 @@ impl Handlers {
             waiters: Waiters::default(),
             prefetches: Prefetches::default(),
             held_rules: HeldRules::default(),
+            store: None,
         }
     }
 

@@ -3,16 +3,17 @@
 //! The command waits until the upstream has confirmed every name, and only then runs as it always
 //! does. So a subscription is live once the client sees it confirmed.
 
-use super::history::{follow_rules, glob_for, refuse_groups};
+use super::history::{follow_rules, glob_for, refuse_views};
 use super::names::{is_local, refuse_reserved};
 use super::order::{is_behind, may_hear_key_events};
 use super::outage::start_waiting;
 use super::prefetch;
 use super::state::{Handlers, Reserving, session};
+use super::store;
 use super::waiters::Need;
 use crate::client::{ClientId, Kind, Wait};
 use crate::commands;
-use crate::relay::{Relay, ReservationStatus};
+use crate::relay::{Relay, ReservationId, ReservationStatus};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 use crate::work::Work;
@@ -23,8 +24,8 @@ pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> 
     follow_rules(server);
     if argv.resumed_at().is_none() {
         argv.from(1).try_for_each(refuse_reserved)?;
-        refuse_groups(server, argv, kind)?;
         commands::check_names(server, argv, kind)?;
+        refuse_views(server, id, argv, kind)?;
     }
     if server.clients[id].phase.is_executing() {
         // EXEC has reserved the names. SSUBSCRIBE it leaves to the usual handler to refuse.
@@ -74,6 +75,10 @@ fn reserving(server: &mut Server, id: ClientId) -> &mut Reserving {
     handlers.sessions.get_mut(id).reserving.insert(reserving)
 }
 
+pub fn reservation_of(server: &mut Server, id: ClientId) -> ReservationId {
+    reserving(server, id).id
+}
+
 /// Has the upstream subscribe to `name` for the client's command.
 pub fn reserve(server: &mut Server, id: ClientId, kind: Kind, name: &[u8]) {
     server.pubsub.extension_bytes = Relay::of(server).subscription_memory();
@@ -87,6 +92,7 @@ pub fn reserve(server: &mut Server, id: ClientId, kind: Kind, name: &[u8]) {
         session(server, id).hears_key_events |= may_hear_key_events(kind, real_name);
         if let Some(glob) = glob_for(server, kind, name) {
             Relay::of(server).reserve(reservation, Kind::Pattern, &glob);
+            store::reserve_view(server, id, reservation, name);
         }
     }
 }
@@ -110,24 +116,27 @@ pub fn wait_to_subscribe(
 }
 
 /// Suspends the client's command until the upstream has answered for every name that it reserved.
-fn wait_for_reservation(server: &mut Server, id: ClientId, next_argument: usize) -> Outcome {
+pub fn wait_for_reservation(server: &mut Server, id: ClientId, next_argument: usize) -> Outcome {
     let reservation = reserving(server, id).id;
-    match Relay::of(server).reservation_status(reservation) {
-        ReservationStatus::Confirmed => Ok(()),
-        ReservationStatus::Refused(error) => Err(error.to_vec().into()),
-        ReservationStatus::Waiting => {
-            start_waiting(server, id, Need::Confirmation, server.now());
-            Err(Stop::Suspend {
-                until: Wait::Extension,
-                next_argument,
-            })
-        }
+    let is_confirmed = match Relay::of(server).reservation_status(reservation) {
+        ReservationStatus::Confirmed => true,
+        ReservationStatus::Refused(error) => return Err(error.to_vec().into()),
+        ReservationStatus::Waiting => false,
+    };
+    if is_confirmed && store::answer_for(server, id)?.is_some() {
+        return Ok(());
     }
+    start_waiting(server, id, Need::Confirmation, server.now());
+    Err(Stop::Suspend {
+        until: Wait::Extension,
+        next_argument,
+    })
 }
 
 /// Ends the reservation of a client's command, if it has one.
 pub fn release_reservation(server: &mut Server, id: ClientId) {
     if let Some(reserving) = session(server, id).reserving.take() {
         Relay::of(server).release(reserving.id);
+        store::with_store(server, |store, _| store.end_visit(id));
     }
 }

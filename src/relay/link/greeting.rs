@@ -10,7 +10,7 @@ use crate::resp::reply::Value;
 use crate::time::{Nanos, SECOND};
 
 /// How the client name of every relay's links begins.
-pub const NAME_PREFIX: &str = "aecast-relay-";
+pub const NAME_PREFIX: &str = crate::config::RELAY_NAME_PREFIX;
 pub const HEARTBEAT: Nanos = SECOND;
 
 #[derive(Debug, PartialEq)]

@@ -323,7 +323,7 @@ impl Link {
         let Expect::Publish(forward) = &mut self.pending.front_mut()?.expect else {
             return None;
         };
-        if forward.count > most {
+        if forward.count > most && forward.rule.is_none() {
             return Some(forward.split_off(most));
         }
         match self.pop_pending() {
@@ -340,8 +340,8 @@ impl Link {
             let Expect::Publish(forward) = &pending.expect else {
                 break;
             };
-            if count >= most || forward.ticket.is_ordered || !is_ordinary(forward.channel.as_ref())
-            {
+            let needs_care = forward.ticket.is_ordered || forward.rule.is_some();
+            if count >= most || needs_care || !is_ordinary(forward.channel.as_ref()) {
                 break;
             }
             count += forward.count;

@@ -23,7 +23,8 @@ const DISGUISE: &[u8] = b"7.2.4";
 /// A publish whose messages lack some strings.
 struct Torn {
     channel: Box<[u8]>,
-    payload_bytes: usize,
+    /// `None` for a script, which publishes several payloads, and also on channels of its own.
+    payload_bytes: Option<usize>,
     strays: VecDeque<Box<[u8]>>,
 }
 
@@ -77,7 +78,7 @@ impl Repairer {
     }
 
     /// Takes note of a publish's reply.
-    pub fn note_publish(&mut self, channel: &[u8], payload_bytes: usize) {
+    pub fn note_publish(&mut self, channel: &[u8], payload_bytes: Option<usize>) {
         if !self.strays.is_empty() {
             let strays = std::mem::take(&mut self.strays);
             self.torn.push_back(Torn {
@@ -138,9 +139,12 @@ impl Torn {
             }
         };
         let items = (0..count).rev().map(item).collect::<Option<Vec<_>>>()?;
-        let fits = *items[count - 2] == *self.channel
-            && items[count - 1].len() == self.payload_bytes
-            && (count == 3 || string_match(items[1], &self.channel));
+        let channel = items[count - 2];
+        let is_ours = match self.payload_bytes {
+            Some(length) => *channel == *self.channel && items[count - 1].len() == length,
+            None => *channel == *self.channel || channel.starts_with(b"__aecast__:"),
+        };
+        let fits = is_ours && (count == 3 || string_match(items[1], channel));
         (bits == 0 || fits).then_some(items)
     }
 }
@@ -175,7 +179,7 @@ mod tests {
             strays
                 .split(' ')
                 .for_each(|stray| repairer.keep_stray(stray.as_bytes()));
-            repairer.note_publish(channel.as_bytes(), whole.rsplit(' ').next().unwrap().len());
+            repairer.note_publish(channel.as_bytes(), whole.rsplit(' ').next().map(str::len));
             let bytes = [push(count, torn).as_slice(), b"+PONG\r\n"].concat();
             assert_eq!(
                 repairer.repair(&bytes[..bytes.len() - 8]),

@@ -2,6 +2,7 @@
 
 use super::limits::Limit;
 use crate::client::Kind;
+use crate::config::Retention;
 use crate::name::Name;
 use crate::relay::event::{Tag, Ticket};
 use crate::time::Nanos;
@@ -112,7 +113,9 @@ pub struct Forward {
     pub kind: Kind,
     pub channel: Name,
     pub payload_bytes: usize,
-    /// Only for a Cluster's shard channel.
+    /// The upstream keeps them by this rule. They are one call of a script, with one reply.
+    pub rule: Option<Retention>,
+    /// Only for a link to one of a Cluster's masters.
     pub spare: Option<Box<Spare>>,
 }
 
@@ -134,7 +137,7 @@ impl Forward {
 
 /// What it takes to send a publish again.
 pub struct Spare {
-    pub payload: Box<[u8]>,
+    pub payloads: Vec<Box<[u8]>>,
     pub in_transaction: bool,
     pub redirections: u8,
     pub not_before: Nanos,

@@ -1,6 +1,6 @@
 //! What the upstream answers to publishes and to their transactions.
 
-use super::Messages;
+use super::{Messages, store_error};
 use crate::relay::event::{Event, Ticket};
 use crate::relay::link::{Expect, Forward, Link, Transaction, is_redirection};
 use crate::resp::reply::Value;
@@ -14,21 +14,24 @@ const MOST_REDIRECTIONS: u8 = 30;
 
 impl Messages {
     pub fn published(&mut self, link: &mut Link, mut forward: Forward, reply: Value) {
-        link.publishes -= 1;
-        link.repairer
-            .note_publish(&forward.channel, forward.payload_bytes);
+        link.publishes -= forward.count;
+        let payload_bytes = forward.rule.is_none().then_some(forward.payload_bytes);
+        link.repairer.note_publish(&forward.channel, payload_bytes);
         match (reply, &mut forward.spare) {
             (Value::Error(error), Some(spare)) if is_redirection(error) => {
                 link.redirecting = true;
                 spare.not_before = self.now + Nanos::from(spare.redirections > 0);
                 spare.redirections += 1;
                 if spare.redirections > MOST_REDIRECTIONS {
-                    self.fail_publish(forward.ticket, UNSETTLED);
+                    self.fail_all(&forward, UNSETTLED);
                 } else {
                     self.redirected.push_back(forward);
                 }
             }
-            (Value::Error(error), _) => self.fail_publish(forward.ticket, error),
+            (Value::Error(error), _) if forward.rule.is_some() => {
+                self.fail_all(&forward, store_error(error));
+            }
+            (Value::Error(error), _) => self.fail_all(&forward, error),
             (Value::Integer(receivers), _) => {
                 let receivers = u32::try_from(receivers).unwrap_or(0);
                 self.accept(forward, receivers);
@@ -77,12 +80,12 @@ impl Messages {
     /// Fails all that a lost link had not answered.
     pub fn fail_requests(&mut self, link: &mut Link) {
         for forward in link.transaction.take().unwrap_or_default().queued {
-            self.fail_publish(forward.ticket, LINK_LOST);
+            self.fail_all(&forward, LINK_LOST);
         }
         while let Some(expect) = link.take_expected() {
             match expect {
                 Expect::Publish(forward) | Expect::Queued(forward) => {
-                    self.fail_publish(forward.ticket, LINK_LOST);
+                    self.fail_all(&forward, LINK_LOST);
                 }
                 Expect::Tagged(tag) => self.events.push_back(Event::Answered { tag, reply: None }),
                 _ => {}
@@ -99,6 +102,12 @@ impl Messages {
             channel: forward.channel,
             receivers: receivers as usize,
         });
+    }
+
+    fn fail_all(&mut self, forward: &Forward, error: impl AsRef<[u8]>) {
+        for ticket in forward.ticket.onwards().take(forward.count) {
+            self.fail_publish(ticket, &error);
+        }
     }
 
     pub(super) fn fail_publish(&mut self, ticket: Ticket, error: impl AsRef<[u8]>) {

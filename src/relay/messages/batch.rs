@@ -93,6 +93,7 @@ impl Messages {
                 kind,
                 channel: run[0].channel().into(),
                 payload_bytes: run[0].payload().len(),
+                rule: None,
                 spare: None,
             }));
             ticket.number += run.len() as u64;

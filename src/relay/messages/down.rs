@@ -1,6 +1,6 @@
 //! Messages on their way down: which of them are for the local subscribers.
 
-use super::{IDLE_ROOM, Messages};
+use super::{ANNOUNCEMENTS, IDLE_ROOM, Messages};
 use crate::client::Kind;
 use crate::relay::event::Event;
 use crate::relay::link::{LinkId, Message, Role};
@@ -57,7 +57,7 @@ impl Messages {
                 true
             }
         };
-        if is_new && self.is_own_channel(message.kind, channel) {
+        if is_new && channel.starts_with(ANNOUNCEMENTS) {
             self.events.push_back(Event::Notice {
                 channel: channel.into(),
                 payload: message.payload.into(),
@@ -66,11 +66,6 @@ impl Messages {
         }
         self.received += u64::from(is_new);
         is_new.then_some(message)
-    }
-
-    #[inline]
-    pub fn is_own_channel(&self, kind: Kind, channel: &[u8]) -> bool {
-        kind == Kind::Shard && self.own_channels.iter().any(|own| **own == *channel)
     }
 
     /// Lets the deduplicator know how a batch ended, since further copies of that may follow.

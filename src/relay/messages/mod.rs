@@ -3,12 +3,14 @@
 //! | File | Job |
 //! |---|---|
 //! | `up`, `answers` | publishes and transactions, and what the upstream says to them |
+//! | `keep` | publishes that the upstream keeps |
 //! | `down` | dropping the further copies of a message |
 //! | `batch` | the same, for many values at once |
 
 mod answers;
 mod batch;
 mod down;
+mod keep;
 mod up;
 
 use std::collections::VecDeque;
@@ -19,10 +21,10 @@ use super::subscriptions::Topics;
 use super::topology::Routes;
 use crate::client::ClientId;
 use crate::config::UpstreamConfig;
-use crate::name::Name;
 use crate::time::{MILLISECOND, Nanos};
 pub use answers::{LINK_LOST, UNSETTLED};
 pub use batch::{Download, Model, Upload};
+pub use keep::{ANNOUNCEMENTS, Keep, Keys, compact, store_error};
 pub use up::{LINK_DOWN, Publish, Readiness};
 
 /// Queues and buffers that have been larger keep room for this many items.
@@ -36,8 +38,6 @@ pub struct Messages {
     pub events: VecDeque<Event>,
     pub forwarded: u64,
     pub received: u64,
-    /// The shard channels that the relay listens to for itself.
-    pub own_channels: Vec<Name>,
 
     routes: Routes,
     queue_limit: usize,
@@ -139,6 +139,7 @@ mod tests {
             kind,
             channel: b"a",
             payload: b"x",
+            rule: None,
         };
         messages.publish(&mut links, &mut Topics::new(&[0; 16]), publish);
         assert_eq!(messages.readiness(&links, kind, b"a"), Readiness::Later);

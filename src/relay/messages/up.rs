@@ -3,14 +3,16 @@
 //! A publish is sent again only after the upstream has said that it did not take it. Those that a
 //! Cluster redirects keep their order: no newer SPUBLISH leaves until all have been sent on.
 
-use super::Messages;
+use super::{Keep, Keys, Messages};
 use crate::client::{ClientId, Kind};
+use crate::config::Retention;
+use crate::hash_slot::Slot;
 use crate::relay::event::{Event, Ticket};
 use crate::relay::link::{
-    Expect, Forward, Limit, Limits, LinkId, Links, Load, Role, Spare, request_cost,
+    Expect, Forward, Limit, Limits, Link, LinkId, Links, Load, Role, Spare, request_cost,
 };
 use crate::relay::subscriptions::Topics;
-use crate::relay::topology::Route;
+use crate::relay::topology::{Route, Routes};
 
 pub const LINK_DOWN: &str = "ERR The upstream link is down, so the message was not published";
 
@@ -20,6 +22,33 @@ pub struct Publish<'a> {
     pub kind: Kind,
     pub channel: &'a [u8],
     pub payload: &'a [u8],
+    /// The rule by which the upstream is to keep it, if any.
+    pub rule: Option<Retention>,
+}
+
+impl Publish<'_> {
+    /// In a Cluster, one that is kept goes where the shard channel of its key would.
+    fn route(&self, routes: &Routes) -> Route {
+        match self.rule {
+            None => routes.find(self.kind, self.channel),
+            Some(_) => routes.find(Kind::Shard, &Keys::of(self.channel).stream),
+        }
+    }
+
+    fn slot(&self, routes: &Routes) -> Option<Slot> {
+        match self.rule {
+            None => routes.slot_for(self.kind, self.channel),
+            Some(_) => routes.slot_for(Kind::Shard, &Keys::of(self.channel).stream),
+        }
+    }
+
+    /// One call of the script keeps any number of a channel's messages.
+    fn shares_request_with(&self, next: &Self) -> bool {
+        self.rule.is_some()
+            && self.rule == next.rule
+            && self.channel == next.channel
+            && self.ticket.number + 1 == next.ticket.number
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,8 +128,8 @@ impl Messages {
         mut publishes: Vec<Publish>,
         redirections: u8,
     ) {
-        publishes.sort_by_cached_key(|it| self.routes.slot_for(it.kind, it.channel));
-        let slot = |it: &Publish| self.routes.slot_for(it.kind, it.channel);
+        publishes.sort_by_cached_key(|it| it.slot(&self.routes));
+        let slot = |it: &Publish| it.slot(&self.routes);
         let groups = Vec::from_iter(publishes.chunk_by(|a, b| slot(a) == slot(b)));
         // A transaction fails as a whole, so nothing of it is sent before all is checked.
         match Result::<Vec<_>, _>::from_iter(
@@ -124,7 +153,7 @@ impl Messages {
         topics: &mut Topics,
         group: &[Publish],
     ) -> Result<Admission, &'static str> {
-        let link = self.routes.find(group[0].kind, group[0].channel);
+        let link = group[0].route(&self.routes);
         let link = link.link().ok_or(LINK_DOWN)?;
         let limits = links[&link].peer.limits;
         let load = weigh(topics, group, &limits).map_err(Limit::error)?;
@@ -138,7 +167,7 @@ impl Messages {
         while let Some(first) = self.redirected.front()
             && let Some(spare) = &first.spare
             && self.now >= spare.not_before
-            && self.routes.find(first.kind, &first.channel) != Route::Coming
+            && again(first).all(|it| it.route(&self.routes) != Route::Coming)
         {
             // A client has only one transaction under way, and nothing else beside it.
             let same_client = |other: &&Forward| other.ticket.client == first.ticket.client;
@@ -153,7 +182,7 @@ impl Messages {
             self.send_by_slot(
                 links,
                 topics,
-                group.iter().filter_map(again).collect(),
+                group.iter().flat_map(again).collect(),
                 redirections,
             );
             self.has_news = true;
@@ -180,51 +209,25 @@ fn weigh(topics: &mut Topics, group: &[Publish], limits: &Limits) -> Result<Load
             echo_bytes,
         });
     }
+    for request in group.chunk_by(Publish::shares_request_with) {
+        if request[0].rule.is_some() {
+            let payloads = request.iter().map(|publish| publish.payload);
+            total = total.plus(Keep::extra_load(request[0].channel, payloads, limits)?);
+        }
+    }
     limits.check(0, total)?;
     Ok(total)
 }
 
 fn send_together(links: &mut Links, group: &[Publish], admission: Admission, redirections: u8) {
     let link = links.get_mut(&admission.link).expect("it is up");
-    let in_transaction = group.len() > 1;
+    let requests = || group.chunk_by(Publish::shares_request_with);
+    let in_transaction = requests().nth(1).is_some();
     if in_transaction {
         link.add(&[b"MULTI"], Expect::Multi);
     }
-    for &Publish {
-        ticket,
-        kind,
-        channel,
-        payload,
-    } in group
-    {
-        let spare = (link.role == Role::Shard).then(|| {
-            Box::new(Spare {
-                payload: payload.into(),
-                in_transaction,
-                redirections,
-                not_before: 0,
-            })
-        });
-        let payload_bytes = payload.len();
-        let forward = Forward {
-            ticket,
-            count: 1,
-            kind,
-            channel: channel.into(),
-            payload_bytes,
-            spare,
-        };
-        let verb: &[u8] = if kind == Kind::Shard {
-            b"SPUBLISH"
-        } else {
-            b"PUBLISH"
-        };
-        let expect = if in_transaction {
-            Expect::Queued
-        } else {
-            Expect::Publish
-        };
-        link.add(&[verb, channel, payload], expect(forward));
+    for publishes in requests() {
+        add_request(link, publishes, in_transaction, redirections);
     }
     if in_transaction {
         link.add(&[b"EXEC"], Expect::Exec);
@@ -241,12 +244,56 @@ fn send_together(links: &mut Links, group: &[Publish], admission: Admission, red
     link.publishes += group.len();
 }
 
-/// A publish that was redirected, to be sent again.
-fn again(forward: &Forward) -> Option<Publish<'_>> {
-    Some(Publish {
-        ticket: forward.ticket,
-        kind: forward.kind,
-        channel: &forward.channel,
-        payload: &forward.spare.as_ref()?.payload,
-    })
+/// Adds one plain publish, or several that the upstream keeps.
+fn add_request(link: &mut Link, publishes: &[Publish], in_transaction: bool, redirections: u8) {
+    let Publish {
+        ticket,
+        kind,
+        channel,
+        payload,
+        rule,
+    } = publishes[0];
+    let payloads = || publishes.iter().map(|publish| publish.payload);
+    let spare = (link.role == Role::Shard).then(|| {
+        Box::new(Spare {
+            payloads: payloads().map(Box::from).collect(),
+            in_transaction,
+            redirections,
+            not_before: 0,
+        })
+    });
+    let forward = Forward {
+        ticket,
+        count: publishes.len(),
+        kind,
+        channel: channel.into(),
+        payload_bytes: payload.len(),
+        rule,
+        spare,
+    };
+    let expect = match in_transaction {
+        true => Expect::Queued(forward),
+        false => Expect::Publish(forward),
+    };
+    match (rule, kind) {
+        (Some(rule), _) => link.add(&Keep::new(channel, rule).words(payloads()), expect),
+        (None, Kind::Shard) => link.add(&[b"SPUBLISH", channel, payload], expect),
+        (None, _) => link.add(&[b"PUBLISH", channel, payload], expect),
+    }
+}
+
+/// The publishes of a request that was redirected, to be sent again.
+fn again(forward: &Forward) -> impl Iterator<Item = Publish<'_>> {
+    let payloads = forward.spare.iter().flat_map(|spare| &spare.payloads);
+    forward
+        .ticket
+        .onwards()
+        .zip(payloads)
+        .map(|(ticket, payload)| Publish {
+            ticket,
+            kind: forward.kind,
+            channel: &forward.channel,
+            payload,
+            rule: forward.rule,
+        })
 }

@@ -9,6 +9,7 @@ mod connection;
 mod keys;
 mod pubsub;
 mod reply;
+mod store;
 mod table;
 mod topology;
 
@@ -21,6 +22,8 @@ pub use connection::{NARROW_COMMANDS, PASSWORD};
 use keys::Keyspace;
 pub use pubsub::{PUBLISHING_SCRIPT, is_forbidden, verb_prefix};
 pub use reply::Reply;
+use store::Store;
+pub use store::{Entry, EntryId};
 use table::Command;
 pub use topology::{Shape, Topology};
 
@@ -111,6 +114,7 @@ pub struct Redis {
     pub messages: Vec<Message>,
     /// The connections that the output limit has closed.
     pub overflows: Vec<Id>,
+    pub store: Store,
     keyspace: Keyspace,
     /// Whose request is running, and how far it has come.
     current: Option<Id>,

@@ -1,6 +1,6 @@
 //! The commands that the model knows.
 
-use super::{Id, Outcome, Redis, connection, keys, pubsub, text, topology};
+use super::{Id, Outcome, Redis, connection, keys, pubsub, store, text, topology};
 use crate::sim::model::Words;
 
 pub struct Command {
@@ -30,7 +30,10 @@ const COMMANDS: &[Command] = &[
     row("sunsubscribe", -2, pubsub::unsubscribe),
     row("pubsub|numsub", -2, pubsub::numsub),
     row("pubsub|shardnumsub", -2, pubsub::numsub),
-    row("eval", -3, pubsub::eval),
+    row("eval", -3, |redis, id, words| match &words[2][..] {
+        b"0" => pubsub::eval(redis, id, words),
+        _ => store::eval(redis, id, words),
+    }),
     row("ping", -1, connection::ping),
     row("echo", 2, connection::echo),
     row("hello", -1, connection::hello),

@@ -102,6 +102,7 @@ impl Redis {
             b"spublish" | b"ssubscribe" | b"sunsubscribe" => {
                 self.topology.check_owner(host, &words[1])
             }
+            b"eval" if words[2] != b"0" => self.topology.check_owner(host, &words[3]),
             _ => Ok(()),
         }
     }

@@ -205,7 +205,35 @@ impl Author<'_> {
         }
     }
 
+    /// The name of a view. A reader goes on from the last ID that the client has seen, now and then.
+    fn view(&mut self) -> String {
+        let prefix = self.pick(&["__since__:0:", "__since__:$:", "__last__:", "__group__:g:"]);
+        let channel = self.pick(&["a", "b"]);
+        let last_id = self.client.frames.iter().rev().find_map(|frame| {
+            let [b"message", name, text] = frame.words()[..] else {
+                return None;
+            };
+            let is_of_channel =
+                name.starts_with(b"__since__") && name.ends_with(channel.as_bytes());
+            is_of_channel.then(|| {
+                String::from_utf8_lossy(text)
+                    .split(' ')
+                    .next()
+                    .unwrap()
+                    .to_owned()
+            })
+        });
+        match last_id.filter(|_| self.random.u8(..4) == 0) {
+            Some(id) => format!("__since__:{id}:{channel}"),
+            None => format!("{prefix}{channel}"),
+        }
+    }
+
     fn change_subscriptions(&mut self, verb: &str) {
+        if self.scenario.has_store && self.random.u8(..4) > 0 {
+            let view = self.view();
+            return self.say(&format!("{verb} {view}"));
+        }
         let kind = self.random.choice(Kind::ALL).unwrap();
         let mut line = format!("{}{verb}", verb_prefix(kind).to_uppercase());
         for _ in 0..self.random.u8(1..=3) {

@@ -10,6 +10,8 @@ pub const PATTERNS: [&str; 8] = ["a*", "a*", "ab*", "ab*", "a?", "*b", "?", "s*"
 /// The upstream's `client-output-buffer-limit pubsub`, if it has a low one.
 const OUTPUT_LIMIT: usize = 64 * 1024;
 
+const STORE: &str = "history a 10000 600 b 3 600\nhistory-store upstream\nqueue-groups yes";
+
 /// What may go wrong in the network.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Faults {
@@ -32,6 +34,8 @@ pub struct Scenario {
     /// Only the first relay's clients publish then, so only the second's link may be cut for it.
     pub has_output_limit: bool,
     pub has_strict_acl: bool,
+    /// `history-store upstream`, for the channels `a` and `b`.
+    pub has_store: bool,
 }
 
 /// Messages have an order if they are in the same sequence. A Cluster has one for its plain
@@ -66,6 +70,16 @@ impl Scenario {
             max_patterns: random.choice([0, 1, 2, 3]).unwrap(),
             has_output_limit: seed.is_multiple_of(3),
             has_strict_acl: random.bool(),
+            has_store: false,
+        }
+    }
+
+    pub fn with_store(seed: u64, random: &mut Rng) -> Self {
+        Self {
+            has_output_limit: false,
+            has_strict_acl: false,
+            has_store: true,
+            ..Self::new(seed, random)
         }
     }
 
@@ -134,6 +148,7 @@ impl Scenario {
             format!("upstream-timeout {timeout}"),
             format!("upstream-queue-limit {}", self.queue_limit()),
             format!("upstream-max-patterns {}", self.max_patterns),
+            if self.has_store { STORE } else { "" }.into(),
             "user default on nopass ~* &* +@all".into(),
             format!("user app on >{PASSWORD} ~* &* +@all"),
             format!("user narrow on >{PASSWORD} ~* +{narrow}\n"),

@@ -52,9 +52,13 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64) -> Self {
+        Self::with(seed, Scenario::new)
+    }
+
+    pub fn with(seed: u64, scenario: fn(u64, &mut Rng) -> Scenario) -> Self {
         let mut random = Rng::with_seed(seed);
         let now = Rc::new(Cell::new(0));
-        let scenario = Scenario::new(seed, &mut random);
+        let scenario = scenario(seed, &mut random);
         let identity = scenario.tls.then(|| Identity::generate().unwrap());
         let mut settings = scenario.relay_settings();
         settings.extend(identity.as_ref().map(Identity::relay_settings));
@@ -137,7 +141,7 @@ impl World {
 /// The clients.
 impl World {
     /// Connects a client to a relay, or else to the upstream. Returns its number.
-    fn connect(&mut self, relay: Option<usize>, persona: Persona) -> usize {
+    pub fn connect(&mut self, relay: Option<usize>, persona: Persona) -> usize {
         let wire = self.wire();
         let place = match relay {
             Some(relay) => {
@@ -152,7 +156,7 @@ impl World {
         number
     }
 
-    fn author(&mut self, who: usize) -> Author<'_> {
+    pub fn author(&mut self, who: usize) -> Author<'_> {
         Author {
             now: self.stamp(),
             scenario: &self.scenario,

@@ -7,10 +7,11 @@ use super::forward::{owes, pass, run_locally, wait_until_ready};
 use crate::client::{ClientId, Kind};
 use crate::relay::handlers::check_publish;
 use crate::relay::handlers::note_passed;
+use crate::relay::handlers::store;
 use crate::relay::passthrough::conduit::{Expect, Patience};
 use crate::relay::passthrough::opening::LATER;
 use crate::relay::passthrough::state::sender;
-use crate::relay::{Limit, Load, Loan, Relay};
+use crate::relay::{Keep, Limit, Load, Loan, Relay};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 
@@ -23,7 +24,9 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
         return run_locally(server, id, argv);
     }
     // Only the link gives a subscriber its own message right behind the count.
-    if !Relay::of(server).is_up() || server.clients[id].is_subscribed() {
+    // One that the upstream is to keep needs the rights of the relay's user.
+    let is_kept = store::rule_for(server, kind, &argv[1]).is_some();
+    if !Relay::of(server).is_up() || server.clients[id].is_subscribed() || is_kept {
         return Err(LATER);
     }
     let echo_bytes = weigh(server, kind, argv)?;
@@ -61,7 +64,13 @@ pub fn note_publish(server: &mut Server, id: ClientId, loan: Loan) {
 pub fn weigh(server: &mut Server, kind: Kind, argv: &Argv) -> Result<usize, Stop> {
     check_publish(server, kind, &argv[1])?;
     let echo_bytes = Relay::of(server).weigh(kind, &argv[1], &argv[2]);
-    Ok(echo_bytes.map_err(Limit::error)?)
+    let mut echo_bytes = echo_bytes.map_err(Limit::error)?;
+    if store::rule_for(server, kind, &argv[1]).is_some() {
+        let limits = Relay::of(server).limits();
+        let extra = Keep::extra_load(&argv[1], argv.from(2), &limits);
+        echo_bytes += extra.map_err(Limit::error)?.echo_bytes;
+    }
+    Ok(echo_bytes)
 }
 
 /// Refuses messages that would cost the link if they came together.

@@ -24,6 +24,8 @@ use crate::relay::passthrough::conduit::{Expect, Multi, Patience, Queued};
 use crate::relay::passthrough::opening::LATER;
 use crate::relay::passthrough::state::{conduit_of, sender};
 
+use crate::relay::Keep;
+use crate::relay::handlers::store;
 use crate::relay::{Loan, Relay};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
@@ -270,8 +272,8 @@ fn catch_up(server: &mut Server, id: ClientId) -> Outcome {
         let command = server.commands[number];
         match meaning(server, id, number, &argv) {
             Ok(expect) => {
+                encode_queued(server, id, command.name, &argv);
                 let conduit = sender(server, id);
-                conduit.encode(first_word(command.name, &argv), argv.from(1));
                 // The client has had its QUEUED. If the upstream refuses it, EXEC will say so.
                 conduit.awaited.push(Expect::Ignored, false);
                 let queued = queued(server, id);
@@ -284,6 +286,18 @@ fn catch_up(server: &mut Server, id: ClientId) -> Outcome {
         }
     }
     Ok(())
+}
+
+/// A publish that the upstream is to keep goes as a call of the script that does so.
+fn encode_queued(server: &mut Server, id: ClientId, name: &'static str, argv: &Argv) {
+    let rule = (name == "publish").then(|| store::rule_for(server, Kind::Channel, &argv[1]));
+    let conduit = sender(server, id);
+    let Some(rule) = rule.flatten() else {
+        return conduit.encode(first_word(name, argv), argv.from(1));
+    };
+    let keep = Keep::new(&argv[1], rule);
+    let words = keep.words([&argv[2]]);
+    conduit.encode(words[0], words[1..].iter().copied());
 }
 
 /// Sends MULTI. Behind one that is refused, commands would run one by one. So we wait to hear that
