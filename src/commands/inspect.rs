@@ -137,35 +137,34 @@ const SUBCOMMANDS: &[Command] = &[
 /// The keys of one dict, so only names that have a subscriber now. Like Redis it walks all of them,
 /// whatever the pattern.
 fn names(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
-    let names = server.pubsub.names_like(argv, kind)?;
+    let names = names_like(&server.pubsub, argv, kind)?;
     server.clients.reply(id).bulks(names.into_iter());
     Ok(())
 }
 
-impl PubSub {
-    /// The topics of a kind that match the request's glob, or all if it has none.
-    pub fn names_like(&self, argv: &Argv, kind: Kind) -> Result<Vec<&[u8]>, Stop> {
-        if argv.len() > 3 {
-            return Err(subcommand_syntax_error(argv));
-        }
-        let glob = argv.get(2).unwrap_or_default();
-        // Views are listed only for a glob that begins like one.
-        let shows_views = self.prefixes().reserve(glob);
-        let is_shown = |name: &&[u8]| shows_views || self.view_name(kind, name).is_none();
-        let all = || {
-            self.topics(kind)
-                .iter()
-                .map(DictEntry::key)
-                .filter(is_shown)
-        };
-        check_pattern(glob)?;
-        let passes = Passes::of(glob);
-        if passes != Passes::default() && !all().all(|name| passes.can_afford(name)) {
-            return Err("ERR A name is too long to try this pattern on".into());
-        }
-        let wanted = |name: &&[u8]| argv.get(2).is_none_or(|glob| string_match(glob, name));
-        Ok(all().filter(wanted).collect())
+/// The topics of a kind that match the request's glob, or all if it has none.
+pub fn names_like<'a>(pubsub: &'a PubSub, argv: &Argv, kind: Kind) -> Result<Vec<&'a [u8]>, Stop> {
+    if argv.len() > 3 {
+        return Err(subcommand_syntax_error(argv));
     }
+    let glob = argv.get(2).unwrap_or_default();
+    // Views are listed only for a glob that begins like one.
+    let shows_views = pubsub.prefixes().reserve(glob);
+    let is_shown = |name: &&[u8]| shows_views || pubsub.view_name(kind, name).is_none();
+    let all = || {
+        pubsub
+            .topics(kind)
+            .iter()
+            .map(DictEntry::key)
+            .filter(is_shown)
+    };
+    check_pattern(glob)?;
+    let passes = Passes::of(glob);
+    if passes != Passes::default() && !all().all(|name| passes.can_afford(name)) {
+        return Err("ERR A name is too long to try this pattern on".into());
+    }
+    let wanted = |name: &&[u8]| argv.get(2).is_none_or(|glob| string_match(glob, name));
+    Ok(all().filter(wanted).collect())
 }
 
 /// `PUBSUB NUMSUB [channel...]`, `SHARDNUMSUB`.

@@ -78,48 +78,46 @@ pub fn show_to_monitors<'a>(
         Address::Unix(path) => format!("unix:{path}"),
         address => address.to_string(),
     };
-    server.show_from(client.db, &origin, arguments);
+    show_from(server, client.db, &origin, arguments);
 }
 
-impl Server {
-    /// Sends each monitor the line for a request that has come from `origin`, and was run in the database `db`.
-    pub fn show_from<'a>(
-        &mut self,
-        db: u32,
-        origin: &str,
-        arguments: impl Iterator<Item = &'a [u8]>,
-    ) {
-        let time = self.host.unix_time();
-        let seconds = time.as_secs();
-        let micros = time.subsec_micros();
-        let mut line = format!("+{seconds}.{micros:06} [{db} {origin}]").into_bytes();
-        let mut omitted = 0;
-        for argument in arguments {
-            let kept = argument
-                .len()
-                .min(MONITORED_BYTES.saturating_sub(line.len()));
-            if line.len() < MONITORED_BYTES {
-                line.push(b' ');
-                push_quoted(&mut line, &argument[..kept]);
-            }
-            omitted += argument.len() - kept;
+/// Sends each monitor the line for a request that has come from `origin`, and was run in the database `db`.
+pub fn show_from<'a>(
+    server: &mut Server,
+    db: u32,
+    origin: &str,
+    arguments: impl Iterator<Item = &'a [u8]>,
+) {
+    let time = server.host.unix_time();
+    let seconds = time.as_secs();
+    let micros = time.subsec_micros();
+    let mut line = format!("+{seconds}.{micros:06} [{db} {origin}]").into_bytes();
+    let mut omitted = 0;
+    for argument in arguments {
+        let kept = argument
+            .len()
+            .min(MONITORED_BYTES.saturating_sub(line.len()));
+        if line.len() < MONITORED_BYTES {
+            line.push(b' ');
+            push_quoted(&mut line, &argument[..kept]);
         }
-        if omitted > 0 {
-            _ = write!(line, " \"... ({omitted} more bytes)\"");
-        }
-        line.extend_from_slice(b"\r\n");
-
-        let clients = &mut self.clients;
-        let span = clients
-            .blocks
-            .store(Bin::MONITORS, line.len(), |out| out.extend(line));
-        for &monitor in &self.monitors {
-            if clients.receiving(monitor).is_some() {
-                clients.send_shared(monitor, span);
-            }
-        }
-        clients.blocks.release(span);
+        omitted += argument.len() - kept;
     }
+    if omitted > 0 {
+        _ = write!(line, " \"... ({omitted} more bytes)\"");
+    }
+    line.extend_from_slice(b"\r\n");
+
+    let clients = &mut server.clients;
+    let span = clients
+        .blocks
+        .store(Bin::MONITORS, line.len(), |out| out.extend(line));
+    for &monitor in &server.monitors {
+        if clients.receiving(monitor).is_some() {
+            clients.send_shared(monitor, span);
+        }
+    }
+    clients.blocks.release(span);
 }
 
 /// The arguments, with whatever may be a password or names a user left out.

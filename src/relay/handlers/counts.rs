@@ -8,7 +8,7 @@ use super::names::is_local;
 use super::state::{Handlers, session};
 use crate::client::{ClientId, Kind, Wait};
 use crate::command_table::CommandId;
-use crate::commands::permission;
+use crate::commands::{names_like, permission};
 use crate::relay::Relay;
 use crate::relay::fleet::counts::{Count, Query};
 use crate::relay::fleet::is_reserved;
@@ -172,7 +172,7 @@ fn reply_with_channels(
         elsewhere.sort_unstable();
         elsewhere.dedup();
     }
-    let mut names = server.pubsub.names_like(argv, kind)?;
+    let mut names = names_like(&server.pubsub, argv, kind)?;
     names.extend(elsewhere.iter().map(|name| &**name));
     server.clients.reply(id).bulks(names.into_iter());
     Ok(())

@@ -8,6 +8,7 @@ use super::outage;
 use super::state::session;
 use super::store::with_store;
 use crate::client::{ClientId, Kind, Life, ReplyMode, Wait};
+use crate::commands::show_from;
 use crate::relay::{
     Download, Event, LINK_DOWN, LINK_LOST, LinkId, Message, Model, Received, Relay, Tag, Ticket,
     UNSETTLED, is_relay,
@@ -211,7 +212,7 @@ fn show_to_monitors(server: &mut Server, link: LinkId, kind: Kind, channel: &[u8
         b"publish"
     };
     let origin = format!("upstream:{}", Relay::of(server).endpoint_of(link));
-    server.show_from(0, &origin, [verb, channel, payload].into_iter());
+    show_from(server, 0, &origin, [verb, channel, payload].into_iter());
 }
 
 fn close_subscribers(server: &mut Server, kind: Kind, name: &[u8]) {
