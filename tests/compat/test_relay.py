@@ -167,7 +167,7 @@ def test_tls(start, stack, peer, tmp_path):
 
     port = servers.free_port()
     upstream = stack.enter_context(servers.running(peer, "--tls-port", str(port), *files("tls")))
-    relay = linked(start("--upstream", f"rediss://localhost:{port}", *files("upstream-tls")))
+    relay = linked(start("--upstream", f"rediss://localhost:{port}", *files("upstream-tls"), *OPEN))
     with connect(relay.port) as client, connect(upstream.port) as direct:
         assert_delivers(direct, client)
     listener, large = stack.enter_context(Wire(relay.port)).subscribe("subscribe", "large"), bytes(range(256)) * 20000
@@ -175,7 +175,7 @@ def test_tls(start, stack, peer, tmp_path):
     assert listener.read()[-1] == large
 
     for host, authority in (("localhost", "stranger"), (HOST, "ca")):
-        doubter = start("--upstream", f"rediss://{host}:{port}", *files("upstream-tls", authority), *KEEP)
+        doubter = start("--upstream", f"rediss://{host}:{port}", *files("upstream-tls", authority), *OPEN, *KEEP)
         assert "link is down" in str(call(doubter.port, "PUBLISH", "a", "b"))
         assert "certificate" in status(doubter)["last_error"]
 
@@ -184,7 +184,7 @@ def test_tls(start, stack, peer, tmp_path):
 def test_following_a_sentinel_failover_under_load(start, stack, peer, tmp_path, fault):
     master, replica, sentinel = watched_pair(stack, peer, tmp_path, "secret")
     seeds = (url(servers.free_port()), url(sentinel.port, ":secret@"))
-    relay = linked(start("--upstream", *seeds, "--upstream-sentinel-master", MASTER_NAME))
+    relay = linked(start("--upstream", *seeds, "--upstream-sentinel-master", MASTER_NAME, *OPEN))
     assert status(relay)["address"] == f"{HOST}:{master.port}"
     cut = stack.enter_context(Wire(relay.port)).subscribe("subscribe", "news")
     with Publisher(relay.port, "PUBLISH", "news", "p") as publisher:

@@ -101,6 +101,8 @@ def test_a_failover_under_load_costs_only_that_shard_its_subscribers(start, clus
         else:
             master.process.send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
         before = cut.payloads()
+        # An election may take longer than a request waits.
+        eventually(lambda: call(relay.port, "SSUBSCRIBE", failing), "the new master")
         later = listen(relay, "ssubscribe", failing)
         assert call(heir.port, "PUBSUB", "SHARDNUMSUB", failing)[1] == 1
         publisher.goes_on()
