@@ -26,7 +26,7 @@ pub fn find(name: &[u8]) -> Option<&'static Setting> {
 
 /// Whether the value of the setting `name` must be kept out of logs.
 pub fn is_secret(name: &[u8]) -> bool {
-    find(name).is_some_and(|setting| setting.secret)
+    find(Config::without_own_prefix(name)).is_some_and(|setting| setting.secret)
 }
 
 /// Whether `name` is a setting that does something here.
@@ -38,6 +38,15 @@ impl Config {
     /// The main name of a setting of ours, Redis's or Valkey's.
     pub fn main_name(name: &[u8]) -> Option<&'static str> {
         find(name).map(|setting| setting.name)
+    }
+
+    /// With pass-through, `relay-NAME` is the relay's own setting, where `NAME` may be the upstream's.
+    pub fn without_own_prefix(name: &[u8]) -> &[u8] {
+        const PREFIX: &[u8] = b"relay-";
+        match name.split_at_checked(PREFIX.len()) {
+            Some((start, rest)) if start.eq_ignore_ascii_case(PREFIX) && has_effect(rest) => rest,
+            _ => name,
+        }
     }
 }
 

@@ -63,6 +63,15 @@ def test_a_setting_goes_to_the_server_that_it_is_about(start, upstream):
     assert settings_of(relay, "relay-maxmemory", "timeout") == [str(50 << 20), "77"]
 
 
+def test_only_the_output_limit_of_replicas_is_the_stores(start, upstream):
+    relay, name = start_relay(start, upstream), "client-output-buffer-limit"
+    call(upstream.port, "CONFIG", "SET", name, "replica 9000000 0 0")
+    assert call(relay.port, "CONFIG", "SET", name, "pubsub 7000000 0 0") == b"OK"
+    assert settings_of(relay, name) == ["normal 0 0 0 slave 9000000 0 0 pubsub 7000000 0 0"]
+    assert call(relay.port, "CONFIG", "SET", name, "replica 8000000 0 0 pubsub 6000000 0 0") == b"OK"
+    assert settings_of(upstream, name) == ["normal 0 0 0 slave 8000000 0 0 pubsub 33554432 8388608 60"]
+
+
 @pytest.mark.parametrize("with_file", ["relay store", "relay", "store"])
 def test_rewrite_says_ok_only_if_both_have_saved(stack, start, peer, tmp_path, with_file):
     files = {name: tmp_path / f"{name}.conf" for name in with_file.split()}
@@ -81,6 +90,8 @@ def test_rewrite_says_ok_only_if_both_have_saved(stack, start, peer, tmp_path, w
 def test_counters_and_the_slow_log_cover_both_servers(start, upstream):
     with connect(start_relay(start, upstream).port) as client:
         client.config_set("slowlog-log-slower-than", 0)
+        client.config_set("relay-upstream-sentinel-pass", "hunter2")
+        assert "hunter2" not in str(client.slowlog_get(100))
         client.get("missing")
         client.publish("news", "hello")
         assert {b"GET missing", b"PUBLISH news hello"} <= {entry["command"] for entry in client.slowlog_get(100)}

@@ -10,9 +10,6 @@ use crate::relay::passthrough::opening::insist;
 use crate::resp::{Argv, OwnedArgv, parse_integer};
 use crate::server::{Outcome, Server};
 
-/// Before the name of a setting of ours, this means the relay's alone.
-const OWN_PREFIX: &[u8] = b"relay-";
-
 /// Redis may allow only local clients to set these, and to Redis the relay may be a local client.
 const PROTECTED: [&str; 3] = ["dir", "dbfilename", "lua-enable-insecure-api"];
 
@@ -21,6 +18,8 @@ enum Owner {
     Relay,
     Upstream,
     Both,
+    /// The limits of replicas are the upstream's, and those of other clients are ours.
+    ByClass,
 }
 
 fn owner_of(name: &[u8]) -> Owner {
@@ -30,16 +29,10 @@ fn owner_of(name: &[u8]) -> Owner {
         // A passed command meets these at both servers.
         Some("proto-max-bulk-len" | "client-query-buffer-limit") => Owner::Both,
         Some("slowlog-log-slower-than" | "slowlog-max-len") => Owner::Both,
+        Some("client-output-buffer-limit") => Owner::ByClass,
         // The upstream might read a name only up to a NUL. Here it is unknown.
-        _ if has_effect(without_prefix(name)) || name.contains(&0) => Owner::Relay,
+        _ if has_effect(Config::without_own_prefix(name)) || name.contains(&0) => Owner::Relay,
         _ => Owner::Upstream,
-    }
-}
-
-fn without_prefix(name: &[u8]) -> &[u8] {
-    match name.split_at_checked(OWN_PREFIX.len()) {
-        Some((prefix, rest)) if prefix.eq_ignore_ascii_case(OWN_PREFIX) && has_effect(rest) => rest,
-        _ => name,
     }
 }
 
@@ -68,10 +61,17 @@ pub fn get(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     };
     for pair in items(&theirs).chunks_exact(2) {
         let [name, text] = [pair[0], pair[1]].map(|it| value(it).text().unwrap_or_default());
-        match owner_of(name) {
-            Owner::Relay => {}
-            Owner::Upstream => found.push((name.into(), text.into())),
-            Owner::Both => keep_lower(&mut found, name, text),
+        let own = found.iter_mut().find(|it| it.0.eq_ignore_ascii_case(name));
+        match (owner_of(name), own) {
+            (Owner::Upstream, _) => found.push((name.into(), text.into())),
+            (Owner::Both, Some((_, ours))) if limit(text) < limit(ours) => *ours = text.into(),
+            (Owner::ByClass, Some((_, ours))) => {
+                // Redis lists replicas second, behind the four words for normal clients.
+                let mut words = output_limits(ours, false);
+                words.splice(4..4, output_limits(text, true));
+                *ours = words.join(&b' ');
+            }
+            _ => {}
         }
     }
     let mut reply = server.clients.reply(id);
@@ -86,9 +86,12 @@ pub fn get(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 fn own_settings(server: &Server, argv: &Argv) -> Vec<Pair> {
     let mut found = server.config.get(&Vec::from_iter(argv.from(2)));
     found.retain(|(name, _)| owner_of(name) != Owner::Upstream);
-    for name in argv.from(2).filter(|&name| without_prefix(name) != name) {
+    for name in argv
+        .from(2)
+        .filter(|&name| Config::without_own_prefix(name) != name)
+    {
         if !found.iter().any(|it| it.0.eq_ignore_ascii_case(name)) {
-            let setting = server.config.get(&[without_prefix(name)]).pop();
+            let setting = server.config.get(&[Config::without_own_prefix(name)]).pop();
             found.extend(setting.map(|(_, text)| (name.into(), text)));
         }
     }
@@ -96,13 +99,8 @@ fn own_settings(server: &Server, argv: &Argv) -> Vec<Pair> {
 }
 
 /// Of two limits, the lower is the one that a client meets. A negative one is switched off.
-fn keep_lower(found: &mut [Pair], name: &[u8], theirs: &[u8]) {
-    let limit = |text: &[u8]| parse_integer(text).map_or(u64::MAX, i64::cast_unsigned);
-    if let Some((_, ours)) = found.iter_mut().find(|it| it.0.eq_ignore_ascii_case(name))
-        && limit(theirs) < limit(ours)
-    {
-        *ours = theirs.into();
-    }
+fn limit(text: &[u8]) -> u64 {
+    parse_integer(text).map_or(u64::MAX, i64::cast_unsigned)
 }
 
 /// `CONFIG SET parameter value...`. We check our part, the upstream sets its own, and then we set ours.
@@ -111,18 +109,23 @@ pub fn set(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         return run_locally(server, id, argv);
     }
     let mut own_pairs = Vec::new();
-    let mut their_words = vec![b"CONFIG", &argv[1]];
+    let mut their_pairs = Vec::new();
     for (name, text) in argv.from(2).zip(argv.from(3)).step_by(2) {
         if owner_of(name) != Owner::Upstream {
-            own_pairs.push((without_prefix(name), text));
+            own_pairs.push((Config::without_own_prefix(name), text));
         }
-        if owner_of(name) != Owner::Relay {
-            their_words.extend([name, text]);
-        }
+        let their_text = match owner_of(name) {
+            Owner::Relay => None,
+            Owner::ByClass => {
+                Some(output_limits(text, true).join(&b' ')).filter(|it| !it.is_empty())
+            }
+            Owner::Upstream | Owner::Both => Some(text.to_vec()),
+        };
+        their_pairs.extend(their_text.map(|text| (name, text)));
     }
     let own_words = own_pairs.iter().flat_map(|&(name, text)| [name, text]);
     let ours = OwnedArgv::from_iter(argv.from(0).take(2).chain(own_words));
-    if their_words.len() == 2 {
+    if their_pairs.is_empty() {
         return run_locally(server, id, &ours.whole());
     }
     check_protected(server, id, argv)?;
@@ -134,9 +137,25 @@ pub fn set(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         let trial = server.config.with(&own_pairs, may_set_protected);
         trial.map_err(|reason| [b"ERR ", &reason[..]].concat())?;
     }
+    let mut their_words = vec![b"CONFIG", &argv[1]];
+    their_words.extend(
+        their_pairs
+            .iter()
+            .flat_map(|(name, text)| [name, &text[..]]),
+    );
     let theirs = consult(server, id, &their_words)?.map_err(|stop| insist(server, id, stop))?;
     let ours = local_reply(server, id, &ours.whole());
     report_both(server, id, ours, Ok(theirs))
+}
+
+/// The classes in a `client-output-buffer-limit` that are about replicas, or else the other ones.
+fn output_limits(text: &[u8], of_replicas: bool) -> Vec<&[u8]> {
+    let words = text.split(u8::is_ascii_whitespace);
+    let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+    let is_replica = |name: &[u8]| matches!(&name.to_ascii_lowercase()[..], b"replica" | b"slave");
+    let classes = words.chunks(4);
+    let chosen = classes.filter(|class| is_replica(class[0]) == of_replicas);
+    chosen.flatten().copied().collect()
 }
 
 /// Refuses a CONFIG SET that the upstream might allow only because the relay is on its machine.
