@@ -53,7 +53,7 @@ use link::{Arrival, Expect, Question, Role, Transaction, Trouble};
 pub use link::{Limit, Limits, LinkId, Load, Message, is_relay};
 use messages::Messages;
 pub use messages::{
-    Download, Keep, Keys, LINK_DOWN, LINK_LOST, Model, Publish, Readiness, UNSETTLED,
+    Download, Keep, Keys, LINK_DOWN, LINK_LOST, Model, Publish, Readiness, UNSETTLED, store_error,
 };
 pub use passthrough::ConduitId;
 use subscriptions::Subscriptions;

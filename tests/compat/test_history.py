@@ -1,14 +1,12 @@
 """History and queue groups, through the ordinary callbacks of redis-py and node-redis."""
 
 import os
-import re
+import runpy
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
-import redis
 import servers
 from support import CLIENTS, HOST, SERVER, connect, eventually, run
 
@@ -24,15 +22,6 @@ class Enough(Exception):
 @pytest.fixture
 def server(start):
     return start(*KEEPS, "--queue-groups", "yes")
-
-
-@pytest.fixture
-def follow():
-    """The recipe in the manual."""
-    page = (servers.ROOT / "docs/history.md").read_text(encoding="utf-8")
-    names = {"redis": redis, "time": time}
-    exec(re.search(r"```python\n(def follow.*?)```", page, re.DOTALL)[1], names)  # noqa: S102
-    return names["follow"]
 
 
 def listen(stack, client, name):
@@ -64,8 +53,8 @@ def test_workers_take_turns(client, stack):
     assert [heard() for heard in workers] == [[b"0", b"2"], [b"1", b"3"]]
 
 
-@pytest.mark.parametrize("retries", [0, 3], ids=["the recipe reconnects", "the library reconnects"])
-def test_the_recipe_loses_and_repeats_nothing(server, admin, protocol, follow, retries):
+def test_the_example_loses_and_repeats_nothing(server, admin, protocol):
+    follow = runpy.run_path(servers.ROOT / "docs/examples/follow.py")["follow"]
     heard, gaps = [], []
 
     def handle(payload):
@@ -74,10 +63,9 @@ def test_the_recipe_loses_and_repeats_nothing(server, admin, protocol, follow, r
         heard.append(int(payload))
 
     def read():
-        retry = redis.retry.Retry(redis.backoff.NoBackoff(), retries)
-        options = {"protocol": protocol, "decode_responses": True, "retry": retry}
-        with redis.Redis(host=HOST, port=server.port, **options) as client, suppress(Enough):
-            follow(client, "kept.orders", handle, lambda: gaps.append(len(heard)))
+        url = f"redis://{HOST}:{server.port}?protocol={protocol}"
+        with suppress(Enough):
+            follow(url, "kept.orders", handle, lambda: gaps.append(len(heard)))
 
     reader = threading.Thread(target=read, daemon=True)
     reader.start()

@@ -156,6 +156,25 @@ def test_a_transaction_with_data_is_kept_unless_it_is_aborted(relay_of, upstream
         assert [message[1:] for message in kept(who, 4)] == expected
 
 
+def test_a_transaction_says_which_right_its_user_lacks(relay_of, upstream):
+    relay = relay_of(upstream, "--upstream-passthrough", "yes")
+    user = ("ACL", "SETUSER", "app", "on", ">secret", "~app:*", "&*", "+@all")
+    assert [call(node.port, *user) for node in (upstream, relay)] == [b"OK"] * 2
+    with Wire(relay.port, username="app", password="secret") as client:
+
+        def transaction(channel):
+            client.send(("MULTI",), ("SET", "app:k", 1), ("PUBLISH", channel, "x"), ("GET", "app:k"), ("EXEC",))
+            return [client.read() for _ in range(5)][-1]
+
+        assert "history-store upstream" in str(transaction("kept.a"))
+        assert client.call("GET", "app:k") is None
+        assert transaction("other") == [b"OK", 0, b"1"]
+        assert client.call("PUBLISH", "kept.a", "x") == 0
+        call(upstream.port, *user, "~__aecast__:*")
+        assert transaction("kept.a") == [b"OK", 0, b"1"]
+    assert summary(relay)[2] == 2
+
+
 def test_an_older_snapshot_gives_no_id_twice(relay_of, stack, peer, tmp_path, listen):
     upstream = stack.enter_context(servers.running(peer, "--dir", str(tmp_path)))
     relay = relay_of(upstream, "--upstream-loss", "keep")

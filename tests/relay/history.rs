@@ -1,6 +1,6 @@
 //! History and queue groups in a relay.
 
-use crate::common::{Kept, Server, eventually};
+use crate::common::{Kept, Server, eventually, refused_start};
 use crate::mock::Mock;
 use crate::{Script, pair, wait_for, words};
 
@@ -121,4 +121,37 @@ fn a_relay_that_knows_nothing_of_views_cannot_have_them_for_its_clients() {
         client.refused(&format!("SUBSCRIBE {name}"), "a relay cannot share");
     }
     client.refused("PSUBSCRIBE __last__:p.*", "a relay cannot share");
+}
+
+#[test]
+fn a_glob_of_last_messages_holds_its_pattern_upstream_and_ends_with_the_link() {
+    let (upstream, relay) = pair(&RULE);
+    await_patterns(&upstream, 1);
+    let mut publisher = upstream.connect();
+    publisher.call("PUBLISH p.a kept");
+    wait_for(&relay, "history_messages", "1");
+    let mut reader = relay.subscriber("PSUBSCRIBE __last__:*.a");
+    reader.hear("pmessage __last__:*.a p.a kept");
+    relay.subscriber("PSUBSCRIBE *.a").join("PUNSUBSCRIBE *.a");
+    relay.connect().call("PUBLISH other x");
+    publisher.call("PUBLISH q.a live");
+    reader.hear("pmessage __last__:*.a q.a live");
+    publisher.call("CLIENT KILL TYPE pubsub");
+    reader.expect_closed();
+    await_patterns(&upstream, 1);
+}
+
+#[test]
+fn a_store_needs_an_upstream_that_has_streams() {
+    let store = ["--history-store", "upstream"];
+    assert!(refused_start(&[], &store).contains("needs 'upstream'"));
+    let (_upstream, relay) = pair(&[&RULE[..], &store].concat());
+    relay
+        .connect()
+        .refused("PUBLISH p.a 1", "needs Redis 7")
+        .refused("SUBSCRIBE __last__:p.a", "needs Redis 7")
+        .refused("PUBSUB HISTORY p.a", "needs Redis 7")
+        .check("PUBLISH other 1", ":0\r\n");
+    wait_for(&relay, "upstream_history_store", "refused");
+    wait_for(&relay, "upstream_history_channels", "0");
 }

@@ -11,6 +11,7 @@ use crate::relay::fleet::groups::Share;
 use crate::relay::link::{is_passing, is_redirection};
 use crate::relay::messages::{ANNOUNCEMENTS, Keys, store_error};
 use crate::resp::reply::{self, Value};
+use crate::time::SECOND;
 use crate::work::Work;
 
 const UNREADABLE: &[u8] = b"ERR its answer makes no sense";
@@ -44,7 +45,7 @@ impl SharedHistory {
                 self.fitness = Fitness::Fit;
             }
             (Asked::Check, Err(Failure::Refused(_))) => self.fitness = Fitness::Unfit,
-            (Asked::Check, Err(Failure::Passing)) => self.next_check = parts.clients.now + 1,
+            (Asked::Check, Err(Failure::Passing)) => self.next_check = parts.clients.now + SECOND,
             (Asked::Renewal { channel, waiting }, answer) => {
                 self.take_renewal(parts, channel, waiting, answer);
             }

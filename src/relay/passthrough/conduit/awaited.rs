@@ -38,6 +38,8 @@ pub enum Expect {
     Greeting,
     /// To the EXEC that abandons a transaction.
     Aborted,
+    /// To a call of the script that keeps a message, which a transaction has in a publish's place.
+    Keeping,
     /// To MULTI.
     Multi,
     /// One that the client's suspended command needs.

@@ -113,6 +113,8 @@ pub struct Reading {
     pub collected: Vec<u8>,
     /// The items of EXEC's array that are still to end.
     pub items_left: usize,
+    /// Why the upstream has refused to queue a script of ours. EXEC's own error would not tell.
+    pub refusal: Option<Vec<u8>>,
 }
 
 pub struct Conduit {

@@ -3,7 +3,8 @@
 use super::awaited::Expect;
 use super::{Conduit, Multi, Patience, Reading};
 use crate::client::Kind;
-use crate::relay::Loan;
+use crate::commands::aborted_because;
+use crate::relay::{Loan, store_error};
 use crate::resp::reply::{self, ReplyEnd, Unreadable, Value};
 use crate::resp::scalar_length;
 
@@ -162,6 +163,9 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
             _ if reading.is_push => (self.report)(Event::Output(piece)),
             None => return Err(Trouble::Broken("it sent a reply that answers no request")),
             Some(next) => match next.expect {
+                Expect::Exec(_) if reading.refusal.is_some() => {
+                    reading.collect(piece, self.most_collected)?
+                }
                 Expect::Reply | Expect::Exec(_) if next.is_wanted => {
                     (self.report)(Event::Output(piece))
                 }
@@ -211,7 +215,8 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
             reading.items_left = reading.items_left.saturating_sub(1);
             let is_wanted = self.conduit.awaited.first().is_some_and(|it| it.is_wanted);
             match self.conduit.awaited.pop() {
-                Some(Expect::Reply | Expect::Exec(_) | Expect::Ignored) | None => {}
+                Some(Expect::Exec(_)) if reading.refusal.is_none() => {}
+                Some(Expect::Reply | Expect::Ignored) | None => {}
                 Some(expect) => self.act_on_reply(expect, is_wanted)?,
             }
         }
@@ -247,7 +252,13 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
         let conduit = &mut *self.conduit;
         let mut reply = std::mem::take(&mut conduit.reading.collected);
         let error = reply::parse_head(&reply)?.value.error().map(Vec::from);
+        let refusal = conduit.reading.refusal.take();
         match (expect, error) {
+            (Expect::Keeping, error) => conduit.reading.refusal = refusal.or(error),
+            (Expect::Exec(_), Some(_)) => {
+                let cause = aborted_because(&store_error(&refusal.unwrap_or_default()));
+                reply = [b"-", &cause[..], b"\r\n"].concat();
+            }
             (Expect::Answer, _) => {
                 conduit.is_asking = false;
                 (self.report)(Event::Answer(reply));

@@ -272,10 +272,9 @@ fn catch_up(server: &mut Server, id: ClientId) -> Outcome {
         let command = server.commands[number];
         match meaning(server, id, number, &argv) {
             Ok(expect) => {
-                encode_queued(server, id, command.name, &argv);
-                let conduit = sender(server, id);
+                let answer = encode_queued(server, id, command.name, &argv);
                 // The client has had its QUEUED. If the upstream refuses it, EXEC will say so.
-                conduit.awaited.push(Expect::Ignored, false);
+                sender(server, id).awaited.push(answer, false);
                 let queued = queued(server, id);
                 queued.items.push(expect, true);
                 queued.commands.push(number, command.flags, &argv);
@@ -288,16 +287,19 @@ fn catch_up(server: &mut Server, id: ClientId) -> Outcome {
     Ok(())
 }
 
-/// A publish that the upstream is to keep goes as a call of the script that does so.
-fn encode_queued(server: &mut Server, id: ClientId, name: &'static str, argv: &Argv) {
+/// A publish that the upstream is to keep goes as a call of the script that does so. Returns
+/// what the upstream's QUEUED answers.
+fn encode_queued(server: &mut Server, id: ClientId, name: &'static str, argv: &Argv) -> Expect {
     let rule = (name == "publish").then(|| store::rule_for(server, Kind::Channel, &argv[1]));
     let conduit = sender(server, id);
     let Some(rule) = rule.flatten() else {
-        return conduit.encode(first_word(name, argv), argv.from(1));
+        conduit.encode(first_word(name, argv), argv.from(1));
+        return Expect::Ignored;
     };
     let keep = Keep::new(&argv[1], rule);
     let words = keep.words([&argv[2]]);
     conduit.encode(words[0], words[1..].iter().copied());
+    Expect::Keeping
 }
 
 /// Sends MULTI. Behind one that is refused, commands would run one by one. So we wait to hear that
