@@ -210,6 +210,27 @@ def test_long_questions_and_long_lists_cost_no_link(relays, upstream, listen):
     assert [status(relay)["losses"] for relay in relays] == [0, 0]
 
 
+def test_a_flood_of_questions_costs_no_link_and_stops_no_message(relays, upstream, listen, stack):
+    assert call(upstream.port, "CONFIG", "SET", "client-output-buffer-limit", "pubsub 1mb 0 0") == b"OK"
+    listeners = [listen(relay, "subscribe", "news") for relay in (*relays, relays[1])]
+    question = ("PUBSUB", "NUMSUB", "news", *[f"room-{number:0200}" for number in range(20)])
+    askers = [stack.enter_context(Wire(relays[0].port)) for _ in range(100)]
+    for asker in askers:
+        asker.send(*[question] * 10)
+    assert call(relays[1].port, "PUBLISH", "news", "x") == 3
+    assert [listener.read()[-1] for listener in listeners] == [b"x"] * 3
+    assert {asker.read()[1] for asker in askers for _ in range(10)} == {3}
+    assert [(status(relay)["losses"], status(relay)["counts"]) for relay in relays] == [(0, "exact")] * 2
+
+
+def test_counts_stay_exact_when_the_upstream_closes_or_pauses_the_side_links(relays, upstream, listen):
+    for _ in range(3):
+        listen(relays[1], "subscribe", "news")
+    for trouble in (("PING",), ("CLIENT", "KILL", "TYPE", "normal"), ("CLIENT", "PAUSE", 1200, "WRITE")):
+        call(upstream.port, *trouble)
+        assert call(relays[0].port, "PUBSUB", "NUMSUB", "news")[1] == 3, trouble
+
+
 def test_socket_io_across_two_relays(relays):
     urls = " ".join(url(relay.port) for relay in relays)
     environment = {"NODE_PATH": f"{CLIENTS}/node/node_modules", "SERVER_URL": urls}
