@@ -1,6 +1,8 @@
 //! What the upstream answers to publishes and to their transactions.
 
-use super::{Messages, store_error};
+use super::{Messages, Publish, store_error};
+use crate::client::ClientId;
+use crate::hash_slot::Slot;
 use crate::relay::event::{Event, Ticket};
 use crate::relay::link::{Expect, Forward, Link, Transaction, is_redirection};
 use crate::resp::reply::Value;
@@ -25,7 +27,7 @@ impl Messages {
                 if spare.redirections > MOST_REDIRECTIONS {
                     self.fail_all(&forward, UNSETTLED);
                 } else {
-                    self.redirected.push_back(forward);
+                    self.keep_redirected(forward);
                 }
             }
             (Value::Error(error), _) if forward.rule.is_some() => {
@@ -39,6 +41,44 @@ impl Messages {
             _ => self.accept(forward, 0),
         }
         link.redirecting &= link.publishes > 0;
+    }
+
+    fn keep_redirected(&mut self, forward: Forward) {
+        if self.redirected.is_empty() {
+            self.redirected_slots.clear();
+        }
+        let stream = self.client_and_slot(&forward);
+        self.redirected_slots.insert(stream);
+        self.redirected.push_back(forward);
+    }
+
+    /// A slot can leave a node and return in the middle of a pipeline. What the node has redirected
+    /// meanwhile is then older than what it takes, and would arrive out of order if sent again.
+    #[cold]
+    fn give_up_overtaken(&mut self, accepted: &Forward) {
+        let stream = self.client_and_slot(accepted);
+        if !self.redirected_slots.remove(&stream) {
+            return;
+        }
+        for forward in std::mem::take(&mut self.redirected) {
+            let is_older = forward.ticket.number < accepted.ticket.number;
+            if is_older && self.client_and_slot(&forward) == stream {
+                self.fail_all(&forward, UNSETTLED);
+            } else {
+                self.keep_redirected(forward);
+            }
+        }
+    }
+
+    fn client_and_slot(&self, forward: &Forward) -> (ClientId, Option<Slot>) {
+        let publish = Publish {
+            ticket: forward.ticket,
+            kind: forward.kind,
+            channel: &forward.channel,
+            payload: &[],
+            rule: forward.rule,
+        };
+        (forward.ticket.client, publish.slot(&self.routes))
     }
 
     /// Takes the reply to a publish that follows a MULTI. If that was refused, it has run.
@@ -95,6 +135,9 @@ impl Messages {
     }
 
     pub(super) fn accept(&mut self, forward: Forward, receivers: u32) {
+        if !self.redirected.is_empty() {
+            self.give_up_overtaken(&forward);
+        }
         self.events.push_back(Event::Accepted {
             ticket: forward.ticket,
             count: forward.count,

@@ -13,7 +13,7 @@ mod down;
 mod keep;
 mod up;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use super::event::Event;
 use super::link::{Forward, Link, LinkId, Links, Role};
@@ -21,6 +21,7 @@ use super::subscriptions::Topics;
 use super::topology::Routes;
 use crate::client::ClientId;
 use crate::config::UpstreamConfig;
+use crate::hash_slot::Slot;
 use crate::time::{MILLISECOND, Nanos};
 pub use answers::{LINK_LOST, UNSETTLED};
 pub use batch::{Download, Model, Upload};
@@ -45,6 +46,8 @@ pub struct Messages {
     now: Nanos,
     /// The publishes that are to be sent again.
     redirected: VecDeque<Forward>,
+    /// The clients and slots that have had some since there last were none.
+    redirected_slots: BTreeSet<(ClientId, Option<Slot>)>,
     /// No SPUBLISH goes to a Cluster before this.
     quiet_until: Nanos,
     /// The clients that wait for a link or for room.

@@ -35,7 +35,7 @@ impl Publish<'_> {
         }
     }
 
-    fn slot(&self, routes: &Routes) -> Option<Slot> {
+    pub(super) fn slot(&self, routes: &Routes) -> Option<Slot> {
         match self.rule {
             None => routes.slot_for(self.kind, self.channel),
             Some(_) => routes.slot_for(Kind::Shard, &Keys::of(self.channel).stream),
