@@ -9,12 +9,13 @@
 //! clients directly, could have given each of them those bytes. The [`audit`] looks for what is left.
 //!
 //! `SIM_SEED=n cargo test --lib sim::relay` replays a run, and prints all that each connection saw.
-//! With `SIM_RUNS` it tries so many seeds from there on, and lists those that show each [`Fault`].
+//! With `SIM_RUNS` it tries so many seeds from there on, and lists those that show each [`fault`].
 
 mod audit;
 mod author;
 mod cable;
 mod client;
+mod counts;
 mod fault;
 mod ledger;
 mod node;
@@ -31,27 +32,14 @@ use std::panic::{self, AssertUnwindSafe};
 use super::model::Tally;
 use super::setting;
 use audit::Wanted;
-use client::{Meaning, Place};
-use fault::{Fault, Findings, show};
+use client::{Meaning, Place, Stamp};
+use fault::{Findings, show};
 use ledger::Ledger;
 use world::{RELAYS, World};
 
 const QUICK_SEEDS: u64 = 30;
 const ACTIONS: usize = 1500;
 const ACTIONS_PER_AUDIT: usize = 250;
-
-/// The relay still has these faults. They fail a run only if `SIM_SEED` is set.
-const KNOWN_FAULTS: &[Fault] = &[
-    Fault::DroppedRequest,
-    Fault::ReorderedRequests,
-    Fault::LostToUnsubscribe,
-    Fault::StrayMessage,
-    Fault::OvertakenReply,
-    Fault::OvertakenInvalidation,
-    Fault::LateEcho,
-    Fault::LateMessage,
-    Fault::LinkOverflow,
-];
 
 /// What the quick seeds have to reach between them.
 const AIMS: &[&str] = &[
@@ -66,6 +54,8 @@ const AIMS: &[&str] = &[
     "refused while away",
     "lost",
     "cuts",
+    "counts",
+    "unheard",
     "conduits",
     "TLS sessions",
     "folded",
@@ -77,7 +67,7 @@ const AIMS: &[&str] = &[
 ];
 
 fn play(world: &mut World) {
-    world.settle();
+    world.start();
     for action in 1..=ACTIONS {
         world.act();
         if action % ACTIONS_PER_AUDIT == 0 {
@@ -85,8 +75,9 @@ fn play(world: &mut World) {
         }
     }
     world.heal();
+    let healed = world.take_census();
     world.check_endings();
-    let wanted = consult_oracle(world);
+    let wanted = consult_oracle(world, healed);
     for (relay, wanted) in wanted.iter().enumerate() {
         world.check_relay(relay, wanted);
     }
@@ -94,7 +85,7 @@ fn play(world: &mut World) {
 }
 
 /// Returns what the clients of each relay are still subscribed to.
-fn consult_oracle(world: &mut World) -> [Wanted; RELAYS] {
+fn consult_oracle(world: &mut World, healed: Stamp) -> [Wanted; RELAYS] {
     let World {
         scenario,
         upstream,
@@ -106,6 +97,7 @@ fn consult_oracle(world: &mut World) -> [Wanted; RELAYS] {
     } = world;
     let ledger = Ledger::new(*scenario, upstream, clients, harms, findings);
     let expected = replay::replay(&ledger, findings);
+    counts::check(&ledger, healed, findings, tally);
     let mut wanted: [Wanted; RELAYS] = Default::default();
     for (client, expected) in clients.iter().zip(&expected) {
         ledger.check(client, findings, tally);
@@ -171,9 +163,6 @@ fn relays_give_their_clients_what_one_redis_could_have() {
             continue;
         };
         for (fault, evidence) in findings.0 {
-            if first.is_none() && KNOWN_FAULTS.contains(&fault) {
-                continue;
-            }
             let seeds = failures.entry(format!("{fault:?}")).or_default();
             if seeds.last() != Some(&seed) {
                 println!("seed {seed}: {fault:?}: {evidence}");

@@ -82,7 +82,9 @@ fn act_on(server: &mut Server, id: ClientId, hold: &mut Hold, event: Event) {
         } => {
             let Receivers { here, elsewhere } =
                 counts::receivers(server, kind, &channel, receivers);
-            let receivers = here + elsewhere;
+            // The message comes down the link, and may find other subscribers there than we see now.
+            // An application takes 0 to mean that nobody got it, so only the upstream may say that.
+            let receivers = (here + elsewhere).max(receivers.min(1));
             server
                 .clients
                 .stream_with(id, |out| push_header(out, b':', receivers));

@@ -1,8 +1,10 @@
 //! Subscriptions and messages.
 
+use std::collections::BTreeSet;
+
 use super::{Cause, Id, Message, Outcome, Redis, Reply, text};
 use crate::client::Kind;
-use crate::sim::model::Words;
+use crate::sim::model::{Bytes, Words};
 use crate::stringmatch::string_match;
 
 /// The model has no Lua. It knows a script by its text.
@@ -30,7 +32,8 @@ pub fn verb_prefix(kind: Kind) -> &'static str {
 fn kind_of(verb: &[u8]) -> Kind {
     match &verb.to_ascii_lowercase()[..] {
         b"psubscribe" | b"punsubscribe" => Kind::Pattern,
-        b"ssubscribe" | b"sunsubscribe" | b"spublish" | b"shardnumsub" => Kind::Shard,
+        b"ssubscribe" | b"sunsubscribe" | b"spublish" => Kind::Shard,
+        b"shardnumsub" | b"shardchannels" => Kind::Shard,
         _ => Kind::Channel,
     }
 }
@@ -90,6 +93,15 @@ impl Redis {
         deliveries
     }
 
+    /// A node of a Cluster knows only its own subscribers.
+    fn subscriptions_seen_by(&self, id: Id, kind: Kind) -> impl Iterator<Item = &Bytes> {
+        let asker = &self.connections[id].host;
+        self.connections.iter().flat_map(move |connection| {
+            let names = connection.subscriptions[kind as usize].iter();
+            names.filter(move |name| self.topology.is_seen_at(asker, &connection.host, name))
+        })
+    }
+
     fn confirm(&mut self, id: Id, kind: Kind, verb: &str, name: &[u8]) {
         let count = |kind: Kind| self.connections[id].subscriptions[kind as usize].len();
         let count = match kind {
@@ -132,11 +144,20 @@ pub fn numsub(redis: &mut Redis, id: Id, words: &Words) -> Outcome {
     let kind = kind_of(&words[1]);
     let mut items = Vec::new();
     for name in &words[2..] {
-        let connections = redis.connections.iter();
-        let holders = connections.filter(|it| it.subscriptions[kind as usize].contains(name));
+        let holders = redis
+            .subscriptions_seen_by(id, kind)
+            .filter(|it| *it == name);
         items.extend([Reply::bulk(name), Reply::Integer(holders.count()).own()]);
     }
     redis.answer(id, Reply::Array(items))
+}
+
+pub fn channels(redis: &mut Redis, id: Id, words: &Words) -> Outcome {
+    let names = redis.subscriptions_seen_by(id, kind_of(&words[1]));
+    let matches = |name: &&Bytes| words.get(2).is_none_or(|glob| string_match(glob, name));
+    let names = BTreeSet::from_iter(names.filter(matches));
+    let names = names.into_iter().map(Reply::bulk).collect();
+    redis.answer(id, Reply::Array(names).own())
 }
 
 pub fn eval(redis: &mut Redis, id: Id, words: &Words) -> Outcome {

@@ -34,6 +34,8 @@ const COMMANDS: &[Command] = &[
         b"0" => pubsub::eval(redis, id, words),
         _ => store::eval(redis, id, words),
     }),
+    row("pubsub|channels", -2, pubsub::channels),
+    row("pubsub|shardchannels", -2, pubsub::channels),
     row("ping", -1, connection::ping),
     row("echo", 2, connection::echo),
     row("hello", -1, connection::hello),

@@ -78,6 +78,17 @@ impl Topology {
         }
     }
 
+    /// Whether the node `asker` knows of a subscription that was made at `host`. A client of no node
+    /// in particular is taken to be where the channel's slot is.
+    pub(super) fn is_seen_at(&self, asker: &str, host: &str, channel: &[u8]) -> bool {
+        let owner = self.owners[usize::from(slot_of(channel)) / RANGE];
+        match (self.shape, host) {
+            (Shape::Cluster, "") => asker == owner,
+            (Shape::Cluster, _) => asker == host,
+            _ => self.mode(host) != "sentinel",
+        }
+    }
+
     fn members(&self) -> impl Iterator<Item = &'static str> + use<> {
         let removed = self.removal.map(|removal| removal.node);
         NODES.into_iter().filter(move |&node| Some(node) != removed)

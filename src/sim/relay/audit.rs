@@ -9,7 +9,6 @@ use super::ledger::describe;
 use super::scenario::CHANNELS;
 use super::world::{RELAYS, World};
 use crate::client::Kind;
-use crate::sim::machine::Ending;
 use crate::sim::model::Bytes;
 use crate::stringmatch::string_match;
 
@@ -200,15 +199,9 @@ impl World {
 
     /// Once the clients have gone, the relays keep nothing of them.
     pub fn check_nothing_is_left(&mut self) {
-        for client in &self.clients {
-            client.wire.borrow_mut().end(Ending::Reset);
-        }
+        self.reset_clients();
         // Covers are dropped at a tick.
-        for _ in 0..3 {
-            self.settle();
-            self.tick();
-        }
-        self.settle();
+        self.let_time_pass(3);
         // A client that hangs is never freed, and has been reported.
         if self.findings.0.iter().any(|it| it.0 == Fault::Hang) {
             return;

@@ -11,6 +11,8 @@ use crate::client::Kind;
 use crate::sim::model::Words;
 use crate::sim::redis::{PASSWORD, PUBLISHING_SCRIPT, verb_prefix};
 
+/// The forms of PUBSUB that relays answer together.
+pub const QUESTIONS: [&str; 4] = ["NUMSUB", "SHARDNUMSUB", "CHANNELS", "SHARDCHANNELS"];
 const KEYS: [&str; 2] = ["k0", "k1"];
 /// Payloads and stored values are padded with different bytes, so that each can be counted.
 pub const PAYLOAD_PADDING: Padding = Padding('~');
@@ -148,11 +150,11 @@ impl Author<'_> {
         match self.random.u8(..100) {
             0 => {
                 self.say("QUIT");
-                self.client.leave(Farewell::Quit);
+                self.client.leave(Farewell::Quit, self.now);
             }
-            1 => self.client.leave(Farewell::HalfClose),
-            2 => self.client.leave(Farewell::Close),
-            3 => self.client.leave(Farewell::Reset),
+            1 => self.client.leave(Farewell::HalfClose, self.now),
+            2 => self.client.leave(Farewell::Close, self.now),
+            3 => self.client.leave(Farewell::Reset, self.now),
             // The oracle cannot tell just when a RESET has ended the tracking.
             4 if !self.persona.tracks => {
                 self.say("RESET");
@@ -181,8 +183,12 @@ impl Author<'_> {
             30..40 if self.may_publish() => self.transaction(false),
             0..66 => self.change_subscriptions("SUBSCRIBE"),
             66..86 => self.change_subscriptions("UNSUBSCRIBE"),
-            86..92 => self.say("PING"),
-            92..96 => self.say("ECHO hello"),
+            86..90 => self.say("PING"),
+            90..93 => {
+                let verb = self.pick(&QUESTIONS);
+                self.ask_about_channels(verb);
+            }
+            93..96 => self.say("ECHO hello"),
             // A relay refuses such a user a name that may be a module's, and need not ask.
             96..100 if self.persona.user == "narrow" => {}
             96..100 => {
@@ -226,6 +232,13 @@ impl Author<'_> {
         match last_id.filter(|_| self.random.u8(..4) == 0) {
             Some(id) => format!("__since__:{id}:{channel}"),
             None => format!("{prefix}{channel}"),
+        }
+    }
+
+    pub fn ask_about_channels(&mut self, verb: &str) {
+        match verb.ends_with("NUMSUB") {
+            true => self.say(&format!("PUBSUB {verb} {}", CHANNELS.join(" "))),
+            false => self.say(&format!("PUBSUB {verb}")),
         }
     }
 

@@ -6,6 +6,7 @@ use crate::resp::{push_bulk, push_header};
 use crate::sim::machine::{Ending, Shared};
 use crate::sim::model::{Bytes, Words};
 use crate::sim::redis::{Id, verb_prefix};
+use crate::time::Nanos;
 
 /// Where a client is connected.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +33,8 @@ pub struct Stamp {
     pub time: usize,
     /// How many steps the upstream had taken.
     pub steps: usize,
+    /// What the relays' clocks said.
+    pub clock: Nanos,
 }
 
 pub struct Request {
@@ -97,6 +100,9 @@ pub struct Client {
     /// How many requests have had all their replies.
     pub answered: usize,
     pub farewell: Option<Farewell>,
+    pub left_at: Option<Stamp>,
+    /// When the server was first seen to have closed it.
+    pub closed_at: Option<Stamp>,
     /// It leaves what it is sent in the socket.
     pub is_stalled: bool,
     /// Whether it has ever asked for something that may need a conduit.
@@ -115,10 +121,16 @@ impl Client {
             frames: Vec::new(),
             answered: 0,
             farewell: None,
+            left_at: None,
+            closed_at: None,
             is_stalled: false,
             uses_data: false,
             input: Vec::new(),
         }
+    }
+
+    pub fn is_at_a_relay(&self) -> bool {
+        matches!(self.place, Place::Relay(_))
     }
 
     pub fn is_active(&self) -> bool {
@@ -150,7 +162,8 @@ impl Client {
         });
     }
 
-    pub fn leave(&mut self, farewell: Farewell) {
+    pub fn leave(&mut self, farewell: Farewell, now: Stamp) {
+        self.left_at = Some(now);
         self.farewell = Some(farewell);
         let mut wire = self.wire.borrow_mut();
         match farewell {
@@ -162,6 +175,9 @@ impl Client {
 
     /// Takes all that it has been sent, and returns whether there was anything.
     pub fn read(&mut self, received: Stamp) -> bool {
+        if self.is_closed() {
+            self.closed_at.get_or_insert(received);
+        }
         let mut wire = self.wire.borrow_mut();
         if self.is_stalled || wire.written.is_empty() {
             return false;

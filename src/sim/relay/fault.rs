@@ -22,6 +22,8 @@ pub enum Fault {
     LostToUnsubscribe,
     /// A subscription got a message from before it began, or after it ended.
     StrayMessage,
+    /// A subscription began or ended between two messages of one transaction.
+    SplitTransaction,
     /// A message came before a reply that Redis sent first.
     OvertakenReply,
     /// A message or a reply came before an invalidation that Redis sent first.
@@ -30,6 +32,9 @@ pub enum Fault {
     LateEcho,
     /// A message came behind the reply to a request that was made after its publish was over.
     LateMessage,
+
+    /// PUBSUB is not what one Redis could have said, or PUBLISH says 0 of a message that somebody got.
+    WrongCount,
 
     /// A client still waits when all is well again.
     Hang,

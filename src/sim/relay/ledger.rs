@@ -31,6 +31,7 @@ impl Refusal {
         let signs = [
             ("link is down", Self::Away),
             ("LOADING", Self::Away),
+            ("keeps redirecting", Self::Away),
             ("link was lost", Self::Lost),
             ("client-output-buffer-limit", Self::TooLong),
             ("to access a channel", Self::Forbidden),
@@ -127,7 +128,7 @@ impl<'a> Ledger<'a> {
         let work = &self.work[client.number][position];
         let mut requests = work.iter().map(|work| work.command);
         self.scenario.has_strict_acl
-            && matches!(client.place, Place::Relay(_))
+            && client.is_at_a_relay()
             && (has_forbidden_name(&client.requests[position]) || requests.any(has_forbidden_name))
     }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::author::Tag;
-use super::client::{Client, Frame, Meaning};
+use super::client::{Client, Frame, Meaning, Request};
 use super::fault::{Fault, Findings, show};
 use super::ledger::{Ledger, Work, describe};
 use super::replay::Expected;
@@ -42,9 +42,16 @@ struct Walk<'a, 'b> {
     messages: Vec<Option<&'a Message>>,
     spells: BTreeMap<(Kind, &'a [u8]), Spell<'a>>,
     last_message: Option<Moment>,
+    /// The frame that is being looked at, and those of the last message and the last reply.
+    at: usize,
+    last_message_at: usize,
+    last_reply_at: usize,
     /// The steps below this come before some request that has been answered, and which one.
     passed: (usize, usize),
-    /// The same for the client's own steps alone.
+    /// The same, as far as a relay can know it of other clients' messages. If one is published while
+    /// a pipeline is on its way up a conduit, nothing on either road shows which came first.
+    surely_passed: (usize, usize),
+    /// How many steps there have been up to the client's own last one.
     own_steps: usize,
     resp3: bool,
 }
@@ -76,7 +83,11 @@ pub fn check<'a>(
             messages: messages.iter().map(|it| it.filter(belongs)).collect(),
             spells: BTreeMap::new(),
             last_message: None,
+            at: 0,
+            last_message_at: 0,
+            last_reply_at: 0,
             passed: (0, 0),
+            surely_passed: (0, 0),
             own_steps: 0,
             resp3: false,
         };
@@ -111,6 +122,7 @@ impl<'a> Walk<'a, '_> {
     fn run(&mut self) {
         let mut invalidations = self.expected.invalidations.iter();
         for (at, frame) in self.client.frames.iter().enumerate() {
+            self.at = at;
             match (frame.meaning, self.messages[at]) {
                 (Meaning::Message(kind), Some(message)) => self.take_message(frame, kind, message),
                 (Meaning::Message(_), None) => {}
@@ -127,19 +139,19 @@ impl<'a> Walk<'a, '_> {
     fn take_message(&mut self, frame: &'a Frame, kind: Kind, message: &'a Message) {
         let text = || show(&frame.bytes);
         let name = frame.words()[1];
+        self.last_message_at = self.at;
         if message.push(kind, name).encoded(self.resp3) != frame.bytes {
             self.report(Fault::WrongBytes, text());
         }
         if self.last_message.replace(message.moment) > Some(message.moment) {
             self.report(Fault::ReorderedMessages, text());
         }
-        let (steps, position) = self.passed;
+        let is_own = Tag::of_word(&message.payload).unwrap().client == self.client.number;
+        let (fault, (steps, position)) = match is_own {
+            true => (Fault::LateEcho, self.passed),
+            false => (Fault::LateMessage, self.surely_passed),
+        };
         if message.moment.step < steps {
-            let is_own = Tag::of_word(&message.payload).unwrap().client == self.client.number;
-            let fault = match is_own {
-                true => Fault::LateEcho,
-                false => Fault::LateMessage,
-            };
             let reply = describe(self.client, position);
             self.report(fault, format!("`{}` came after {reply}", text()));
         }
@@ -151,23 +163,51 @@ impl<'a> Walk<'a, '_> {
 
     fn take_invalidation(&mut self, moment: Moment) {
         let (steps, position) = self.passed;
-        if Some(moment) < self.last_message {
+        let can_fence = |at| !self.is_blocked(at) && !self.is_queuing(at);
+        if Some(moment) < self.last_message && can_fence(self.last_message_at) {
             let what = format!(
                 "{moment:?} came after the message of {:?}",
                 self.last_message
             );
             self.report(Fault::OvertakenInvalidation, what);
-        } else if moment.step < steps {
+        } else if moment.step < steps && can_fence(self.last_reply_at) {
             let what = format!("{moment:?} came after {}", describe(self.client, position));
             self.report(Fault::OvertakenInvalidation, what);
         }
+    }
+
+    /// Whether the client's conduit may have been blocked when the frame `at` came. It can answer no
+    /// fence then, and messages must flow all the same. So they can overtake what it is slow to bring.
+    fn is_blocked(&self, at: usize) -> bool {
+        let may_block = |it: &Request| it.is("blpop") || it.is("x");
+        self.client.uses_data && self.open_requests(at).any(may_block)
+    }
+
+    /// The same for a transaction, in which a fence would be queued.
+    fn is_queuing(&self, at: usize) -> bool {
+        let next = self.open_requests(at).next();
+        let follows_multi = |it: &Request| it.is_queued || it.is("exec") || it.is("discard");
+        next.is_some_and(follows_multi)
+    }
+
+    /// The requests that had been sent, and had no reply yet, when the frame `at` came.
+    fn open_requests(&self, at: usize) -> impl Iterator<Item = &Request> {
+        let time = self.client.frames[at].received.time;
+        let sent = self
+            .client
+            .requests
+            .iter()
+            .filter(move |it| it.sent.time < time);
+        sent.filter(move |it| it.replies.first().is_none_or(|&reply| reply >= at))
     }
 
     fn take_reply(&mut self, at: usize, position: usize) {
         let request = &self.client.requests[position];
         let frame = &self.client.frames[at];
         let work = &self.ledger.work[self.client.number][position];
-        let earliest = self.own_steps.max(self.ledger.horizon_of(request));
+        self.last_reply_at = at;
+        let horizon = self.ledger.horizon_of(request);
+        let earliest = self.own_steps.max(horizon);
         let steps = work.iter().filter(|it| it.sequence == self.sequence);
         let step = steps.filter_map(Work::answered_step).next();
         self.own_steps = self.own_steps.max(step.map_or(0, |step| step + 1));
@@ -175,11 +215,15 @@ impl<'a> Walk<'a, '_> {
         // A reply that came by another link of a Cluster has no order with these messages.
         if work.iter().all(|it| it.sequence == self.sequence) {
             self.passed = self.passed.max((earliest, position));
+            let has_two_roads = self.client.uses_data && self.client.is_at_a_relay();
+            let sure = if has_two_roads { horizon } else { earliest };
+            self.surely_passed = self.surely_passed.max((sure, position));
             let sent = match self.expected.moment_of_reply(position) {
                 Some(served) if request.is("blpop") => step.and(Some(served)),
                 _ => step.map(|step| Moment { step, part: 0 }),
             };
-            if sent.is_some() && sent < self.last_message {
+            if sent.is_some() && sent < self.last_message && !self.is_blocked(self.last_message_at)
+            {
                 self.report(Fault::OvertakenReply, describe(self.client, position));
             }
         }
@@ -237,6 +281,17 @@ impl<'a> Walk<'a, '_> {
         }
     }
 
+    /// Names the fault with a message more exactly, if the client has another of its transaction.
+    fn split_or(&self, fault: Fault, message: &Message) -> Fault {
+        let mut moments = self.messages.iter().flatten().map(|it| it.moment);
+        let is_split = moments.any(|it| it.step == message.moment.step && it != message.moment);
+        if is_split {
+            Fault::SplitTransaction
+        } else {
+            fault
+        }
+    }
+
     fn end_spell(&mut self, kind: Kind, name: &[u8], spell: &Spell, end: Bounds) {
         let about = |message: &Message| {
             let topic = format!("{kind:?} {}", show(name));
@@ -247,7 +302,7 @@ impl<'a> Walk<'a, '_> {
         let allowed = spell.start.earliest..end.latest;
         let is_stray = |it: &&&Message| !allowed.contains(&it.moment.step);
         if let Some(stray) = spell.heard.iter().find(is_stray) {
-            self.report(Fault::StrayMessage, about(stray));
+            self.report(self.split_or(Fault::StrayMessage, stray), about(stray));
         }
         let mut pairs = spell.heard.windows(2);
         if let Some(pair) = pairs.find(|pair| pair[0].moment >= pair[1].moment) {
@@ -271,7 +326,7 @@ impl<'a> Walk<'a, '_> {
                     true => Fault::Gap,
                     false => Fault::LostToUnsubscribe,
                 };
-                return self.report(fault, about(message));
+                return self.report(self.split_or(fault, message), about(message));
             }
         }
     }

@@ -203,10 +203,7 @@ fn check_store(world: &mut World) {
 }
 
 fn play(world: &mut World) {
-    (0..5).for_each(|_| {
-        world.tick();
-        world.settle();
-    });
+    world.start();
     for _ in 0..ACTIONS {
         world.act();
         if world.scenario.faults == Faults::All && world.random.u16(..500) == 0 {
@@ -232,10 +229,7 @@ fn play(world: &mut World) {
     check_views(world);
     check_store(world);
 
-    world
-        .clients
-        .iter_mut()
-        .for_each(|it| it.leave(super::client::Farewell::Reset));
+    world.reset_clients();
     world.heal();
     for relay in 0..world.relays.len() {
         assert_eq!(world.info(relay)["history_channels"], "0");

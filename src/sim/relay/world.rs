@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
-use super::author::{Author, Persona};
+use super::author::{Author, Persona, QUESTIONS};
 use super::cable::{Cable, Doom};
 use super::client::{Client, Place, Stamp};
 use super::fault::{Fault, Findings, Harm};
@@ -134,6 +134,7 @@ impl World {
         Stamp {
             time: self.stamps,
             steps: self.upstream.steps.len(),
+            clock: self.now.get(),
         }
     }
 }
@@ -425,5 +426,41 @@ impl World {
                 self.settle();
             }
         }
+    }
+}
+
+/// The start and the end of a run.
+impl World {
+    /// Lets the relays link, and find each other.
+    pub fn start(&mut self) {
+        self.let_time_pass(5);
+    }
+
+    pub fn let_time_pass(&mut self, ticks: usize) {
+        for _ in 0..ticks {
+            self.settle();
+            self.tick();
+        }
+        self.settle();
+    }
+
+    pub fn reset_clients(&mut self) {
+        for client in &self.clients {
+            client.wire.borrow_mut().end(Ending::Reset);
+        }
+    }
+
+    /// Has a client of each relay ask for all counts. Returns when that began.
+    pub fn take_census(&mut self) -> Stamp {
+        let start = self.stamp();
+        for relay in 0..RELAYS {
+            let who = self.connect(Some(relay), Persona::PLAIN);
+            self.author(who).greet();
+            for verb in QUESTIONS {
+                self.author(who).ask_about_channels(verb);
+            }
+        }
+        self.let_time_pass(15);
+        start
     }
 }
