@@ -300,6 +300,15 @@ impl Relay {
             .publish(&mut self.topology.links, topics, publish);
     }
 
+    /// Whether a transaction whose `count` publishes were just accepted may deliver them itself.
+    pub fn may_deliver_early(&self, client: ClientId, count: usize) -> bool {
+        !self.is_cluster() && self.messages.early.are_next(client, count)
+    }
+
+    pub fn delivered_early(&mut self, kind: Kind, channel: &[u8], payload: &[u8]) {
+        self.messages.early.expect(kind, channel, payload);
+    }
+
     pub fn publish_together(&mut self, publishes: Vec<Publish>) {
         let topics = &mut self.subscriptions.topics;
         self.messages

@@ -88,6 +88,23 @@ def test_a_subscribe_gets_no_message_that_was_answered(stack, relay, direct):
         assert late.run(("MULTI",), ("SUBSCRIBE", "feed"), ("EXEC",), ("UNSUBSCRIBE",))[2:] == [[JOINED], LEFT]
 
 
+@pytest.mark.parametrize("size", [1, 20_000])
+def test_a_transaction_that_joins_and_leaves_gets_what_redis_gives(stack, relay, upstream, size):
+    def publish(letter):
+        return ("PUBLISH", "feed", letter * size)
+
+    join, leave = ("SUBSCRIBE", "feed"), ("UNSUBSCRIBE", "feed")
+    steps = [publish("a"), join, publish("b"), ("PUBLISH", "unheard", "x"), publish("b"), leave, publish("c")]
+    bystander, client = Resp3(stack, relay), Resp3(stack, relay)
+    bystander.run(join)
+    seen = client.run(("MULTI",), *steps, ("EXEC",), ("PING",), pushes=2)[len(steps) + 1 :]
+    message = ["message", "feed", "b" * size]
+    assert seen == [["1", JOINED, "2", "0", "2", LEFT, "1"], message, message, "PONG"]
+    call(upstream.port, *publish("c"))
+    heard = [["message", "feed", letter * size] for letter in "abbcc"]
+    assert bystander.run(("PING",), pushes=5) == [*heard, "PONG"]
+
+
 def test_an_echo_that_comes_in_pieces_keeps_its_place(start, stack, upstream):
     network = stack.enter_context(Middlebox(upstream.port, {"link": 0.001}, pieces=True))
     subscriber = Resp3(stack, linked(start("--upstream", url(network.port))))

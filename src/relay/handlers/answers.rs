@@ -18,6 +18,8 @@ pub struct Answers {
     pub for_exec: bool,
     /// At least one of that EXEC's publishes went upstream.
     pub was_forwarded: bool,
+    /// That EXEC delivers their messages itself, each in its place among its other commands.
+    pub delivers: bool,
 }
 
 struct Place {

@@ -13,7 +13,7 @@ use super::subscribe::{release_reservation, reserve, wait_to_subscribe};
 use super::{counts, outage};
 use crate::client::{ClientId, Kind, Transaction, Wait};
 use crate::command_table::CommandId;
-use crate::command_table::flag::{PUBLISHES, SHARDED, SUBSCRIBES};
+use crate::command_table::flag::{PUBLISHES, PUBSUB, SHARDED, SUBSCRIBES, WHILE_SUBSCRIBED};
 use crate::commands::{
     aborted_because, call, execute, permission, recheck, run_queued, start_executing,
 };
@@ -30,6 +30,7 @@ pub fn exec(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let transaction = start_executing(server, id)?;
     let outcome = match prepare(server, id, &transaction) {
         Ok(()) => {
+            choose_who_delivers(server, id, &transaction);
             execute(server, id, &transaction, run_prepared);
             Ok(())
         }
@@ -45,6 +46,26 @@ pub fn exec(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     counts::finish(server, id);
     session(server, id).answers = None;
     outcome
+}
+
+/// The link delivers a transaction's messages once it has ended. That will not do if it changes
+/// its client's subscriptions on the way.
+fn choose_who_delivers(server: &mut Server, id: ClientId, transaction: &Transaction) {
+    let Some(answers) = &session(server, id).answers else {
+        return;
+    };
+    let accepted = answers.iter().filter(|answer| answer.is_ok()).count();
+    let mut rows = transaction
+        .commands()
+        .map(|(number, _)| server.commands[number]);
+    let changes_subscriptions = rows.any(|row| row.has(PUBSUB) && row.has(WHILE_SUBSCRIBED));
+    // A kept message needs the ID that comes with its echo.
+    let keeps_none = server.config.history.list().is_empty();
+    let delivers =
+        changes_subscriptions && keeps_none && Relay::of(server).may_deliver_early(id, accepted);
+    if let Some(answers) = &mut session(server, id).answers {
+        answers.delivers = delivers;
+    }
 }
 
 /// A publish was checked again before it was forwarded, and it is too late to refuse it now.

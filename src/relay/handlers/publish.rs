@@ -3,7 +3,7 @@
 //! Publishes are forwarded one behind the other, and answered as the upstream answers. Any other
 //! command waits for those answers, which keeps replies and effects in order.
 
-use super::deliver::count_receivers;
+use super::deliver::{count_receivers, deliver};
 use super::intake::{issue_ticket, issue_tickets};
 use super::names::check_publish;
 use super::outage;
@@ -25,7 +25,7 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     let channel = &argv[1];
     let payload = &argv[2];
     if server.clients[id].phase.is_executing() {
-        return report_publish(server, id, kind, channel);
+        return report_publish(server, id, kind, channel, payload);
     }
     check_publish(server, kind, channel)?;
 
@@ -120,13 +120,24 @@ fn publish_kept(server: &mut Server, id: ClientId, messages: &[Repeat]) -> usize
 }
 
 /// A publish inside EXEC. It went upstream before EXEC began to run, and is not sent again.
-fn report_publish(server: &mut Server, id: ClientId, kind: Kind, channel: &[u8]) -> Outcome {
+fn report_publish(
+    server: &mut Server,
+    id: ClientId,
+    kind: Kind,
+    channel: &[u8],
+    payload: &[u8],
+) -> Outcome {
     let answers = &mut session(server, id).answers;
+    let delivers = answers.as_ref().is_some_and(|answers| answers.delivers);
     let due = answers.as_mut().and_then(|answers| answers.take());
     let due = due.expect("each queued publish has an answer");
     let elsewhere = due.answer.map_err(Vec::from)?;
     let here = count_receivers(server, kind, channel);
     server.clients.reply(id).count(here + elsewhere);
+    if delivers {
+        deliver(server, kind, channel, payload);
+        Relay::of(server).delivered_early(kind, channel, payload);
+    }
     Ok(())
 }
 

@@ -65,7 +65,7 @@ impl Messages {
             return None;
         }
         self.received += u64::from(is_new);
-        is_new.then_some(message)
+        (is_new && !self.early.is_echo(&message)).then_some(message)
     }
 
     /// Lets the deduplicator know how a batch ended, since further copies of that may follow.

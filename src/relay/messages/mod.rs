@@ -5,11 +5,13 @@
 //! | `up`, `answers` | publishes and transactions, and what the upstream says to them |
 //! | `keep` | publishes that the upstream keeps |
 //! | `down` | dropping the further copies of a message |
+//! | `early` | dropping the messages that a transaction has delivered itself |
 //! | `batch` | the same, for many values at once |
 
 mod answers;
 mod batch;
 mod down;
+mod early;
 mod keep;
 mod up;
 
@@ -55,6 +57,7 @@ pub struct Messages {
     /// Something has happened that may let those go on.
     has_news: bool,
     deduplicator: down::Deduplicator,
+    pub early: early::Early,
 }
 
 impl Messages {
@@ -84,6 +87,7 @@ impl Messages {
     pub fn note_reply(&mut self, link: &Link) {
         if link.role == Role::Main {
             self.deduplicator.close();
+            self.early.note_reply();
         }
         self.note_room(link);
     }
