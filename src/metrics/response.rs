@@ -51,7 +51,7 @@ impl<'a> Responder<'a> {
     fn why_not_ready(&self) -> Option<&'static str> {
         if self.server.is_shutting_down() {
             Some("draining\n")
-        } else if Relay::find(self.server).is_some_and(|relay| !relay.is_up()) {
+        } else if Relay::find(self.server).is_some_and(|relay| !relay.topology.is_up()) {
             Some("the upstream link is down\n")
         } else {
             None

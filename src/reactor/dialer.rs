@@ -78,7 +78,7 @@ impl Dialer {
         let (host, step) = self.attempts.remove(&id)?;
         let outcome = self.advance(id, step).and_then(|step| match step {
             Step::Connected(socket) => {
-                if relay.is_main_link(id) {
+                if relay.topology.is_main_link(id) {
                     self.reached.insert(host.clone(), socket.peer_addr()?);
                 }
                 self.secure(socket, host).map(Some)

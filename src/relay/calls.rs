@@ -1,10 +1,11 @@
-//! What the sockets and the handlers ask of the relay. Each call goes to the part that owns the matter.
+//! What the sockets and the handlers ask of the relay. These calls concern several of its parts.
+//! For the rest they go to `subscriptions` or `topology` themselves.
 
 use super::fleet::counts::{Census, Question, Tally};
 use super::link::{Expect, Link, frame_cost};
 use super::messages::{ANNOUNCEMENTS, Upload};
-use super::{Download, Identity, Limits, LinkId, Master, Model, Publish, Readiness, Relay};
-use super::{Fence, Limit, Load, Loan, Reach, ReservationId, ReservationStatus, Tag, Ticket};
+use super::{Download, Identity, Limits, LinkId, Model, Publish, Readiness, Relay};
+use super::{Fence, Limit, Load, Loan, Reach, Tag, Ticket};
 use crate::client::{ClientId, Kind};
 use crate::config::Endpoint;
 use crate::resp::Repeat;
@@ -51,15 +52,6 @@ impl Relay {
         links.all(|link| link.is_idle()) && self.messages.redirected() == 0
     }
 
-    pub fn is_main_link(&self, id: LinkId) -> bool {
-        self.topology.is_main_link(id)
-    }
-
-    /// How often the upstream's URL has turned out to lead to another server.
-    pub fn server_changes(&self) -> u64 {
-        self.topology.server_changes
-    }
-
     pub fn endpoint_of(&self, id: LinkId) -> &Endpoint {
         &self.topology.links[&id].endpoint
     }
@@ -69,24 +61,8 @@ impl Relay {
         link.is_some_and(|link| link.role.is_side())
     }
 
-    pub fn is_up(&self) -> bool {
-        self.topology.is_up()
-    }
-
-    pub fn is_cluster(&self) -> bool {
-        self.topology.is_cluster()
-    }
-
     pub fn identity(&self) -> Option<&Identity> {
         self.topology.identity.as_ref()
-    }
-
-    pub fn master(&self) -> Master<'_> {
-        self.topology.master()
-    }
-
-    pub fn objection_to(&self, name: &[u8]) -> Option<&'static str> {
-        self.topology.objection_to(name)
     }
 }
 
@@ -137,66 +113,6 @@ impl Relay {
         if let Some(budget) = &mut self.budget {
             budget.repay(loan);
         }
-    }
-}
-
-/// Subscriptions.
-impl Relay {
-    pub fn want(&mut self, kind: Kind, name: &[u8]) {
-        self.subscriptions.want(kind, name);
-    }
-
-    pub fn is_live(&self, kind: Kind, name: &[u8]) -> bool {
-        self.subscriptions.is_live(kind, name)
-    }
-
-    pub fn vacated(&mut self, kind: Kind, name: &[u8]) {
-        self.subscriptions.vacated(kind, name)
-    }
-
-    pub fn is_cut_off(&self) -> bool {
-        self.subscriptions.is_cut_off()
-    }
-
-    pub fn is_reconciling(&self) -> bool {
-        self.subscriptions.is_reconciling()
-    }
-
-    pub fn reconcile_next(&mut self) {
-        self.subscriptions.reconcile_next()
-    }
-
-    pub fn open_reservation(&mut self, client: Option<ClientId>) -> ReservationId {
-        self.subscriptions.open_reservation(client)
-    }
-
-    /// About how many bytes it keeps for topics, whether they have subscribers or are reserved.
-    pub fn subscription_memory(&self) -> usize {
-        self.subscriptions.memory()
-    }
-
-    pub fn reserve(&mut self, id: ReservationId, kind: Kind, name: &[u8]) {
-        self.subscriptions.reserve(id, kind, name)
-    }
-
-    pub fn reservation_status(&self, id: ReservationId) -> ReservationStatus<'_> {
-        self.subscriptions.reservation_status(id)
-    }
-
-    pub fn missing_from(&self, id: ReservationId) -> usize {
-        self.subscriptions.missing_from(id)
-    }
-
-    pub fn release(&mut self, id: ReservationId) {
-        self.subscriptions.release(id)
-    }
-
-    pub fn has_released_reservations(&self) -> bool {
-        self.subscriptions.has_released_reservations()
-    }
-
-    pub fn tidy_reservation(&mut self, has_subscribers: impl FnOnce(Kind, &[u8]) -> bool) {
-        self.subscriptions.tidy_reservation(has_subscribers)
     }
 }
 
@@ -302,7 +218,7 @@ impl Relay {
 
     /// Whether a transaction whose `count` publishes were just accepted may deliver them itself.
     pub fn may_deliver_early(&self, client: ClientId, count: usize) -> bool {
-        !self.is_cluster() && self.messages.early.are_next(client, count)
+        !self.topology.is_cluster() && self.messages.early.are_next(client, count)
     }
 
     pub fn delivered_early(&mut self, kind: Kind, channel: &[u8], payload: &[u8]) {

@@ -101,9 +101,9 @@ impl Run {
             run.feed(String::from_iter(lines).as_bytes(), usize::MAX);
         }
         for (kind, name) in Kind::ALL.into_iter().zip(["a", "a*", "a"]) {
-            run.relay.want(kind, name.as_bytes());
+            run.relay.subscriptions.want(kind, name.as_bytes());
         }
-        run.relay.want(Kind::Pattern, b"?b");
+        run.relay.subscriptions.want(Kind::Pattern, b"?b");
         run.relay.advance();
         run.publish();
         run
@@ -140,8 +140,8 @@ impl Run {
             // Time passes slowly enough for the link to outlive the longest input.
             self.now += SECOND / 500;
             self.relay.tick(self.now);
-            while self.relay.is_reconciling() {
-                self.relay.reconcile_next();
+            while self.relay.subscriptions.is_reconciling() {
+                self.relay.subscriptions.reconcile_next();
             }
             self.relay.output(self.link);
         }

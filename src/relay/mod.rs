@@ -79,8 +79,8 @@ pub struct Relay {
     /// What has been read from the links and not handed in yet. It is only shown.
     pub buffered_bytes: usize,
 
-    topology: Topology,
-    subscriptions: Subscriptions,
+    pub topology: Topology,
+    pub subscriptions: Subscriptions,
     messages: Messages,
     fences: Fences,
     /// While the main link is up.

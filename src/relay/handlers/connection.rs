@@ -9,7 +9,7 @@ use crate::server::{Outcome, Server};
 /// This is where a relay can tell that a client is itself, or a relay behind it.
 pub fn hello(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if let Some(name) = Hello::parse(argv)?.name
-        && let Some(objection) = Relay::of(server).objection_to(&name)
+        && let Some(objection) = Relay::of(server).topology.objection_to(&name)
     {
         return Err(objection.into());
     }
@@ -20,7 +20,7 @@ pub fn hello(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 /// subscriber does not, since client libraries take an error there for a broken connection.
 pub fn ping(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let is_check = server.config.upstream.ping_checks && !server.clients[id].is_subscribed();
-    if is_check && !Relay::of(server).is_up() {
+    if is_check && !Relay::of(server).topology.is_up() {
         return Err("ERR The upstream link is down".into());
     }
     ping_command(server, id, argv)

@@ -168,7 +168,7 @@ fn reply_with_channels(
         let is_listed_here = server.pubsub.topic(kind, name).is_some();
         !is_listed_here && !is_local(server, kind, name)
     });
-    if Relay::of(server).is_cluster() {
+    if Relay::of(server).topology.is_cluster() {
         elsewhere.sort_unstable();
         elsewhere.dedup();
     }
@@ -198,7 +198,7 @@ pub fn advance(server: &mut Server) {
         .is_some_and(|it| !it.is_empty());
     let now = server.now();
     let relay = &mut Handlers::of(&mut server.extensions).relay;
-    let has_leavers = has_vacated || relay.has_released_reservations();
+    let has_leavers = has_vacated || relay.subscriptions.has_released_reservations();
     let subscribers = |kind, name: &[u8]| server.pubsub.count_listeners(kind, name);
     for id in relay.count(now, has_leavers, subscribers) {
         if server.clients[id].phase.waits_for() == Some(Wait::Extension) {

@@ -22,10 +22,12 @@ pub struct HeldRules {
 impl HeldRules {
     /// Holds `globs` in place of any earlier ones.
     pub fn replace<'a>(&mut self, relay: &mut Relay, globs: impl Iterator<Item = &'a [u8]>) {
-        let reservation = relay.open_reservation(None);
+        let reservation = relay.subscriptions.open_reservation(None);
         self.globs = globs.map(Vec::from).collect();
         for glob in &self.globs {
-            relay.reserve(reservation, Kind::Pattern, glob);
+            relay
+                .subscriptions
+                .reserve(reservation, Kind::Pattern, glob);
         }
         self.earlier.extend(self.present.replace(reservation));
         self.has_warned = false;
@@ -36,12 +38,12 @@ impl HeldRules {
         let Some(present) = self.present else {
             return false;
         };
-        let missing = relay.missing_from(present);
+        let missing = relay.subscriptions.missing_from(present);
         let has_holes = missing < self.missing_at_a_gap;
         self.missing_at_a_gap = self.missing_at_a_gap.min(missing);
-        match relay.reservation_status(present) {
+        match relay.subscriptions.reservation_status(present) {
             // While the link is down, no earlier glob brings anything either.
-            ReservationStatus::Waiting if relay.is_up() => return has_holes,
+            ReservationStatus::Waiting if relay.topology.is_up() => return has_holes,
             ReservationStatus::Refused(error) if !self.has_warned => {
                 let error = error.escape_ascii();
                 warn!("The upstream refuses the pattern of a history rule: {error}");
@@ -50,11 +52,11 @@ impl HeldRules {
             _ => {}
         }
         for earlier in self.earlier.drain(..) {
-            relay.release(earlier);
+            relay.subscriptions.release(earlier);
         }
         if let Some(stand_ins) = self.stand_ins.take() {
             self.missing_at_a_gap = missing;
-            relay.release(stand_ins);
+            relay.subscriptions.release(stand_ins);
         }
         has_holes
     }
@@ -65,14 +67,16 @@ impl HeldRules {
     /// the upstream has answered for the glob. If that is refused, the logs may get holes, and must
     /// be given up before a reader is let in.
     pub fn note_leaving(&mut self, relay: &mut Relay, kind: Kind, name: &[u8]) {
-        let missing = self.present.map_or(0, |id| relay.missing_from(id));
-        if missing == 0 || !relay.is_live(kind, name) {
+        let missing = self
+            .present
+            .map_or(0, |id| relay.subscriptions.missing_from(id));
+        if missing == 0 || !relay.subscriptions.is_live(kind, name) {
             return;
         }
         let mut unheard = self
             .globs
             .iter()
-            .filter(|glob| !relay.is_live(Kind::Pattern, glob));
+            .filter(|glob| !relay.subscriptions.is_live(Kind::Pattern, glob));
         let may_stand_in = match kind {
             Kind::Channel => unheard.any(|glob| string_match(glob, name)),
             Kind::Pattern => true,
@@ -81,8 +85,8 @@ impl HeldRules {
         if may_stand_in {
             let stand_ins = *self
                 .stand_ins
-                .get_or_insert_with(|| relay.open_reservation(None));
-            relay.reserve(stand_ins, kind, name);
+                .get_or_insert_with(|| relay.subscriptions.open_reservation(None));
+            relay.subscriptions.reserve(stand_ins, kind, name);
         }
     }
 }

@@ -81,7 +81,7 @@ impl Hooks for RelayHooks {
         if is_counting {
             counts::advance(server);
         }
-        server.pubsub.extension_bytes = Relay::of(server).subscription_memory();
+        server.pubsub.extension_bytes = Relay::of(server).subscriptions.memory();
         Relay::of(server).advance();
         act_on_events(server);
         outage::follow_link(server);
@@ -105,7 +105,7 @@ impl Hooks for RelayHooks {
             // These are ordinary channels from now on, whose messages come from the upstream.
             for entry in server.pubsub.real_topics(Kind::Channel) {
                 if entry.key().starts_with(EVENT_PREFIX) {
-                    relay.want(Kind::Channel, entry.key());
+                    relay.subscriptions.want(Kind::Channel, entry.key());
                 }
             }
         }
@@ -157,12 +157,15 @@ fn drop_unneeded_subscriptions(server: &mut Server) {
                 handlers
                     .held_rules
                     .note_leaving(&mut handlers.relay, kind, name.as_ref());
-                handlers.relay.vacated(kind, name.as_ref());
+                handlers.relay.subscriptions.vacated(kind, name.as_ref());
             }
-            None if !handlers.relay.has_released_reservations() => break,
+            None if !handlers.relay.subscriptions.has_released_reservations() => break,
             None => {}
         }
-        handlers.relay.tidy_reservation(has_subscribers);
+        handlers
+            .relay
+            .subscriptions
+            .tidy_reservation(has_subscribers);
         if server.charge(Work::SUBSCRIPTION) {
             break;
         }
@@ -173,8 +176,8 @@ fn drop_unneeded_subscriptions(server: &mut Server) {
 fn reconcile_subscriptions(server: &mut Server) {
     /// So many run however late it is, so that the other chores cannot starve them.
     const STEPS: usize = 32;
-    while Relay::of(server).is_reconciling() {
-        (0..STEPS).for_each(|_| Relay::of(server).reconcile_next());
+    while Relay::of(server).subscriptions.is_reconciling() {
+        (0..STEPS).for_each(|_| Relay::of(server).subscriptions.reconcile_next());
         act_on_events(server);
         if server.charge(Work::SUBSCRIPTION * STEPS) {
             break;

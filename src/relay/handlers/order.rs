@@ -60,7 +60,7 @@ pub fn is_behind(server: &mut Server, id: ClientId, kind: Kind, is_strict: bool)
     let client = &server.clients[id];
     let bytes_in = client.traffic.bytes_in;
     let has_shards = kind == Kind::Shard || client.subscription_count(Kind::Shard) > 0;
-    let reach = match has_shards && Relay::of(server).is_cluster() {
+    let reach = match has_shards && Relay::of(server).topology.is_cluster() {
         true => Reach::AllLinks,
         false => Reach::MainLink,
     };

@@ -69,7 +69,7 @@ pub fn stop_waiting(server: &mut Server, id: ClientId) {
 /// Has the requests that wait for a connection tried again, if the link has just come up.
 pub fn follow_link(server: &mut Server) {
     let handlers = Handlers::of(&mut server.extensions);
-    if handlers.waiters.note_link(handlers.relay.is_up()) {
+    if handlers.waiters.note_link(handlers.relay.topology.is_up()) {
         retry_all(server);
     }
 }
@@ -84,7 +84,7 @@ pub fn retry_all(server: &mut Server) {
 
 /// Closes the clients whose time is up, and lets the others try again.
 pub fn cron(server: &mut Server) {
-    let is_up = Relay::of(server).is_up();
+    let is_up = Relay::of(server).topology.is_up();
     let run = server.now() * HZ as Nanos / SECOND;
     for (id, waiter) in parked_waiters(server) {
         // Without a link an attempt is unlikely to work, so each client makes only one a second.
@@ -109,7 +109,9 @@ pub fn subscribes_in_vain(server: &mut Server, id: ClientId) -> bool {
     };
     let reservation = reserving.id;
     let relay = Relay::of(server);
-    is_overdue && relay.is_cut_off() && relay.missing_from(reservation) > 0
+    is_overdue
+        && relay.subscriptions.is_cut_off()
+        && relay.subscriptions.missing_from(reservation) > 0
 }
 
 fn is_overdue(server: &Server, waiter: Waiter) -> bool {

@@ -57,7 +57,7 @@ fn look_ahead(server: &mut Server, id: ClientId, mut input: &[u8]) {
         authenticated: true,
     };
     let mut prefetch = Prefetch {
-        reservation: Relay::of(server).open_reservation(None),
+        reservation: Relay::of(server).subscriptions.open_reservation(None),
         until: server.clients[id].traffic.commands + 1,
     };
     let mut parser = Parser::default();
@@ -77,7 +77,7 @@ fn look_ahead(server: &mut Server, id: ClientId, mut input: &[u8]) {
     server.note_work(Work::SUBSCRIPTION * arguments);
     let handlers = Handlers::of(&mut server.extensions);
     if let Some(last) = handlers.prefetches.held.insert(id, prefetch) {
-        handlers.relay.release(last.reservation);
+        handlers.relay.subscriptions.release(last.reservation);
     }
 }
 
@@ -95,7 +95,9 @@ fn reserve_names(server: &mut Server, id: ClientId, argv: &Argv, reservation: Re
     for name in argv.from(1) {
         let name = server.pubsub.real_name(kind, name);
         if !is_local(server, kind, name) {
-            Relay::of(server).reserve(reservation, kind, name);
+            Relay::of(server)
+                .subscriptions
+                .reserve(reservation, kind, name);
         }
     }
 }
@@ -108,7 +110,7 @@ pub fn release_used(server: &mut Server) {
         let is_ahead =
             client.is_some_and(|it| it.is_open() && it.traffic.commands < prefetch.until);
         if !is_ahead {
-            handlers.relay.release(prefetch.reservation);
+            handlers.relay.subscriptions.release(prefetch.reservation);
         }
         is_ahead
     });

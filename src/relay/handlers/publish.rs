@@ -30,7 +30,7 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     check_publish(server, kind, channel)?;
 
     // Over several links, a subscriber's own message could overtake the answer that precedes it.
-    let is_exposed = Relay::of(server).is_cluster() && server.clients[id].is_subscribed();
+    let is_exposed = Relay::of(server).topology.is_cluster() && server.clients[id].is_subscribed();
     let most_owed = if is_exposed { 1 } else { MOST_ANSWERS };
     let answers = &session(server, id).answers;
     if answers.as_ref().is_some_and(|owed| owed.len() >= most_owed) {
@@ -145,7 +145,7 @@ fn report_publish(
 pub fn wait_until_ready(server: &mut Server, id: ClientId, readiness: Readiness) -> Outcome {
     let is_away = match readiness {
         Readiness::Ready => false,
-        Readiness::Later => !Relay::of(server).is_up(),
+        Readiness::Later => !Relay::of(server).topology.is_up(),
         Readiness::Down => true,
     };
     if is_away && !outage::prefers_errors(server) {

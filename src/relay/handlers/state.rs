@@ -86,7 +86,8 @@ impl Handlers {
 
     pub fn has_work(&self) -> bool {
         let relay = &self.relay;
-        let is_untidy = relay.has_released_reservations() || relay.is_reconciling();
+        let is_untidy =
+            relay.subscriptions.has_released_reservations() || relay.subscriptions.is_reconciling();
         is_untidy || relay.has_events() || !self.prefetches.due.is_empty()
     }
 }

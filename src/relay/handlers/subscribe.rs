@@ -31,7 +31,7 @@ pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> 
         // EXEC has reserved the names. SSUBSCRIBE it leaves to the usual handler to refuse.
         let is_live = |name| {
             let name = server.pubsub.real_name(kind, name);
-            is_local(server, kind, name) || Relay::of(server).is_live(kind, name)
+            is_local(server, kind, name) || Relay::of(server).subscriptions.is_live(kind, name)
         };
         if kind != Kind::Shard && !argv.from(1).all(is_live) {
             return Err(NOT_SUBSCRIBED.into());
@@ -69,7 +69,7 @@ fn reserving(server: &mut Server, id: ClientId) -> &mut Reserving {
     let handlers = Handlers::of(&mut server.extensions);
     let reserving = handlers.sessions.get_mut(id).reserving.take();
     let reserving = reserving.unwrap_or_else(|| Reserving {
-        id: handlers.relay.open_reservation(Some(id)),
+        id: handlers.relay.subscriptions.open_reservation(Some(id)),
         next_argument: 1,
     });
     handlers.sessions.get_mut(id).reserving.insert(reserving)
@@ -81,17 +81,21 @@ pub fn reservation_of(server: &mut Server, id: ClientId) -> ReservationId {
 
 /// Has the upstream subscribe to `name` for the client's command.
 pub fn reserve(server: &mut Server, id: ClientId, kind: Kind, name: &[u8]) {
-    server.pubsub.extension_bytes = Relay::of(server).subscription_memory();
+    server.pubsub.extension_bytes = Relay::of(server).subscriptions.memory();
     if server.cut_if_oversubscribing(id) {
         return;
     }
     let real_name = server.pubsub.real_name(kind, name);
     if !is_local(server, kind, real_name) {
         let reservation = reserving(server, id).id;
-        Relay::of(server).reserve(reservation, kind, real_name);
+        Relay::of(server)
+            .subscriptions
+            .reserve(reservation, kind, real_name);
         session(server, id).hears_key_events |= may_hear_key_events(kind, real_name);
         if let Some(glob) = glob_for(server, kind, name) {
-            Relay::of(server).reserve(reservation, Kind::Pattern, &glob);
+            Relay::of(server)
+                .subscriptions
+                .reserve(reservation, Kind::Pattern, &glob);
             store::reserve_view(server, id, reservation, name);
         }
     }
@@ -118,7 +122,10 @@ pub fn wait_to_subscribe(
 /// Suspends the client's command until the upstream has answered for every name that it reserved.
 pub fn wait_for_reservation(server: &mut Server, id: ClientId, next_argument: usize) -> Outcome {
     let reservation = reserving(server, id).id;
-    let is_confirmed = match Relay::of(server).reservation_status(reservation) {
+    let is_confirmed = match Relay::of(server)
+        .subscriptions
+        .reservation_status(reservation)
+    {
         ReservationStatus::Confirmed => true,
         ReservationStatus::Refused(error) => return Err(error.to_vec().into()),
         ReservationStatus::Waiting => false,
@@ -136,7 +143,7 @@ pub fn wait_for_reservation(server: &mut Server, id: ClientId, next_argument: us
 /// Ends the reservation of a client's command, if it has one.
 pub fn release_reservation(server: &mut Server, id: ClientId) {
     if let Some(reserving) = session(server, id).reserving.take() {
-        Relay::of(server).release(reserving.id);
+        Relay::of(server).subscriptions.release(reserving.id);
         store::with_store(server, |store, _| store.end_visit(id));
     }
 }

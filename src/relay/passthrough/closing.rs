@@ -82,7 +82,7 @@ pub fn fail(server: &mut Server, id: ClientId, reason: &str, error: &[u8]) {
 fn has_timed_out(server: &mut Server, id: ClientId, conduit: &Conduit) -> bool {
     let quiet = server.now() - conduit.last_active;
     let was_idle = conduit.awaited.len() == 0 && !conduit.has_moved && quiet >= SHORTEST_PERIOD / 2;
-    was_idle && server.clients[id].is_listening() && Relay::of(server).is_up()
+    was_idle && server.clients[id].is_listening() && Relay::of(server).topology.is_up()
 }
 
 /// Has a client's request taken again, if it waits for the relay.
@@ -108,7 +108,7 @@ pub fn client_stopped(server: &mut Server, id: ClientId) {
 
 /// Ends the conduits to a former master, and routes those that waited to hear of one.
 pub fn follow_master(server: &mut Server) {
-    let changes = Relay::of(server).server_changes();
+    let changes = Relay::of(server).topology.server_changes;
     let known = &mut Passthrough::of(&mut server.extensions).server_changes;
     if std::mem::replace(known, changes) != changes {
         for id in Conduits::of(server).clients() {
@@ -120,8 +120,8 @@ pub fn follow_master(server: &mut Server) {
     else {
         return;
     };
-    let is_cluster = relay.is_cluster();
-    let master = match relay.master() {
+    let is_cluster = relay.topology.is_cluster();
+    let master = match relay.topology.master() {
         Master::Pending => return,
         Master::At(master) if passthrough.master.as_ref() != Some(master) => Some(master.clone()),
         Master::Cluster if !passthrough.has_warned_of_cluster => {
@@ -156,7 +156,7 @@ pub fn cron(server: &mut Server) {
         .iter()
         .filter(|&&id| must_stay_open(server, id))
         .count();
-    if !Relay::of(server).is_up() {
+    if !Relay::of(server).topology.is_up() {
         // It was no timeout that closed those conduits, and the next upstream may have another.
         Passthrough::of(&mut server.extensions).keepalive = Keepalive::default();
     }
@@ -184,7 +184,7 @@ fn must_stay_open(server: &Server, id: ClientId) -> bool {
 fn visit(server: &mut Server, id: ClientId, keepalive_period: Nanos) {
     let now = server.now();
     let timeout = outage::timeout(server);
-    let is_linked = Relay::of(server).is_up();
+    let is_linked = Relay::of(server).topology.is_up();
     let is_held_up = conduit_room(server, id) == 0;
     let conduits = &mut Passthrough::of(&mut server.extensions).conduits;
     conduits.spare_wait_in_line(id);

@@ -87,7 +87,7 @@ fn repeat_refusal(server: &mut Server, id: ClientId) -> Outcome {
 
 /// Gives a client a conduit on which nothing has been said.
 pub fn open(server: &mut Server, id: ClientId) -> Outcome {
-    let endpoint = match Relay::of(server).master() {
+    let endpoint = match Relay::of(server).topology.master() {
         Master::At(endpoint) => Some(endpoint.clone()),
         Master::Pending => None,
         Master::Unknown => return Err(UNREACHABLE.into()),

@@ -87,7 +87,8 @@ impl SharedHistory {
         // The answer has to come behind the start of the notes and the shares, or some could be
         // missed unnoticed. The store also takes a relay that is not listening to be gone.
         let request = Request::renew(&name, channel.rule, &self.name, &groups, opens);
-        let is_listening = !is_used || parts.relay.missing_from(channel.reservation) == 0;
+        let is_listening =
+            !is_used || parts.relay.subscriptions.missing_from(channel.reservation) == 0;
         let Some(link) = request.link(parts.relay).filter(|_| is_listening) else {
             self.next_tick.insert(name);
             return work;
@@ -107,7 +108,7 @@ impl SharedHistory {
     fn stop_following(&mut self, parts: &mut Parts, name: ChannelName) {
         let channel = self.channels.remove(&name).expect("it is followed");
         self.renewals.remove(&(channel.renew_at, name));
-        parts.relay.release(channel.reservation);
+        parts.relay.subscriptions.release(channel.reservation);
         parts.pubsub.history.close_mirror(channel.log);
     }
 
@@ -159,15 +160,16 @@ impl SharedHistory {
         let relay = &*parts.relay;
         let tally = &mut parts.pubsub.history.remote().tally;
         if !tally.is_complete {
-            let kind = if relay.is_cluster() {
+            let kind = if relay.topology.is_cluster() {
                 Kind::Channel
             } else {
                 Kind::Shard
             };
-            tally.is_complete = relay.is_up() && relay.is_live(kind, ANNOUNCEMENTS);
+            tally.is_complete =
+                relay.topology.is_up() && relay.subscriptions.is_live(kind, ANNOUNCEMENTS);
         }
         let is_doubtful = matches!(self.fitness, Fitness::Unknown | Fitness::Unfit);
-        if is_doubtful && relay.is_up() && parts.clients.now >= self.next_check {
+        if is_doubtful && relay.topology.is_up() && parts.clients.now >= self.next_check {
             let request = Request::check();
             if let Some(link) = request.link(relay) {
                 self.next_check = parts.clients.now + BETWEEN_WARNINGS;

@@ -97,9 +97,11 @@ impl SharedHistory {
     pub fn new(relay: &mut Relay, pubsub: &mut PubSub, run_id: &str) -> Self {
         pubsub.history.keep_remotely();
         // Which of the two is used depends on whether the upstream turns out to be a Cluster.
-        let announcements = relay.open_reservation(None);
+        let announcements = relay.subscriptions.open_reservation(None);
         for kind in [Kind::Channel, Kind::Shard] {
-            relay.reserve(announcements, kind, ANNOUNCEMENTS);
+            relay
+                .subscriptions
+                .reserve(announcements, kind, ANNOUNCEMENTS);
         }
         Self {
             name: run_id.chars().take(16).collect(),

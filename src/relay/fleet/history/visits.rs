@@ -35,7 +35,10 @@ impl SharedHistory {
         };
         let channel = self.channel(&name);
         for reservation in [reservation, channel.reservation] {
-            parts.relay.reserve(reservation, Kind::Shard, &topic);
+            parts
+                .relay
+                .subscriptions
+                .reserve(reservation, Kind::Shard, &topic);
         }
         channel.visits += 1;
 
@@ -60,7 +63,7 @@ impl SharedHistory {
         }
         let history = &mut parts.pubsub.history;
         let rule = history.rule_for(name).expect("it has a rule").retention;
-        let reservation = parts.relay.open_reservation(None);
+        let reservation = parts.relay.subscriptions.open_reservation(None);
         let channel = Channel::new(history.open_mirror(name), rule, reservation);
         let name = ChannelName::from(name);
         self.channels.insert(name.clone(), channel);

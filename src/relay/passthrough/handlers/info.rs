@@ -38,13 +38,13 @@ pub fn info(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         return run_locally(server, id, argv);
     }
     let mut theirs = None;
-    if argv.resumed_at().is_some() || Relay::of(server).is_up() {
+    if argv.resumed_at().is_some() || Relay::of(server).topology.is_up() {
         theirs = ask_the_same(server, id, "INFO", argv)?.ok();
     }
     let relay = Relay::of(server);
     let theirs = match theirs {
         Some(reply) => text(&reply).to_vec(),
-        None => known_without_asking(relay.is_up(), relay.identity()),
+        None => known_without_asking(relay.topology.is_up(), relay.identity()),
     };
     let ours = local_reply(server, id, argv)?;
     let merged = merge(parse(text(&ours)), parse(&theirs));

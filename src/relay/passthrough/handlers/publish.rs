@@ -26,7 +26,7 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     // Only the link gives a subscriber its own message right behind the count.
     // One that the upstream is to keep needs the rights of the relay's user.
     let is_kept = store::rule_for(server, kind, &argv[1]).is_some();
-    if !Relay::of(server).is_up() || server.clients[id].is_subscribed() || is_kept {
+    if !Relay::of(server).topology.is_up() || server.clients[id].is_subscribed() || is_kept {
         return Err(LATER);
     }
     let echo_bytes = weigh(server, kind, argv)?;
