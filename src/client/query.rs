@@ -3,7 +3,8 @@
 //! Requests normally run straight from the server's one read buffer. A client keeps only what is
 //! left over: an unfinished request, or commands that have to wait.
 
-use crate::resp::{Parser, reserve_gently};
+use crate::resp::Parser;
+use crate::resp::buffer::{drop_front, reserve_gently};
 
 #[derive(Default)]
 pub struct Query {
@@ -43,9 +44,7 @@ impl Query {
         self.start += length;
         // Moving the rest only when it is the smaller half keeps the cost linear.
         if self.start > self.bytes.len() / 2 {
-            self.bytes.drain(..self.start);
-            self.bytes.shrink_to(self.bytes.len().max(512) * 2);
-            self.start = 0;
+            drop_front(&mut self.bytes, std::mem::take(&mut self.start));
         }
     }
 }

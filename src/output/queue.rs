@@ -196,7 +196,10 @@ impl Output {
     pub fn shrink(&mut self, blocks: &mut Blocks) {
         let capacity = self.chunk.capacity();
         self.earlier.shrink_to(self.earlier.len() * 2);
-        self.chunk.shrink_to(self.chunk.len() * 2);
+        if capacity > self.chunk.len() * 2 {
+            // Shrinking in place would pin the start of a large hole in the heap.
+            self.chunk = self.chunk.clone();
+        }
         blocks.free_private(capacity - self.chunk.capacity());
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::{Index, Range};
 
-use super::encode::reserve_gently;
+use super::buffer::reserve_gently;
 
 /// The arguments of one request. The command's name is the first.
 #[derive(Clone, Copy)]

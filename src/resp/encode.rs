@@ -41,14 +41,3 @@ pub fn push_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(bytes);
     out.extend_from_slice(b"\r\n");
 }
-
-/// Makes room for `more` bytes. A `Vec` doubles, and could so take twice what a large request
-/// needs. Growing by a quarter still keeps the copying linear.
-#[inline]
-pub fn reserve_gently(out: &mut Vec<u8>, more: usize) {
-    /// Below this, doubling wastes little and saves time.
-    const LARGE: usize = 256 * 1024;
-    if out.capacity() - out.len() < more && out.len() >= LARGE {
-        out.reserve_exact(more.max(out.len() / 4));
-    }
-}

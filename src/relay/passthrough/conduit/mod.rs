@@ -14,6 +14,7 @@ use std::collections::VecDeque;
 use crate::client::{ClientId, Transaction};
 use crate::config::Endpoint;
 use crate::relay::{Fence, Loan};
+use crate::resp::buffer::{IDLE_BYTES, drop_front};
 use crate::resp::reply::ReplyEnd;
 use crate::resp::{Protocol, push_bulk, push_header};
 use crate::time::Nanos;
@@ -23,8 +24,6 @@ pub use ids::Redirect;
 pub use replies::{Event, Trouble};
 pub use table::Conduits;
 
-/// A conduit that has written all its requests keeps this much room for the next.
-const IDLE_BYTES: usize = 1024;
 /// More than the header and the line end of a bulk string.
 const FRAMING_BYTES: usize = 32;
 
@@ -250,8 +249,7 @@ impl Conduit {
         self.written += length;
         // Moving the rest only when it is the smaller half keeps the cost linear.
         if self.written > self.output.len() / 2 {
-            self.output.drain(..std::mem::take(&mut self.written));
-            self.output.shrink_to(IDLE_BYTES.max(2 * self.output.len()));
+            drop_front(&mut self.output, std::mem::take(&mut self.written));
         }
     }
 
