@@ -143,8 +143,9 @@ pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> 
         check_names(server, argv, kind)?;
     }
     let verb = SUBSCRIBED[kind as usize];
+    let may_outgrow_its_check = argv.len() > 2 || server.clients[id].phase.is_executing();
     for_each_name(server, argv, |server, name| {
-        if server.cut_if_oversubscribing(id) {
+        if may_outgrow_its_check && server.cut_if_oversubscribing(id) {
             return;
         }
         server.pubsub.subscribe(&mut server.clients, id, kind, name);

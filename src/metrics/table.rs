@@ -145,6 +145,7 @@ pub const METRICS: &[Row] = &[
         ("input", "memory_bound_input"),
         ("replies", "memory_bound_replies"),
         ("history", "memory_bound_history"),
+        ("tls", "memory_bound_tls"),
         ("upstream", "memory_bound_upstream"),
     ] },
         "The bounds on memory that are in force, set or derived from memory-limit. 0 is no bound."),

@@ -2,7 +2,7 @@
 //!
 //! A message for several subscribers is appended to a block once, and each of them queues a
 //! [`Span`] of it. Messages for the same audience go to the same *bin*, one after another, so a
-//! subscriber's span usually just grows: a burst costs it one entry and no copy.
+//! subscriber's span usually just grows: many messages cost it one entry and no copy.
 //!
 //! Invariant: a block's `wanted` is the total length of all spans of it. At zero it is freed.
 
