@@ -46,7 +46,7 @@ impl Clients {
     }
 
     /// Delivers bytes that are stored once for many clients.
-    #[inline]
+    #[inline(always)]
     pub fn send_shared(&mut self, id: ClientId, span: Span) {
         if self.current == Some(id) {
             return self.keep_own_message(id, span);

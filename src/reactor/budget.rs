@@ -25,9 +25,10 @@ const SLICE: Nanos = MILLISECOND;
 const SHORTEST_STRETCH: Nanos = 30 * MICROSECOND;
 /// A message that finds the server idle reaches a small audience before its publisher is answered.
 const FIRST_STRETCH: Nanos = 100 * MICROSECOND;
-/// With this much input for the next round, its writes are large enough to be cheap. More would
-/// only add delay.
-const AMPLE_INPUT: usize = 32 * 1024;
+/// A write of this size costs little more than copying it. A larger batch would only add delay.
+const AMPLE_WRITE: usize = 32 * 1024;
+/// Messages on many channels are slow to make large writes. This bounds the delay that they add.
+const AMPLE_INPUT: usize = 128 * 1024;
 /// A subscriber that is far behind holds publishers back for this long after each write to it.
 const SLOW_READER_TIME: Nanos = 2 * SECOND;
 
@@ -80,8 +81,14 @@ impl Round {
 
     /// Whether publishers are answered between stretches, ahead of the subscribers that still wait.
     #[inline]
-    pub fn answers_early(&self, now: Nanos) -> bool {
-        self.input < AMPLE_INPUT && now >= self.slow_reader_until
+    pub fn answers_early(&self, server: &Server) -> bool {
+        let clients = &server.clients;
+        let next = clients
+            .pending_messages
+            .front()
+            .and_then(|&id| clients.get(id));
+        let is_ample = next.is_some_and(|client| client.backlog() >= AMPLE_WRITE);
+        !is_ample && self.input < AMPLE_INPUT && server.now() >= self.slow_reader_until
     }
 
     /// Takes note of a subscriber that is reading, and is still on its way to its output limit.
@@ -96,17 +103,17 @@ impl Round {
     }
 
     /// How long the stretch that begins now may last.
-    pub fn stretch(&self, now: Nanos) -> Nanos {
-        if !self.answers_early(now) {
+    pub fn stretch(&self, server: &Server) -> Nanos {
+        if !self.answers_early(server) {
             return SLICE;
         }
         let Some(interrupted_at) = self.interrupted_at else {
             return FIRST_STRETCH;
         };
         // Subscribers get at least half of the time, so publishers can at most double a round.
-        let equal_share = now - interrupted_at;
+        let equal_share = server.now() - interrupted_at;
         // The longer publishers have been quiet, the less often it pays to look for them.
-        let backoff = (now - self.last_input) / 4;
+        let backoff = (server.now() - self.last_input) / 4;
         equal_share.max(backoff).clamp(SHORTEST_STRETCH, SLICE)
     }
 

@@ -121,7 +121,7 @@ pub struct SharedFrames([Frame; 2]);
 
 impl SharedFrames {
     /// Queues the message for a client. Returns whether that still takes messages.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         clients: &mut Clients,

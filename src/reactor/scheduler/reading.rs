@@ -124,7 +124,7 @@ impl<T: Transport> Scheduler<T> {
 
     /// Takes a publisher from behind its subscribers, and has it answered after the next stretch.
     fn answer_early(&self, server: &mut Server, id: ClientId) {
-        let is_wanted = self.round.answers_early(server.now());
+        let is_wanted = self.round.answers_early(server);
         let clients = &mut server.clients;
         if is_wanted && clients.pending_messages.back() == Some(&id) {
             clients.pending_messages.pop_back();

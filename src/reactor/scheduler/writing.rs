@@ -18,7 +18,7 @@ impl<T: Transport> Scheduler<T> {
         if !server.clients.pending_messages.is_empty() {
             start_slice(server);
         }
-        let deadline = server.now() + self.round.stretch(server.now());
+        let deadline = server.now() + self.round.stretch(server);
         if self.round.is_over() {
             self.round.begin(server);
         }
