@@ -71,8 +71,7 @@ impl Connection {
                 Err(error) => return Err(format!("{CLOSED}: {error}").into()),
                 Ok(length) => {
                     filled += length;
-                    // A short read has emptied a socket, but TLS gives one record at a time.
-                    self.has_more = filled == buffer.len() || matches!(self.stream, Stream::Tls(_));
+                    self.has_more = filled == buffer.len() || self.stream.may_have_more();
                 }
             }
         }

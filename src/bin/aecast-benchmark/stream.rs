@@ -10,18 +10,27 @@ use socket2::Socket;
 
 use crate::endpoint::{Address, Endpoint};
 use crate::error::{Context, Result};
-use crate::tls::Tls;
+use crate::tls::{Records, Tls};
 
 pub enum Stream {
     Plain(Socket),
-    Tls(SslStream<Socket>),
+    Tls(SslStream<Records>),
 }
 
 impl Stream {
     pub fn socket(&self) -> &Socket {
         match self {
             Self::Plain(socket) => socket,
-            Self::Tls(stream) => stream.get_ref(),
+            Self::Tls(stream) => stream.get_ref().socket(),
+        }
+    }
+
+    /// After a read that did not fill its buffer, whether another could give more at once.
+    pub fn may_have_more(&self) -> bool {
+        match self {
+            Self::Plain(_) => false,
+            // TLS gives one record at a time.
+            Self::Tls(stream) => stream.get_ref().may_have_more(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! TLS from the client's side, with redis-benchmark's flags.
 
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -13,6 +14,8 @@ use openssl::x509::store::X509StoreBuilder;
 use socket2::Socket;
 
 use crate::error::{Context, Result};
+
+const READ_BYTES: usize = 32 << 10;
 
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "TLS")]
@@ -55,8 +58,6 @@ pub struct Tls {
 impl Tls {
     pub fn new(options: &TlsOptions) -> Result<Self> {
         let mut builder = SslConnector::builder(SslMethod::tls_client())?;
-        // One system call then brings many records.
-        builder.set_read_ahead(true);
         builder.set_cert_store(X509StoreBuilder::new()?.build());
         let has_own_authority = options.cacert.is_some() || options.cacertdir.is_some();
         if options.insecure {
@@ -108,15 +109,61 @@ impl Tls {
     }
 
     /// Shakes hands over a socket that blocks.
-    pub fn connect(&self, host: &str, socket: Socket) -> Result<SslStream<Socket>> {
+    pub fn connect(&self, host: &str, socket: Socket) -> Result<SslStream<Records>> {
         let settings = self
             .connector
             .configure()?
             .verify_hostname(self.checks_name);
         let name = self.server_name.as_deref().unwrap_or(host);
         settings
-            .connect(name, socket)
+            .connect(name, Records::new(socket))
             .map_err(|error| explain(error).into())
+    }
+}
+
+/// The socket under a TLS session. One system call brings many records, as with OpenSSL's own
+/// read-ahead. Unlike that, this can tell when none is left, which saves a call for every event.
+pub struct Records {
+    reader: BufReader<Socket>,
+    /// The last read of the socket was short, so it took all that there was.
+    is_drained: bool,
+}
+
+impl Records {
+    fn new(socket: Socket) -> Self {
+        Self {
+            reader: BufReader::with_capacity(READ_BYTES, socket),
+            is_drained: false,
+        }
+    }
+
+    pub fn socket(&self) -> &Socket {
+        self.reader.get_ref()
+    }
+
+    pub fn may_have_more(&self) -> bool {
+        !self.is_drained || !self.reader.buffer().is_empty()
+    }
+}
+
+impl Read for Records {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.reader.buffer().is_empty() {
+            self.is_drained = self.reader.fill_buf()?.len() < READ_BYTES;
+        }
+        let length = self.reader.buffer().read(buffer)?;
+        self.reader.consume(length);
+        Ok(length)
+    }
+}
+
+impl Write for Records {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.socket().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -149,7 +196,7 @@ fn load(
     with(path).map_err(reason).context(&doing)
 }
 
-fn explain(error: HandshakeError<Socket>) -> String {
+fn explain(error: HandshakeError<Records>) -> String {
     match error {
         HandshakeError::SetupFailure(errors) => reason(errors),
         HandshakeError::WouldBlock(_) => "no answer in time; is this the server's TLS port?".into(),
