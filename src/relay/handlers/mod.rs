@@ -48,7 +48,7 @@ use crate::dict::Seed;
 use crate::server::{Handler, Server};
 pub use by_slot::BySlot;
 pub use hooks::CONDUITS_FIELD;
-pub use intake::{Intake, take_from_link};
+pub use intake::take_from_link;
 pub use names::check_publish;
 pub use order::note_passed;
 pub use outage::subscribes_in_vain;
