@@ -15,11 +15,6 @@ impl Topology {
         Some(&link.endpoint)
     }
 
-    /// Whether the main link is down, and not just on its first way up.
-    pub fn is_away(&self) -> bool {
-        !self.is_up() && !self.is_starting
-    }
-
     /// The server that carries a shard channel, while the relay is linked.
     pub fn home_of(&self, channel: &[u8]) -> Option<Endpoint> {
         let main = self.main_server()?;

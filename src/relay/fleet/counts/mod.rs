@@ -33,8 +33,8 @@ pub use poll::Count;
 use poll::{Poll, Subject};
 use standing::Standing;
 
-/// How long a poll waits for a side link that is being opened again.
-const PATIENCE_WITH_LINKS: Nanos = 700 * MILLISECOND;
+/// Polls wait while links are opened again, until they have been missing for this long.
+const PATIENCE_WITH_LINKS: Nanos = 1500 * MILLISECOND;
 /// How long an answer waits for the upstream to hear of the subscribers that have left.
 const PATIENCE_WITH_LEAVERS: Nanos = 200 * MILLISECOND;
 /// Each relay has one question under way. Past these limits a question gets no answer.
@@ -57,8 +57,8 @@ pub struct Counts {
     has_been_asked: bool,
     /// A poll has begun since the links were last chosen.
     was_asked: bool,
-    /// Since when a poll has waited for one of them.
-    waits_since: Option<Nanos>,
+    /// Since when a link that a poll needs has been missing.
+    lacks_link_since: Option<Nanos>,
     /// The links that owe the poll an answer to PUBSUB.
     owing: Vec<LinkId>,
     unanswered: VecDeque<Unanswered>,
@@ -75,7 +75,7 @@ impl Counts {
             exchange: None,
             has_been_asked: false,
             was_asked: false,
-            waits_since: None,
+            lacks_link_since: None,
             owing: Vec::new(),
             unanswered: VecDeque::new(),
         }
@@ -116,6 +116,7 @@ impl Counts {
 
     /// Takes up the links that the topology has opened.
     pub fn follow_links(&mut self, topology: &mut Topology) {
+        self.note_missing_links(topology);
         let exchange = topology.side_links(Role::Exchange).next();
         if exchange == self.exchange {
             return;
@@ -210,8 +211,10 @@ impl Counts {
 impl Counts {
     /// Begins a poll if one is ready, and returns whether it did.
     pub fn ask(&mut self, topology: &mut Topology) -> bool {
-        let has_links = self.has_links(topology);
-        let question = has_links.then(|| self.census.next_question(self.now));
+        self.note_missing_links(topology);
+        let is_overdue = |since| self.now - since >= PATIENCE_WITH_LINKS;
+        let may_ask = self.lacks_link_since.is_none_or(is_overdue);
+        let question = may_ask.then(|| self.census.next_question(self.now));
         let Some(question) = question.flatten() else {
             return false;
         };
@@ -236,15 +239,11 @@ impl Counts {
         }
     }
 
-    /// Whether the side links are there, or have been waited for long enough.
-    fn has_links(&mut self, topology: &Topology) -> bool {
+    fn note_missing_links(&mut self, topology: &Topology) {
         let is_joining = !self.standing.has_joined && !self.standing.was_refused();
-        let is_lacking = is_joining || topology.lacks_side_link(Role::Query);
-        if !is_lacking || topology.is_away() || self.census.is_idle() {
-            self.waits_since = None;
-            return true;
-        }
-        self.now - *self.waits_since.get_or_insert(self.now) >= PATIENCE_WITH_LINKS
+        let lacks_one = !topology.is_up() || is_joining || topology.lacks_side_link(Role::Query);
+        let since = self.lacks_link_since.unwrap_or(self.now);
+        self.lacks_link_since = lacks_one.then_some(since);
     }
 
     /// It goes by a link that has no subscription, since Valkey 9 tears a long message that returns
