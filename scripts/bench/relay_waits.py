@@ -64,7 +64,8 @@ def _lose_link(bench: Bench) -> Figures:
         def work() -> None:
             proxy.cut()
             # Subscriptions go oldest first.
-            while observer.listeners(names[-1]) > 0:
+            # NUMSUB would wait for the link to come back.
+            while int(observer.call("PUBSUB", "STATS", names[-1]).split()[1]) > 0:
                 time.sleep(0.01)
 
         return _time_beside(work, bystander, (b"PUBSUB", b"NUMPAT"))
