@@ -4,6 +4,8 @@
 //! The [`author`] says what they ask for, the [`model`] what must come of it, and the [`referee`]
 //! compares after every step. A run depends on nothing but its seed and the code.
 //!
+//! The [`relay`] has a simulation of its own, over a model of [`redis`].
+//!
 //! `SIM_SEED=n cargo test --lib sim::` replays one run, and prints what its peers did.
 
 mod author;

@@ -8,7 +8,7 @@
 //! the upstream's log, and the [`replay`] and [`order`] ask whether one Redis, serving the same
 //! clients directly, could have given each of them those bytes. The [`audit`] looks for what is left.
 //!
-//! `SIM_SEED=n cargo test --lib sim::relay` replays a run, and prints all that each connection saw.
+//! `SIM_SEED=n cargo test --lib sim::relay` replays a run. If that fails, it prints all that each connection saw.
 //! With `SIM_RUNS` it tries so many seeds from there on, and lists those that show each [`fault`].
 
 mod audit;
