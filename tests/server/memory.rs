@@ -328,3 +328,27 @@ fn a_list_that_repeats_a_long_name_is_refused() {
         assert_eq!(admin.call("PUBSUB SUBSCRIBERS a LIMIT 5").list().len(), 5);
     });
 }
+
+/// The event for the later request comes while the rest of a record still waits in the TLS layer.
+#[test]
+fn small_reads_from_a_tls_client_miss_nothing_that_came_meanwhile() {
+    let authority = crate::common::tls::Identity::generate();
+    let server = authority.serve(&["--maxmemory-clients", "2mb"]);
+    let mut crowd = Vec::from_iter((0..100).map(|_| server.connect_unix("socket")));
+    let (mut admin, mut client) = (
+        server.connect_unix("socket"),
+        authority.client(server.connect()),
+    );
+    client.check("PING", "+PONG\r\n");
+    crowd[0].send(&request(&["ECHO", &"x".repeat(MIB)])[..700_000]);
+    crate::common::eventually("reads are small", || {
+        admin.count("mem_clients_normal") >= 700_000
+    });
+
+    admin.ok("CLIENT PAUSE 60000 WRITE");
+    client.send("PUBLISH c m\r\n".repeat(300));
+    admin.await_info("blocked_clients", 1);
+    client.send("PING\r\n");
+    admin.check("PING", "+PONG\r\n").ok("CLIENT UNPAUSE");
+    client.expect(":0\r\n".repeat(300)).expect("+PONG\r\n");
+}

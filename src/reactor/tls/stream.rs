@@ -106,6 +106,9 @@ impl TlsStream {
             let mut room = vec![0; room_needed];
             let length = self.read_in_place(&mut room)?;
             self.surplus = room[..length].to_vec().into();
+        } else {
+            // More may have reached the socket since it was read, and its event has been spent.
+            self.wire.is_drained = false;
         }
         let length = self.surplus.read(buffer)?;
         if self.surplus.is_empty() {
