@@ -33,6 +33,7 @@ impl Relay {
     pub fn heard(&mut self, id: LinkId) {
         if let Some(link) = self.topology.links.get_mut(&id) {
             link.silent_since = None;
+            link.is_paused = false;
         }
     }
 

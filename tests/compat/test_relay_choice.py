@@ -27,6 +27,15 @@ def test_a_pause_that_outlasts_the_timeout_costs_no_link(start, stack, upstream,
     assert status(relay)["losses"] == 0
 
 
+def test_a_pause_costs_no_link_of_a_relay_behind_another(start, upstream, listen):
+    inner = linked(start("--upstream", url(upstream.port)))
+    outer = linked(start("--upstream", url(inner.port), "--upstream-timeout", 4))
+    subscriber = listen(outer, "subscribe", "news")
+    call(upstream.port, "CLIENT", "PAUSE", 5500, "WRITE")
+    assert call(outer.port, "PUBLISH", "news", "end") == 1
+    assert subscriber.payloads(b"end") == []
+
+
 def test_a_link_that_the_network_drops_is_not_taken_for_paused(start, stack, upstream, listen):
     network = stack.enter_context(Middlebox(upstream.port))
     relay = linked(start("--upstream", url(network.port), "--upstream-timeout", 2))

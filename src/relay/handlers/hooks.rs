@@ -38,7 +38,7 @@ impl Hooks for RelayHooks {
         row: Option<CommandId>,
         argv: &Argv,
     ) -> bool {
-        order::keeps_waiting(server, id, row, argv)
+        publish::is_held_by_pause(server, id, row) || order::keeps_waiting(server, id, row, argv)
     }
 
     fn owes_replies(&self, server: &Server, id: ClientId) -> bool {

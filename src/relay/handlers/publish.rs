@@ -10,8 +10,10 @@ use super::outage;
 use super::state::session;
 use super::store;
 use crate::client::{ClientId, Kind, Wait};
+use crate::command_table::CommandId;
+use crate::command_table::flag::PUBLISHES;
 use crate::relay::fleet::is_reserved;
-use crate::relay::{LINK_DOWN, Publish, Readiness, Relay};
+use crate::relay::{LINK_DOWN, Publish, Readiness, Relay, is_relay};
 use crate::resp::{Argv, Repeat};
 use crate::server::{Outcome, Server, Stop};
 use crate::work::Work;
@@ -139,6 +141,25 @@ fn report_publish(
         Relay::of(server).delivered_early(kind, channel, payload);
     }
     Ok(())
+}
+
+/// A relay behind this one tells a pause from a dead link by whether its publish can be queued. So
+/// while the upstream is paused it has to wait for that here too, as it would at Redis.
+#[inline]
+pub fn is_held_by_pause(server: &mut Server, id: ClientId, row: Option<CommandId>) -> bool {
+    let client = &server.clients[id];
+    let is_probe = client.phase.is_in_transaction()
+        && is_relay(&client.name)
+        && row.is_some_and(|row| server.commands[row].has(PUBLISHES));
+    if !is_probe {
+        return false;
+    }
+    let relay = Relay::of(server);
+    let is_paused = relay.topology.links.values().any(|link| link.is_paused);
+    if is_paused {
+        relay.wake_when_ready(id);
+    }
+    is_paused
 }
 
 /// Lets a publish go on, or has it wait for the link or for room there.

@@ -133,6 +133,8 @@ pub struct Link {
     pub silent_since: Option<Nanos>,
     /// When that silence was last looked into.
     pub probed_at: Nanos,
+    /// Its server was found to be paused, and has said nothing since.
+    pub is_paused: bool,
     next_heartbeat: Nanos,
     pub transaction: Option<Transaction>,
     pub repairer: Repairer,
@@ -163,6 +165,7 @@ impl Link {
             peer: Peer::default(),
             silent_since: None,
             probed_at: 0,
+            is_paused: false,
             next_heartbeat: 0,
             transaction: None,
             repairer: Repairer::default(),
@@ -282,6 +285,7 @@ impl Link {
     /// messages, and takes no new one, so the fences up to `last_fence` have nothing to wait for.
     pub fn excuse(&mut self, last_fence: u64) {
         self.silent_since = None;
+        self.is_paused = true;
         self.excused_fence = last_fence;
     }
 
