@@ -15,9 +15,9 @@ from .relay import relay_to
 FLEET_SIZES = (2, 20)
 QUESTIONS = 500
 SUBSCRIBERS = 10_000
-MESSAGES = 7
+MESSAGES = 5
 # Far longer than a fan-out takes, so that no reader is awake during one.
-FAN_OUT_SECONDS = 0.3
+FAN_OUT_SECONDS = 0.5
 SECOND_CORE_TARGET = 1.7
 # Linux's number for the option that stamps input with the time of its arrival.
 SO_TIMESTAMPNS = 35
