@@ -160,7 +160,11 @@ impl Transport for Socket {
         let wire = &mut *self.0.borrow_mut();
         let mut length = wire.arrived.len().min(buffer.len());
         match wire.ending {
-            Some(Ending::Reset) if length == 0 || wire.random.bool() => return wire.report_reset(),
+            Some(Ending::Reset) if length == 0 || wire.random.bool() => {
+                // No kernel hands over more data once a read has reported the reset.
+                wire.arrived.clear();
+                return wire.report_reset();
+            }
             Some(_) if length == 0 => wire.ending_seen = wire.ending,
             None if length == 0 => return Err(ErrorKind::WouldBlock.into()),
             _ if wire.buffered => length = wire.some_of(length),
