@@ -107,6 +107,11 @@ def together(clients: list[Client], work: Callable[[Client], object]) -> int:
         return sum(pool.map(fails, clients))
 
 
+def exchange(request: bytes, replies: bytes, client: Client) -> None:
+    client.send(request)
+    client.expect(replies)
+
+
 def publish_in_rounds(site: Site, channels: list[str], payload: bytes, rounds: int) -> None:
     publisher, commands = site.client(), [("PUBLISH", channel, payload) for channel in channels]
     for _ in range(rounds):
@@ -124,7 +129,7 @@ def backlogs(site: Site) -> int:
 
 def large_messages(site: Site) -> int:
     request = encode("PUBLISH", "large", bytes(8_000_000))
-    return together([site.client() for _ in range(100)], lambda client: (client.send(request), client.reply()))
+    return together([site.client() for _ in range(100)], partial(exchange, request, b":0\r\n"))
 
 
 def huge_message(site: Site) -> int:
@@ -134,19 +139,15 @@ def huge_message(site: Site) -> int:
 def transactions(site: Site) -> int:
     count = 7000
     request = encode("MULTI") + encode("PUBLISH", "queued", bytes(1000)) * count + encode("EXEC")
-
-    def run(client: Client) -> None:
-        client.send(request)
-        client.expect(b"+OK\r\n" + b"+QUEUED\r\n" * count + b"*%d\r\n" % count + b":0\r\n" * count)
-
-    return together([site.client() for _ in range(100)], run)
+    replies = b"+OK\r\n" + b"+QUEUED\r\n" * count + b"*%d\r\n" % count + b":0\r\n" * count
+    return together([site.client() for _ in range(100)], partial(exchange, request, replies))
 
 
 def unfinished_transactions(site: Site) -> int:
     count = 7000
     request = encode("MULTI") + encode("PUBLISH", "queued", bytes(1000)) * count
     clients = [site.client() for _ in range(100)]
-    together(clients, lambda client: (client.send(request), client.expect(b"+OK\r\n" + b"+QUEUED\r\n" * count)))
+    together(clients, partial(exchange, request, b"+OK\r\n" + b"+QUEUED\r\n" * count))
     return together(clients, lambda client: client.call("PING"))
 
 
@@ -176,7 +177,7 @@ def pipelines(site: Site) -> int:
     count = 2000
     request = encode("PUBLISH", "small", bytes(64)) * count
     clients = [site.client() for _ in range(1500)]
-    return together(clients, lambda client: (client.send(request), client.expect(b":0\r\n" * count)))
+    return together(clients, partial(exchange, request, b":0\r\n" * count))
 
 
 def survives(load: Callable[[Site], int], cuts: bool, subject: Subject) -> Result:
@@ -233,7 +234,7 @@ def waiting_workers(subject: Subject) -> Result:
     request = encode("SET", "result", bytes(1_000_000)) + encode("BLPOP", "jobs", "0")
     with running(subject, Setup.PASSTHROUGH, address_space=ADDRESS_SPACE) as site:
         workers = [site.client() for _ in range(700)]
-        closed = together(workers, lambda client: (client.send(request), client.reply()))
+        closed = together(workers, partial(exchange, request, b"+OK\r\n"))
         time.sleep(2)
         kept = site.trial.growth()
     return Result(f"{closed} closed; {mib(kept)} stay", closed == 0 and kept <= CONSTANT)
