@@ -38,7 +38,7 @@ def run(bench: Bench) -> None:
 
 
 def _print_publishes(bench: Bench) -> None:
-    print_header("`history-store upstream`: CPU per pipelined publish at a relay", "Case", "Redis", "Relay")
+    print_header("`history-store upstream`: CPU per pipelined publish at a relay", "Publish", "Redis", "Relay")
     contestants = {name: partial(_publish, bench, *case) for name, case in PUBLISHES.items()}
     results = bench.medians("kept publishes", contestants)
     for name, figures in results.items():

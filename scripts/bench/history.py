@@ -7,11 +7,23 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
+from ..common import client
 from ..common.client import encode
 from ..common.servers import Server
 from . import churn
 from .churn import DEPTH, Exchange, connect, repeat, subscribing
-from .harness import Bench, Figures, RunFailed, duration, memory_mib, number, print_header, print_row, print_table
+from .harness import (
+    Bench,
+    Figures,
+    RunFailed,
+    cpu_us,
+    duration,
+    memory_mib,
+    number,
+    print_header,
+    print_row,
+    print_table,
+)
 from .workloads import Load, workload
 
 PAYLOAD = b"x" * 64
@@ -24,6 +36,9 @@ CHANNEL_PAYLOAD = b"x" * 100
 CHANNELS_PER_WRITE = 1000
 HISTORY_MEMORY = "32mb"
 TARGET_MIB = 64
+STALLED_MEMBERS = (200, 2000)
+# The larger group may cost this much more for each message.
+STALLED_TARGET_RATIO = 2
 
 
 @dataclass(frozen=True)
@@ -59,6 +74,34 @@ def run(bench: Bench) -> None:
         title = f"{CHANNELS:,} channels with a message of {len(CHANNEL_PAYLOAD)} bytes each"
         cells = [HISTORY_MEMORY, f"{number(figures['VmRSS'])} MiB", f"{number(figures['VmHWM'])} MiB"]
         print_table(title, ["`history-memory`", "Resident", "Peak"], [cells])
+    _print_stalled(bench)
+
+
+def _print_stalled(bench: Bench) -> None:
+    print_header("A queue group whose members are all behind", "Members, all behind", "CPU per message")
+    contestants = {f"{members:,}": partial(_publish_to_stalled, bench, members) for members in STALLED_MEMBERS}
+    results = bench.medians("stalled group", contestants, most_rounds=3)
+    for name, figures in results.items():
+        print_row(name, duration(figures["cpu_us"]))
+    if len(results) == len(contestants):
+        few, many = (results[name]["cpu_us"] for name in contestants)
+        bench.at_most("a stalled group, large over small", many / few, STALLED_TARGET_RATIO)
+
+
+def _publish_to_stalled(bench: Bench, members: int) -> Figures:
+    with bench.start("aecast", "--queue-groups", "yes") as server, connect(server) as publisher, ExitStack() as stack:
+        for _ in range(members):
+            stack.enter_context(client.connect(server.port, narrow=True)).subscribe(f"__group__:g:{CHANNEL.decode()}")
+        fill = _publishing([CHANNEL], receivers=1, payload=b"x" * 200_000)
+        for _ in range(members):
+            fill.over(publisher)
+        with client.connect(server.port) as admin:
+            client.expect(admin.call("PUBSUB", "SLOW", str(members)).count(b"addr"), members, "members that are behind")
+        publish = _publishing([CHANNEL] * DEPTH, receivers=1)
+        before = cpu_us(server)
+        for _ in range(2000):
+            publish.over(publisher)
+        return {"cpu_us": (cpu_us(server) - before) / (2000 * DEPTH)}
 
 
 def _rows() -> list[Row]:

@@ -66,11 +66,13 @@ def reader(request, stack, tmp_path):
 
 
 @pytest.fixture
-def relay(start, stack):
-    upstream = stack.enter_context(servers.running("redis"))
-    relay = lambda: linked(start("--upstream", url(upstream.port), *SHARES))  # noqa: E731
-    relay.upstream = upstream
-    return relay
+def peer():
+    return "redis"
+
+
+@pytest.fixture
+def relay(start, upstream):
+    return lambda: linked(start("--upstream", url(upstream.port), *SHARES))
 
 
 def test_a_server_restarts(start, reader, tmp_path):
@@ -95,10 +97,10 @@ def test_every_relay_is_killed(relay, reader):
     assert reader.returns_to(relay()) == ALL
 
 
-def test_the_link_drops(relay, reader):
+def test_the_link_drops(relay, upstream, reader):
     only = relay()
     reader.sees_a_hundred(only)
-    assert call(relay.upstream.port, "CLIENT", "KILL", "TYPE", "pubsub")
+    assert call(upstream.port, "CLIENT", "KILL", "TYPE", "pubsub")
     eventually(lambda: status(only)["reconnects"] == 1, "a new link")
     publish(only, range(100, 120))
     assert reader.returns_to(only) == ALL

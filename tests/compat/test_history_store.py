@@ -74,7 +74,10 @@ def test_ids_are_the_same_at_every_relay_and_plain_subscribers_see_no_change(rel
     relays = [relay_of(upstream) for _ in range(2)]
     readers = [listen(relay, "subscribe", "__since__:0:kept.a") for relay in relays]
     plain = [listen(node, "psubscribe", "*") for node in (upstream, *relays)]
-    with Publisher(relays[0].port, "PUBLISH", "kept.a", "p") as one, Publisher(relays[1].port, "PUBLISH", "kept.a", "q") as two:
+    with (
+        Publisher(relays[0].port, "PUBLISH", "kept.a", "p") as one,
+        Publisher(relays[1].port, "PUBLISH", "kept.a", "q") as two,
+    ):
         one.goes_on()
         readers.append(listen(relay_of(upstream), "subscribe", "__since__:0:kept.a"))
         two.goes_on()
@@ -191,6 +194,30 @@ def test_an_older_snapshot_gives_no_id_twice(relay_of, stack, peer, tmp_path, li
         heard = kept(reader, 7)
         assert heard[0][0] != epoch
         assert [message[1:] for message in heard] == [(number, b"new") for number in range(1, 8)]
+
+
+@pytest.mark.parametrize(("key", "left"), [(STREAM, []), (f"{STREAM}:state", [1, 2])], ids=["stream", "state"])
+def test_losing_a_key_gives_no_id_twice(relay, upstream, listen, key, left):
+    publish(relay, ["old", "old"])
+    last = summary(relay)[1]
+    eventually(lambda: status(relay)["history_channels"] == 0, "the relay to forget the channel")
+    assert call(upstream.port, "DEL", key) == 1
+    reader = listen(relay, "subscribe", "__since__:0:kept.a")
+    assert numbers(reader, len(left)) == left
+    publish(relay, ["new"])
+    assert reader.read()[-1].split() == [summary(relay)[1], b"new"]
+    assert summary(relay)[1] > last
+
+
+def test_the_longest_message_costs_no_relay_its_link(relay_of, upstream, listen):
+    entry, other = relay_of(upstream), relay_of(upstream)
+    listeners = [listen(other, "subscribe", name) for name in ("kept.a", "__last__:kept.a", GROUP)]
+    assert "client-output-buffer-limit" in str(call(entry.port, "PUBLISH", "kept.a", b"x" * (7 << 20)))
+    payloads = [b"x" * (6 << 20), *[b"%d" % number * 17_000 for number in range(20)]]
+    for payload in payloads[:1], payloads[1:]:
+        publish(other, payload)
+        assert all([listener.read()[-1] for _ in payload] == payload for listener in listeners)
+    assert [status(relay)["losses"] for relay in (entry, other)] == [0, 0]
 
 
 def test_a_direct_publish_is_a_gap_unless_it_uses_the_script(relay_of, upstream, listen):

@@ -15,19 +15,28 @@ use crate::pubsub::views::Envelope;
 use crate::stringmatch::{Passes, string_match};
 use crate::work::Work;
 
+#[derive(Clone, Copy)]
 pub struct Scan {
     /// It goes on with the first log at or after this.
     next_log: Index,
     /// How many messages the store had taken when it began.
     began_at: u64,
+    /// What trying its glob costs.
+    passes: Passes,
 }
 
 impl History {
     /// The reader's topic is its entry in `distinct_patterns`.
-    pub(in crate::pubsub) fn begin_scan(&mut self, clients: &mut Clients, reader: Reader) {
+    pub(in crate::pubsub) fn begin_scan(
+        &mut self,
+        clients: &mut Clients,
+        reader: Reader,
+        glob: &[u8],
+    ) {
         let scan = Scan {
             next_log: Index::MIN,
             began_at: self.store.appended,
+            passes: Passes::of(glob),
         };
         self.scans.insert(reader, scan);
         clients[reader.client].scans += 1;
@@ -66,48 +75,58 @@ impl PubSub {
         reader: Reader,
         portion: &mut Portion,
     ) -> bool {
+        let mut scan = self.history.scans[&reader];
+        while let Some(log) = self.history.store.logs.first_from(scan.next_log) {
+            if !portion.goes_on(clients) || !self.offer_last(clients, reader, log, scan, portion) {
+                self.history.scans.insert(reader, scan);
+                return false;
+            }
+            scan.next_log = log.saturating_add(1);
+        }
+        true
+    }
+
+    /// Sends a log's last message, if the reader is owed it. Returns false if that has to wait for
+    /// the next portion.
+    fn offer_last(
+        &mut self,
+        clients: &mut Clients,
+        reader: Reader,
+        log: Index,
+        scan: Scan,
+        portion: &mut Portion,
+    ) -> bool {
+        let history = &mut self.history;
+        history.update(log, &mut portion.work);
+        let entry = &history.store.logs[log];
+        let channel = entry.key();
         let pattern = self.distinct_patterns[reader.topic].key();
         let glob = self.views.prefixes.real_name(Kind::Pattern, pattern);
-        let passes = Passes::of(glob);
-        let history = &mut self.history;
-        let Scan {
-            mut next_log,
-            began_at,
-        } = history.scans[&reader];
-        let is_done = loop {
-            let Some(log) = history.store.logs.first_from(next_log) else {
-                break true;
-            };
-            if !portion.goes_on(clients) {
-                break false;
-            }
-            history.update(log, &mut portion.work);
-            let entry = &history.store.logs[log];
-            let channel = entry.key();
-            portion.work += Work::matching(glob, channel) + passes.work_on(channel);
-            let last = history.store.last_valid(log, clients.now);
-            if let Some(kept) = last.filter(|_| entry.value.last_appended <= began_at) {
-                let bytes = Envelope::most_bytes(pattern, &kept.payload) + channel.len();
-                if !passes.can_afford(channel) {
-                    history.totals.missed += 1;
-                } else if !string_match(glob, channel) {
-                    // It is not this reader's.
-                } else if !portion.has_room(clients, bytes) {
-                    break false;
-                } else if would_cut(clients, reader.client, bytes) {
-                    history.totals.missed += 1;
-                } else {
-                    let mut message = Message::new(Kind::Channel, channel, &kept.payload);
-                    message.send_by_pattern(clients, reader.client, pattern);
-                    portion.work += message.work();
-                    message.release(&mut clients.blocks);
-                    history.totals.replayed += 1;
-                    self.totals.count_deliveries(1, kept.payload.len());
-                }
-            }
-            next_log = log.saturating_add(1);
+        portion.work += Work::matching(glob, channel) + scan.passes.work_on(channel);
+
+        let last = history.store.last_valid(log, clients.now);
+        let Some(kept) = last.filter(|_| entry.value.last_appended <= scan.began_at) else {
+            return true;
         };
-        history.scans.insert(reader, Scan { next_log, began_at });
-        is_done
+        let can_match = scan.passes.can_afford(channel);
+        if can_match && !string_match(glob, channel) {
+            return true;
+        }
+        let bytes = Envelope::most_bytes(pattern, &kept.payload) + channel.len();
+        if !can_match || would_cut(clients, reader.client, bytes) {
+            history.totals.missed += 1;
+            return true;
+        }
+        if !portion.has_room(clients, bytes) {
+            return false;
+        }
+
+        let mut message = Message::new(Kind::Channel, channel, &kept.payload);
+        message.send_by_pattern(clients, reader.client, pattern);
+        portion.work += message.work();
+        message.release(&mut clients.blocks);
+        history.totals.replayed += 1;
+        self.totals.count_deliveries(1, kept.payload.len());
+        true
     }
 }

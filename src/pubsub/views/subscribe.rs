@@ -149,7 +149,9 @@ impl PubSub {
         let entry = &self.distinct_patterns[topic];
         if self.views.prefixes.reserve(entry.key()) {
             self.views.patterns += usize::from(entry.value.subscribers.len() == 1);
-            self.history.begin_scan(clients, Reader { client, topic });
+            let glob = self.views.prefixes.real_name(Kind::Pattern, entry.key());
+            self.history
+                .begin_scan(clients, Reader { client, topic }, glob);
         }
     }
 

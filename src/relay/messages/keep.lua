@@ -30,6 +30,7 @@ local note = {'', ''}
 for i = 1, n do note[i + 2] = bulk(ARGV[i + 3]) end
 
 -- Gives each message to one member of each group. A message's number says whose turn it is.
+-- A group is {members, ready, share...}, and a share is {members, ready, inbox, what to tell it}.
 local function deal(turn, only)
   local groups = {}
   table.sort(leases)
@@ -37,9 +38,9 @@ local function deal(turn, only)
     local relay, name = lease:match('^@(%w+):(.*)$')
     local members, ready, expires = state[lease]:match('(%d+) (%d+) (%d+)')
     local inbox = stream .. ':' .. relay
-    if expires + 0 < now or call('PUBSUB', 'SHARDNUMSUB', inbox)[2] == 0 then
+    if expires + 0 < now then
       call('HDEL', key, lease)
-    elseif name == (only or name) then
+    elseif name == (only or name) and call('PUBSUB', 'SHARDNUMSUB', inbox)[2] > 0 then
       local group = groups[name] or {0, 0}
       group[#group + 1] = {members + 0, ready + 0, inbox, {bulk(name)}}
       group[1], group[2], groups[name] = group[1] + members, group[2] + ready, group
@@ -67,9 +68,14 @@ end
 local epoch, last = state.epoch or '0', state.last or '0'
 local previous = epoch .. '-' .. last
 
+-- Every relay hears how many of the channel's next messages are kept. In a Cluster only PUBLISH
+-- takes the same way as they do.
+local info = call('INFO', 'replication', 'cluster')
+local verb = info:find('cluster_enabled:1', 1, true) and 'PUBLISH' or 'SPUBLISH'
+call(verb, '__aecast__:history', n .. ' ' .. channel)
+
 -- After a restart or a failover this server may lack messages that readers have seen. It then has
 -- another replication ID, and begins another epoch.
-local info = call('INFO', 'replication', 'cluster')
 local source = info:match('master_replid:(%x+)') or ''
 if source ~= state.source then
   epoch, last = ('%.0f'):format(math.max(now / 16, epoch + 1)), 0
@@ -86,11 +92,6 @@ call('HSET', key, 'source', source, 'epoch', epoch, 'last', last + math.max(n, 1
   'bytes', bytes, 'largest', largest)
 call('EXPIRE', key, math.max(seconds + 0, 6))
 if n == 0 then call('HSET', key, 'gap', 1) elseif state.gap then call('HDEL', key, 'gap') end
-
--- Every relay hears how many of the channel's next messages are kept. In a Cluster only PUBLISH
--- takes the same way as they do.
-local verb = info:find('cluster_enabled:1', 1, true) and 'PUBLISH' or 'SPUBLISH'
-call(verb, '__aecast__:history', n .. ' ' .. channel)
 
 local id, rest, at, receivers = first, epoch .. '-*', ('%.0f'):format(now), 0
 for i = 4, #ARGV do

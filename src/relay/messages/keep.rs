@@ -89,7 +89,9 @@ impl<'a> Keep<'a> {
             request_bytes: request_cost(KEEP.len()) + 2 * request_cost(key_bytes),
             echo_bytes: frame_cost(key_bytes) + 2 * frame_cost(note_bytes),
         };
-        limits.check(key_bytes, load)?;
+        // Whoever listens here, another relay may get all four copies.
+        let echo_bytes = 2 * load.echo_bytes;
+        limits.check(key_bytes, Load { echo_bytes, ..load })?;
         Ok(load)
     }
 }

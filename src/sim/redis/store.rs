@@ -84,7 +84,7 @@ impl Redis {
     }
 
     fn deal(&mut self, channel: &[u8], only: Option<&[u8]>, turn: usize, payloads: &[Bytes]) {
-        let mut leases = std::mem::take(&mut self.stream(channel).leases);
+        let mut leases = self.stream(channel).leases.clone();
         leases.retain(|(_, inbox), _| {
             let mut connections = self.connections.iter();
             connections.any(|it| it.subscriptions[Kind::Shard as usize].contains(inbox))
@@ -103,7 +103,6 @@ impl Redis {
                 }
             }
         }
-        self.stream(channel).leases = leases;
     }
 }
 
@@ -131,6 +130,15 @@ fn keep(redis: &mut Redis, channel: &[u8], arguments: &[Bytes]) -> Reply {
         return Reply::Null;
     }
 
+    let is_cluster = redis.topology.shape == Shape::Cluster;
+    let kind = if is_cluster {
+        Kind::Channel
+    } else {
+        Kind::Shard
+    };
+    let announcement = format!("{} {}", payloads.len(), text(channel));
+    redis.deliver(kind, b"__aecast__:history", announcement.as_bytes());
+
     let store = &mut redis.store;
     let stream = store.streams.entry(channel.into()).or_default();
     let previous = stream.head;
@@ -153,14 +161,6 @@ fn keep(redis: &mut Redis, channel: &[u8], arguments: &[Bytes]) -> Reply {
     }
     stream.trim(count);
 
-    let is_cluster = redis.topology.shape == Shape::Cluster;
-    let kind = if is_cluster {
-        Kind::Channel
-    } else {
-        Kind::Shard
-    };
-    let announcement = format!("{} {}", payloads.len(), text(channel));
-    redis.deliver(kind, b"__aecast__:history", announcement.as_bytes());
     let mut receivers = 0;
     for payload in payloads {
         receivers = redis.deliver(Kind::Channel, channel, payload);

@@ -185,10 +185,8 @@ fn check_store(world: &mut World) {
     }
     for (channel, stream) in &store.streams {
         let messages = world.upstream.messages.iter();
-        let messages = messages.filter(|it| it.kind == Kind::Channel && it.channel == *channel);
-        let last_unkept = messages
-            .filter(|it| !kept.contains(&it.payload[..]))
-            .next_back();
+        let mut messages = messages.filter(|it| it.kind == Kind::Channel && it.channel == *channel);
+        let last_unkept = messages.rfind(|it| !kept.contains(&it.payload[..]));
         let is_gap = |entry: &Entry| entry.payload.is_none();
         let Some(message) = last_unkept else {
             assert!(!stream.entries.iter().any(is_gap), "a gap has no cause");

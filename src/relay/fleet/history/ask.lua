@@ -65,6 +65,8 @@ while has_expired(first) do
 end
 if not first then return {head, largest} end
 local last = last_to('+')
+-- Redis may have evicted the state, and not the stream.
+if not state.epoch then head = last[1] end
 local payload = last[2][2]
 local bytes = math.max(last[2][6] + #payload - first[2][6], 0)
 -- A short last message comes along, which saves __last__ a request.
