@@ -34,6 +34,8 @@ pub struct Group {
     pub members: usize,
     /// How many of them are not behind.
     pub ready: usize,
+    /// How many of them have subscribed. The others are about to.
+    pub subscribed: usize,
 }
 
 /// What came of messages that were dealt to this server's part of a group.
@@ -178,6 +180,7 @@ impl PubSub {
             groups.push(Group {
                 name: name.expect("it is a view").argument.into(),
                 members: open().count(),
+                subscribed: open().count(),
                 ready: open().filter(|&id| !clients.is_behind(id)).count(),
             });
         }

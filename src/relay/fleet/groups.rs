@@ -42,6 +42,7 @@ impl Leases {
                 name: name.clone(),
                 members: 0,
                 ready: 0,
+                subscribed: 0,
             });
             group.members += joining;
             group.ready += joining;
@@ -83,17 +84,18 @@ mod tests {
 
     #[test]
     fn those_who_are_joining_count_as_ready_members() {
-        let group = |name: &str, members, ready| Group {
+        let group = |name: &str, members, ready, subscribed| Group {
             name: name.as_bytes().into(),
             members,
             ready,
+            subscribed,
         };
         let mut leases = Leases::default();
         for name in [b"a", b"b", b"c"] {
             leases.begin_joining(name);
         }
         leases.end_joining(b"c");
-        let wanted = leases.wanted(vec![group("b", 2, 0)]);
-        assert_eq!(wanted, [group("a", 1, 1), group("b", 3, 1)]);
+        let wanted = leases.wanted(vec![group("b", 2, 0, 2)]);
+        assert_eq!(wanted, [group("a", 1, 1, 0), group("b", 3, 1, 2)]);
     }
 }

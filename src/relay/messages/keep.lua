@@ -30,32 +30,35 @@ local note = {'', ''}
 for i = 1, n do note[i + 2] = bulk(ARGV[i + 3]) end
 
 -- Gives each message to one member of each group. A message's number says whose turn it is.
--- A group is {members, ready, share...}, and a share is {members, ready, inbox, what to tell it}.
+-- A group, and each relay's share of it, begins with three counts: the members, those that are
+-- ready, and those whose SUBSCRIBE has run.
 local function deal(turn, only)
   local groups = {}
   table.sort(leases)
   for _, lease in ipairs(leases) do
     local relay, name = lease:match('^@(%w+):(.*)$')
-    local members, ready, expires = state[lease]:match('(%d+) (%d+) (%d+)')
-    local inbox = stream .. ':' .. relay
-    if expires + 0 < now then
+    local share = {state[lease]:match('(%d+) (%d+) (%d+) (%d+)')}
+    share.inbox, share.items = stream .. ':' .. relay, {bulk(name)}
+    if share[4] + 0 < now then
       call('HDEL', key, lease)
-    elseif name == (only or name) and call('PUBSUB', 'SHARDNUMSUB', inbox)[2] > 0 then
-      local group = groups[name] or {0, 0}
-      group[#group + 1] = {members + 0, ready + 0, inbox, {bulk(name)}}
-      group[1], group[2], groups[name] = group[1] + members, group[2] + ready, group
+    elseif name == (only or name) and call('PUBSUB', 'SHARDNUMSUB', share.inbox)[2] > 0 then
+      local group = groups[name] or {0, 0, 0, shares = {}}
+      for by = 1, 3 do group[by] = group[by] + share[by] end
+      table.insert(group.shares, share)
+      groups[name] = group
     end
   end
   for _, group in pairs(groups) do
-    -- Members that are behind are passed over, unless all are.
-    local by = group[2] > 0 and 2 or 1
-    for i = 1, n do
-      local seat, at = (turn + i) % group[by], 3
-      while seat >= group[at][by] do seat, at = seat - group[at][by], at + 1 end
-      table.insert(group[at][4], note[i + 2])
+    -- Members that are behind are passed over, unless all are. What has come back goes to none
+    -- that is still joining, or it could go round for as long as that takes.
+    local by, shares = only and 3 or group[2] > 0 and 2 or 1, group.shares
+    for i = 1, group[by] > 0 and n or 0 do
+      local seat, at = (turn + i) % group[by], 1
+      while seat >= shares[at][by] + 0 do seat, at = seat - shares[at][by], at + 1 end
+      table.insert(shares[at].items, note[i + 2])
     end
-    for at = 3, #group do
-      if #group[at][4] > 1 then tell(group[at][3], group[at][4]) end
+    for _, share in ipairs(shares) do
+      if #share.items > 1 then tell(share.inbox, share.items) end
     end
   end
 end

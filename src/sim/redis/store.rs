@@ -27,8 +27,8 @@ pub struct Stream {
     head: EntryId,
     /// The number of restarts as of its last write.
     source: Option<usize>,
-    /// By group and inbox: the members, and those that are ready.
-    leases: BTreeMap<(Bytes, Bytes), [usize; 2]>,
+    /// By group and inbox: the members, those that are ready, and those that have subscribed.
+    leases: BTreeMap<(Bytes, Bytes), [usize; 3]>,
 }
 
 #[derive(Default)]
@@ -91,12 +91,13 @@ impl Redis {
         });
         let all = Vec::from_iter(&leases);
         for group in all.chunk_by(|one, next| one.0.0 == next.0.0) {
-            let by = usize::from(group.iter().any(|(_, counts)| counts[1] > 0));
+            let has_ready = group.iter().any(|(_, counts)| counts[1] > 0);
+            let by = only.map_or(usize::from(has_ready), |_| 2);
             let seats = group
                 .iter()
                 .flat_map(|(key, it)| std::iter::repeat_n(*key, it[by]));
             let seats = Vec::from_iter(seats);
-            for (at, payload) in payloads.iter().enumerate() {
+            for (at, payload) in payloads.iter().enumerate().filter(|_| !seats.is_empty()) {
                 let (name, inbox) = seats[(turn + at) % seats.len()];
                 if only.is_none_or(|only| only == name) {
                     self.tell(inbox, [name.clone(), payload.clone()]);
@@ -191,8 +192,8 @@ fn read(redis: &mut Redis, channel: &[u8], arguments: &[Bytes]) -> Reply {
 fn renew(stream: &mut Stream, channel: &[u8], arguments: &[Bytes]) -> Reply {
     let inbox = Keys::of(channel).inbox(&text(&arguments[3]));
     stream.leases.retain(|(_, other), _| *other != inbox);
-    for lease in arguments[4..].chunks(3) {
-        let counts = [number(&lease[1]), number(&lease[2])];
+    for lease in arguments[4..].chunks(4) {
+        let counts = [1, 2, 3].map(|at| number(&lease[at]));
         stream
             .leases
             .insert((lease[0].clone(), inbox.clone()), counts);

@@ -14,6 +14,8 @@ use crate::sim::redis::{Entry, EntryId, Shape};
 use crate::sim::setting;
 
 const QUICK_SEEDS: u64 = 30;
+/// These have found faults. 107: a share went back and forth while a member was joining.
+const PAST_FAILURES: [u64; 1] = [107];
 const ACTIONS: usize = 1500;
 const KEPT: [&str; 2] = ["a", "b"];
 const AIMS: [&str; 7] = [
@@ -239,7 +241,8 @@ fn readers_and_groups_get_what_the_store_has() {
     let first = setting("SIM_SEED");
     let count = setting("SIM_RUNS").unwrap_or(if first.is_some() { 1 } else { QUICK_SEEDS });
     let mut total = Tally::default();
-    for seed in (first.unwrap_or(0)..).take(count as usize) {
+    let seeds = (first.unwrap_or(0)..).take(count as usize);
+    for seed in seeds.chain(PAST_FAILURES.into_iter().filter(|_| first.is_none())) {
         let mut world = World::with(seed, Scenario::with_store);
         println!("seed {seed}: {:?}", world.scenario);
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| play(&mut world)));

@@ -21,14 +21,15 @@ if verb == 'read' then
   return page
 end
 
--- The other two take COUNT SECONDS RELAY, and then GROUP MEMBERS READY for each of its groups.
+-- The other two take COUNT SECONDS RELAY, and then for each of its groups the name and the three
+-- counts that keep.lua deals by.
 -- Both renew the relay's leases, and keep the channel's epoch from expiring.
 local count, seconds, mine = ARGV[2], ARGV[3], '@' .. ARGV[4] .. ':'
 local time = call('TIME')
 local now = time[1] * 1e6 + time[2]
 local leases = {}
-for i = 5, #ARGV, 3 do
-  leases[mine .. ARGV[i]] = ('%s %s %.0f'):format(ARGV[i + 1], ARGV[i + 2], now + 6e6)
+for i = 5, #ARGV, 4 do
+  leases[mine .. ARGV[i]] = table.concat(ARGV, ' ', i + 1, i + 3) .. (' %.0f'):format(now + 6e6)
 end
 local state, fields = {}, call('HGETALL', key)
 for i = 1, #fields, 2 do

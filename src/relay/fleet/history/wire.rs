@@ -55,7 +55,8 @@ impl Request {
             relay.into(),
         ];
         for group in groups {
-            arguments.extend([group.name.to_vec(), text(group.members), text(group.ready)]);
+            arguments.push(group.name.to_vec());
+            arguments.extend([group.members, group.ready, group.subscribed].map(text));
         }
         Self {
             script: &ASK,
