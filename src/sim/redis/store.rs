@@ -16,6 +16,8 @@ pub struct Entry {
     /// `None` for a gap.
     pub payload: Option<Bytes>,
     pub step: usize,
+    /// Which command of a transaction it was.
+    pub part: usize,
     /// The rule's COUNT has dropped it, or Redis has come back without it.
     pub is_gone: bool,
 }
@@ -157,6 +159,7 @@ fn keep(redis: &mut Redis, channel: &[u8], arguments: &[Bytes]) -> Reply {
             id: stream.head,
             payload: payloads.get(at).cloned(),
             step,
+            part: redis.moment.part,
             is_gone: false,
         });
     }

@@ -196,7 +196,7 @@ fn check_store(world: &mut World) {
         };
         let next = stream
             .entries
-            .partition_point(|it| it.step <= message.moment.step);
+            .partition_point(|it| (it.step, it.part) < (message.moment.step, message.moment.part));
         let has_gap = stream.entries[next.saturating_sub(1)..].iter().any(is_gap);
         assert!(has_gap, "a message is missing in silence");
     }
