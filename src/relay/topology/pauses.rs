@@ -27,6 +27,9 @@ pub struct PauseProbe {
     opened_at: Nanos,
     /// How long its first answer took, which shows that the server runs.
     round_trip: Option<Nanos>,
+    /// The first request of its last write is answered. Redis sends the answers to one write
+    /// together, so the rest is held back. Silence alone may be a packet that has to be sent again.
+    has_first_answer: bool,
 }
 
 impl Topology {
@@ -49,6 +52,7 @@ impl Topology {
                 last_fence: link.last_fence(),
                 opened_at: self.now,
                 round_trip: None,
+                has_first_answer: false,
             };
             let endpoint = link.endpoint.clone();
             let id = self.add_link(Role::PauseProbe, endpoint.clone());
@@ -61,9 +65,10 @@ impl Topology {
     pub(super) fn take_probes_answer(&mut self, id: LinkId, question: Question, reply: Value) {
         let probe = self.pause_probes.get_mut(&id).expect("it replied");
         probe.round_trip.get_or_insert(self.now - probe.opened_at);
-        let Question::Multi = question else {
+        probe.has_first_answer = !matches!(question, Question::Multi);
+        if probe.has_first_answer {
             return;
-        };
+        }
         // The link's user may have no right to any other channel.
         let waiting = self.links.get(&probe.silent).and_then(Link::next_channel);
         let is_queuing = reply.error().is_none();
@@ -72,6 +77,7 @@ impl Topology {
             .unwrap_or(OWN_CHANNEL)
             .to_vec();
         let link = self.links.get_mut(&id).expect("it replied");
+        link.ask(&[b"PING"], Question::IsRunning);
         link.ask(&[b"PUBLISH", &channel, b""], Question::IsRunning);
     }
 
@@ -89,7 +95,7 @@ impl Topology {
             if is_waiting
                 && let Some(link) = self.links.get_mut(&probe.silent).filter(is_still_silent)
             {
-                if !probe.round_trip.is_some_and(is_held) {
+                if !(probe.has_first_answer && probe.round_trip.is_some_and(is_held)) {
                     return true;
                 }
                 link.excuse(probe.last_fence);
