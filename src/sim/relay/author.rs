@@ -121,7 +121,7 @@ impl Author<'_> {
 
     pub fn greet(&mut self) {
         let Persona { user, resp3, .. } = self.persona;
-        self.client.uses_data = self.persona.uses_data;
+        self.client.uses_data |= self.persona.uses_data;
         let version = 2 + u8::from(resp3);
         match (user, self.random.bool()) {
             ("default", _) => self.say(&format!("HELLO {version}")),

@@ -100,6 +100,8 @@ pub struct Client {
     /// How many requests have had all their replies.
     pub answered: usize,
     pub farewell: Option<Farewell>,
+    /// How much the server had read when it wrote to the closed socket, which resets it.
+    pub read_before_reset: Option<usize>,
     pub left_at: Option<Stamp>,
     /// When the server was first seen to have closed it.
     pub closed_at: Option<Stamp>,
@@ -121,6 +123,7 @@ impl Client {
             frames: Vec::new(),
             answered: 0,
             farewell: None,
+            read_before_reset: None,
             left_at: None,
             closed_at: None,
             is_stalled: false,
@@ -185,6 +188,7 @@ impl Client {
         self.input.append(&mut wire.written);
         wire.receive(usize::MAX);
         if self.farewell == Some(Farewell::Close) {
+            self.read_before_reset.get_or_insert(wire.bytes_read);
             wire.end(Ending::Reset);
         }
         drop(wire);

@@ -65,14 +65,15 @@ pub fn replay(ledger: &Ledger, findings: &mut Findings) -> Vec<Expected> {
 
 impl Replay<'_> {
     /// How many requests have to run although their client has closed its socket: Redis runs all
-    /// that it has read, until one blocks.
+    /// that it has read by the time of the reset, until one blocks.
     fn owed_runs(&self, client: &Client) -> usize {
         let may_refuse =
             self.ledger.harm_to(client).is_any() || self.ledger.scenario.has_output_limit;
         if client.farewell != Some(Farewell::Close) || may_refuse {
             return 0;
         }
-        let bytes_read = client.wire.borrow().bytes_read;
+        let bytes_read = client.read_before_reset;
+        let bytes_read = bytes_read.unwrap_or(client.wire.borrow().bytes_read);
         let unanswered = client.unanswered().iter();
         let owed = unanswered.take_while(|it| it.end <= bytes_read && !it.is("blpop"));
         client.answered + owed.count()
