@@ -127,7 +127,7 @@ const SUBCOMMANDS: &[Command] = &[
         .docs(
             EXTENSION,
             "",
-            "Lists the last subscribers that were cut, newest first.",
+            "Lists the last clients that were cut or left unanswered, newest first.",
         ),
     help("pubsub|help", "6.2.0"),
 ];

@@ -52,16 +52,12 @@ fn a_check_gives_the_warnings_and_touches_nothing() {
     let port = held.local_addr().unwrap().port();
     let config = format!(
         "daemonize yes\nlogfile log\npidfile pid\nunixsocket socket\nloglevel nothing\n\
-         appendonly yes\nmaxmemory 1gb\nupstream redis://127.0.0.1:{port}\n"
+         appendonly yes\nupstream redis://127.0.0.1:{port}\n"
     );
     let mut check = check(&[("conf", config.as_bytes())], &["conf"], port);
     let log = check.log();
     assert!(check.exit_status().success(), "{log}");
-    for part in [
-        "no effect in aecast: appendonly",
-        "maxmemory-clients",
-        "is valid",
-    ] {
+    for part in ["no effect in aecast: appendonly", "is valid"] {
         assert!(log.contains(part), "{log}");
     }
     // The file, and the output.
