@@ -109,7 +109,10 @@ impl Budget {
     /// Frees the room that fences have cleared, and wakes those who get it.
     pub fn advance(&mut self, link: &mut Link, fences: &Fences, events: &mut VecDeque<Event>) {
         let size = link.peer.limits.window();
-        while let Some((_, bytes)) = self.fenced.pop_front_if(|it| fences.has_passed(it.0)) {
+        while let Some(&(fence, bytes)) = self.fenced.front()
+            && fences.has_passed(fence)
+        {
+            self.fenced.pop_front();
             link.window.repay(bytes, size);
         }
         while !link.window.has_claim()

@@ -141,7 +141,9 @@ def test_an_invalidation_comes_before_a_later_message_or_pong(stack, relay, dire
         assert cache.take(2) == [INVALIDATION, MESSAGE]
 
 
-@pytest.mark.parametrize("waiting", [[("BLPOP", "jobs", "0")], [("MULTI",), ("GET", "key")]], ids=["blocked", "queuing"])
+@pytest.mark.parametrize(
+    "waiting", [[("BLPOP", "jobs", "0")], [("MULTI",), ("GET", "key")]], ids=["blocked", "queuing"]
+)
 def test_a_client_whose_conduit_cannot_answer_still_gets_messages(stack, relay, direct, waiting):
     client = Resp3(stack, relay)
     client.run(("CLIENT", "TRACKING", "ON"), ("SUBSCRIBE", "feed"))

@@ -17,14 +17,16 @@ use crate::work::Work;
 pub fn may_repeat(server: &Server, id: ClientId, facts: &Facts, argv: &Argv) -> bool {
     let client = &server.clients[id];
     let user = server.acl.user(client.user);
+    let needs_loan =
+        facts.runs_script() && Relay::find(server).is_some_and(|it| it.script_echo(1) > 0);
     // A subcommand and a renamed command both fail this.
     argv.is(0, facts.name)
         && !facts.has_subcommands()
         && !facts.categories.contains(Categories::BLOCKING)
         && user.is_some_and(|user| user.root().allows_all_data())
-        // Each of these has its own place among the messages, or in the link's window.
+        // Each request of a subscriber has its own place among the messages.
         && !client.is_subscribed()
-        && !(facts.runs_script() && Relay::find(server).is_some_and(|it| it.script_echo(1) > 0))
+        && !needs_loan
         && client.reply_mode == ReplyMode::On
         && !client.phase.is_in_transaction()
         && server.monitors.is_empty()
