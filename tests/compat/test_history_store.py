@@ -159,8 +159,9 @@ def test_a_transaction_with_data_is_kept_unless_it_is_aborted(relay_of, upstream
         assert [message[1:] for message in kept(who, 4)] == expected
 
 
-def test_a_transaction_says_which_right_its_user_lacks(relay_of, upstream):
+def test_a_transaction_says_which_right_its_user_lacks(relay_of, upstream, listen):
     relay = relay_of(upstream, "--upstream-passthrough", "yes")
+    subscriber = listen(relay, "subscribe", "kept.a")
     user = ("ACL", "SETUSER", "app", "on", ">secret", "~app:*", "&*", "+@all")
     assert [call(node.port, *user) for node in (upstream, relay)] == [b"OK"] * 2
     with Wire(relay.port, username="app", password="secret") as client:
@@ -172,10 +173,11 @@ def test_a_transaction_says_which_right_its_user_lacks(relay_of, upstream):
         assert "history-store upstream" in str(transaction("kept.a"))
         assert client.call("GET", "app:k") is None
         assert transaction("other") == [b"OK", 0, b"1"]
-        assert client.call("PUBLISH", "kept.a", "x") == 0
+        assert client.call("PUBLISH", "kept.a", "x") == 1
         call(upstream.port, *user, "~__aecast__:*")
-        assert transaction("kept.a") == [b"OK", 0, b"1"]
+        assert transaction("kept.a") == [b"OK", 1, b"1"]
     assert summary(relay)[2] == 2
+    assert drain([subscriber]) == [[b"x", b"x"]]
 
 
 def test_an_older_snapshot_gives_no_id_twice(relay_of, stack, peer, tmp_path, listen):
