@@ -81,11 +81,13 @@ def test_no_reply_overtakes_a_message_that_was_answered(stack, relay, direct, la
 def test_a_subscribe_gets_no_message_that_was_answered(stack, relay, direct):
     Resp3(stack, relay).run(("SUBSCRIBE", "feed"))
     late = Resp3(stack, relay)
-    for _ in range(ROUNDS):
+    join = ("SUBSCRIBE", "feed")
+    for requests in [[join], [("MULTI",), join, ("EXEC",)]] * ROUNDS:
+        direct.run(("PUBLISH", "feed", "old"))
+        assert late.run(*requests)[-1] in (JOINED, [JOINED])
         direct.run(PUBLISH)
-        assert late.run(("SUBSCRIBE", "feed"), ("UNSUBSCRIBE", "feed")) == [JOINED, LEFT]
-        direct.run(PUBLISH)
-        assert late.run(("MULTI",), ("SUBSCRIBE", "feed"), ("EXEC",), ("UNSUBSCRIBE",))[2:] == [[JOINED], LEFT]
+        assert late.read() == MESSAGE
+        assert late.run(("UNSUBSCRIBE",)) == [LEFT]
 
 
 @pytest.mark.parametrize("size", [1, 20_000])
