@@ -38,6 +38,9 @@ use ledger::Ledger;
 use world::{RELAYS, World};
 
 const QUICK_SEEDS: u64 = 30;
+/// Runs in which a receiver leaves while an EXEC waits for the other links of a Cluster, and in
+/// which a pause probe lags.
+const RARE_SEEDS: [u64; 2] = [1005, 385];
 const ACTIONS: usize = 1500;
 const ACTIONS_PER_AUDIT: usize = 250;
 
@@ -156,7 +159,8 @@ fn relays_give_their_clients_what_one_redis_could_have() {
     let count = setting("SIM_RUNS").unwrap_or(if first.is_some() { 1 } else { QUICK_SEEDS });
     let mut total = Tally::default();
     let mut failures = BTreeMap::<String, Vec<u64>>::new();
-    for seed in (first.unwrap_or(0)..).take(count as usize) {
+    let rare = RARE_SEEDS.into_iter().filter(|_| first.is_none());
+    for seed in (first.unwrap_or(0)..).take(count as usize).chain(rare) {
         let Some((findings, tally)) = run(seed, count == 1) else {
             println!("seed {seed}: the panic above");
             failures.entry("Panic".into()).or_default().push(seed);

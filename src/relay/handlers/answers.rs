@@ -25,6 +25,7 @@ pub struct Answers {
 struct Place {
     answer: Option<Answer>,
     is_wanted: bool,
+    early_receivers: u32,
 }
 
 /// An answer whose turn has come.
@@ -32,6 +33,8 @@ pub struct Due {
     pub answer: Answer,
     /// False under CLIENT REPLY OFF and SKIP.
     pub is_wanted: bool,
+    /// See [`Answers::note_early_receivers`].
+    pub early_receivers: usize,
 }
 
 impl Answers {
@@ -49,6 +52,7 @@ impl Answers {
         let place = || Place {
             answer: None,
             is_wanted,
+            early_receivers: 0,
         };
         self.places.resize_with(self.places.len() + count, place);
         self.missing += count;
@@ -62,6 +66,15 @@ impl Answers {
             place.answer = Some(answer.clone());
         }
         self.missing -= count;
+    }
+
+    /// Takes note of who is subscribed here as a publish of an EXEC is answered. In a Cluster they
+    /// get its message while the EXEC waits for other links, and may have left by the time it runs.
+    pub fn note_early_receivers(&mut self, number: u64, count: usize, receivers: usize) {
+        let start = (number - self.first) as usize;
+        for place in self.places.iter_mut().skip(start).take(count) {
+            place.early_receivers = receivers as u32;
+        }
     }
 
     /// Gives up `count` places that were reserved together, if their turn has come, so that their
@@ -96,9 +109,13 @@ impl Answers {
     /// Takes the first, if it has come.
     pub fn take(&mut self) -> Option<Due> {
         let answer = self.places.front_mut()?.answer.take()?;
-        let is_wanted = self.places.pop_front()?.is_wanted;
+        let place = self.places.pop_front()?;
         self.first += 1;
-        Some(Due { answer, is_wanted })
+        Some(Due {
+            answer,
+            is_wanted: place.is_wanted,
+            early_receivers: place.early_receivers as usize,
+        })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Answer> {

@@ -160,6 +160,12 @@ pub fn act_on_events(server: &mut Server) -> Option<ClientId> {
                     counts::receivers(server, kind, channel.as_ref(), receivers);
                 // EXEC counts the receivers here as it runs, since it may subscribe first.
                 let is_for_exec = ticket.is_ordered && awaits_exec(server, ticket.client);
+                if is_for_exec
+                    && Relay::of(server).topology.is_cluster()
+                    && let Some(answers) = &mut session(server, ticket.client).answers
+                {
+                    answers.note_early_receivers(ticket.number, count, here);
+                }
                 let receivers = elsewhere + if is_for_exec { 0 } else { here };
                 exec = answer(server, ticket, count, Ok(receivers)).or(exec);
             }

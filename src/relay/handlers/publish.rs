@@ -134,7 +134,10 @@ fn report_publish(
     let due = answers.as_mut().and_then(|answers| answers.take());
     let due = due.expect("each queued publish has an answer");
     let elsewhere = due.answer.map_err(Vec::from)?;
-    let here = count_receivers(server, kind, channel);
+    let mut here = count_receivers(server, kind, channel);
+    if !delivers {
+        here = here.max(due.early_receivers);
+    }
     server.clients.reply(id).count(here + elsewhere);
     if delivers {
         deliver(server, kind, channel, payload);
