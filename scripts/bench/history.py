@@ -109,8 +109,8 @@ def _rows() -> list[Row]:
     to_group = partial(_publish_to, b"__group__:workers:" + CHANNEL, GROUP_MEMBERS)
     keeps_all = ("--history", f"app.* {CATCH_UP_MESSAGES} 600")
     return [
-        Row("pipelined, and kept", KEEPS, workload("pipelined"), workload("pipelined")),
-        Row("100,000 channels, and kept", KEEPS, workload("channels"), workload("channels")),
+        Row("`pipelined`, kept", KEEPS, workload("pipelined"), workload("pipelined")),
+        Row("`channels`, kept", KEEPS, workload("channels"), workload("channels")),
         Row("`__last__`: SUBSCRIBE with its message, and UNSUBSCRIBE", KEEPS, _last_messages, churn.channels),
         Row("`__since__`: pipelined to a live reader", KEEPS, _publish_with_ids, to_one),
         Row("`__since__`: a message of a catch-up", keeps_all, _catch_up, to_one),

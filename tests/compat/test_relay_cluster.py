@@ -22,7 +22,7 @@ def test_routing_and_order(start, cluster, listen):
     assert all(call(node.port, *documented.split()) == b"OK" for node in cluster.nodes)
     login = "relay:password@"
     seeds = [(url(servers.free_port()), url(cluster.masters[2].port, login)), (url(cluster.replicas[1].port, login),)]
-    relays = [linked(start("--upstream", *urls)) for urls in seeds]
+    relays = [linked(start("--upstream", *urls, *OPEN)) for urls in seeds]
     assert [status(relay)["address"] for relay in relays] == [f"{HOST}:{cluster.masters[0].port}"] * 2
     with connect(relays[0].port) as client:
         assert (client.info()["redis_mode"], client.info()["cluster_enabled"]) == ("standalone", 0)
@@ -36,9 +36,16 @@ def test_routing_and_order(start, cluster, listen):
         publisher.send(("MULTI",), *transaction, ("EXEC",))
         assert [publisher.read() for _ in range(len(transaction) + 2)][-1] == [1] * len(names) + [0, 0]
         assert not any(b"MOVED" in call(master.port, "INFO", "errorstats") for master in cluster.masters)
-    eventually(lambda: not any(call(m.port, "PUBSUB", "SHARDCHANNELS") for m in cluster.masters), "no subscription")
 
-    assert not any(call(node.port, "ACL", "LOG") for node in cluster.nodes)
+    def held():
+        lists = [call(master.port, "PUBSUB", "SHARDCHANNELS") for master in cluster.masters]
+        return [name for names in lists for name in names if not name.startswith(b"__aecast__:")]
+
+    eventually(lambda: not held(), "no subscription")
+    assert [status(relay)["counts"] for relay in relays] == ["exact"] * 2
+    # The manual's user may not read the upstream's limits, and is refused nothing else.
+    refusals = [entry for node in cluster.nodes for entry in call(node.port, "ACL", "LOG")]
+    assert {entry[entry.index(b"object") + 1] for entry in refusals} == {b"config|get"}
 
     shard = cluster.channel_at(1)
     for verb, channel, direct in (("", "news", cluster.masters[0]), ("s", shard, cluster.masters[1])):
@@ -77,8 +84,8 @@ def test_a_migration_under_load_costs_only_that_slot_its_subscribers(start, clus
         mover.goes_on()
     assert (mover.errors, stayer.errors) == ([], [])
     assert before == mover.accepted[: len(before)]
-    for verb, channel in (("SPUBLISH", moving), ("SPUBLISH", staying), ("PUBLISH", moving)):
-        assert call(relay.port, verb, channel, "end") == 1
+    for verb, channel, receivers in (("SPUBLISH", moving, 2), ("SPUBLISH", staying, 1), ("PUBLISH", moving, 1)):
+        assert call(relay.port, verb, channel, "end") == receivers
     for listener in (later, kept):
         assert mover.own(listener.payloads(b"end"))[-100:] == mover.accepted[-100:]
     assert (neighbour.payloads(b"end"), plain.payloads(b"end")) == (stayer.accepted, [])

@@ -167,5 +167,5 @@ def test_a_lone_word_in_the_url_is_the_password_and_can_be_rotated(start, stack,
     assert call(relay.port, "CONFIG", "SET", "upstream", url(upstream.port, "new@")) == b"OK"
     assert call(relay.port, "PUBLISH", "a", "end") == 1
     assert listener.payloads(b"end") == []
-    assert admin.call("CLIENT", "KILL", "TYPE", "pubsub") == 1
+    assert admin.call("CLIENT", "KILL", "TYPE", "pubsub") == 2, "the link, and the side link that hears other relays"
     eventually(lambda: status(relay)["reconnects"] == 1, "the link to come back")
