@@ -54,6 +54,7 @@ fn tls_carries_every_size_of_message() {
     for (load, deliveries) in [
         ("-c 4 -P 128 -s 3 -n 5000", 15_000),
         ("-c 2 -P 4 -s 2 -n 16 -d 1000000", 32),
+        ("-c 1 -P 4 -s 50 -n 200 -d 65536", 10_000),
     ] {
         let report = report(server.port, &format!("{tls} {load}"), 0);
         assert_eq!(report["deliveries"], deliveries, "{load}");

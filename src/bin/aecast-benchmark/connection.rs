@@ -62,6 +62,7 @@ impl Connection {
     pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
         let mut filled = 0;
         self.has_more = true;
+        self.stream.expect_input();
         while self.has_more && filled < buffer.len() {
             match self.stream.read(&mut buffer[filled..]) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.has_more = false,

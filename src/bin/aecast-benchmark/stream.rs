@@ -25,6 +25,14 @@ impl Stream {
         }
     }
 
+    /// Takes note that bytes may have arrived since the last read. Their event does not come again,
+    /// so the socket has to be read even if older bytes are still buffered.
+    pub fn expect_input(&mut self) {
+        if let Self::Tls(stream) = self {
+            stream.get_mut().forget_drained();
+        }
+    }
+
     /// After a read that did not fill its buffer, whether another could give more at once.
     pub fn may_have_more(&self) -> bool {
         match self {

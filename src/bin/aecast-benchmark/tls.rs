@@ -141,6 +141,10 @@ impl Records {
         self.reader.get_ref()
     }
 
+    pub fn forget_drained(&mut self) {
+        self.is_drained = false;
+    }
+
     pub fn may_have_more(&self) -> bool {
         !self.is_drained || !self.reader.buffer().is_empty()
     }
