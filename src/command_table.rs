@@ -43,8 +43,9 @@ pub mod flag {
 
     /// Its first argument is a channel that it sends to. CLIENT PAUSE WRITE holds it.
     pub const PUBLISHES: u32 = 1 << 16;
-    /// Its arguments are channels, or with `PATTERNS` patterns, that it listens to.
+    /// Its arguments are topics that it listens to.
     pub const SUBSCRIBES: u32 = 1 << 17;
+    /// The topics that it joins or leaves are patterns.
     pub const PATTERNS: u32 = 1 << 18;
     /// A cluster client routes it by its channels.
     pub const SHARDED: u32 = 1 << 19;

@@ -8,7 +8,7 @@
 //!   `ht[1]`. Otherwise `ht[1]` has no buckets.
 //! - An entry never moves in memory, so its [`Index`] can stand in for a pointer to it.
 
-use std::hint::select_unpredictable;
+use std::hint::{black_box, select_unpredictable};
 use std::ops;
 
 use siphasher::sip::SipHasher13;
@@ -18,6 +18,9 @@ use crate::name::{Name, is_same};
 
 /// The key of the hash function. Clients choose the dict's keys, and must not find collisions.
 pub type Seed = [u8; 16];
+
+/// What the hash function makes of a key. Its low bits pick the bucket.
+pub type Hash = u32;
 
 const INITIAL_SIZE: usize = 4;
 /// A table shrinks once it has this many buckets for each entry.
@@ -31,7 +34,7 @@ pub struct DictEntry<K, V> {
     key: K,
     pub value: V,
     /// Kept so that a rehash hashes nothing, and a lookup rarely compares a wrong key.
-    hash: u32,
+    hash: Hash,
     next: Option<Index>,
 }
 
@@ -58,7 +61,7 @@ impl Dictht {
         self.table.len()
     }
 
-    fn bucket(&self, hash: u32) -> usize {
+    fn bucket(&self, hash: Hash) -> usize {
         hash as usize & (self.size() - 1)
     }
 }
@@ -148,10 +151,33 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
         links
     }
 
+    /// Reads the buckets of `hashes`, and then their first entries, only to have them in the cache.
+    #[inline]
+    pub fn preload(&self, hashes: impl Iterator<Item = Hash> + Clone) {
+        let ht = &self.ht[0];
+        let heads = hashes.map(|hash| ht.table[ht.bucket(hash)]);
+        heads.clone().for_each(|head| _ = black_box(head));
+        heads
+            .flatten()
+            .for_each(|head| _ = black_box(self.entries[head].hash));
+    }
+
     /// The entry for `key`, and whether it had to be added (Redis: `dictAddOrFind`).
     pub fn find_or_add(&mut self, key: K, value: impl FnOnce() -> V) -> (Index, bool) {
-        self.rehash(1);
         let hash = self.hash(key.as_ref());
+        self.find_or_add_hashed(key, hash, value)
+    }
+
+    /// The same for a key whose [hash](Self::hash) is known.
+    #[inline]
+    pub fn find_or_add_hashed(
+        &mut self,
+        key: K,
+        hash: Hash,
+        value: impl FnOnce() -> V,
+    ) -> (Index, bool) {
+        debug_assert_eq!(hash, self.hash(key.as_ref()));
+        self.rehash(1);
         if let Some(found) = self.search(hash, key.as_ref()) {
             return (found, false);
         }
@@ -219,6 +245,7 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
     }
 
     /// Starts a rehash if the table is full or sparse (Redis: `dictExpand`, `dictResize`).
+    #[inline]
     fn resize_if_needed(&mut self) {
         let used = self.len();
         let size = self.ht[0].size();
@@ -236,12 +263,12 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
     }
 
     #[inline]
-    fn hash(&self, key: &[u8]) -> u32 {
-        self.hasher.hash(key) as u32
+    pub fn hash(&self, key: &[u8]) -> Hash {
+        self.hasher.hash(key) as Hash
     }
 
     #[inline]
-    fn search(&self, hash: u32, key: &[u8]) -> Option<Index> {
+    fn search(&self, hash: Hash, key: &[u8]) -> Option<Index> {
         let [old, new] = &self.ht;
         let found = self.search_chain(old.table[old.bucket(hash)], hash, key);
         if found.is_some() || self.rehashidx.is_none() {
@@ -251,7 +278,7 @@ impl<K: AsRef<[u8]>, V> Dict<K, V> {
     }
 
     #[inline]
-    fn search_chain(&self, mut next: Option<Index>, hash: u32, key: &[u8]) -> Option<Index> {
+    fn search_chain(&self, mut next: Option<Index>, hash: Hash, key: &[u8]) -> Option<Index> {
         while let Some(index) = next {
             let entry = &self.entries[index];
             if entry.hash == hash && is_same(entry.key(), key) {

@@ -81,6 +81,18 @@ impl Reply<'_> {
         })
     }
 
+    /// The same from parts that are RESP already: all between the first byte and the count.
+    #[inline(always)]
+    pub fn encoded_subscription(&mut self, opening: &[u8], name: &[u8], count: usize) -> &mut Self {
+        let first_byte = self.by_protocol(b'*', b'>');
+        self.append(|out| {
+            out.push(first_byte);
+            out.extend_from_slice(opening);
+            out.extend_from_slice(name);
+            push_header(out, b':', count);
+        })
+    }
+
     pub fn integer(&mut self, value: impl itoa::Integer) -> &mut Self {
         self.append(|out| {
             out.push(b':');

@@ -108,12 +108,12 @@ fn judged_name<'a>(server: &Server, command: &Command, name: &'a [u8]) -> &'a [u
 
 /// What a command's `names` are to the rules.
 fn channels_of<I>(command: &Command, names: I) -> Channels<I> {
-    if command.has(flag::PATTERNS) {
-        Channels::Patterns(names)
-    } else if command.has(flag::PUBLISHES | flag::SUBSCRIBES) {
-        Channels::Names(names)
-    } else {
+    if !command.has(flag::PUBLISHES | flag::SUBSCRIBES) {
         Channels::None
+    } else if command.has(flag::PATTERNS) {
+        Channels::Patterns(names)
+    } else {
+        Channels::Names(names)
     }
 }
 

@@ -57,7 +57,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new("punsubscribe", -1, |server, id, argv| {
         unsubscribe(server, id, argv, Kind::Pattern)
     })
-    .flags(LEAVES)
+    .flags(LEAVES | PATTERNS)
     .docs("2.0.0", "[pattern...]", "Leaves some patterns, or all."),
     Command::new("sunsubscribe", -1, |server, id, argv| {
         unsubscribe(server, id, argv, Kind::Shard)

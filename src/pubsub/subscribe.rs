@@ -17,6 +17,20 @@ impl PubSub {
     pub fn subscribe(&mut self, clients: &mut Clients, client: ClientId, kind: Kind, name: &[u8]) {
         let topics = self.topics_mut(kind);
         let (topic, is_first) = topics.find_or_add(name.into(), Topic::default);
+        self.join(clients, client, kind, name, topic, is_first);
+    }
+
+    /// Makes a subscription to the `topic` called `name`, which `is_first` if it was just added.
+    #[inline]
+    pub(super) fn join(
+        &mut self,
+        clients: &mut Clients,
+        client: ClientId,
+        kind: Kind,
+        name: &[u8],
+        topic: Index,
+        is_first: bool,
+    ) {
         let Some(vacancy) = self.unless_subscribed(kind, client, topic) else {
             return;
         };
@@ -132,6 +146,7 @@ impl PubSub {
         }
     }
 
+    #[inline]
     fn note_change(&mut self, channel: &[u8], occupied: bool) {
         if let Some(changes) = &mut self.changes {
             let channel = channel.into();

@@ -24,6 +24,10 @@ pub fn push_header(out: &mut Vec<u8>, kind: u8, number: usize) {
         10..100 => {
             out.extend_from_slice(&[kind, digit(number / 10), digit(number % 10), b'\r', b'\n']);
         }
+        100..1000 => {
+            let [hundreds, tens, ones] = [number / 100, number / 10 % 10, number % 10].map(digit);
+            out.extend_from_slice(&[kind, hundreds, tens, ones, b'\r', b'\n']);
+        }
         _ => push_long_header(out, kind, number),
     }
 }

@@ -122,6 +122,12 @@ impl<'a, const WORDS: usize> Repeat<'a, WORDS> {
         let Range { start, end } = self.ranges[position];
         &self.bytes[start as usize..end as usize]
     }
+
+    /// The arguments as they came, which is also how they go out in a message or a confirmation.
+    #[inline]
+    pub fn body(&self) -> &'a [u8] {
+        &self.bytes[self.ranges[0].end as usize + 2..]
+    }
 }
 
 /// A publish, or a message.
@@ -155,12 +161,6 @@ impl<'a> Repeat<'a> {
     #[inline]
     pub fn payload(&self) -> &'a [u8] {
         self.word(2)
-    }
-
-    /// The two arguments as they came, which is also how they go out in a message.
-    #[inline]
-    pub fn body(&self) -> &'a [u8] {
-        &self.bytes[self.ranges[0].end as usize + 2..]
     }
 }
 

@@ -1,24 +1,41 @@
 //! The lane for a pipeline that subscribes and unsubscribes, one name at a time.
 //!
-//! The new names of a batch are looked up together, so that their cache misses overlap. The
-//! handlers are the plain ones. The lane is only for a client that no check could refuse.
+//! It is only for a client that no check could refuse, and a [`Repeat`] is too short for a pattern
+//! that would be. A confirmation repeats its request's name, which is copied and not encoded again.
 
 use log::{Level, log_enabled};
 
 use super::batch::{Batch, LONGEST_COUNT};
 use crate::client::{ClientId, Kind};
 use crate::command_table::{CommandId, flag};
-use crate::commands::dispatch::call;
+use crate::commands::observe::record_call;
+use crate::dict::Hash;
 use crate::name::is_same;
 use crate::pubsub::BATCH_MESSAGES;
 use crate::resp::Repeat;
-use crate::server::{Command, Progress, Ran, Server, kind_of};
+use crate::server::{Command, Ran, Server, kind_of};
+use crate::work::Work;
 
-#[derive(Clone, Copy, Default)]
+/// How a confirmation goes on behind its first byte, by [`Kind`].
+const SUBSCRIBED: [&[u8]; 3] = [
+    b"3\r\n$9\r\nsubscribe\r\n",
+    b"3\r\n$10\r\npsubscribe\r\n",
+    b"3\r\n$10\r\nssubscribe\r\n",
+];
+const UNSUBSCRIBED: [&[u8]; 3] = [
+    b"3\r\n$11\r\nunsubscribe\r\n",
+    b"3\r\n$12\r\npunsubscribe\r\n",
+    b"3\r\n$12\r\nsunsubscribe\r\n",
+];
+
+/// What one request does.
+#[derive(Clone, Copy)]
 struct Step {
     command: CommandId,
-    /// The kind of topic, if it subscribes.
-    joins: Option<Kind>,
+    kind: Kind,
+    joins: bool,
+    /// Of its name, if it joins.
+    hash: Hash,
 }
 
 /// Runs a batch of the requests at the start of `input`, as far as they subscribe or unsubscribe.
@@ -29,22 +46,29 @@ pub fn run(server: &mut Server, id: ClientId, input: &[u8], most_bytes: usize) -
     // Near a limit of its own, it must be parked or cut at the exact request.
     let backlog = server.clients[id].backlog();
     let mut room = server.clients.limits.reply_alarm.checked_sub(backlog)?;
-    let mut steps = [Step::default(); BATCH_MESSAGES];
+    let first = Repeat::first(input)?;
+    let mut verb = first.word(0);
+    let mut step = step_for(server, &first)?;
+    let mut steps = [step; BATCH_MESSAGES];
     let mut count = 0;
-    let mut last_name = &[][..];
     let mut batch = Batch::new();
     batch.fill(None, input, most_bytes, |request: &Repeat<2>| {
+        if !is_same(request.word(0), verb) {
+            let Some(other) = step_for(server, request) else {
+                return false;
+            };
+            step = other;
+            verb = request.word(0);
+        }
         // A confirmation is its request and a count.
         let confirmation_bytes = request.len() + LONGEST_COUNT;
-        let step = match count > 0 && is_same(request.word(0), last_name) {
-            true => Some(steps[count - 1]),
-            false => step_for(server, request),
-        };
-        let Some(step) = step.filter(|_| confirmation_bytes < room) else {
+        if confirmation_bytes >= room {
             return false;
-        };
+        }
         room -= confirmation_bytes;
-        last_name = request.word(0);
+        if step.joins {
+            step.hash = server.pubsub.hash_of(step.kind, request.word(1));
+        }
         steps[count] = step;
         count += 1;
         true
@@ -52,19 +76,43 @@ pub fn run(server: &mut Server, id: ClientId, input: &[u8], most_bytes: usize) -
     let steps = &steps[..count];
     server.clients[id].last_command = Some(steps.last()?.command);
 
-    let requests = batch.requests().iter().zip(steps);
-    if let Some(kind) = steps.iter().find_map(|step| step.joins) {
-        let joining = requests
-            .clone()
-            .filter(|(_, step)| step.joins == Some(kind));
-        let names = joining.map(|(request, _)| request.word(1));
-        server.pubsub.preload_topics(kind, names);
+    let joining = steps.iter().filter(|step| step.joins);
+    if let Some(first) = joining.clone().next() {
+        let hashes = joining.map(|step| step.hash);
+        server.pubsub.preload_topics(first.kind, hashes);
     }
-    for (request, step) in requests {
-        let progress = call(server, id, step.command, &request.argv());
-        debug_assert!(progress == Progress::Accepted, "one name takes one turn");
+    for (request, &step) in batch.requests().iter().zip(steps) {
+        run_step(server, id, request, step);
     }
     batch.whole()
+}
+
+/// Does what [`call`](crate::commands::dispatch::call) and the handler would.
+#[inline(always)]
+fn run_step(server: &mut Server, id: ClientId, request: &Repeat<2>, step: Step) {
+    let Step { command, kind, .. } = step;
+    server.switch_streak(command);
+    let started = server.now();
+
+    let name = request.word(1);
+    let Server {
+        pubsub, clients, ..
+    } = server;
+    let opening = if step.joins {
+        pubsub.subscribe_hashed(clients, id, kind, name, step.hash);
+        SUBSCRIBED[kind as usize]
+    } else {
+        pubsub.unsubscribe_likely_oldest(clients, id, kind, name);
+        UNSUBSCRIBED[kind as usize]
+    };
+    let count = clients[id].subscription_count(kind);
+    let mut reply = clients.confirmation(id);
+    reply.encoded_subscription(opening, request.body(), count);
+
+    server.note_work(Work::SUBSCRIPTION + Work::hashing(name.len()));
+    if !server.join_streak(1) {
+        record_call(server, id, command, &request.argv(), started);
+    }
 }
 
 /// Whether a command subscribes or unsubscribes.
@@ -74,12 +122,13 @@ pub fn takes(command: &Command) -> bool {
 
 fn may_batch(server: &Server, id: ClientId) -> bool {
     let client = &server.clients[id];
-    !client.phase.is_in_transaction()
+    let is_watched = server.work_per_streak() == Work::NONE || log_enabled!(Level::Trace);
+    !is_watched
+        && !client.phase.is_in_transaction()
         && !client.monitor
         && server.acl.unrestricted(client.user)
         // Presence events and catch-ups have their places between the confirmations.
         && !server.reserves_names()
-        && !log_enabled!(Level::Trace)
         && !server.is_out_of_memory()
 }
 
@@ -90,6 +139,8 @@ fn step_for(server: &mut Server, request: &Repeat<2>) -> Option<Step> {
     let is_plain = !server.commands.is_replaced(command);
     (is_plain && takes(row)).then_some(Step {
         command,
-        joins: row.has(flag::SUBSCRIBES).then_some(kind_of(row)),
+        kind: kind_of(row),
+        joins: row.has(flag::SUBSCRIBES),
+        hash: Hash::default(),
     })
 }

@@ -127,20 +127,6 @@ impl PubSub {
         }
     }
 
-    /// Looks up to a batch of names up, only to have their chains in the cache.
-    pub fn preload_topics<'a>(&mut self, kind: Kind, names: impl Iterator<Item = &'a [u8]>) {
-        let mut keys = [&[][..]; BATCH_MESSAGES];
-        let mut count = 0;
-        for (key, name) in keys.iter_mut().zip(names) {
-            *key = name;
-            count += 1;
-        }
-        black_box(
-            self.topics_mut(kind)
-                .find_together::<BATCH_MESSAGES>(&keys[..count]),
-        );
-    }
-
     fn find_channels(&mut self, kind: Kind, messages: &[Repeat], routes: &mut Vec<Route>) {
         let mut names = [&[][..]; BATCH_MESSAGES];
         let mut end = 0;

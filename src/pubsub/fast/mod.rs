@@ -6,6 +6,7 @@ mod finder;
 pub mod frames;
 mod matcher;
 mod pattern_index;
+mod subscribe;
 mod views;
 
 pub use batch::{BATCH_MESSAGES, Lookahead};

@@ -129,35 +129,51 @@ impl Trie {
     /// Lets `change` work on the bucket of `key`, which is made if it is missing and dropped if
     /// it is left empty.
     pub fn update(&mut self, key: &[u8], change: impl FnOnce(&mut Bucket)) {
-        let shared = self
-            .label
-            .iter()
-            .zip(key)
-            .take_while(|(ours, theirs)| ours == theirs)
-            .count();
-        if shared < self.label.len() {
-            self.split_label(shared);
+        let mut node = self;
+        let mut rest = key;
+        while let [byte, ref below @ ..] = *rest {
+            let is_root = rest.len() == key.len();
+            let (position, left) = node.make_way(byte, below);
+            if !left.is_empty() {
+                node = &mut node.children[position];
+                rest = left;
+                continue;
+            }
+            let child = &mut node.children[position];
+            change(&mut child.bucket);
+            if child.bucket.is_empty() && child.children.is_empty() {
+                node.remove_child(byte);
+            } else {
+                child.merge_if_needless();
+            }
+            if !is_root {
+                node.merge_if_needless();
+            }
+            return;
         }
-        let [byte, ref rest @ ..] = key[shared..] else {
-            return change(&mut self.bucket);
-        };
-        if !self.edges.contains(byte) {
-            self.add_child(
-                byte,
-                Trie {
-                    label: rest.into(),
-                    ..Trie::default()
-                },
-            );
-        }
+        change(&mut node.bucket);
+    }
 
-        let child = &mut self.children[self.edges.count_below(byte)];
-        child.update(rest, change);
-        match (child.bucket.is_empty(), child.children.len()) {
-            (true, 0) => drop(self.remove_child(byte)),
-            (true, 1) => child.merge_with_only_child(),
-            _ => {}
+    /// Sees to it that `byte` leads to a child whose label is a prefix of `text`. Returns the
+    /// child's position, and the text behind its label.
+    #[inline]
+    fn make_way<'a>(&mut self, byte: u8, text: &'a [u8]) -> (usize, &'a [u8]) {
+        let position = self.edges.count_below(byte);
+        if !self.edges.contains(byte) {
+            let leaf = Trie {
+                label: text.into(),
+                ..Trie::default()
+            };
+            self.add_child(byte, leaf);
+            return (position, &[]);
         }
+        let child = &mut self.children[position];
+        let pairs = child.label.iter().zip(text);
+        let shared = pairs.take_while(|(ours, theirs)| ours == theirs).count();
+        if shared < child.label.len() {
+            child.split_label(shared);
+        }
+        (position, &text[shared..])
     }
 
     #[inline]
@@ -194,8 +210,11 @@ impl Trie {
         self.add_child(byte, lower);
     }
 
-    /// Undoes [`Self::split_label`].
-    fn merge_with_only_child(&mut self) {
+    /// Undoes [`Self::split_label`], if this node has no pattern and only one child.
+    fn merge_if_needless(&mut self) {
+        if !self.bucket.is_empty() || self.children.len() != 1 {
+            return;
+        }
         let byte = self.edges.lowest();
         let lower = self.remove_child(byte);
         let label = [&*self.label, &[byte], &*lower.label].concat();
