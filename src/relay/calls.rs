@@ -2,10 +2,10 @@
 //! For the rest they go to `subscriptions` or `topology` themselves.
 
 use super::fleet::counts::{Census, Question, Tally};
-use super::link::{Expect, Link, frame_cost};
+use super::link::{Expect, Link};
 use super::messages::{ANNOUNCEMENTS, Upload};
 use super::{Download, Identity, Limits, LinkId, Model, Publish, Readiness, Relay};
-use super::{Fence, Limit, Load, Loan, Reach, Tag, Ticket};
+use super::{Echo, Fence, Limit, Load, Loan, Reach, Tag, Ticket};
 use crate::client::{ClientId, Kind};
 use crate::config::Endpoint;
 use crate::resp::Repeat;
@@ -92,21 +92,18 @@ impl Relay {
         self.fences.has_passed(fence)
     }
 
-    pub fn borrow(&mut self, client: ClientId, echo_bytes: usize) -> Option<Loan> {
+    pub fn borrow(&mut self, client: ClientId, echo: Echo) -> Option<Loan> {
         let Some(budget) = &mut self.budget else {
-            return Some(Loan::NOTHING);
+            return Some(Loan::default());
         };
         let link = self.topology.links.get_mut(&budget.link());
-        budget.borrow(link.expect("it is up"), client, echo_bytes)
+        budget.borrow(link.expect("it is up"), client, echo)
     }
 
-    /// What a script is taken to bring down the link: its arguments, once. Nobody can know more.
-    pub fn script_echo(&self, argument_bytes: usize) -> usize {
-        let is_heard = self.subscriptions.topics.counts.confirmed > 0;
-        if is_heard && argument_bytes > 0 {
-            frame_cost(argument_bytes)
-        } else {
-            0
+    /// Takes note that `length` bytes from a link have been acted on.
+    pub fn count_received(&mut self, id: LinkId, length: usize) {
+        if let Some(budget) = self.budget.as_mut().filter(|it| it.link() == id) {
+            budget.received_bytes += length as u64;
         }
     }
 

@@ -13,7 +13,7 @@
 //! | `subscriptions` | what is held upstream: wanted, confirmed, folded |
 //! | `messages` | publishes going up, and messages coming down |
 //! | `fences` | knowing that all earlier messages have come down |
-//! | `budget` | room on the link for the messages of publishes that take a conduit |
+//! | `scripts`, `budget` | room on the link for the messages of requests that take a conduit |
 //! | `fleet` | what several relays have between them |
 //! | `passthrough` | the commands that we lack, sent up a connection of the client's own |
 //! | `handlers` | the rows of the command table that a relay replaces |
@@ -30,6 +30,7 @@ mod install;
 mod link;
 mod messages;
 pub mod passthrough;
+mod scripts;
 mod status;
 mod subscriptions;
 mod topology;
@@ -43,19 +44,20 @@ use crate::dict::Seed;
 use crate::resp::reply::Value;
 use crate::time::Nanos;
 use budget::Budget;
-pub use budget::Loan;
+pub use budget::{Echo, Loan};
 pub use event::{Event, Tag, Ticket};
 use fences::Fences;
 pub use fences::{Fence, Reach};
 use fleet::counts::Counts;
 pub use install::install;
 use link::{Arrival, Expect, Question, Role, Transaction, Trouble};
-pub use link::{Limit, Limits, LinkId, Load, Message, is_relay};
+pub use link::{Limit, Limits, LinkId, Load, Message, frame_cost, is_relay};
 use messages::Messages;
 pub use messages::{
     Download, Keep, Keys, LINK_DOWN, LINK_LOST, Model, Publish, Readiness, UNSETTLED, store_error,
 };
 pub use passthrough::ConduitId;
+pub use scripts::Script;
 use subscriptions::Subscriptions;
 pub use subscriptions::{ReservationId, ReservationStatus};
 pub use topology::{Identity, Master};
@@ -130,7 +132,7 @@ impl Relay {
         self.open_links();
         self.subscriptions.tick();
         if let Some(budget) = &mut self.budget {
-            budget.tick(&mut self.fences);
+            budget.tick(&self.topology.links[&budget.link()], &mut self.fences);
         }
         self.advance();
     }

@@ -16,11 +16,12 @@ class Middlebox:
         self.listener = socket.create_server((HOST, port), backlog=512)
         self.port = self.listener.getsockname()[1]
         self.sockets, self.dropped = [], set()
+        self.roads = {"link": [], "conduit": []}
         threading.Thread(target=self.accept, daemon=True).start()
 
-    def drop_silently(self):
-        """The connections so far carry nothing more, and are not told."""
-        self.dropped.update(self.sockets)
+    def drop_silently(self, road=None):
+        """The connections so far, or those of one road, carry nothing more, and are not told."""
+        self.dropped.update(self.roads[road] if road else self.sockets)
 
     def accept(self):
         with suppress(OSError):
@@ -34,9 +35,10 @@ class Middlebox:
             far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             greeting = near.recv(65536)
             far.sendall(greeting)
-            lag = self.lag.get("link" if b"aecast-relay-" in greeting else "conduit", 0)
+            road = "link" if b"aecast-relay-" in greeting else "conduit"
+            self.roads[road] += [near, far]
             threading.Thread(target=self.carry, args=(near, far, 0, False), daemon=True).start()
-            self.carry(far, near, lag, self.pieces)
+            self.carry(far, near, self.lag.get(road, 0), self.pieces)
 
     def carry(self, source, sink, lag, pieces):
         with suppress(OSError):

@@ -72,6 +72,7 @@ pub fn take_from_link(
         let lets_woken_run = has_woken && !is_subscribers_answer(&rest[length..]);
         intake.interrupted = intake.exec.is_some() || lets_woken_run || (is_due && !splits_a_pair);
     }
+    Relay::of(server).count_received(link, intake.consumed);
     act_on_events(server);
     intake
 }

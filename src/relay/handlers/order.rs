@@ -12,10 +12,6 @@ use crate::commands::{check_publish, permission};
 use crate::relay::{Reach, Relay};
 use crate::resp::Argv;
 use crate::server::{Server, kind_of};
-use crate::stringmatch::{Token, Tokens};
-
-/// How the channels begin on which Redis announces changes of keys.
-const KEY_EVENTS: &[u8] = b"__key";
 
 /// Whether a subscriber's request has to wait before it is even checked.
 #[inline]
@@ -92,18 +88,4 @@ pub fn note_passed(server: &mut Server, id: ClientId, may_publish: bool) {
     } else if let Some(fenced) = &mut session.fenced {
         fenced.has_passed_a_command = true;
     }
-}
-
-/// Whether a subscription may bring Redis's announcements, which any data command can cause.
-pub fn may_hear_key_events(kind: Kind, name: &[u8]) -> bool {
-    if kind != Kind::Pattern {
-        return name.starts_with(KEY_EVENTS);
-    }
-    let literal = Tokens::new(name).map_while(|token| match token {
-        Token::Byte(byte) => Some(byte),
-        _ => None,
-    });
-    literal
-        .zip(KEY_EVENTS)
-        .all(|(byte, &wanted)| byte == wanted)
 }

@@ -5,7 +5,7 @@
 
 use super::history::{follow_rules, glob_for, refuse_views};
 use super::names::{is_local, refuse_reserved};
-use super::order::{is_behind, may_hear_key_events};
+use super::order::is_behind;
 use super::outage::start_waiting;
 use super::prefetch;
 use super::state::{Handlers, Reserving, session};
@@ -13,6 +13,7 @@ use super::store;
 use super::waiters::Need;
 use crate::client::{ClientId, Kind, Wait};
 use crate::commands;
+use crate::relay::subscriptions::may_hear_key_events;
 use crate::relay::{Relay, ReservationId, ReservationStatus};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};

@@ -135,6 +135,10 @@ pub struct Link {
     pub probed_at: Nanos,
     /// Its server was found to be paused, and has said nothing since.
     pub is_paused: bool,
+    /// When its server was last found to be paused.
+    pub paused_at: Option<Nanos>,
+    /// It is to be probed even if it is not silent, since a publish on a conduit has no answer.
+    pub needs_probe: bool,
     next_heartbeat: Nanos,
     pub transaction: Option<Transaction>,
     pub repairer: Repairer,
@@ -166,6 +170,8 @@ impl Link {
             silent_since: None,
             probed_at: 0,
             is_paused: false,
+            paused_at: None,
+            needs_probe: false,
             next_heartbeat: 0,
             transaction: None,
             repairer: Repairer::default(),

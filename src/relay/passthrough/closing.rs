@@ -196,12 +196,9 @@ fn visit(server: &mut Server, id: ClientId, keepalive_period: Nanos) {
     }
     let quiet = now - conduit.last_active;
 
-    // Replies that are not read, or never come, must not keep the link's room from others.
-    if (is_held_up && conduit.output().is_empty()) || quiet >= timeout {
-        let loans = conduit.loans.iter_mut();
-        let loans = Vec::from_iter(loans.map(|loan| std::mem::replace(loan, Loan::NOTHING)));
-        conduits.stray_loans.extend(loans);
-    }
+    write_off_loans(server, id, quiet);
+    let conduits = &mut Passthrough::of(&mut server.extensions).conduits;
+    let client = &server.clients[id];
     let conduit = conduits.conduit(id).expect("it was listed");
 
     if conduit.awaited.len() > 0 || conduit.is_ending {
@@ -226,6 +223,29 @@ fn visit(server: &mut Server, id: ClientId, keepalive_period: Nanos) {
             // Unlike PING, HELLO is open to every user.
             conduits.sender(id).send(&[b"HELLO"], Expect::Ignored);
         }
+    }
+}
+
+/// Gives the link's room back for replies that are not read, or do not come. Under a pause the loans
+/// stand, since all their requests will run at once when it ends.
+fn write_off_loans(server: &mut Server, id: ClientId, quiet: Nanos) {
+    let timeout = outage::timeout(server);
+    let conduit = conduit_of(server, id).expect("it was listed");
+    let is_unread = conduit_room(server, id) == 0 && conduit.output().is_empty();
+    if (!is_unread && quiet < timeout / 4) || conduit.loans.iter().all(Loan::is_nothing) {
+        return;
+    }
+    let paused_at = Relay::of(server).topology.suspect_pause();
+    let was_paused = paused_at.is_some_and(|at| server.now() - at < 2 * timeout);
+    if (is_unread || quiet >= timeout) && !was_paused {
+        let conduits = Conduits::of(server);
+        let loans = conduits
+            .conduit(id)
+            .expect("it was listed")
+            .loans
+            .iter_mut();
+        let loans = Vec::from_iter(loans.map(std::mem::take));
+        conduits.stray_loans.extend(loans);
     }
 }
 

@@ -30,7 +30,7 @@ use crate::config::{Loss, UpstreamConfig};
 use crate::dict::Seed;
 pub use reservations::{ReservationId, ReservationStatus};
 use topics::Key;
-pub use topics::Topics;
+pub use topics::{Topics, may_hear_key_events};
 
 /// Queues that have been longer keep room for this many items.
 const IDLE_ROOM: usize = 1024;

@@ -8,12 +8,14 @@ use crate::dict::{Dict, Seed};
 use crate::name::Name;
 use crate::pubsub::PatternIndex;
 use crate::relay::link::{LinkId, frame_cost};
-use crate::stringmatch::Passes;
+use crate::stringmatch::{Passes, Token, Tokens};
 
 /// An echo that cannot be longer than this is not worth working out.
 const SHORT_ECHO: usize = 4096;
 /// The most that `+QUEUED` and the count take.
 const REPLY_BYTES: usize = 24;
+/// How the channels begin on which Redis announces changes of keys.
+const KEY_EVENTS: &[u8] = b"__key";
 
 /// A topic's entry in the dict of its kind.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,6 +83,8 @@ impl Topic {
 pub struct Counts {
     pub unrouted: usize,
     pub confirmed: usize,
+    /// Those of the confirmed for which [`may_hear_key_events`] holds.
+    pub hearing_key_events: usize,
     pub unconfirmed_patterns: usize,
     /// Those that are wanted, and not live.
     pub pending: usize,
@@ -184,9 +188,11 @@ impl Topics {
             *count = *count + usize::from(applies(new)) - usize::from(applies(old));
         };
         recount(&mut self.counts.unrouted, |it| it == State::Unrouted);
-        recount(&mut self.counts.confirmed, |it| {
-            matches!(it, State::Confirmed(_))
-        });
+        let is_confirmed = |it| matches!(it, State::Confirmed(_));
+        recount(&mut self.counts.confirmed, is_confirmed);
+        if may_hear_key_events(key.kind, self.name(key)) {
+            recount(&mut self.counts.hearing_key_events, is_confirmed);
+        }
         if key.kind != Kind::Pattern {
             return;
         }
@@ -283,6 +289,20 @@ impl Topics {
         }
         cost
     }
+}
+
+/// Whether a subscription may bring Redis's announcements, which any data command can cause.
+pub fn may_hear_key_events(kind: Kind, name: &[u8]) -> bool {
+    if kind != Kind::Pattern {
+        return name.starts_with(KEY_EVENTS);
+    }
+    let literal = Tokens::new(name).map_while(|token| match token {
+        Token::Byte(byte) => Some(byte),
+        _ => None,
+    });
+    literal
+        .zip(KEY_EVENTS)
+        .all(|(byte, &wanted)| byte == wanted)
 }
 
 impl ops::Index<Key> for Topics {

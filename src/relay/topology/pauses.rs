@@ -24,6 +24,8 @@ pub struct PauseProbe {
     silent: LinkId,
     /// The last fence that this link had sent when the probe began.
     last_fence: u64,
+    /// It goes on even if the link speaks again.
+    is_for_conduit: bool,
     opened_at: Nanos,
     /// How long its first answer took, which shows that the server runs.
     round_trip: Option<Nanos>,
@@ -33,11 +35,22 @@ pub struct PauseProbe {
 }
 
 impl Topology {
+    /// Has the main link's server probed, and returns when it was last found to be paused. The link
+    /// itself need not be silent while a pause holds back publishes on conduits.
+    pub fn suspect_pause(&mut self) -> Option<Nanos> {
+        let link = self.links.values_mut().find(|it| it.role == Role::Main)?;
+        link.needs_probe = true;
+        link.paused_at
+    }
+
     /// Opens a probe for each link that needs one.
     pub(super) fn open_pause_probes(&mut self) -> Vec<(LinkId, Endpoint)> {
         let patience = SUSPICIOUS.min(self.timeout() / 4);
         let is_due = |&(&id, link): &(&LinkId, &Link)| {
-            let since = link.silent_since.map(|since| since.max(link.probed_at));
+            let since = match link.needs_probe {
+                true => Some(link.probed_at),
+                false => link.silent_since.map(|since| since.max(link.probed_at)),
+            };
             link.is_up()
                 && link.role.carries_messages()
                 && since.is_some_and(|since| self.now >= since + patience)
@@ -50,6 +63,7 @@ impl Topology {
             let probe = PauseProbe {
                 silent,
                 last_fence: link.last_fence(),
+                is_for_conduit: std::mem::take(&mut link.needs_probe),
                 opened_at: self.now,
                 round_trip: None,
                 has_first_answer: false,
@@ -91,14 +105,18 @@ impl Topology {
                 held_since.is_some_and(|since| self.now >= since + round_trip + HELD_BACK)
             };
             let is_still_silent =
-                |link: &&mut Link| link.silent_since.is_some_and(|at| at <= probe.opened_at);
+                |link: &Link| link.silent_since.is_some_and(|at| at <= probe.opened_at);
             if is_waiting
-                && let Some(link) = self.links.get_mut(&probe.silent).filter(is_still_silent)
+                && let Some(link) = self.links.get_mut(&probe.silent)
+                && (probe.is_for_conduit || is_still_silent(link))
             {
                 if !(probe.has_first_answer && probe.round_trip.is_some_and(is_held)) {
                     return true;
                 }
-                link.excuse(probe.last_fence);
+                link.paused_at = Some(self.now);
+                if is_still_silent(link) {
+                    link.excuse(probe.last_fence);
+                }
             }
             self.links.remove(id);
             false

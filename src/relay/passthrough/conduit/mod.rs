@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 
 use crate::client::{ClientId, Transaction};
 use crate::config::Endpoint;
-use crate::relay::{Fence, Loan};
+use crate::relay::{Echo, Fence, Loan};
 use crate::resp::buffer::{IDLE_BYTES, drop_front};
 use crate::resp::reply::ReplyEnd;
 use crate::resp::{Protocol, push_bulk, push_header};
@@ -78,8 +78,8 @@ pub struct Queued {
     pub may_write: bool,
     /// What its messages will take in the upstream's output for the link.
     pub echo_bytes: usize,
-    /// The length of its scripts' arguments, which they may publish.
-    pub script_bytes: usize,
+    /// What its scripts and keyspace events may add to that.
+    pub side_echo: Echo,
     /// The error that EXEC will end with, for a command that could not be sent.
     pub obstacle: Option<Vec<u8>>,
 }

@@ -3,9 +3,9 @@
 //! The first request has gone the plain way. If its checks looked only at its name and its count of
 //! arguments, more of the same would pass them too, and go up as the bytes that they came in.
 
+use super::publish::may_echo;
 use crate::acl::Categories;
 use crate::client::{ClientId, ReplyMode};
-use crate::relay::Relay;
 use crate::relay::passthrough::catalog::Facts;
 use crate::relay::passthrough::state::sender;
 use crate::resp::Argv;
@@ -17,8 +17,6 @@ use crate::work::Work;
 pub fn may_repeat(server: &Server, id: ClientId, facts: &Facts, argv: &Argv) -> bool {
     let client = &server.clients[id];
     let user = server.acl.user(client.user);
-    let needs_loan =
-        facts.runs_script() && Relay::find(server).is_some_and(|it| it.script_echo(1) > 0);
     // A subcommand and a renamed command both fail this.
     argv.is(0, facts.name)
         && !facts.has_subcommands()
@@ -26,7 +24,7 @@ pub fn may_repeat(server: &Server, id: ClientId, facts: &Facts, argv: &Argv) -> 
         && user.is_some_and(|user| user.root().allows_all_data())
         // Each request of a subscriber has its own place among the messages.
         && !client.is_subscribed()
-        && !needs_loan
+        && !may_echo(server, facts)
         && client.reply_mode == ReplyMode::On
         && !client.phase.is_in_transaction()
         && server.monitors.is_empty()

@@ -1,19 +1,23 @@
 //! Publishes that go up a conduit and not the link.
 //!
 //! Their messages still come down the link, which the upstream cuts if it falls behind. So they are
-//! held to the link's limits, and borrow room in its window. Scripts do too, as they may publish.
+//! held to the link's limits, and borrow room in its window. So do scripts, which may publish, and
+//! writes whose keyspace events the link may carry.
 
-use super::forward::{owes, pass, run_locally, wait_until_ready};
+use super::forward::{owes, pass, patience_for, run_locally, wait_until_ready};
 use crate::client::{ClientId, Kind};
 use crate::relay::handlers::check_publish;
-use crate::relay::handlers::note_passed;
 use crate::relay::handlers::store;
+use crate::relay::passthrough::catalog::Facts;
 use crate::relay::passthrough::conduit::{Expect, Patience};
 use crate::relay::passthrough::opening::LATER;
 use crate::relay::passthrough::state::sender;
-use crate::relay::{Keep, Limit, Load, Loan, Relay};
+use crate::relay::{Echo, Keep, Limit, Load, Loan, Relay, Script, frame_cost};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
+
+/// What a keyspace event takes beside its key: the rest of the channel's name, and the event's.
+const EVENT_BYTES: usize = 32;
 
 /// `PUBLISH channel message`, `SPUBLISH`.
 ///
@@ -31,29 +35,57 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     }
     let echo_bytes = weigh(server, kind, argv)?;
     wait_until_ready(server, id)?;
-    let loan = borrow(server, id, echo_bytes)?;
+    let loan = borrow(server, id, Echo::of(echo_bytes))?;
     pass(server, id, argv, receivers(kind, argv))?;
-    note_publish(server, id, loan);
+    note_loan(server, id, loan);
     Relay::of(server).count_forwarded();
     Ok(())
 }
 
-/// Lets a request that may publish go on, once the link has room for `echo_bytes` of messages.
-pub fn borrow(server: &mut Server, id: ClientId, echo_bytes: usize) -> Result<Loan, Stop> {
-    if echo_bytes == 0 {
-        return Ok(Loan::NOTHING);
+/// Whether a data command can bring anything down the link, as the relay is subscribed now.
+#[inline]
+pub fn may_echo(server: &Server, facts: &Facts) -> bool {
+    let relay = Relay::find(server).expect("the server is a relay");
+    let counts = &relay.subscriptions.topics.counts;
+    (counts.hearing_key_events > 0 && facts.may_write())
+        || (counts.confirmed > 0 && facts.runs_script())
+}
+
+/// What a data command for which [`may_echo`] holds may bring.
+pub fn echo_of(facts: &Facts, argv: &Argv) -> Echo {
+    if facts.runs_script() {
+        return Echo {
+            bytes: frame_cost(argv.from(2).map(<[u8]>::len).sum()),
+            scripts: vec![Script::called(&argv[1])],
+        };
+    }
+    // One that blocks would keep the room for as long, and changes only a key or two.
+    if patience_for(Some(facts), argv) == Patience::Blocking {
+        return Echo::default();
+    }
+    // Redis announces a change twice: on the key's channel, and on the event's.
+    let keys = facts.keys_in(argv).unwrap_or_default();
+    let events = keys.iter().map(|key| key.name.len() + EVENT_BYTES);
+    Echo::of(2 * events.map(frame_cost).sum::<usize>())
+}
+
+/// Lets a request go on, once the link has room for its echo.
+#[inline]
+pub fn borrow(server: &mut Server, id: ClientId, echo: Echo) -> Result<Loan, Stop> {
+    if echo.bytes == 0 {
+        return Ok(Loan::default());
     }
     // Behind a command that blocks, it would keep the room from others for as long.
     if sender(server, id).patience >= Patience::Unknown && owes(server, id) {
         return Err(LATER);
     }
-    Relay::of(server).borrow(id, echo_bytes).ok_or(LATER)
+    Relay::of(server).borrow(id, echo).ok_or(LATER)
 }
 
-/// Takes note that the request which was just sent may publish.
-pub fn note_publish(server: &mut Server, id: ClientId, loan: Loan) {
-    note_passed(server, id, true);
-    if loan != Loan::NOTHING {
+/// Has the loan for the request that was just sent repaid, once that has run.
+#[inline]
+pub fn note_loan(server: &mut Server, id: ClientId, loan: Loan) {
+    if !loan.is_nothing() {
         let conduit = sender(server, id);
         conduit.loans.push_back(loan);
         conduit.awaited.push(Expect::Repay, false);

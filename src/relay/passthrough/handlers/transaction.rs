@@ -12,7 +12,7 @@ use super::forward::{
     wait_until_ready,
 };
 use super::info::concerns_data;
-use super::publish::{borrow, check_echo, note_publish, receivers, weigh};
+use super::publish::{borrow, check_echo, note_loan, receivers, weigh};
 use super::settings::{check_protected, is_all_data};
 use super::tracking::{note_tracking, redirect_position};
 use crate::client::{ClientId, Kind, Reason, Transaction, Wait};
@@ -25,8 +25,8 @@ use crate::relay::passthrough::opening::LATER;
 use crate::relay::passthrough::state::{conduit_of, sender};
 
 use crate::relay::Keep;
-use crate::relay::handlers::store;
-use crate::relay::{Loan, Relay};
+use crate::relay::handlers::{note_passed, store};
+use crate::relay::{Echo, Loan, Relay};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 
@@ -117,10 +117,13 @@ pub fn exec(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         abandon(server, id);
         return Err(aborted_because(&cause).into());
     }
-    let items = std::mem::take(&mut queued(server, id).items);
-    send(server, id, b"EXEC", argv, Expect::Exec(Box::new(items)));
-    if let Ok(Some(loan)) = outcome {
-        note_publish(server, id, loan);
+    let queued = std::mem::take(queued(server, id));
+    let items = Box::new(queued.items);
+    send(server, id, b"EXEC", argv, Expect::Exec(items));
+    let may_publish = queued.echo_bytes > 0 || !queued.side_echo.scripts.is_empty();
+    note_passed(server, id, may_publish);
+    if let Ok(loan) = outcome {
+        note_loan(server, id, loan);
     }
     let conduit = sender(server, id);
     conduit.multi = Multi::Closed;
@@ -136,7 +139,7 @@ pub fn join(
     id: ClientId,
     argv: &Argv,
     may_write: bool,
-    script_bytes: usize,
+    echo: Echo,
 ) -> Outcome {
     catch_up(server, id)?;
     let limit = server.clients.limits.query;
@@ -144,7 +147,7 @@ pub fn join(
     queued.items.push(Expect::Reply, true);
     queued.commands.push(PASSED, 0, argv);
     queued.may_write |= may_write;
-    queued.script_bytes += script_bytes;
+    queued.side_echo += echo;
     if queued.commands.size() > limit {
         server.clients.evict(id, Reason::QueryLimit, limit);
     }
@@ -211,9 +214,9 @@ fn is_about_data(name: &str, argv: &Argv) -> bool {
     }
 }
 
-/// Takes the transaction up to the point where only EXEC is left to send. Gives a loan if it
-/// may publish.
-fn prepare_exec(server: &mut Server, id: ClientId) -> Result<Option<Loan>, Stop> {
+/// Takes the transaction up to the point where only EXEC is left to send. Gives the loan for
+/// its messages.
+fn prepare_exec(server: &mut Server, id: ClientId) -> Result<Loan, Stop> {
     wait_until_ready(server, id)?;
     catch_up(server, id)?;
     let may_write = queued(server, id).may_write;
@@ -229,17 +232,14 @@ fn prepare_exec(server: &mut Server, id: ClientId) -> Result<Option<Loan>, Stop>
     queued(server, id).items.set_replacements(replies?);
     let echo_bytes = queued(server, id).echo_bytes;
     check_echo(server, echo_bytes)?;
-    let script_bytes = queued(server, id).script_bytes;
-    if echo_bytes + script_bytes == 0 {
-        return recheck_all(server, id).map(|()| None);
-    }
-    let echo_bytes = echo_bytes + Relay::of(server).script_echo(script_bytes);
-    let loan = borrow(server, id, echo_bytes)?;
+    let mut echo = queued(server, id).side_echo.clone();
+    echo.bytes += echo_bytes;
+    let loan = borrow(server, id, echo)?;
     if let Err(refusal) = recheck_all(server, id) {
         Relay::of(server).repay(loan);
         return Err(refusal);
     }
-    Ok(Some(loan))
+    Ok(loan)
 }
 
 /// The rules may have changed. The upstream cannot be told to skip one command, so none runs.

@@ -3,13 +3,14 @@
 use super::access;
 use super::batch::may_repeat;
 use super::forward::{first_word, patience_for, send, wait_until_ready};
-use super::publish::{borrow, note_publish};
+use super::publish::{borrow, echo_of, may_echo, note_loan};
 use super::tracking::translate_unblock;
 use super::transaction;
 use crate::acl::Categories;
 use crate::client::{ClientId, Wait};
 use crate::commands::{admit, reject, show_to_monitors};
-use crate::relay::Relay;
+use crate::relay::Echo;
+use crate::relay::handlers::note_passed;
 use crate::relay::passthrough::catalog::{Entry, Facts, UNLISTED};
 use crate::relay::passthrough::conduit::Expect;
 use crate::relay::passthrough::state::sender;
@@ -51,17 +52,15 @@ fn pass_unknown(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: 
         return Err(Stop::Retry(Wait::Unpause));
     }
     wait_until_ready(server, id)?;
-    let script_bytes = match facts.is_some_and(Facts::runs_script) {
-        true => argv.from(0).map(<[u8]>::len).sum(),
-        false => 0,
-    };
+    let echoing = facts.filter(|facts| may_echo(server, facts));
+    let echo = echoing.map_or_else(Echo::default, |facts| echo_of(facts, argv));
     let mut loan = None;
     if server.clients[id].phase.is_in_transaction() {
-        transaction::join(server, id, argv, may_write, script_bytes)?;
+        transaction::join(server, id, argv, may_write, echo)?;
     } else {
-        if script_bytes > 0 {
-            let echo_bytes = Relay::of(server).script_echo(script_bytes);
-            loan = Some(borrow(server, id, echo_bytes)?);
+        loan = Some(borrow(server, id, echo)?);
+        if facts.is_some_and(Facts::runs_script) {
+            note_passed(server, id, true);
         }
         let conduit = sender(server, id);
         conduit.patience = conduit.patience.max(patience_for(facts, argv));
@@ -74,7 +73,7 @@ fn pass_unknown(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: 
         send(server, id, name, argv, Expect::Reply);
     }
     if let Some(loan) = loan {
-        note_publish(server, id, loan);
+        note_loan(server, id, loan);
     }
     if facts.is_none() {
         // A module may keep anything for a connection.

@@ -1,0 +1,102 @@
+//! Guesses how much a script will publish, which no request shows.
+//!
+//! The method is TCP's for the capacity of a path: begin with little in flight, and allow more for
+//! as long as that goes well. A new script is taken to fill half of the window, so two calls run at
+//! once. After *n* calls, about √*n* do. But no more run at once than fill the window with what came
+//! down the link while the last ones ran.
+//!
+//! A message does not say who has published it, so others' messages count against a script too.
+//! That errs on the safe side, and it is also when the link has least room to spare.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hasher};
+
+/// The calls that a new script is credited with.
+const HEAD_START: usize = 4;
+/// An application may write a new script for each call. Past this many, all others share a record.
+const MOST_SCRIPTS: usize = 1024;
+const OTHERS: Script = Script(0);
+/// No guess is larger, so that an upstream without a limit has room for any number.
+const LARGEST_GUESS: usize = 1 << 30;
+
+/// Stands for a script's text or digest, or for a function's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Script(u64);
+
+impl Script {
+    pub fn called(word: &[u8]) -> Self {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(word);
+        Self(hasher.finish())
+    }
+}
+
+#[derive(Default)]
+pub struct Scripts {
+    /// How many calls of each have gone well.
+    good_calls: BTreeMap<Script, usize>,
+}
+
+impl Scripts {
+    /// What one call is taken to bring down a link whose window has `window_bytes`.
+    pub fn guess(&self, script: Script, window_bytes: usize) -> usize {
+        let good_calls = self.good_calls.get(&self.record_for(script));
+        let at_once = good_calls.unwrap_or(&HEAD_START).isqrt();
+        (window_bytes / at_once).min(LARGEST_GUESS)
+    }
+
+    /// Takes note of `calls` that have run, during which `received_bytes` came down the link.
+    pub fn learn(
+        &mut self,
+        script: Script,
+        calls: usize,
+        received_bytes: usize,
+        window_bytes: usize,
+    ) {
+        let bytes_per_call = (received_bytes / calls).max(1);
+        let most_at_once = (window_bytes / bytes_per_call).max(1);
+        let record = self.record_for(script);
+        let good_calls = self.good_calls.entry(record).or_insert(HEAD_START);
+        *good_calls = (*good_calls + calls).min(most_at_once.saturating_pow(2));
+    }
+
+    fn record_for(&self, script: Script) -> Script {
+        let has_own = self.good_calls.len() < MOST_SCRIPTS || self.good_calls.contains_key(&script);
+        if has_own { script } else { OTHERS }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WINDOW: usize = 1 << 20;
+
+    #[test]
+    fn more_calls_run_at_once_for_as_long_as_they_publish_little() {
+        let script = Script::called(b"a");
+        let mut scripts = Scripts::default();
+        let steps = [
+            (96, 0, 10, "trust grows with the root of the calls"),
+            (9900, 10, 100, "and goes on growing"),
+            (2, WINDOW / 4, 4, "large messages end it at once"),
+            (12, 0, 5, "it has to be earned again"),
+            (1, 3 * WINDOW, 1, "one that overfills the window goes alone"),
+        ];
+        for (calls, bytes_per_call, at_once, why) in steps {
+            scripts.learn(script, calls, calls * bytes_per_call, WINDOW);
+            assert_eq!(scripts.guess(script, WINDOW), WINDOW / at_once, "{why}");
+            assert_eq!(scripts.guess(Script::called(b"new"), WINDOW), WINDOW / 2);
+        }
+    }
+
+    #[test]
+    fn scripts_that_are_never_repeated_earn_trust_together() {
+        let mut scripts = Scripts::default();
+        for number in 0..MOST_SCRIPTS + 96 {
+            scripts.learn(Script::called(&number.to_le_bytes()), 1, 0, WINDOW);
+        }
+        assert_eq!(scripts.good_calls.len(), MOST_SCRIPTS + 1);
+        assert_eq!(scripts.guess(Script::called(b"new"), WINDOW), WINDOW / 10);
+    }
+}
