@@ -17,6 +17,9 @@ use crate::sys;
 /// way to the peer are not limited, so a long round trip costs no throughput.
 const MOST_UNSENT_BYTES: u32 = 128 * 1024;
 
+/// Pieces that add up to no more than this are cheaper to copy together here than in the kernel.
+const MOST_JOINED_BYTES: usize = 4096;
+
 pub enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
@@ -63,6 +66,7 @@ impl Transport for Stream {
         match (self, slices) {
             // This is `send`, which skips the file layer that `writev` goes through.
             (Self::Tcp(socket), [only]) => socket.write(only),
+            (Self::Tcp(socket), _) if are_worth_joining(slices) => write_joined(socket, slices),
             (Self::Tcp(socket), _) => socket.write_vectored(slices),
             (Self::Unix(socket), _) => socket.write_vectored(slices),
             (Self::Tls(stream), _) => stream.write(slices),
@@ -111,6 +115,16 @@ impl Transport for Stream {
         self.tcp()
             .is_some_and(|socket| sys::unacknowledged_bytes(socket) > 0)
     }
+}
+
+fn are_worth_joining(slices: &[IoSlice]) -> bool {
+    slices.iter().map(|slice| slice.len()).sum::<usize>() <= MOST_JOINED_BYTES
+}
+
+fn write_joined(socket: &mut TcpStream, slices: &[IoSlice]) -> io::Result<usize> {
+    let mut joined = [0; MOST_JOINED_BYTES];
+    let length = joined.as_mut_slice().write_vectored(slices)?;
+    socket.write(&joined[..length])
 }
 
 /// Sets a TCP socket up for small messages, and to notice a vanished peer within about twice
