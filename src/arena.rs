@@ -39,18 +39,28 @@ impl<T> Arena<T> {
     }
 
     pub fn insert(&mut self, value: T) -> Index {
-        let number = self.with_room.pop().unwrap_or_else(|| {
-            self.pages.push(Slab::new());
-            self.pages.len() - 1
-        });
+        let number = match self.with_room.last() {
+            Some(&number) => number,
+            None => self.add_page(),
+        };
         let page = &mut self.pages[number];
-        page.reserve_exact(PAGE_SLOTS - page.len());
+        if page.capacity() == 0 {
+            *page = Slab::with_capacity(PAGE_SLOTS);
+        }
         let slot = page.insert(value);
-        if page.len() < PAGE_SLOTS {
-            self.with_room.push(number);
+        if page.len() == PAGE_SLOTS {
+            self.with_room.pop();
         }
         self.len += 1;
         index_of(number, slot)
+    }
+
+    #[cold]
+    fn add_page(&mut self) -> usize {
+        let number = self.pages.len();
+        self.pages.push(Slab::new());
+        self.with_room.push(number);
+        number
     }
 
     pub fn remove(&mut self, index: Index) -> T {

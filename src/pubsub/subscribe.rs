@@ -124,6 +124,7 @@ impl PubSub {
     }
 
     /// Tells those who keep track of topics that one has come.
+    #[inline]
     pub(super) fn topic_added(&mut self, kind: Kind, topic: Index, name: &[u8]) {
         let name = self.real_name(kind, name);
         match kind {
@@ -134,6 +135,7 @@ impl PubSub {
     }
 
     /// Tells those who keep track of topics that one has gone.
+    #[inline]
     pub(super) fn topic_removed(&mut self, kind: Kind, topic: Index, name: &[u8]) {
         let name = self.real_name(kind, name);
         match kind {

@@ -59,20 +59,22 @@ impl<'a, const WORDS: usize> Repeat<'a, WORDS> {
         Self::after_name(input, self.ranges[0].clone())
     }
 
-    /// Whether `other`, which is as long, differs only inside two arguments.
+    /// Whether `other`, which is as long, differs only inside its one or two arguments.
     ///
     /// Parsing has to read one length before it knows where the next one is. This compares at
     /// places that are known ahead, so the processor can work on several requests at once.
     #[inline(always)]
     fn has_framing_of(&self, other: &[u8]) -> bool {
-        let [_, first, second] = self.ranges.as_slice() else {
-            return false;
+        let agrees = |start: u32, end: u32| {
+            let range = start as usize..end as usize;
+            is_same(&self.bytes[range.clone()], &other[range])
         };
-        let before = ..first.start as usize;
-        let between = first.end as usize..second.start as usize;
-        is_same(&self.bytes[between.clone()], &other[between])
-            && is_same(&self.bytes[before], &other[before])
-            && other.ends_with(b"\r\n")
+        let has_headers = match self.ranges.as_slice() {
+            [_, only] => agrees(0, only.start),
+            [_, first, second] => agrees(first.end, second.start) && agrees(0, first.start),
+            _ => false,
+        };
+        has_headers && other.ends_with(b"\r\n")
     }
 
     #[inline(always)]

@@ -26,36 +26,39 @@ impl<'a, const WORDS: usize> Batch<'a, WORDS> {
         }
     }
 
-    /// Takes requests from the start of `input` for as long as the lane `accepts` them. With a
-    /// `model`, they must repeat its command.
+    /// Adds the requests at the start of `input` that repeat the command of `model`, for as long
+    /// as the lane `accepts` them. Returns the input behind them, unless the batch has to end.
     #[inline(always)]
     pub fn fill(
         &mut self,
-        model: Option<&Repeat<'a, WORDS>>,
+        model: &Repeat<'a, WORDS>,
         input: &'a [u8],
         most_bytes: usize,
         mut accepts: impl FnMut(&Repeat<'a, WORDS>) -> bool,
-    ) {
-        let mut count = 0;
-        let mut bytes = 0;
-        while count < BATCH_MESSAGES && bytes < most_bytes.min(BATCH_BYTES) {
-            let request = match model {
-                Some(model) => model.next(&input[bytes..]),
-                None => Repeat::first(&input[bytes..]),
-            };
-            let Some(request) = request else {
-                break;
+    ) -> Option<&'a [u8]> {
+        let mut count = self.count;
+        let mut bytes = self.bytes;
+        let mut rest = input;
+        let has_room = loop {
+            if count >= BATCH_MESSAGES || bytes >= most_bytes.min(BATCH_BYTES) {
+                break false;
+            }
+            let Some(request) = model.next(rest) else {
+                break true;
             };
             // Stored before it is borrowed. A copy by way of the stack would stall the processor.
             self.requests[count] = request;
-            if !accepts(&self.requests[count]) {
-                break;
+            let request = &self.requests[count];
+            if !accepts(request) {
+                break false;
             }
-            bytes += self.requests[count].len();
+            rest = &rest[request.len()..];
+            bytes += request.len();
             count += 1;
-        }
+        };
         self.count = count;
         self.bytes = bytes;
+        has_room.then_some(rest)
     }
 
     #[inline]

@@ -83,7 +83,7 @@ fn fill<'a>(
     let allows_any = server.acl.unrestricted(user) && !server.reserves_names();
     let mut checked = model.channel();
     let mut checking = Work::NONE;
-    batch.fill(Some(model), input, most_bytes, |message| {
+    batch.fill(model, input, most_bytes, |message| {
         if allows_any || is_same(message.channel(), checked) {
             return true;
         }

@@ -10,7 +10,6 @@ use crate::client::{ClientId, Kind};
 use crate::command_table::{CommandId, flag};
 use crate::commands::observe::record_call;
 use crate::dict::Hash;
-use crate::name::is_same;
 use crate::pubsub::BATCH_MESSAGES;
 use crate::resp::Repeat;
 use crate::server::{Command, Ran, Server, kind_of};
@@ -38,7 +37,17 @@ struct Step {
     hash: Hash,
 }
 
+impl Step {
+    const NONE: Self = Self {
+        command: 0,
+        kind: Kind::Channel,
+        joins: false,
+        hash: 0,
+    };
+}
+
 /// Runs a batch of the requests at the start of `input`, as far as they subscribe or unsubscribe.
+#[inline(never)]
 pub fn run(server: &mut Server, id: ClientId, input: &[u8], most_bytes: usize) -> Option<Ran> {
     if !may_batch(server, id) {
         return None;
@@ -46,33 +55,30 @@ pub fn run(server: &mut Server, id: ClientId, input: &[u8], most_bytes: usize) -
     // Near a limit of its own, it must be parked or cut at the exact request.
     let backlog = server.clients[id].backlog();
     let mut room = server.clients.limits.reply_alarm.checked_sub(backlog)?;
-    let first = Repeat::first(input)?;
-    let mut verb = first.word(0);
-    let mut step = step_for(server, &first)?;
-    let mut steps = [step; BATCH_MESSAGES];
+    let mut steps = [Step::NONE; BATCH_MESSAGES];
     let mut count = 0;
     let mut batch = Batch::new();
-    batch.fill(None, input, most_bytes, |request: &Repeat<2>| {
-        if !is_same(request.word(0), verb) {
-            let Some(other) = step_for(server, request) else {
+    // Each pass takes the requests that have one command.
+    let mut rest = Some(input);
+    while let Some(input) = rest
+        && let Some(model) = Repeat::first(input)
+        && let Some(mut step) = step_for(server, &model)
+    {
+        rest = batch.fill(&model, input, most_bytes, |request| {
+            // A confirmation is its request and a count.
+            let confirmation_bytes = request.len() + LONGEST_COUNT;
+            if confirmation_bytes >= room {
                 return false;
-            };
-            step = other;
-            verb = request.word(0);
-        }
-        // A confirmation is its request and a count.
-        let confirmation_bytes = request.len() + LONGEST_COUNT;
-        if confirmation_bytes >= room {
-            return false;
-        }
-        room -= confirmation_bytes;
-        if step.joins {
-            step.hash = server.pubsub.hash_of(step.kind, request.word(1));
-        }
-        steps[count] = step;
-        count += 1;
-        true
-    });
+            }
+            room -= confirmation_bytes;
+            if step.joins {
+                step.hash = server.pubsub.hash_of(step.kind, request.word(1));
+            }
+            steps[count] = step;
+            count += 1;
+            true
+        });
+    }
     let steps = &steps[..count];
     server.clients[id].last_command = Some(steps.last()?.command);
 
@@ -126,6 +132,7 @@ fn may_batch(server: &Server, id: ClientId) -> bool {
     !is_watched
         && !client.phase.is_in_transaction()
         && !client.monitor
+        && !server.is_shutting_down()
         && server.acl.unrestricted(client.user)
         // Presence events and catch-ups have their places between the confirmations.
         && !server.reserves_names()
@@ -141,6 +148,6 @@ fn step_for(server: &mut Server, request: &Repeat<2>) -> Option<Step> {
         command,
         kind: kind_of(row),
         joins: row.has(flag::SUBSCRIBES),
-        hash: Hash::default(),
+        hash: 0,
     })
 }

@@ -15,7 +15,7 @@ pub fn run<'a>(
 ) -> Option<Ran> {
     model.next(input)?;
     let mut batch = Batch::new();
-    batch.fill(Some(model), input, most_bytes, |_| true);
+    batch.fill(model, input, most_bytes, |_| true);
     let ran = batch.whole()?;
     let requests = &input[..ran.bytes];
     server.ask_extensions(|hooks, server| {

@@ -83,9 +83,10 @@ impl Prefixes {
     }
 
     /// The topic whose messages a subscription to `name` gets.
-    #[inline]
+    #[inline(always)]
     pub fn real_name(self, kind: Kind, name: &[u8]) -> &[u8] {
         match kind {
+            _ if !self.any() => name,
             Kind::Channel => self.real_channel(name),
             Kind::Pattern if self.history => name.strip_prefix(LAST).unwrap_or(name),
             Kind::Pattern | Kind::Shard => name,
