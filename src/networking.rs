@@ -228,8 +228,7 @@ fn end_requests(
     let client = &mut server.clients[id];
     client.traffic.commands += ran.requests as u64;
     client.reply_mode = client.reply_mode.for_next_request();
-    server.clients.send_own_messages(id);
-    if server.clients[id].backlog() >= server.clients.limits.reply_alarm {
+    if client.backlog() >= server.clients.limits.reply_alarm {
         check_backlog(server, id);
     }
 

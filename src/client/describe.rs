@@ -3,6 +3,7 @@
 use super::keys::TrackingMode;
 use super::phase::Wait;
 use super::state::{Address, Client, Flush, Life};
+use crate::output::Output;
 use crate::time::{Nanos, SECOND};
 
 impl Client {
@@ -13,13 +14,13 @@ impl Client {
             peer,
             db,
             traffic,
-            output,
             ..
         } = self;
         let text = String::from_utf8_lossy;
         let seconds_since = |then: Nanos| (now - then) / SECOND;
         let [channels, patterns, shards] = self.subscriptions.each_ref().map(|list| list.len());
-        let shared: usize = output.shared_bytes();
+        let shared: usize = self.outputs().map(Output::shared_bytes).sum();
+        let spans: usize = self.outputs().map(Output::span_count).sum();
         let fields: [(&str, &dyn std::fmt::Display); 40] = [
             ("id", number),
             ("addr", &peer.remote),
@@ -56,11 +57,11 @@ impl Client {
             ("multi-mem", &self.transaction_bytes()),
             ("rbs", &0),
             ("rbp", &0),
-            ("obl", &(output.len() - shared)),
-            ("oll", &output.span_count()),
-            ("omem", &output.len()),
+            ("obl", &(self.backlog() - shared)),
+            ("oll", &spans),
+            ("omem", &self.backlog()),
             ("omem-shared", &shared),
-            ("omem-unshared", &(output.len() - shared)),
+            ("omem-unshared", &(self.backlog() - shared)),
             ("tot-mem", &(size_of::<Self>() + self.memory())),
             (
                 "events",

@@ -71,7 +71,7 @@ impl Evictions {
     }
 
     pub(super) fn record(&mut self, client: &Client, reason: Reason, limit: usize, at: Nanos) {
-        let backlog = client.output.len();
+        let backlog = client.backlog();
         let why = reason.name();
         self.unlogged.push_back(format!(
             "Closing client {client} backlog={backlog} limit={limit} ({why})"

@@ -4,16 +4,10 @@ use super::state::ClientId;
 use super::table::Clients;
 
 impl Clients {
-    /// The backlog, and what the current client's command has sent to that client itself.
-    #[inline]
-    pub fn owed_bytes(&self, id: ClientId) -> usize {
-        self[id].backlog() + usize::from(self.current == Some(id)) * self.own_bytes
-    }
-
     /// Whether its socket did not take all of the last write, or it is halfway to a limit.
     #[inline]
     pub fn is_behind(&self, id: ClientId) -> bool {
-        self[id].has_leftovers || self.owed_bytes(id) >= self.limits.subscriber_alarm / 2
+        self[id].has_leftovers || self[id].backlog() >= self.limits.subscriber_alarm / 2
     }
 
     /// Takes note that a client's socket has taken all of its backlog.

@@ -23,6 +23,8 @@ pub use limits::Limits;
 pub use phase::{Review, Unfinished, Wait};
 pub use query::Query;
 pub use reply::Reply;
-pub use state::{Address, Client, ClientId, Flush, Holder, Life, OfClient, Peer, ReplyMode};
+pub use state::{
+    Address, Client, ClientId, Flush, Holder, Life, OfClient, Peer, Replier, ReplyMode,
+};
 pub use table::Clients;
 pub use transaction::Transaction;

@@ -3,33 +3,43 @@
 use super::eviction::Reason;
 use super::phase::Wait;
 use super::reply::Reply;
-use super::state::{ClientId, Flush, Life, ReplyMode};
+use super::state::{ClientId, Flush, Life, Replier, ReplyMode};
 use super::table::Clients;
-use crate::output::Span;
+use crate::output::{Output, Span};
 use crate::resp::Protocol;
 
 impl Clients {
     /// The writer for a command's reply, which CLIENT REPLY can silence.
     #[inline]
     pub fn reply(&mut self, id: ClientId) -> Reply<'_> {
-        self.writer(id, self[id].reply_mode == ReplyMode::On)
+        let is_wanted = self[id].reply_mode == ReplyMode::On;
+        let mut reply = self.writer(id, Replier::Command);
+        reply.output = reply.output.filter(|_| is_wanted);
+        reply
     }
 
     /// The writer for a subscription's confirmation, which CLIENT REPLY cannot silence.
+    #[inline]
     pub fn confirmation(&mut self, id: ClientId) -> Reply<'_> {
-        self.writer(id, true)
+        self.writer(id, Replier::Command)
     }
 
+    /// The writer for a reply of `replier`, which goes ahead of the output that it holds.
     #[inline]
-    fn writer(&mut self, id: ClientId, wanted: bool) -> Reply<'_> {
+    pub fn writer(&mut self, id: ClientId, replier: Replier) -> Reply<'_> {
         let (client, blocks) = self.with_blocks(id);
         let protocol = client.protocol;
-        let wanted = wanted && client.is_connected();
+        let is_connected = client.is_connected();
         Reply {
-            output: wanted.then_some(&mut client.output),
+            output: is_connected.then(|| client.output_for(replier)),
             blocks,
             protocol,
         }
+    }
+
+    /// Has the running command's replies go to `output`. Returns the one that they went to.
+    pub fn swap_replies(&mut self, id: ClientId, output: Output) -> Output {
+        std::mem::replace(self[id].output_for(Replier::Command), output)
     }
 
     /// The protocol to encode a message in, if the client still takes messages.
@@ -42,21 +52,18 @@ impl Clients {
     /// Whether a subscriber can be sent this much and still be under every limit.
     #[inline]
     pub fn has_room(&self, id: ClientId, bytes: usize) -> bool {
-        self[id].output.len() + bytes < self.limits.subscriber_alarm
+        self[id].backlog() + bytes < self.limits.subscriber_alarm
     }
 
     /// Delivers bytes that are stored once for many clients.
     #[inline(always)]
     pub fn send_shared(&mut self, id: ClientId, span: Span) {
-        if self.current == Some(id) {
-            return self.keep_own_message(id, span);
-        }
         let (client, blocks) = self.with_blocks(id);
         client.output.share(blocks, span);
         self.delivered(id);
     }
 
-    /// Delivers a message that is encoded straight into the output of a client, not the current.
+    /// Delivers a message that is encoded straight into the output of a client.
     #[inline]
     pub fn send_direct(&mut self, id: ClientId, encode: impl FnOnce(&mut Vec<u8>)) {
         let (client, blocks) = self.with_blocks(id);
@@ -71,14 +78,14 @@ impl Clients {
             client.flush = Flush::Queued;
             self.pending_messages.push_back(id);
         }
-        if client.output.len() >= self.limits.backlog_alarm {
+        if client.backlog() >= self.limits.backlog_alarm {
             self.backlog_has_grown(id);
         }
     }
 
     #[cold]
     fn backlog_has_grown(&mut self, id: ClientId) {
-        let backlog = self[id].output.len();
+        let backlog = self[id].backlog();
         self.end_delay(id);
         if self[id].flush == Flush::Queued && backlog >= self.limits.backlog_per_round {
             self.quota.has_large_backlog = true;
@@ -88,39 +95,10 @@ impl Clients {
         }
     }
 
-    /// These count towards the hard limit at once, as one EXEC can make any number of them.
-    #[cold]
-    fn keep_own_message(&mut self, id: ClientId, span: Span) {
-        self.blocks.retain(span);
-        self.own_messages.push(span);
-        self.own_bytes += span.len();
-        let hard = self.limits.of(&self[id]).hard;
-        if self[id].output.len() + self.own_bytes >= hard {
-            self.send_own_messages(id);
-            self.evict(id, Reason::HardLimit, hard);
-        }
-    }
-
-    /// Queues, behind its reply, what the current client's command sent to that client itself.
-    #[inline]
-    pub fn send_own_messages(&mut self, id: ClientId) {
-        if self.own_messages.is_empty() {
-            return;
-        }
-        let client = &mut self.slots[id.slot as usize];
-        for span in self.own_messages.drain(..) {
-            if client.is_connected() {
-                client.output.share(&mut self.blocks, span);
-            }
-            self.blocks.release(span);
-        }
-        self.own_bytes = 0;
-    }
-
     /// Has a client's replies written: at once, or after the messages that are waiting.
     pub fn schedule_write(&mut self, id: ClientId, after_messages: bool) {
         let client = &mut self.slots[id.slot as usize];
-        if client.output().is_empty() && client.output.is_empty() {
+        if client.backlog() == 0 {
             return;
         }
         client.has_reply = true;
@@ -138,15 +116,15 @@ impl Clients {
     /// Takes note that the socket accepted `length` bytes of the output.
     pub fn written(&mut self, id: ClientId, length: usize) {
         let client = &mut self.slots[id.slot as usize];
-        let output = client.ahead.as_deref_mut().unwrap_or(&mut client.output);
+        let output = client.outputs_mut().next().expect("it has at least one");
         output.consume(&mut self.blocks, length);
         client.traffic.bytes_out += length as u64;
         client.last_interaction = self.now;
-        if client.over_soft_since.is_some() && client.output.len() < self.limits.of(client).soft {
+        if client.over_soft_since.is_some() && client.backlog() < self.limits.of(client).soft {
             client.over_soft_since = None;
         }
         if let Some(Wait::Backlog(limit)) = client.phase.waits_for()
-            && client.output.len() < limit
+            && client.backlog() < limit
         {
             self.wake(id);
         }
@@ -164,14 +142,11 @@ impl Clients {
             Flush::Blocked => client.has_leftovers = true,
             Flush::Delayed => {}
         }
-        if self.held_bytes(id) > 0 {
-            self.held_back.push_back(id);
-        }
     }
 
     /// Lets a client that is due a write wait for more, if it has only a few messages.
     pub fn delay_write(&mut self, id: ClientId) -> bool {
-        let is_small = self[id].output.len() < self.limits.backlog_alarm;
+        let is_small = self[id].backlog() < self.limits.backlog_alarm;
         let client = &mut self[id];
         let may_wait = is_small && client.is_open() && !client.has_reply;
         if may_wait {
@@ -203,10 +178,10 @@ impl Clients {
     pub fn check_output_limits(&mut self, id: ClientId) {
         let client = &mut self.slots[id.slot as usize];
         let limit = self.limits.of(client);
-        if client.output.len() >= limit.hard {
+        if client.backlog() >= limit.hard {
             return self.evict(id, Reason::HardLimit, limit.hard);
         }
-        if client.output.len() < limit.soft {
+        if client.backlog() < limit.soft {
             client.over_soft_since = None;
             return;
         }
@@ -230,33 +205,5 @@ impl Clients {
             self.evictions.record(client, reason, limit, self.now);
             self.close_async(id);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::client::{Address, Limits, Peer};
-    use crate::config::Config;
-
-    #[test]
-    fn a_client_cut_by_its_own_command_is_sent_nothing_more() {
-        let mut clients = Clients::new(Limits::new(&Config::default()));
-        let address = Address::Unix("".into());
-        let id = clients.create(
-            Peer {
-                remote: address.clone(),
-                local: address,
-                fd: 0,
-            },
-            true,
-        );
-        clients.current = Some(id);
-        let message = clients.blocks.store_scrap(b"message");
-        clients.send_shared(id, message);
-        clients.blocks.release(message);
-        clients.evict(id, Reason::HardLimit, 0);
-        clients.send_own_messages(id);
-        assert_eq!((clients[id].output.len(), clients.memory()), (0, 0));
     }
 }

@@ -59,6 +59,21 @@ pub enum Holder {
     Extension,
 }
 
+/// Who is making a reply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Replier {
+    /// The handler of the command that is running.
+    Command,
+    /// An extension, for a request that it took earlier.
+    Extension,
+}
+
+/// A reply that is unfinished, and all that was queued before it: see [`super::holding`].
+pub(super) struct Ahead {
+    pub replier: Replier,
+    pub output: Output,
+}
+
 /// The state behind CLIENT REPLY.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReplyMode {
@@ -115,13 +130,15 @@ pub struct Peer {
 /// The private fields must agree with the queues and the accounts of [`Clients`](super::Clients),
 /// so they change only through its methods.
 ///
-/// `repr(C)` keeps the fields in this order: the first four are all that a delivery touches.
+/// `repr(C)` keeps the fields in this order: the first five are all that a delivery touches.
 #[repr(C)]
 pub struct Client {
     pub(super) life: Life,
     pub(super) flush: Flush,
     pub protocol: Protocol,
     pub(super) output: Output,
+    /// What goes before `output`, oldest first. Nearly always there is nothing.
+    pub(super) ahead: Vec<Ahead>,
 
     /// Its output holds more than messages, so its next write must not be delayed.
     pub(super) has_reply: bool,
@@ -129,8 +146,6 @@ pub struct Client {
     pub(super) has_leftovers: bool,
     /// By [`Holder`]: the memory that is held for it elsewhere.
     pub(super) held_elsewhere: [u32; 2],
-    /// While a reply is unfinished, what is written in place of `output`.
-    pub(super) ahead: Option<Box<Output>>,
     pub phase: Phase,
 
     /// By [`Kind`], each in subscription order.
@@ -205,7 +220,7 @@ impl Client {
             has_leftovers: false,
             phase: Phase::Idle,
             held_elsewhere: [0; 2],
-            ahead: None,
+            ahead: Vec::new(),
             over_soft_since: None,
             accounted: 0,
             number,
@@ -237,7 +252,7 @@ impl Client {
 
     /// What is to be written next.
     pub fn output(&self) -> &Output {
-        self.ahead.as_deref().unwrap_or(&self.output)
+        self.ahead.first().map_or(&self.output, |it| &it.output)
     }
 
     /// Whether its output has a recycled buffer that is far too large for it.
@@ -245,17 +260,46 @@ impl Client {
         self.output().memory() > 2 * self.output().len() + 1024
     }
 
+    /// All the parts of its backlog, in the order in which they are written.
+    #[inline]
+    pub(super) fn outputs(&self) -> impl Iterator<Item = &Output> {
+        let ahead = self.ahead.iter().map(|it| &it.output);
+        ahead.chain([&self.output])
+    }
+
     pub(super) fn outputs_mut(&mut self) -> impl Iterator<Item = &mut Output> {
-        self.ahead
-            .as_deref_mut()
-            .into_iter()
-            .chain([&mut self.output])
+        let ahead = self.ahead.iter_mut().map(|it| &mut it.output);
+        ahead.chain([&mut self.output])
+    }
+
+    /// Whether its messages wait for a reply that `replier` has yet to finish.
+    #[inline]
+    pub fn is_held_by(&self, replier: Replier) -> bool {
+        self.ahead.last().is_some_and(|it| it.replier == replier)
+    }
+
+    /// Where the replies of `replier` go.
+    #[inline]
+    pub(super) fn output_for(&mut self, replier: Replier) -> &mut Output {
+        match self.ahead.last_mut() {
+            Some(ahead) if ahead.replier == replier => &mut ahead.output,
+            _ => &mut self.output,
+        }
     }
 
     /// The bytes that it has yet to be sent.
     #[inline]
     pub fn backlog(&self) -> usize {
-        self.output.len()
+        if self.ahead.is_empty() {
+            self.output.len()
+        } else {
+            self.backlog_in_parts()
+        }
+    }
+
+    #[cold]
+    fn backlog_in_parts(&self) -> usize {
+        self.outputs().map(Output::len).sum()
     }
 
     pub fn over_soft_since(&self) -> Option<Nanos> {
@@ -340,8 +384,7 @@ impl Client {
 
     /// The memory that it is charged with: its input, and its whole backlog.
     pub fn memory(&self) -> usize {
-        let ahead = self.ahead.as_ref().map_or(0, |output| output.memory());
-        self.held_bytes() + self.output.memory() + ahead
+        self.held_bytes() + self.outputs().map(Output::memory).sum::<usize>()
     }
 }
 

@@ -11,7 +11,7 @@ use super::eviction::Evictions;
 use super::limits::Limits;
 use super::quota::Quota;
 use super::state::{Client, ClientId, Flush, Holder, Life, Peer};
-use crate::output::{Blocks, Span};
+use crate::output::Blocks;
 use crate::time::Nanos;
 
 /// From this many clients on, the table grows by at least `LEAST_GROWTH` slots.
@@ -38,17 +38,12 @@ pub struct Clients {
 
     /// The client whose command is running.
     pub current: Option<ClientId>,
-    /// Messages for the current client. They wait here, to come after its reply.
-    pub(super) own_messages: Vec<Span>,
-    pub(super) own_bytes: usize,
 
     /// Subscribers with messages to write, each publisher behind those that it sent to
     /// (Redis: `clients_pending_write`).
     pub pending_messages: VecDeque<ClientId>,
     /// Clients with only replies to write. They need not wait for a large fan-out.
     pub pending_replies: VecDeque<ClientId>,
-    /// Clients that would have been sent more if it were not held. Whoever holds it takes them out.
-    pub held_back: VecDeque<ClientId>,
     /// Parked clients whose wait has ended (Redis: `unblocked_clients`).
     pub woken: VecDeque<ClientId>,
     /// Clients that are catching up, and have taken all that was queued for them.
@@ -73,11 +68,8 @@ impl Clients {
             input_bytes: 0,
             to_repack: Vec::new(),
             current: None,
-            own_messages: Vec::new(),
-            own_bytes: 0,
             pending_messages: VecDeque::new(),
             pending_replies: VecDeque::new(),
-            held_back: VecDeque::new(),
             woken: VecDeque::new(),
             due_portions: VecDeque::new(),
             moved: Vec::new(),
@@ -277,9 +269,9 @@ impl Clients {
 
     /// Drops a client's input and output.
     fn drop_buffers(&mut self, id: ClientId) {
-        self.release_output(id);
         let (client, blocks) = self.with_blocks(id);
-        client.output.clear(blocks);
+        client.outputs_mut().for_each(|output| output.clear(blocks));
+        client.ahead = Vec::new();
         client.query = None;
         client.held_elsewhere = [0; 2];
         client.phase.discard_transaction();
@@ -302,10 +294,7 @@ impl Clients {
     #[cfg(test)]
     pub fn check_invariants(&self) {
         let clients = || self.slots.iter().map(|(_, client)| client);
-        let outputs = || {
-            let ahead = clients().filter_map(|client| client.ahead.as_deref());
-            clients().map(|client| &client.output).chain(ahead)
-        };
+        let outputs = || clients().flat_map(Client::outputs);
         let spans = outputs().flat_map(|output| output.spans());
         let private = outputs().map(|output| output.private_bytes()).sum();
         self.blocks.check_invariants(spans, private);

@@ -4,7 +4,7 @@ use super::access::{permission, record_denial};
 use super::dispatch::call;
 use super::fast::run_queued_batch;
 use crate::acl::{Categories, Denial};
-use crate::client::{ClientId, Transaction};
+use crate::client::{ClientId, Replier, Transaction};
 use crate::command_table::CommandId;
 use crate::command_table::flag::{ALLOW_BUSY, FAST, NOT_QUEUED, RUNS_QUEUE, SESSION, SKIP_SLOWLOG};
 use crate::resp::Argv;
@@ -85,6 +85,8 @@ pub fn execute(
     transaction: &Transaction,
     run: fn(&mut Server, ClientId, CommandId, &Argv),
 ) {
+    // What the commands send to this client must not land inside the array.
+    server.clients.hold_output(id, Replier::Command);
     server.clients.reply(id).array(transaction.len());
     // From here on the commands are being spent, and count against no limit.
     server.clients.account(id);
@@ -106,6 +108,7 @@ pub fn execute(
             server.clients.check_output_limits(id);
         }
     });
+    server.clients.release_output(id, Replier::Command);
     server.read_clock();
 }
 

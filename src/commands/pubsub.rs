@@ -4,7 +4,7 @@ use log::trace;
 
 use super::arguments::check_pattern;
 use super::views::check_views;
-use crate::client::{ClientId, Clients, Kind, Wait};
+use crate::client::{ClientId, Clients, Kind, Replier, Wait};
 use crate::command_table::flag::{
     ANY_STATE, DENYOOM, FAST, IN_STREAKS, PATTERNS, PUBLISHES, PUBSUB, SESSION, SHARDED,
     SUBSCRIBES, WHILE_SUBSCRIBED,
@@ -97,6 +97,11 @@ fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcom
     let payload = &argv[2];
     check_publish(server, kind, channel)?;
     let clients = &mut server.clients;
+    // A subscriber may be among the receivers, and gets its reply first. EXEC sees to that itself.
+    let may_hear_itself = clients[id].is_subscribed() && !clients[id].phase.is_executing();
+    if may_hear_itself {
+        clients.hold_output(id, Replier::Command);
+    }
     let published = server.pubsub.publish(clients, kind, channel, payload);
     trace!(
         "{}: queued {} deliveries on \"{}\"",
@@ -105,6 +110,9 @@ fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcom
         channel.escape_ascii()
     );
     clients.reply(id).count(published.deliveries);
+    if may_hear_itself {
+        clients.release_output(id, Replier::Command);
+    }
     server.note_work(published.work);
     Ok(())
 }

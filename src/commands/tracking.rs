@@ -266,7 +266,7 @@ fn invalidate(server: &mut Server, id: ClientId) {
     push(server, receiver, &[head, all_keys].concat());
 }
 
-/// Sends a frame the way that a message goes: within the limits, and never inside a reply.
+/// Sends a frame the way that a message goes: within the limits, and never inside EXEC's reply.
 fn push(server: &mut Server, id: ClientId, frame: &str) {
     let clients = &mut server.clients;
     if clients.receiving(id).is_some() {

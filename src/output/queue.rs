@@ -161,13 +161,6 @@ impl Output {
         self.span_bytes = 0;
     }
 
-    /// Queues all of `later` behind what is here.
-    pub fn take_over(&mut self, blocks: &mut Blocks, mut later: Self) {
-        later.seal(blocks);
-        later.spans().for_each(|span| self.share(blocks, span));
-        later.clear(blocks);
-    }
-
     /// Moves the first `length` bytes of `later` behind what is here.
     pub fn take_front(&mut self, blocks: &mut Blocks, later: &mut Self, length: usize) {
         later.seal(blocks);

@@ -72,8 +72,7 @@ impl<'a> Message<'a> {
         let Some(protocol) = clients.receiving(id) else {
             return;
         };
-        // What a client sends to itself waits in a block, to come after its reply.
-        if self.shared_body.pays(self.copied_bytes) || clients.current == Some(id) {
+        if self.shared_body.pays(self.copied_bytes) {
             let mut frames = SharedFrames::default();
             self.send_shared(clients, id, head, Audience::alone(id), &mut frames);
             self.copied_bytes += head.most_bytes();

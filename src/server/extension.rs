@@ -11,6 +11,7 @@ use super::handler::Progress;
 use crate::client::{ClientId, Kind};
 use crate::command_table::CommandId;
 use crate::config::Config;
+use crate::output::Output;
 use crate::resp::{Argv, Repeat};
 
 /// In the order in which they were added, which is also that of their hooks.
@@ -164,6 +165,18 @@ impl Server {
             hooks.keeps_waiting(server, id, row, argv).then_some(())
         };
         self.ask_extensions(waits).is_some()
+    }
+
+    /// Runs `job`, and gives the replies that it makes for a client to the caller instead.
+    pub fn capture_reply<T>(
+        &mut self,
+        id: ClientId,
+        job: impl FnOnce(&mut Self) -> T,
+    ) -> (T, Vec<u8>) {
+        let earlier = self.clients.swap_replies(id, Output::default());
+        let outcome = job(self);
+        let reply = self.clients.swap_replies(id, earlier);
+        (outcome, reply.into_bytes(&mut self.clients.blocks))
     }
 
     /// The extension that has yet to answer some of a client's requests.

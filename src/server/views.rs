@@ -64,9 +64,7 @@ impl Server {
     pub fn begin_catch_up(&mut self, id: ClientId) {
         let client = &self.clients[id];
         if client.is_catching_up() && !client.phase.is_executing() {
-            let current = self.clients.current.take();
             let work = self.pubsub.send_portion(&mut self.clients, id);
-            self.clients.current = current;
             self.note_work(work);
         }
     }

@@ -72,6 +72,11 @@ pub struct Transaction {
 }
 
 impl Client {
+    /// The backlog, and the messages that wait for the reply to its own command.
+    pub fn owed_bytes(&self) -> usize {
+        self.backlog.len() + self.own_messages.len()
+    }
+
     pub fn is_subscribed(&self) -> bool {
         self.names.iter().any(|names| !names.is_empty())
     }
@@ -271,7 +276,6 @@ impl Model {
     }
 
     pub fn queue_message(&mut self, who: Who, strings: &[&[u8]]) -> usize {
-        let limit = self.limit_of(who);
         let client = &mut self.clients[who];
         if client.state != State::Open {
             return 0;
@@ -280,17 +284,10 @@ impl Model {
         if self.current == Some(who) {
             client.own_messages.extend(frame);
             self.tally.add("messages to oneself", 1);
-            if limit
-                .hard
-                .is_some_and(|at| client.backlog.len() + client.own_messages.len() >= at)
-            {
-                self.tally.add("hard cuts", 1);
-                self.close(who);
-            }
         } else {
             client.backlog.extend(&frame);
-            self.check_limits(who);
         }
+        self.check_limits(who);
         1
     }
 
@@ -318,7 +315,7 @@ impl Model {
     pub fn check_limits(&mut self, who: Who) {
         let limit = self.limit_of(who);
         let client = &mut self.clients[who];
-        let reaches = |limit: Option<usize>| limit.is_some_and(|at| client.backlog.len() >= at);
+        let reaches = |limit: Option<usize>| limit.is_some_and(|at| client.owed_bytes() >= at);
         let is_over_hard = reaches(limit.hard);
         let is_over_soft = reaches(limit.soft);
         client.over_soft_since = is_over_soft.then(|| client.over_soft_since.unwrap_or(self.era));

@@ -315,7 +315,7 @@ impl Model {
         let classes = [self.scenario.pubsub, self.scenario.normal];
         let limits = classes.into_iter().flat_map(|it| [it.hard, it.soft]);
         let client = &self.clients[who];
-        let owed_bytes = client.backlog.len() + client.own_messages.len();
+        let owed_bytes = client.owed_bytes();
         client.has_leftovers || limits.flatten().any(|limit| owed_bytes >= limit / 2)
     }
 }
@@ -352,8 +352,7 @@ impl Model {
     fn moment(&self, who: Who, name: &[u8]) -> Moment {
         let client = &self.clients[who];
         Moment {
-            backlog: client.backlog.len(),
-            owed_bytes: client.backlog.len() + client.own_messages.len(),
+            backlog: client.owed_bytes(),
             is_resp3: client.resp3,
             log_start: self.log_of(name).start(),
             log_end: self.log_of(name).end,

@@ -228,7 +228,7 @@ fn only_the_seam_downcasts() {
 
 /// What the core offers to extensions and does not call itself. A new name here widens the seam.
 const SEAM: &str = "
-    hold_output release_front set_output_aside restore_output
+    capture_reply
     begin_new_epochs is_paused_for postpone_executing record_eviction search_work topics_fed_by";
 /// The same for whoever talks to a store of history: see `pubsub/history/remote`.
 const STORE_SEAM: &str = "

@@ -155,7 +155,7 @@ impl PubSub {
             let place = &self.history.cursors[cursor];
             let client = place.reader.client;
             if place.position == position
-                && clients.owed_bytes(client) + self.next_message_bytes(cursor) <= most_backlog
+                && clients[client].backlog() + self.next_message_bytes(cursor) <= most_backlog
             {
                 owed.push(cursor);
             }

@@ -4,15 +4,13 @@
 use super::History;
 use super::store::Log;
 pub use super::store::{log_bytes, message_bytes};
-use crate::client::{ClientId, Clients};
+use crate::client::{ClientId, Clients, Replier};
 use crate::resp::Protocol;
 
 /// Enough of a reader's state to tell where, among the other things it was sent, a step belongs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Moment {
     pub backlog: usize,
-    /// The backlog and the messages that wait for its reply.
-    pub owed_bytes: usize,
     pub is_resp3: bool,
     pub log_start: u64,
     pub log_end: u64,
@@ -47,10 +45,9 @@ impl Journal {
             client,
             name: name.into(),
             sent,
-            is_own: clients.current == Some(client),
+            is_own: clients[client].is_held_by(Replier::Command),
             moment: Moment {
                 backlog: clients[client].backlog(),
-                owed_bytes: clients.owed_bytes(client),
                 is_resp3: clients[client].protocol == Protocol::Resp3,
                 log_start: log.start(),
                 log_end: log.end,

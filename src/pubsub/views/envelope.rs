@@ -110,8 +110,7 @@ impl<'a> Envelope<'a> {
         let bin = self.audience.unwrap_or(Audience::alone(id)).bin(protocol);
         let enclosed = if self.is_apart { &[] } else { payload.bytes };
         let own_bytes = Self::most_bytes(self.name, enclosed);
-        // What a client sends to itself waits in a block, to come after its reply.
-        if self.audience.is_none() && clients.current != Some(id) {
+        if self.audience.is_none() {
             clients.send_direct(id, |out| self.encode(out, protocol, payload));
             payload.copied_bytes += own_bytes;
         } else {

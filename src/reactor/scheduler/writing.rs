@@ -8,6 +8,7 @@ use super::{Scheduler, Transport};
 use crate::client::{ClientId, Flush, Life};
 use crate::reactor::budget::start_slice;
 use crate::reactor::socket::{Stop, Written};
+use crate::relay::passthrough;
 use crate::server::Server;
 use crate::work::Work;
 
@@ -87,13 +88,16 @@ impl<T: Transport> Scheduler<T> {
             self.pace.note_write(server, id, flush);
         }
         self.conduits.enqueue(id.slot);
+        if server.clients.held_bytes(id) > 0 {
+            passthrough::note_held_output(server, id);
+        }
 
         let client = &server.clients[id];
         trace!("{client}: wrote {bytes} bytes, {} left", client.backlog());
         if flush == Flush::Idle
             && client.life() == Life::Draining
             && !server.is_owed_replies(id)
-            && server.clients.held_bytes(id) == 0
+            && client.backlog() == 0
         {
             self.close_gently(server, id);
         }

@@ -58,7 +58,8 @@ impl Hooks for PassthroughHooks {
     }
 
     fn has_work(&self, server: &Server) -> bool {
-        !server.clients.held_back.is_empty()
+        let passthrough = server.extensions.get::<Passthrough>();
+        passthrough.is_some_and(|it| !it.held_back.is_empty())
     }
 
     fn before_sleep(&self, server: &mut Server) {

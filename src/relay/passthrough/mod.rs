@@ -36,7 +36,8 @@ pub use conduit::{ConduitId, Conduits};
 use state::Passthrough;
 pub use state::conduit_room;
 pub use traffic::{
-    account_for_conduit, conduit_written, must_read_while_parked, take_from_conduit,
+    account_for_conduit, conduit_written, must_read_while_parked, note_held_output,
+    take_from_conduit,
 };
 
 /// Adds pass-through to a server that is a relay.

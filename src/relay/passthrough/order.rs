@@ -11,7 +11,7 @@
 
 use super::conduit::{Conduit, Conduits, Expect, Hold, Multi, Patience};
 use super::state::{Passthrough, conduit_of, conduit_room, sender};
-use crate::client::{Client, ClientId};
+use crate::client::{Client, ClientId, Replier};
 use crate::relay::handlers::note_passed;
 use crate::relay::{Reach, Relay};
 use crate::server::Server;
@@ -29,7 +29,7 @@ pub fn adjust_hold(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
     // Behind a part of a reply only a message can come, since later replies wait their turn.
     let is_exposed = conduit.reading.is_push || client.is_listening();
     if may_lag(client, conduit) || (is_exposed && conduit.is_inside_value()) {
-        server.clients.hold_output(id);
+        server.clients.hold_output(id, Replier::Extension);
     } else {
         release_all(server, id, &mut conduit.hold);
     }
@@ -38,7 +38,7 @@ pub fn adjust_hold(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
 #[inline]
 pub fn release_all(server: &mut Server, id: ClientId, hold: &mut Hold) {
     hold.released += server.clients.held_bytes(id) as u64;
-    server.clients.release_output(id);
+    server.clients.release_output(id, Replier::Extension);
 }
 
 /// Lets go of what is held up to `place`.
@@ -58,7 +58,7 @@ pub fn before_request(server: &mut Server, id: ClientId) {
         with_conduit(server, id, mark);
     }
     if server.clients[id].is_subscribed() {
-        server.clients.hold_output(id);
+        server.clients.hold_output(id, Replier::Extension);
     }
     // A command that is only queued does nothing yet.
     if !server.clients[id].phase.is_in_transaction() {
@@ -85,7 +85,10 @@ fn mark(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
 /// Sends fences for the output that has been held since the last turn, and acts on those of the
 /// link that have passed.
 pub fn advance(server: &mut Server) {
-    while let Some(id) = server.clients.held_back.pop_front() {
+    while let Some(id) = Passthrough::of(&mut server.extensions)
+        .held_back
+        .pop_front()
+    {
         // A client that is behind will be named again when it is next written to.
         if conduit_room(server, id) > 0 {
             with_conduit(server, id, fence_held);

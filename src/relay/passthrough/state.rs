@@ -19,6 +19,8 @@ pub struct Passthrough {
     pub sessions: BySlot<Session>,
     /// By row of the command table: the handler that it had before.
     pub local_handlers: Vec<Option<Handler>>,
+    /// The clients that would have been sent more, if it were not held.
+    pub held_back: VecDeque<ClientId>,
     /// The clients whose held output waits for a fence on the link, oldest first.
     pub link_fences: VecDeque<(Fence, ClientId)>,
     /// By client: the one whose conduit its CLIENT TRACKING ... REDIRECT waits for.
@@ -69,6 +71,7 @@ impl Passthrough {
             catalog,
             sessions: BySlot::default(),
             local_handlers,
+            held_back: VecDeque::new(),
             link_fences: VecDeque::new(),
             awaited_targets: BTreeMap::new(),
             master: None,

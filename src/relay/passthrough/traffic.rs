@@ -8,12 +8,12 @@ use super::conduit::{Conduits, Event, Hold, Trouble};
 use super::login;
 use super::opening::UNREACHABLE;
 use super::order::{adjust_hold, may_lag, release, release_all};
-use super::state::{conduit_of, session_of};
-use crate::client::{Client, ClientId, Flush, Holder, Life, Wait};
+use super::state::{Passthrough, conduit_of, session_of};
+use crate::client::{Client, ClientId, Flush, Holder, Life, Replier, Wait};
 use crate::relay::Relay;
 use crate::relay::handlers::counts::{self, Receivers};
 use crate::relay::handlers::outage;
-use crate::resp::{Protocol, push_header};
+use crate::resp::Protocol;
 use crate::server::Server;
 use crate::work::Work;
 
@@ -71,7 +71,7 @@ pub fn take_from_conduit(server: &mut Server, id: ClientId, bytes: &[u8]) {
 #[inline]
 fn act_on(server: &mut Server, id: ClientId, hold: &mut Hold, event: Event) {
     match event {
-        Event::Output(bytes) => server.clients.stream(id, bytes),
+        Event::Output(bytes) => stream(server, id, bytes),
         Event::Boundary => release_all(server, id, hold),
         Event::Release(place) => release(server, id, hold, place),
         Event::Repaid(loan) => Relay::of(server).repay(loan),
@@ -87,7 +87,8 @@ fn act_on(server: &mut Server, id: ClientId, hold: &mut Hold, event: Event) {
             let receivers = (here + elsewhere).max(receivers.min(1));
             server
                 .clients
-                .stream_with(id, |out| push_header(out, b':', receivers));
+                .writer(id, Replier::Extension)
+                .count(receivers);
         }
         Event::Push(push) => send_push(server, id, &push),
         Event::Selected(db) => server.clients[id].db = db,
@@ -96,20 +97,32 @@ fn act_on(server: &mut Server, id: ClientId, hold: &mut Hold, event: Event) {
     }
 }
 
+/// Queues bytes that are RESP already, ahead of any that are held.
+#[inline]
+fn stream(server: &mut Server, id: ClientId, bytes: &[u8]) {
+    server.clients.writer(id, Replier::Extension).raw(bytes);
+}
+
 /// RESP2 has no pushes, so there an invalidation goes as a message, and only to a subscriber.
 fn send_push(server: &mut Server, id: ClientId, push: &[u8]) {
     const AS_PUSH: &[u8] = b">2\r\n$10\r\ninvalidate\r\n";
     const AS_MESSAGE: &[u8] = b"*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:invalidate\r\n";
     let client = &server.clients[id];
     if client.protocol == Protocol::Resp3 {
-        server.clients.stream(id, push);
+        stream(server, id, push);
     } else if let Some(keys) = push.strip_prefix(AS_PUSH)
         && client.is_subscribed()
     {
         // After a flush there is a null in the place of the keys.
         let keys = if keys == b"_\r\n" { b"$-1\r\n" } else { keys };
-        server.clients.stream(id, &[AS_MESSAGE, keys].concat());
+        stream(server, id, &[AS_MESSAGE, keys].concat());
     }
+}
+
+/// Takes note that a client has been written to, and that more of its output is held back.
+pub fn note_held_output(server: &mut Server, id: ClientId) {
+    let passthrough = Passthrough::of(&mut server.extensions);
+    passthrough.held_back.push_back(id);
 }
 
 /// Whether a parked client's input has to be taken all the same.
@@ -134,7 +147,7 @@ pub fn account_for_conduit(server: &mut Server, id: ClientId) {
     if server.clients.get(id).is_some_and(Client::is_connected) {
         // Nothing more can come from a conduit that has ended.
         if conduit_of(server, id).is_none() {
-            server.clients.release_output(id);
+            server.clients.release_output(id, Replier::Extension);
             server.clients.schedule_write(id, false);
         }
         let conduit = conduit_of(server, id);

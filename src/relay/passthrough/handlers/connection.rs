@@ -63,9 +63,7 @@ fn auth_upstream_only(
 
 /// `HELLO [protover [AUTH username password] [SETNAME clientname]]`.
 pub fn hello(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let backlog = server.clients.set_output_aside(id);
-    let outcome = greet_both(server, id, argv);
-    let reply = server.clients.restore_output(id, backlog);
+    let (outcome, reply) = server.capture_reply(id, |server| greet_both(server, id, argv));
     outcome.map(|()| reply_as_upstream(server, id, &reply))
 }
 

@@ -48,11 +48,12 @@ pub fn replies_for(
     let mut replies = Vec::new();
     for (number, argv) in commands().filter(|_| outcome.is_ok()) {
         if let Some(request) = Request::named(server.commands[number].name) {
-            let backlog = server.clients.set_output_aside(id);
-            if let Err(Stop::Error(error)) = counts::reply(server, id, &argv, request) {
-                server.clients.reply(id).error(&error);
-            }
-            replies.push(server.clients.restore_output(id, backlog));
+            let ((), reply) = server.capture_reply(id, |server| {
+                if let Err(Stop::Error(error)) = counts::reply(server, id, &argv, request) {
+                    server.clients.reply(id).error(&error);
+                }
+            });
+            replies.push(reply);
         }
     }
     counts::finish(server, id);

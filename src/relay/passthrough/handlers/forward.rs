@@ -112,9 +112,7 @@ pub fn patience_for(facts: Option<&Facts>, argv: &Argv) -> Patience {
 /// Has an error wait for the replies that the client's conduit [`owes`].
 pub fn defer_error(server: &mut Server, id: ClientId, text: &[u8]) {
     server.stats.record_error(text);
-    let backlog = server.clients.set_output_aside(id);
-    server.clients.reply(id).error(text);
-    let reply = server.clients.restore_output(id, backlog);
+    let ((), reply) = server.capture_reply(id, |server| _ = server.clients.reply(id).error(text));
     defer(server, id, reply);
 }
 
@@ -181,9 +179,7 @@ pub fn run_locally(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 
 /// The same, giving the reply to the caller and not to the client.
 pub fn local_reply(server: &mut Server, id: ClientId, argv: &Argv) -> Result<Vec<u8>, Stop> {
-    let backlog = server.clients.set_output_aside(id);
-    let outcome = run_locally(server, id, argv);
-    let reply = server.clients.restore_output(id, backlog);
+    let (outcome, reply) = server.capture_reply(id, |server| run_locally(server, id, argv));
     outcome.map(|()| reply)
 }
 

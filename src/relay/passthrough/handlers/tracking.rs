@@ -5,7 +5,7 @@
 //! subscribed there. A conduit never does, so it speaks RESP3 while its client is subscribed.
 
 use super::forward::{pass, run_locally, wait_until_ready};
-use crate::client::ClientId;
+use crate::client::{ClientId, Replier};
 use crate::relay::passthrough::catalog::reads_as;
 use crate::relay::passthrough::closing::wake;
 use crate::relay::passthrough::conduit::{Conduits, Expect, Redirect};
@@ -51,7 +51,7 @@ pub fn note_tracking(server: &mut Server, id: ClientId, argv: &Argv) {
     } else {
         return;
     }
-    server.clients.hold_output(id);
+    server.clients.hold_output(id, Replier::Extension);
 }
 
 fn pass_redirected(server: &mut Server, id: ClientId, argv: &Argv, at: usize) -> Outcome {
@@ -103,7 +103,7 @@ fn prepare_target(server: &mut Server, target: ClientId) -> Result<i64, Stop> {
     conduit.is_in_use = true;
     conduit.has_lasting_state = true;
     conduit.hold.is_tracking = true;
-    server.clients.hold_output(target);
+    server.clients.hold_output(target, Replier::Extension);
     if server.clients[target].is_subscribed() {
         listen(server, target)?;
     }
