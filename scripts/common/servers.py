@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,8 +15,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PEERS = ("redis", "valkey", "nats")
-START_SECONDS = 10
+START_SECONDS = 60
 STOP_SECONDS = 5
+# More than any one test or benchmark uses.
+RESERVED_PORTS = 128
+
+_reservations: deque[socket.socket] = deque()
 
 
 class ServerError(Exception):
@@ -50,10 +55,18 @@ def find(peer: str, program: str | None = None) -> Path | None:
 
 
 def free_port() -> int:
-    """A loopback port that nothing listened on a moment ago."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """A loopback port that refuses connections until a server is started on it, and again once that has stopped.
+
+    A socket stays bound to it, so the kernel gives it to nobody else. That socket does not listen, so it is not in the
+    way of a server that sets SO_REUSEADDR, as all do.
+    """
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    _reservations.append(reservation)
+    if len(_reservations) > RESERVED_PORTS:
+        _reservations.popleft().close()
+    return int(reservation.getsockname()[1])
 
 
 def pinned(cpu: int | None) -> list[str]:

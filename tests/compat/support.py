@@ -13,8 +13,8 @@ import servers
 SERVER = os.environ.get("COMPAT_SERVER", "aecast")
 CLIENTS = Path(os.environ["COMPAT_CLIENTS"])
 HOST = "127.0.0.1"
-# Only a failing test waits this long.
-DEADLINE_SECONDS = 30
+# Only a failing test waits this long. A Sentinel does nothing for 30 s once its machine has stalled.
+DEADLINE_SECONDS = 60
 
 
 def eventually(probe, what):

@@ -69,7 +69,7 @@ def test_a_resp2_cache_redirects_to_itself_and_can_come_back_for_data(talk, stor
 
 def test_a_tracker_hears_of_its_target_by_the_same_id(talk, store):
     tracker, target = talk(), talk()
-    target_id = target.id()
+    target_id = target.ok("CLIENT SETNAME target").id()
     tracker.call("HELLO 3")
     assert tracker.call("CLIENT TRACKING ON REDIRECT 9999").startswith(b"-ERR The client ID you want")
     assert tracker.call("CLIENT TRACKING ON REDIRECT x").startswith(b"-ERR value is not an integer")
@@ -77,9 +77,9 @@ def test_a_tracker_hears_of_its_target_by_the_same_id(talk, store):
     tracker.ok(f"CLIENT TRACKING ON REDIRECT {target_id}")
     for reply in (tracker.call("CLIENT TRACKINGINFO"), tracker.each("MULTI; CLIENT TRACKINGINFO; GET a; EXEC")[-1]):
         assert b"redirect\r\n:%d\r\n" % target_id in reply
-    connections = call(store.port, "CLIENT", "LIST").count(b"\n")
+    assert b"name=target" in call(store.port, "CLIENT", "LIST")
     target.close()
-    eventually(lambda: call(store.port, "CLIENT", "LIST").count(b"\n") < connections, "the target to go")
+    eventually(lambda: b"name=target" not in call(store.port, "CLIENT", "LIST"), "the target to go")
     call(store.port, "SET", "a", "new")
     assert tracker.read() == b">2\r\n$21\r\ntracking-redir-broken\r\n:%d\r\n" % target_id
 

@@ -8,15 +8,10 @@ from pathlib import Path
 
 import pytest
 from support import CLIENTS, SERVER, eventually, run
-from upstreams import MASTER_NAME, Cluster, Wire, call, linked, status, url, watched_pair
+from upstreams import MASTER_NAME, Cluster, Wire, call, joined, linked, status, url, watched_pair
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 KINDS = [("subscribe", "NUMSUB", "CHANNELS"), ("ssubscribe", "SHARDNUMSUB", "SHARDCHANNELS")]
-
-
-def joined(relay):
-    eventually(lambda: status(linked(relay))["counts"] == "exact", "the relay to join the others")
-    return relay
 
 
 @pytest.fixture

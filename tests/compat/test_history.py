@@ -44,6 +44,7 @@ def test_the_last_message_comes_first(client, stack):
         client.publish("kept.eur", price)
     heard = listen(stack, client, "__last__:kept.eur")
     assert client.publish("kept.eur", 3) == 1
+    eventually(lambda: len(heard()) >= 2, "the messages")
     assert heard() == [b"2", b"3"]
 
 

@@ -26,6 +26,7 @@ def relay_of(start):
         shares = ("--history", rule, "--history-store", "upstream", "--queue-groups", "yes")
         relay = linked(start("--upstream", url(upstream.port, login), *shares, *OPEN, *flags))
         eventually(lambda: status(relay)["history_store"] != "unknown", "the check of the store")
+        eventually(lambda: status(relay)["subscriptions"] == 3, "the rule's pattern, and both kinds of announcement")
         return relay
 
     return relay_of
@@ -106,7 +107,9 @@ def test_where_a_reader_starts(relay_of, upstream, listen):
         assert numbers(readers[id], 6 - first) == list(range(first, 6))
     publish(relay, ["6"])
     assert all(numbers(reader, 1) == [6] for reader in readers.values())
-    assert drain([last, listen(relay, "subscribe", "__last__:kept.a")]) == [[b"6"], [b"6"]]
+    lasts = [last, listen(relay, "subscribe", "__last__:kept.a")]
+    assert [it.read()[-1] for it in lasts] == [b"6", b"6"]
+    assert drain(lasts) == [[], []]
     assert "history-store" in str(call(relay.port, "PSUBSCRIBE", "__last__:kept.*"))
 
 
@@ -122,15 +125,17 @@ def test_names_and_payloads_are_bytes_and_a_live_reader_gets_more_than_is_kept(r
 
 
 def test_seconds_hold_and_keys_go_but_a_reader_keeps_the_epoch(relay_of, upstream, listen):
-    relay = relay_of(upstream, rule="kept.* 100 2")
+    relay = relay_of(upstream, rule="kept.* 100 5")
     reader = listen(relay, "subscribe", "__since__:0:kept.a")
     publish(relay, range(10))
     publish(relay, ["unread"], "kept.b")
-    time.sleep(1.2)
+    # The first ten expire while the next three are a second old. Oversleeping does no harm until those expire too.
+    time.sleep(4)
     publish(relay, range(3))
-    time.sleep(1)
+    time.sleep(1.1)
     assert numbers(listen(relay, "subscribe", "__since__:0:kept.a"), 3) == [11, 12, 13]
     eventually(lambda: call(upstream.port, "KEYS", "*") == [f"{STREAM}:state".encode()], "the keys to go")
+    # By then the state would have gone too, had the reader not kept it.
     time.sleep(2)
     publish(relay, ["later"])
     heard = kept(reader, 14)
@@ -228,6 +233,7 @@ def test_a_direct_publish_is_a_gap_unless_it_uses_the_script(relay_of, upstream,
     publish(upstream, ["direct"] * 3)
     eventually(lambda: all(stat(node, "history_messages_unkept") == 3 for node in (relay, other)), "the count")
     eventually(lambda: "without being kept" in relay.log.read_text(), "the warning")
+    eventually(lambda: call(upstream.port, "HGET", f"{STREAM}:state", "last") == b"2", "the gap")
     last = listen(relay, "subscribe", "__last__:kept.a")
     publish(upstream, ["live"])
     assert last.read()[-1] == b"live", "the first is not the last any more"
@@ -354,13 +360,15 @@ def test_a_group_turns_away_from_a_stalled_member_and_a_frozen_relay(relay_of, u
 def test_a_cluster_keeps_history_and_groups_through_a_migration(relay_of, stack, peer, listen):
     cluster = Cluster(stack, peer)
     relays = [relay_of(node) for node in cluster.masters[:2]]
+    plain = listen(relays[1], "psubscribe", "*")
     channels = [f"kept.{number}" for number in range(12)]
     for channel in channels:
         publish(relays[0], range(100), channel)
         assert numbers(listen(relays[1], "subscribe", f"__since__:0:{channel}"), 100) == list(range(1, 101))
+        # These cross the Cluster's bus, so they may come at any time after the publishes were answered.
+        assert [plain.read()[2:] for _ in range(100)] == [[channel.encode(), b"%d" % n] for n in range(100)]
 
     reader = listen(relays[1], "subscribe", "__since__:0:kept.a")
-    plain = listen(relays[1], "psubscribe", "*")
     owner = cluster.slot_of(STREAM) * 3 // 16384
     source, target = cluster.masters[owner], cluster.masters[owner - 1]
     with Publisher(relays[0].port, "PUBLISH", "kept.a", "p") as publisher:
@@ -376,5 +384,6 @@ def test_a_cluster_keeps_history_and_groups_through_a_migration(relay_of, stack,
     members = [listen(relay, "subscribe", GROUP) for relay in relays]
     publish(relays[0], range(100))
     assert sorted(int(member.read()[-1]) for member in members for _ in range(50)) == list(range(100))
+    assert [int(plain.read()[-1]) for _ in range(100)] == list(range(100))
     publish(cluster.masters[2], ["direct"])
     eventually(lambda: stat(relays[0], "history_messages_unkept") == 1, "the count")

@@ -105,4 +105,4 @@ def test_one_relay_is_cut_off(stack, tmp_path, outage):
     road.send_signal(outage)
     balanced.wait_until_up("relay-2")
     chat.goes_on()
-    assert clients_of(cut_off) == 0
+    eventually(lambda: clients_of(cut_off) == 0, "the old connections to close")

@@ -12,7 +12,7 @@ import pytest
 import redis
 import servers
 from support import DEADLINE_SECONDS, HOST, SERVER, connect, eventually
-from upstreams import MASTER_NAME, OPEN, SLOTS, Wire, call, linked, status, url, watched_pair
+from upstreams import MASTER_NAME, OPEN, PATIENT, SLOTS, Wire, call, linked, status, url, watched_pair
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast is a relay")
 
@@ -203,7 +203,7 @@ def test_info_command_and_config_describe_both(relay, upstream):
     call(upstream.port, "CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
     with connect(relay.port) as client:
         assert client.info()["server_name"] == "aecast"
-        assert status(relay)["passthrough_connections"] == 0, "a subscriber's one INFO must not keep a connection"
+        eventually(lambda: status(relay)["passthrough_connections"] == 0, "the connection of a lone INFO to close")
         client.set("key", "value")
         info = client.info()
         assert (info["db0"]["keys"], info["maxmemory_policy"], info["tcp_port"]) == (1, "allkeys-lru", relay.port)
@@ -217,7 +217,7 @@ def test_info_command_and_config_describe_both(relay, upstream):
 def test_a_failover_closes_the_clients_of_the_old_master(stack, start, tmp_path):
     master, replica, sentinel = watched_pair(stack, "redis", tmp_path, "pw")
     flags = ("--upstream", url(sentinel.port, ":pw@"), "--upstream-sentinel-master", MASTER_NAME)
-    relay = start(*flags, "--requirepass", "pw", *ON)
+    relay = start(*flags, "--requirepass", "pw", *ON, *PATIENT)
     with Wire(relay.port, password="pw") as client, Wire(relay.port, password="pw") as bystander:
         assert client.call("SET", "key", "old") == b"OK"
         assert call(master.port, "GET", "key", password="pw") == b"old"

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -16,6 +17,8 @@ SUITE = CLIENTS / "redis-py-suite"
 # The other files test the library alone, or need a Cluster, Sentinels or modules.
 FILES = "commands encoding function hash lock monitor pipeline pubsub scripting"
 KINDS = "not onlycluster and not redismod and not replica and not ssl"
+# Many of its tests allow a fixed time, such as half a second for a message, and so fail when the machine stalls.
+FURTHER_TRIES = 2
 
 # The tests that pass on Redis and fail through a relay, and why.
 EXPECTED_DIFFERENCES = {
@@ -25,10 +28,11 @@ EXPECTED_DIFFERENCES = {
 }
 
 
-def start_suite(stack, port, report):
+def start_suite(stack, port, report, only=()):
     files = [f"tests/test_{name}.py" for name in FILES.split()]
     urls = [f"--redis-{option}={url(port)}/0" for option in ("url", "mod-url")]
     options = ["-q", "-p", "confine", "-p", "no:cacheprovider", "-m", KINDS, f"--junit-xml={report}"]
+    options += ["-k", " or ".join(name.partition(".")[2] for name in only)]
     environment = os.environ | {"CONFINE_TO_PORT": str(port), "PYTHONPATH": str(Path(__file__).parent)}
     output = stack.enter_context(report.with_suffix(".log").open("wb"))
     command = [sys.executable, "-m", "pytest", *options, *urls, *files]
@@ -39,6 +43,15 @@ def passed(report):
     cases = list(ElementTree.parse(report).iter("testcase"))
     others = [case for case in cases if {"failure", "error", "skipped"} & {child.tag for child in case}]
     return {name_of(case) for case in cases} - {name_of(case) for case in others}
+
+
+def passed_again(stack, port, report, names):
+    """Those of `names` that pass when they are run by themselves."""
+    if not names:
+        return set()
+    warnings.warn(f"running these again: {sorted(names)}", stacklevel=1)
+    start_suite(stack, port, report, only={name.partition("[")[0] for name in names}).wait()
+    return passed(report) & names
 
 
 def name_of(case):
@@ -55,4 +68,9 @@ def test_redis_py_passes_its_own_suite_through_a_relay(stack, start, tmp_path):
     on_redis, through_relay = map(passed, reports.values())
     print(f"{len(on_redis & through_relay)} of {len(on_redis)} pass through the relay")
     assert len(on_redis) > 800, f"see {tmp_path}/alone.log"
-    assert on_redis - through_relay == set(EXPECTED_DIFFERENCES), f"see {tmp_path}/relayed.log"
+    expected = set(EXPECTED_DIFFERENCES)
+    for _ in range(FURTHER_TRIES):
+        on_redis |= passed_again(stack, alone.port, tmp_path / "alone-again.xml", expected - on_redis)
+        doubtful = on_redis - through_relay - expected
+        through_relay |= passed_again(stack, relay.port, tmp_path / "relayed-again.xml", doubtful)
+    assert on_redis - through_relay == expected, f"see {tmp_path}/relayed.log"

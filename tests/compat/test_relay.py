@@ -7,7 +7,7 @@ import pytest
 import redis
 import servers
 from support import HOST, SERVER, assert_delivers, connect, eventually, run
-from upstreams import MASTER_NAME, OPEN, Publisher, Wire, call, linked, status, url, watched_pair
+from upstreams import MASTER_NAME, OPEN, PATIENT, Publisher, Wire, call, linked, status, url, watched_pair
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 
@@ -184,7 +184,7 @@ def test_tls(start, stack, peer, tmp_path):
 def test_following_a_sentinel_failover_under_load(start, stack, peer, tmp_path, fault):
     master, replica, sentinel = watched_pair(stack, peer, tmp_path, "secret")
     seeds = (url(servers.free_port()), url(sentinel.port, ":secret@"))
-    relay = linked(start("--upstream", *seeds, "--upstream-sentinel-master", MASTER_NAME, *OPEN))
+    relay = linked(start("--upstream", *seeds, "--upstream-sentinel-master", MASTER_NAME, *OPEN, *PATIENT))
     assert status(relay)["address"] == f"{HOST}:{master.port}"
     cut = stack.enter_context(Wire(relay.port)).subscribe("subscribe", "news")
     with Publisher(relay.port, "PUBLISH", "news", "p") as publisher:

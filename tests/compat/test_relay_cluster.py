@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 import servers
 from support import HOST, SERVER, connect, eventually, redis_tool, run
-from upstreams import OPEN, SLOTS, Cluster, Publisher, Wire, call, linked, status, url
+from upstreams import OPEN, SLOTS, Cluster, Publisher, Wire, call, joined, linked, status, url
 
 MANUAL = servers.ROOT / "docs/scaling.md"
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
@@ -22,7 +22,7 @@ def test_routing_and_order(start, cluster, listen):
     assert all(call(node.port, *documented.split()) == b"OK" for node in cluster.nodes)
     login = "relay:password@"
     seeds = [(url(servers.free_port()), url(cluster.masters[2].port, login)), (url(cluster.replicas[1].port, login),)]
-    relays = [linked(start("--upstream", *urls, *OPEN)) for urls in seeds]
+    relays = [joined(start("--upstream", *urls, *OPEN)) for urls in seeds]
     assert [status(relay)["address"] for relay in relays] == [f"{HOST}:{cluster.masters[0].port}"] * 2
     with connect(relays[0].port) as client:
         assert (client.info()["redis_mode"], client.info()["cluster_enabled"]) == ("standalone", 0)
@@ -42,7 +42,6 @@ def test_routing_and_order(start, cluster, listen):
         return [name for names in lists for name in names if not name.startswith(b"__aecast__:")]
 
     eventually(lambda: not held(), "no subscription")
-    assert [status(relay)["counts"] for relay in relays] == ["exact"] * 2
     # The manual's user may not read the upstream's limits, and is refused nothing else.
     refusals = [entry for node in cluster.nodes for entry in call(node.port, "ACL", "LOG")]
     assert {entry[entry.index(b"object") + 1] for entry in refusals} == {b"config|get"}
@@ -94,6 +93,8 @@ def test_a_migration_under_load_costs_only_that_slot_its_subscribers(start, clus
 @pytest.mark.parametrize("fault", ["killed", "frozen", "replaced"])
 def test_a_failover_under_load_costs_only_that_shard_its_subscribers(start, cluster, listen, fault):
     master, heir = cluster.masters[1], cluster.replicas[1]
+    if fault != "replaced":
+        cluster.set_node_timeout(2)
     relay = linked(start("--upstream", url(master.port)))
     failing, other = cluster.channel_at(1), cluster.channel_at(2)
     cut = listen(relay, "ssubscribe", failing)
@@ -109,7 +110,7 @@ def test_a_failover_under_load_costs_only_that_shard_its_subscribers(start, clus
             master.process.send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
         before = cut.payloads()
         # An election may take longer than a request waits.
-        eventually(lambda: call(relay.port, "SSUBSCRIBE", failing), "the new master")
+        eventually(lambda: isinstance(call(relay.port, "SSUBSCRIBE", failing), list), "the new master")
         later = listen(relay, "ssubscribe", failing)
         assert call(heir.port, "PUBSUB", "SHARDNUMSUB", failing)[1] == 1
         publisher.goes_on()
@@ -142,6 +143,7 @@ def test_plain_channels_move_on_when_their_node_dies(start, cluster, listen):
 )
 def test_plain_channels_leave_a_node_that_is_removed(start, stack, peer, listen, removal, rights):
     cluster = Cluster(stack, peer, bounds=(0, 1, SLOTS // 2, SLOTS))
+    cluster.set_node_timeout(5)
     leaving, staying = cluster.masters[:2]
     others = [node for node in cluster.nodes if node is not leaving]
     assert all(call(node.port, "ACL", "SETUSER", "relay", "on", ">pw", "&*", "+@all", rights) for node in cluster.nodes)
@@ -157,6 +159,8 @@ def test_plain_channels_leave_a_node_that_is_removed(start, stack, peer, listen,
         assert all(call(node.port, "CONFIG", "SET", "cluster-allow-replica-migration", "no") for node in cluster.nodes)
         eventually(lambda: all(call(node.port, "WAIT", 1, 100) for node in (leaving, staying)), "the replicas")
     manage("reshard", "--cluster-from", node_id, "--cluster-to", heir_id, "--cluster-slots", "1", "--cluster-yes")
+    for node in others:
+        eventually(lambda node=node: cluster.owner_of(0, node) == staying.port, "every node to hear of it")
     if peer == "redis":
         view = (cluster.replicas[0].port, "CLUSTER", "NODES")
         eventually(lambda: f"slave {node_id}".encode() not in call(*view), "its replica to move on")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import servers
 from support import DEADLINE_SECONDS, HOST, SERVER, eventually
-from upstreams import OPEN, QUICK_SYNC, Publisher, Wire, call, is_in_sync, linked, status, url
+from upstreams import OPEN, QUICK_SYNC, Publisher, Wire, call, is_in_sync, joined, linked, status, url
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 MIB = 2**20
@@ -31,11 +31,13 @@ def test_a_master_is_preferred_and_followed_through_a_failover(start, stack, pee
     assert (status(relay)["address"], status(relay)["losses"]) == (f"{HOST}:{master.port}", 0)
     cut, kept = listen(relay, "subscribe", "news"), listen(reader, "subscribe", "news")
 
-    assert call(master.port, "FAILOVER", "TO", HOST, heir.port) == b"OK"
+    # A replica calls itself in sync a moment before its master does.
+    eventually(lambda: call(master.port, "FAILOVER", "TO", HOST, heir.port) == b"OK", "a failover")
     assert cut.payloads() == []
-    assert status(linked(relay))["address"] == f"{HOST}:{heir.port}"
-    direct = listen(heir, "subscribe", "news")
     eventually(lambda: is_in_sync(master) and is_in_sync(other), "the replicas")
+    eventually(lambda: status(linked(relay))["address"] == f"{HOST}:{heir.port}", "the relay to follow")
+    linked(relay)
+    direct = listen(heir, "subscribe", "news")
     call(relay.port, "PUBLISH", "news", "end")
     assert (direct.payloads(b"end"), kept.payloads(b"end")) == ([], [])
 
@@ -49,7 +51,8 @@ def test_overlapping_patterns_cost_no_link(start, stack, upstream, listen, patte
     payloads = [str(n).encode().ljust(size) for n in range(messages)]
     publisher.send(*[("PUBLISH", "news", payload) for payload in [*payloads, "end"]])
     assert last.payloads(b"end") == payloads
-    assert (status(relay)["losses"], call(upstream.port, "PUBSUB", "NUMPAT")) == (0, 1)
+    eventually(lambda: call(upstream.port, "PUBSUB", "NUMPAT") == 1, "one cover in their place")
+    assert status(relay)["losses"] == 0
 
 
 def test_a_burst_of_twice_the_output_limit_reaches_all_who_keep_up(start, stack, upstream):
@@ -160,7 +163,7 @@ def test_an_unsubscribe_outlasts_a_busy_script(start, stack, peer, listen):
 
 def test_a_lone_word_in_the_url_is_the_password_and_can_be_rotated(start, stack, peer, listen):
     upstream = stack.enter_context(servers.running(peer, "--requirepass", "old"))
-    relay = linked(start("--upstream", url(upstream.port, "old@", "valkey"), *OPEN))
+    relay = joined(start("--upstream", url(upstream.port, "old@", "valkey"), *OPEN))
     listener, admin = listen(relay, "subscribe", "a"), stack.enter_context(Wire(upstream.port, password="old"))
     assert admin.call("ACL", "LOG") == []
     assert admin.call("CONFIG", "SET", "requirepass", "new") == b"OK"

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 import servers
 from support import DEADLINE_SECONDS, HOST, SERVER, connect, eventually
-from upstreams import Wire, call, linked, status, url
+from upstreams import PATIENT, Wire, call, linked, status, url
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast is a relay")
 
@@ -42,7 +42,8 @@ def kill(server):
     server.process.wait()
 
 
-def test_requests_wait_out_a_restart(relay, upstream, peer, stack):
+def test_requests_wait_out_a_restart(start, upstream, peer, stack):
+    relay = linked(start("--upstream", url(upstream.port), *ON, *PATIENT))
     requests = [("PUBLISH", "other", "m"), ("SUBSCRIBE", "news"), ("INCR", "count")]
     clients = [stack.enter_context(Wire(relay.port)) for _ in requests]
     kill(upstream)
@@ -156,4 +157,4 @@ def test_a_new_history_rule_costs_no_kept_message(start, upstream, verb, name):
         assert b"+OK\r\n" in replies
         eventually(lambda: call(upstream.port, "PUBSUB", "NUMPAT") == status(relay)["subscriptions"] == 2, "the rules")
     with Wire(relay.port) as reader:
-        assert reader.subscribe("subscribe", "__last__:a.1").call("PING")[-1] == b"kept"
+        assert reader.subscribe("subscribe", "__last__:a.1").read()[-1] == b"kept"

@@ -75,8 +75,8 @@ def start_relay(start, certificate_folder):
     return start_relay
 
 
-def complaint_of(relay):
-    return eventually(lambda: str(status(relay)["last_error"]), "the relay's complaint")
+def wait_for_complaint(relay, text):
+    eventually(lambda: text in str(status(relay)["last_error"]), f"the relay to say: {text}")
 
 
 @pytest.mark.parametrize("set_up", SET_UPS)
@@ -88,7 +88,7 @@ def test_which_upstream_is_accepted(start_redis, start_relay, set_up):
         with connect(linked(relay).port) as client:
             assert_delivers(client, client)
         return
-    assert complaint in complaint_of(relay)
+    wait_for_complaint(relay, complaint)
     with connect(plain_port, password="secret", protocol=2) as admin:
         assert "cmdstat_hello" not in admin.info("commandstats")
         assert admin.info("commandstats")["cmdstat_auth"]["calls"] == 1, "only this connection has logged in"
@@ -118,7 +118,7 @@ def test_a_node_of_a_cluster_may_hold_its_address_or_the_name_in_the_url(start_r
     if is_accepted:
         eventually(lambda: status(relay)["shards_up"] == 2, "links to both nodes")
     else:
-        assert WRONG_NAME in complaint_of(relay)
+        wait_for_complaint(relay, WRONG_NAME)
         assert status(relay)["shards_up"] < 2
 
 

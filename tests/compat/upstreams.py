@@ -12,6 +12,8 @@ MASTER_NAME = "broker"
 # A relay that has a login at its upstream, and no password of its own, starts only with this.
 OPEN = ("--user", "default", "on", "nopass", "~*", "&*", "+@all")
 QUICK_SYNC = ("--repl-diskless-sync-delay", "0")
+# For a relay whose clients have to wait out a restart or a failover, however slow the machine is.
+PATIENT = ("--upstream-timeout", DEADLINE_SECONDS)
 
 
 def url(port, login="", scheme="redis"):
@@ -38,6 +40,12 @@ def linked(relay):
     return relay
 
 
+def joined(relay):
+    """Waits for the side link too, on which the relay hears the others."""
+    eventually(lambda: status(linked(relay))["counts"] == "exact", "the relay to join the others")
+    return relay
+
+
 class Wire(ExitStack):
     """A RESP2 connection with no logic of its own. Errors are values, and the end of the stream is None."""
 
@@ -59,7 +67,10 @@ class Wire(ExitStack):
             return None
 
     def call(self, *words):
-        self.send(words)
+        try:
+            self.send(words)
+        except redis.ConnectionError:
+            return None
         return self.read()
 
     def subscribe(self, verb, *names):
@@ -147,6 +158,12 @@ class Cluster:
             follow = (replica.port, "CLUSTER", "REPLICATE", self.id_of(master))
             eventually(lambda follow=follow: call(*follow) == b"OK", "a replica to know its master")
         eventually(self.is_whole, "the cluster to form")
+        # The short timeout has made the gossip quick. From now on a slow node must not pass for a dead one.
+        self.set_node_timeout(DEADLINE_SECONDS)
+
+    def set_node_timeout(self, seconds):
+        for node in self.nodes:
+            assert call(node.port, "CONFIG", "SET", "cluster-node-timeout", seconds * 1000) == b"OK"
 
     def is_whole(self):
         infos = [call(node.port, "CLUSTER", "INFO") for node in self.nodes]
@@ -154,6 +171,7 @@ class Cluster:
         return (
             all(b"cluster_state:ok" in info for info in infos)
             and all(listing.count(b"slave") == 3 for listing in listings)
+            and all(listing.count(b" connected") == 6 and b"handshake" not in listing for listing in listings)
             and all(is_in_sync(replica) for replica in self.replicas)
         )
 
@@ -177,6 +195,14 @@ class Cluster:
         yield
         assert call(target.port, *slot, "NODE", self.id_of(target)) == b"OK"
         call(source.port, *slot, "NODE", self.id_of(target))
+        for node in self.nodes:
+            eventually(lambda node=node: self.owner_of(slot[2], node) == target.port, "every node to hear of it")
+
+    @staticmethod
+    def owner_of(slot, node):
+        """The port of the slot's master, as far as `node` knows."""
+        ranges = call(node.port, "CLUSTER", "SLOTS")
+        return next((master[1] for first, last, master, *_ in ranges if first <= slot <= last), None)
 
 
 def is_in_sync(replica, **options):

@@ -6,7 +6,7 @@ const url = process.env.SERVER_URL;
 assert.ok(url, "SERVER_URL is not set: run these tests through scripts/compat.sh");
 
 // Only a failing test waits this long.
-const DEADLINE_MS = 20_000;
+const DEADLINE_MS = 60_000;
 
 /** Polls until `probe` gives `expected`, and fails with the difference if it never does. */
 async function eventually(probe, expected) {

@@ -9,7 +9,8 @@ const options = { connection: { url } };
 test("jobs run once, and report their results", async () => {
   const errors = [];
   const queue = new Queue("sums", options);
-  const events = new QueueEvents("sums", options);
+  // By default it reads from whenever its first XREAD arrives, which may be after the first job.
+  const events = new QueueEvents("sums", { ...options, lastEventId: "0-0" });
   const work = async (job) => {
     if (job.name === "flaky" && job.attemptsMade === 0) throw new Error("not yet");
     if (job.name === "total") return Object.values(await job.getChildrenValues()).reduce((a, b) => a + b);
