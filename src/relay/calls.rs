@@ -5,7 +5,7 @@ use super::fleet::counts::{Census, Question, Tally};
 use super::link::{Expect, Link};
 use super::messages::{ANNOUNCEMENTS, Upload};
 use super::{Download, Identity, Limits, LinkId, Model, Publish, Readiness, Relay};
-use super::{Echo, Fence, Limit, Load, Loan, Reach, Tag, Ticket};
+use super::{Echo, Fence, Limit, Load, Loan, Message, Reach, Tag, Ticket};
 use crate::client::{ClientId, Kind};
 use crate::config::Endpoint;
 use crate::resp::Repeat;
@@ -216,11 +216,16 @@ impl Relay {
 
     /// Whether a transaction whose `count` publishes were just accepted may deliver them itself.
     pub fn may_deliver_early(&self, client: ClientId, count: usize) -> bool {
-        !self.topology.is_cluster() && self.messages.early.are_next(client, count)
+        self.messages.early.are_next(client, count)
     }
 
     pub fn delivered_early(&mut self, kind: Kind, channel: &[u8], payload: &[u8]) {
         self.messages.early.expect(kind, channel, payload);
+    }
+
+    #[inline]
+    pub fn next_postponed(&mut self, id: LinkId) -> Option<Message<'static>> {
+        self.messages.next_postponed(&self.topology.links, id)
     }
 
     pub fn publish_together(&mut self, publishes: Vec<Publish>) {

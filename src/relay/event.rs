@@ -16,6 +16,8 @@ pub enum Event {
     },
     /// A publish has failed, with the text of an error reply.
     Failed { ticket: Ticket, error: Box<[u8]> },
+    /// A message has come that a transaction has delivered already.
+    Echoed { kind: Kind, channel: Name },
     /// What a client waits for may have come about.
     Wake(ClientId),
     /// A topic's subscribers may have missed a message, and are to be disconnected.
@@ -35,6 +37,8 @@ pub struct Ticket {
     pub number: u64,
     /// Its answer has an exact place among the messages, since the client may get some of them.
     pub is_ordered: bool,
+    /// It goes in a transaction even if it is alone, so that its echo cannot precede its answer.
+    pub needs_multi: bool,
 }
 
 impl Ticket {

@@ -120,6 +120,7 @@ impl Run {
                 },
                 number,
                 is_ordered: number >= 4,
+                needs_multi: false,
             },
             kind: [Kind::Channel, Kind::Shard][number as usize % 2],
             channel: b"a",

@@ -169,7 +169,7 @@ impl Relay {
         match arrival {
             Arrival::Message(it) if link.role.carries_messages() => {
                 let topics = &mut self.subscriptions.topics;
-                message = self.messages.take(id, link.role, topics, it);
+                message = self.messages.take(id, link, topics, it);
             }
             Arrival::Message(it) if link.role.is_side() => {
                 self.counts.take_message(&it.channel, &it.payload)
@@ -209,7 +209,7 @@ impl Relay {
     ) -> Result<(), String> {
         let link = self.topology.links.get_mut(&id).expect("it replied");
         let error = reply.error();
-        self.messages.note_reply(link);
+        self.messages.note_reply(id, link);
         match expect {
             Expect::Question(question) => {
                 if let Question::Slots = question {

@@ -7,7 +7,8 @@ import pytest
 import servers
 from middlebox import Middlebox
 from support import DEADLINE_SECONDS, HOST, SERVER
-from upstreams import Wire, call, linked, status, url
+from stores import start_store, with_redis_6
+from upstreams import Cluster, Wire, call, linked, status, url
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 LAG = 0.01
@@ -90,21 +91,66 @@ def test_a_subscribe_gets_no_message_that_was_answered(stack, relay, direct):
         assert late.run(("UNSUBSCRIBE",)) == [LEFT]
 
 
-@pytest.mark.parametrize("size", [1, 20_000])
-def test_a_transaction_that_joins_and_leaves_gets_what_redis_gives(stack, relay, upstream, size):
-    def publish(letter):
-        return ("PUBLISH", "feed", letter * size)
-
+def join_and_leave(stack, relay, size=1, readers=0):
+    """Each message of a transaction is for those who are subscribed at that point."""
     join, leave = ("SUBSCRIBE", "feed"), ("UNSUBSCRIBE", "feed")
-    steps = [publish("a"), join, publish("b"), ("PUBLISH", "unheard", "x"), publish("b"), leave, publish("c")]
+    a, b, c = (("PUBLISH", "feed", letter * size) for letter in "abc")
+    heard = {letter: ["message", "feed", letter * size] for letter in "abc"}
     bystander, client = Resp3(stack, relay), Resp3(stack, relay)
     bystander.run(join)
-    seen = client.run(("MULTI",), *steps, ("EXEC",), ("PING",), pushes=2)[len(steps) + 1 :]
-    message = ["message", "feed", "b" * size]
-    assert seen == [["1", JOINED, "2", "0", "2", LEFT, "1"], message, message, "PONG"]
-    call(upstream.port, *publish("c"))
-    heard = [["message", "feed", letter * size] for letter in "abbcc"]
-    assert bystander.run(("PING",), pushes=5) == [*heard, "PONG"]
+    out, among = str(readers + 1), str(readers + 2)
+    cases = [
+        ([a, join, b, ("PUBLISH", "unheard", "x"), b, leave, c], [out, JOINED, among, "0", among, LEFT, out], "bb"),
+        ([a, join], [out, JOINED], ""),
+        ([leave, c], [LEFT, out], ""),
+        ([join, b], [JOINED, among], "b"),
+        ([b, leave], [among, LEFT], "b"),
+    ]
+    for steps, replies, own in cases:
+        seen = client.run(("MULTI",), *steps, ("EXEC",), ("PING",), pushes=len(own))[len(steps) + 1 :]
+        assert seen == [replies, *map(heard.get, own), "PONG"]
+    assert bystander.run(("PING",), pushes=8) == [*map(heard.get, "abbcacbb"), "PONG"]
+    bystander.run(leave)
+
+
+@pytest.mark.parametrize("size", [1, 20_000])
+def test_a_transaction_that_joins_and_leaves_gets_what_redis_gives(stack, relay, size):
+    join_and_leave(stack, relay, size)
+
+
+@with_redis_6
+def test_it_does_so_wherever_the_upstream_puts_the_messages(start, stack, peer):
+    network = stack.enter_context(Middlebox(start_store(stack, peer).port, {"link": 0.001}, pieces=True))
+    join_and_leave(stack, linked(start("--upstream", url(network.port))))
+
+
+@pytest.mark.parametrize("store", ["memory", "upstream"])
+def test_it_does_so_on_a_channel_with_history(start, stack, upstream, store):
+    relay = linked(start("--upstream", url(upstream.port), "--history", "feed", 100, 600, "--history-store", store))
+    reader = Resp3(stack, relay)
+    reader.run(("SUBSCRIBE", "__since__:0:feed"))
+    join_and_leave(stack, relay, readers=1)
+    kept = [message[-1].split() for message in reader.take(8)]
+    assert [payload for _, payload in kept] == [*"abbcacbb"]
+    numbers = [int(stamp.split("-")[1]) for stamp, _ in kept]
+    assert numbers == [*range(numbers[0], numbers[0] + 8)]
+
+
+def test_it_does_so_in_a_cluster(start, stack, peer):
+    cluster = Cluster(stack, peer)
+    relay = linked(start("--upstream", url(cluster.masters[0].port)))
+    join_and_leave(stack, relay)
+
+    client, (near, far) = Resp3(stack, relay), (cluster.channel_at(n) for n in (0, 1))
+    before, after, other = ("SPUBLISH", near, "before"), ("SPUBLISH", near, "after"), ("SPUBLISH", far, "x")
+    for _ in range(ROUNDS):
+        client.run(("SSUBSCRIBE", near))
+        steps = [before, other, ("SUNSUBSCRIBE", near), ("PUBLISH", "feed", "x"), after]
+        seen = client.run(("MULTI",), *steps, ("EXEC",), ("PING",), pushes=1)[len(steps) + 1 :]
+        assert seen == [["1", "0", ["sunsubscribe", near, "0"], "0", "0"], ["smessage", near, "before"], "PONG"]
+        steps = [other, ("SUBSCRIBE", "feed"), ("PUBLISH", "feed", "x"), other, ("UNSUBSCRIBE",)]
+        seen = client.run(("MULTI",), *steps, ("EXEC",), ("PING",), pushes=1)[len(steps) + 1 :]
+        assert seen == [["0", JOINED, "1", "0", LEFT], MESSAGE, "PONG"]
 
 
 def test_an_echo_that_comes_in_pieces_keeps_its_place(start, stack, upstream):

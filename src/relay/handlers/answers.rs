@@ -18,8 +18,10 @@ pub struct Answers {
     pub for_exec: bool,
     /// At least one of that EXEC's publishes went upstream.
     pub was_forwarded: bool,
-    /// That EXEC delivers their messages itself, each in its place among its other commands.
-    pub delivers: bool,
+    /// The numbers of those whose messages that EXEC [delivers itself](super::early).
+    pub early: Vec<u64>,
+    /// So many are not sent until the others have their answers.
+    pub unsent: usize,
 }
 
 struct Place {
@@ -30,6 +32,7 @@ struct Place {
 
 /// An answer whose turn has come.
 pub struct Due {
+    pub number: u64,
     pub answer: Answer,
     /// False under CLIENT REPLY OFF and SKIP.
     pub is_wanted: bool,
@@ -43,7 +46,7 @@ impl Answers {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.missing == 0
+        self.missing <= self.unsent
     }
 
     /// Adds `count` places, and returns the number of the first.
@@ -95,6 +98,11 @@ impl Answers {
         number < self.first + self.places.len() as u64
     }
 
+    pub fn is_accepted(&self, number: u64) -> bool {
+        let place = &self.places[(number - self.first) as usize];
+        place.answer.as_ref().is_some_and(Result::is_ok)
+    }
+
     /// Gives up the place of `number` and all behind it. An EXEC has one reply, so it loses all.
     pub fn give_up_from(&mut self, number: u64) {
         let kept = if self.for_exec {
@@ -112,6 +120,7 @@ impl Answers {
         let place = self.places.pop_front()?;
         self.first += 1;
         Some(Due {
+            number: self.first - 1,
             answer,
             is_wanted: place.is_wanted,
             early_receivers: place.early_receivers as usize,

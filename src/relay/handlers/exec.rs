@@ -4,20 +4,21 @@
 //! transaction of their own. Once it has answered those, the commands run here, and each publish
 //! only reports its answer. If the upstream refuses, nothing runs.
 
-use super::intake::issue_ticket;
+use super::intake::issue_tickets;
 use super::names::{check_publish, kind_of};
+use super::order::is_behind;
 use super::publish::wait_until_ready;
 use super::state::session;
 use super::store;
 use super::subscribe::{release_reservation, reserve, wait_to_subscribe};
-use super::{counts, outage};
+use super::{counts, early, outage};
 use crate::client::{ClientId, Kind, Transaction, Wait};
 use crate::command_table::CommandId;
-use crate::command_table::flag::{PUBLISHES, PUBSUB, SHARDED, SUBSCRIBES, WHILE_SUBSCRIBED};
+use crate::command_table::flag::{PUBLISHES, SHARDED, SUBSCRIBES};
 use crate::commands::{
     aborted_because, call, execute, permission, recheck, run_queued, start_executing,
 };
-use crate::relay::{LINK_LOST, Publish, Relay};
+use crate::relay::{LINK_LOST, Publish, Relay, Ticket};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 
@@ -30,7 +31,7 @@ pub fn exec(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let transaction = start_executing(server, id)?;
     let outcome = match prepare(server, id, &transaction) {
         Ok(()) => {
-            choose_who_delivers(server, id, &transaction);
+            early::confirm(server, id);
             execute(server, id, &transaction, run_prepared);
             Ok(())
         }
@@ -46,26 +47,6 @@ pub fn exec(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     counts::finish(server, id);
     session(server, id).answers = None;
     outcome
-}
-
-/// The link delivers a transaction's messages once it has ended. That will not do if it changes
-/// its client's subscriptions on the way.
-fn choose_who_delivers(server: &mut Server, id: ClientId, transaction: &Transaction) {
-    let Some(answers) = &session(server, id).answers else {
-        return;
-    };
-    let accepted = answers.iter().filter(|answer| answer.is_ok()).count();
-    let mut rows = transaction
-        .commands()
-        .map(|(number, _)| server.commands[number]);
-    let changes_subscriptions = rows.any(|row| row.has(PUBSUB) && row.has(WHILE_SUBSCRIBED));
-    // A kept message needs the ID that comes with its echo.
-    let keeps_none = server.config.history.list().is_empty();
-    let delivers =
-        changes_subscriptions && keeps_none && Relay::of(server).may_deliver_early(id, accepted);
-    if let Some(answers) = &mut session(server, id).answers {
-        answers.delivers = delivers;
-    }
 }
 
 /// A publish was checked again before it was forwarded, and it is too late to refuse it now.
@@ -94,6 +75,7 @@ fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outc
         counts::prepare(server, id, transaction.commands())?;
         forward_queued(server, id, transaction)?;
     }
+    forward_last_group(server, id, transaction)?;
     let Some(answers) = &session(server, id).answers else {
         return Ok(());
     };
@@ -122,9 +104,13 @@ fn reserve_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
     }
 }
 
+fn publishes_in<'a>(server: &Server, transaction: &'a Transaction) -> Vec<(CommandId, Argv<'a>)> {
+    let publishes = |&(number, _): &(CommandId, Argv)| server.commands[number].has(PUBLISHES);
+    transaction.commands().filter(publishes).collect()
+}
+
 fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
-    let mut queued = Vec::from_iter(transaction.commands());
-    queued.retain(|&(number, _)| server.commands[number].has(PUBLISHES));
+    let queued = publishes_in(server, transaction);
     let readiness = queued.iter().map(|(number, argv)| {
         let kind = kind_of(server.commands[*number]);
         store::readiness(server, kind, &argv[1])
@@ -138,30 +124,68 @@ fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
     }
     wait_until_ready(server, id, worst)?;
 
-    let mut publishes = Vec::new();
-    for (number, argv) in queued {
-        let kind = kind_of(server.commands[number]);
-        let channel = argv.get(1).unwrap_or_default();
-        let payload = argv.get(2).unwrap_or_default();
-        let ticket = issue_ticket(server, id);
-        let verdict =
-            recheck(server, id, number, &argv).and_then(|()| check_publish(server, kind, channel));
-        if let Err(Stop::Error(error)) = verdict {
-            let answers = session(server, id).answers.get_or_insert_default();
-            answers.fill(ticket.number, 1, &Err(error.into()));
-        } else {
-            publishes.push(Publish {
-                ticket,
-                kind,
-                channel,
-                payload,
-                rule: store::rule_for(server, kind, channel),
-            });
-        }
-    }
+    let early = early::choose(server, id, transaction);
+    issue_tickets(server, id, queued.len());
     let answers = session(server, id).answers.get_or_insert_default();
     answers.for_exec = true;
-    answers.was_forwarded = !publishes.is_empty();
-    Relay::of(server).publish_together(publishes);
+    answers.early = early;
+    if answers.early.len() < queued.len() {
+        answers.unsent = answers.early.len();
+        forward(server, id, queued, false);
+    } else {
+        forward(server, id, queued, true);
+    }
     Ok(())
+}
+
+/// In a Cluster, the publishes that EXEC delivers [`early`] wait for the messages of the others.
+fn forward_last_group(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
+    let answers = &session(server, id).answers;
+    if answers.as_ref().is_none_or(|answers| answers.unsent == 0) {
+        return Ok(());
+    }
+    if is_behind(server, id, Kind::Shard, true) {
+        return Err(WAIT_FOR_UPSTREAM);
+    }
+    session(server, id).answers.get_or_insert_default().unsent = 0;
+    forward(server, id, publishes_in(server, transaction), true);
+    Ok(())
+}
+
+/// Sends those of a transaction's publishes that are early, or else the others.
+fn forward(server: &mut Server, id: ClientId, queued: Vec<(CommandId, Argv)>, early: bool) {
+    let mut publishes = Vec::new();
+    for (number, (row, argv)) in (0..).zip(&queued) {
+        let answers = session(server, id).answers.get_or_insert_default();
+        if answers.early.binary_search(&number).is_ok() != early {
+            continue;
+        }
+        let kind = kind_of(server.commands[*row]);
+        let channel = &argv[1];
+        let verdict =
+            recheck(server, id, *row, argv).and_then(|()| check_publish(server, kind, channel));
+        if let Err(Stop::Error(error)) = verdict {
+            let answers = session(server, id).answers.get_or_insert_default();
+            answers.fill(number, 1, &Err(error.into()));
+            continue;
+        }
+        let ticket = Ticket {
+            client: id,
+            number,
+            is_ordered: true,
+            needs_multi: early,
+        };
+        publishes.push(Publish {
+            ticket,
+            kind,
+            channel,
+            payload: &argv[2],
+            rule: store::rule_for(server, kind, channel),
+        });
+    }
+    // The publishes may come back to this client.
+    let session = session(server, id);
+    session.fenced = None;
+    session.answers.get_or_insert_default().was_forwarded |= !publishes.is_empty();
+    Relay::of(server).publish_together(publishes);
 }

@@ -3,6 +3,7 @@
 use super::answers::{Answer, Due};
 use super::counts::{self, Receivers};
 use super::deliver::{deliver, is_quick_to_match};
+use super::early::note_echo;
 use super::names::is_local;
 use super::outage;
 use super::state::session;
@@ -44,6 +45,11 @@ pub fn take_from_link(
     let mut download = None;
     let mut has_woken = false;
     while !intake.interrupted {
+        while let Some(message) = Relay::of(server).next_postponed(link) {
+            // The store's announcement of it is an event.
+            act_on_events(server);
+            take_message(server, link, &message);
+        }
         let rest = &bytes[intake.consumed..];
         // The first value is often the only one, and then a batch is not worth setting up.
         let batched = match (intake.consumed, rest) {
@@ -102,22 +108,32 @@ fn take_value<'a>(
     } = Relay::of(server).receive(link, bytes)?;
     *has_woken |= wakes_subscriber;
     *model = None;
-    if let Some(Message {
+    if let Some(message) = message
+        && take_message(server, link, &message)
+    {
+        *model = Model::of(message.kind, &bytes[..length]);
+    }
+    Some(length)
+}
+
+/// Publishes a message here. Returns whether more like it can go in a batch.
+#[inline]
+fn take_message(server: &mut Server, link: LinkId, message: &Message) -> bool {
+    let Message {
         kind,
         channel,
         payload,
         ..
-    }) = message
-        && !is_local(server, kind, &channel)
-    {
-        deliver(server, kind, &channel, &payload);
-        if !server.monitors.is_empty() {
-            show_to_monitors(server, link, kind, &channel, &payload);
-        } else if is_quick_to_match(server, &channel) {
-            *model = Model::of(kind, &bytes[..length]);
-        }
+    } = message;
+    if is_local(server, *kind, channel) {
+        return false;
     }
-    Some(length)
+    deliver(server, *kind, channel, payload);
+    if !server.monitors.is_empty() {
+        show_to_monitors(server, link, *kind, channel, payload);
+        return false;
+    }
+    is_quick_to_match(server, channel)
 }
 
 /// Takes what continues the `model`, and returns its length, which may be zero.
@@ -173,6 +189,7 @@ pub fn act_on_events(server: &mut Server) -> Option<ClientId> {
             Event::Failed { ticket, error } => {
                 exec = answer(server, ticket, 1, Err(error)).or(exec)
             }
+            Event::Echoed { kind, channel } => note_echo(server, kind, channel.as_ref()),
             Event::Wake(id) => wake_from_upstream(server, id),
             Event::Gap { kind, name } => close_subscribers(server, kind, &name),
             Event::Answered {
@@ -265,6 +282,7 @@ pub fn issue_tickets(server: &mut Server, id: ClientId, count: usize) -> Ticket 
         client: id,
         number: answers.reserve(count, is_wanted),
         is_ordered,
+        needs_multi: false,
     }
 }
 

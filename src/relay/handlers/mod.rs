@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `state`, `by_slot`, `answers` | what the relay keeps for each client, and the replies that it owes |
 //! | `publish`, `subscribe`, `exec`, `connection`, `names` | the handlers |
+//! | `early` | transactions that publish, and also join or leave a channel |
 //! | `counts` | PUBSUB, and the count of a publish |
 //! | `outage`, `waiters` | requests while the upstream is away |
 //! | `order` | keeping replies behind earlier messages |
@@ -22,6 +23,7 @@ mod by_slot;
 mod connection;
 pub mod counts;
 mod deliver;
+mod early;
 mod exec;
 mod held_rules;
 mod history;

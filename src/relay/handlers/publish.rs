@@ -3,7 +3,8 @@
 //! Publishes are forwarded one behind the other, and answered as the upstream answers. Any other
 //! command waits for those answers, which keeps replies and effects in order.
 
-use super::deliver::{count_receivers, deliver};
+use super::deliver::count_receivers;
+use super::early::deliver_early;
 use super::intake::{issue_ticket, issue_tickets};
 use super::names::check_publish;
 use super::outage;
@@ -129,10 +130,10 @@ fn report_publish(
     channel: &[u8],
     payload: &[u8],
 ) -> Outcome {
-    let answers = &mut session(server, id).answers;
-    let delivers = answers.as_ref().is_some_and(|answers| answers.delivers);
-    let due = answers.as_mut().and_then(|answers| answers.take());
-    let due = due.expect("each queued publish has an answer");
+    let answers = session(server, id).answers.as_mut();
+    let answers = answers.expect("EXEC has forwarded its publishes");
+    let due = answers.take().expect("each has an answer");
+    let delivers = answers.early.binary_search(&due.number).is_ok();
     let elsewhere = due.answer.map_err(Vec::from)?;
     let mut here = count_receivers(server, kind, channel);
     if !delivers {
@@ -140,8 +141,7 @@ fn report_publish(
     }
     server.clients.reply(id).count(here + elsewhere);
     if delivers {
-        deliver(server, kind, channel, payload);
-        Relay::of(server).delivered_early(kind, channel, payload);
+        deliver_early(server, kind, channel, payload);
     }
     Ok(())
 }

@@ -53,7 +53,7 @@ impl<'a> Message<'a> {
         })
     }
 
-    fn into_owned(self) -> Message<'static> {
+    pub fn into_owned(self) -> Message<'static> {
         Message {
             kind: self.kind,
             pattern: self.pattern.map(|pattern| pattern.into_owned().into()),
@@ -81,6 +81,12 @@ impl From<Unreadable> for Trouble {
 }
 
 impl Link {
+    /// Whether the array that answers an EXEC has begun, and not ended.
+    #[inline]
+    pub fn is_inside_exec(&self) -> bool {
+        self.pending.front().is_some_and(|next| next.is_item)
+    }
+
     /// Takes the first value in `bytes`. Returns its meaning and its length.
     #[inline]
     pub fn receive<'a>(&mut self, bytes: &'a [u8]) -> Result<(Arrival<'a>, usize), Trouble> {

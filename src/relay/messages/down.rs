@@ -3,7 +3,7 @@
 use super::{ANNOUNCEMENTS, IDLE_ROOM, Messages};
 use crate::client::Kind;
 use crate::relay::event::Event;
-use crate::relay::link::{LinkId, Message, Role};
+use crate::relay::link::{Link, LinkId, Links, Message, Role};
 use crate::relay::subscriptions::Topics;
 use crate::resp::Repeat;
 
@@ -36,12 +36,12 @@ impl Deduplicator {
 }
 
 impl Messages {
-    /// Returns a message unless it is a further copy, or for the relay itself.
+    /// Returns a message if it is to be published here now.
     #[inline]
     pub fn take<'a>(
         &mut self,
         id: LinkId,
-        role: Role,
+        link: &Link,
         topics: &mut Topics,
         message: Message<'a>,
     ) -> Option<Message<'a>> {
@@ -50,22 +50,51 @@ impl Messages {
             Some(pattern) => self.is_first_copy(id, topics, pattern, channel),
             // After a migration, a node may still send what has come by another link.
             None if message.kind == Kind::Shard => {
-                role != Role::Shard || topics.has_shard_channel(id, channel)
+                link.role != Role::Shard || topics.has_shard_channel(id, channel)
             }
             None => {
                 self.deduplicator.start(channel);
                 true
             }
         };
-        if is_new && channel.starts_with(ANNOUNCEMENTS) {
+        if is_new && link.is_inside_exec() {
+            self.early.postpone(id, message);
+            return None;
+        }
+        is_new.then(|| self.sort_out(id, message))?
+    }
+
+    /// The next message that was postponed, and is to be published here now.
+    #[inline]
+    pub fn next_postponed(&mut self, links: &Links, id: LinkId) -> Option<Message<'static>> {
+        loop {
+            let message = self.early.next_postponed(links, id)?;
+            if let Some(message) = self.sort_out(id, message) {
+                return Some(message);
+            }
+        }
+    }
+
+    /// Returns a new message unless it is for the relay itself, or has been delivered already.
+    #[inline]
+    fn sort_out<'a>(&mut self, id: LinkId, message: Message<'a>) -> Option<Message<'a>> {
+        let channel = &*message.channel;
+        if channel.starts_with(ANNOUNCEMENTS) {
             self.events.push_back(Event::Notice {
                 channel: channel.into(),
                 payload: message.payload.into(),
             });
             return None;
         }
-        self.received += u64::from(is_new);
-        (is_new && !self.early.is_echo(&message)).then_some(message)
+        self.received += 1;
+        if self.early.is_echo(id, &message) {
+            self.events.push_back(Event::Echoed {
+                kind: message.kind,
+                channel: channel.into(),
+            });
+            return None;
+        }
+        Some(message)
     }
 
     /// Lets the deduplicator know how a batch ended, since further copies of that may follow.

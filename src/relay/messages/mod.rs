@@ -84,11 +84,11 @@ impl Messages {
     }
 
     /// Takes note of a reply on a link, whatever it answers.
-    pub fn note_reply(&mut self, link: &Link) {
+    pub fn note_reply(&mut self, id: LinkId, link: &Link) {
         if link.role == Role::Main {
             self.deduplicator.close();
-            self.early.note_reply();
         }
+        self.early.note_reply(id);
         self.note_room(link);
     }
 
@@ -109,6 +109,7 @@ impl Messages {
 
     /// Sends what was waiting for a link, and wakes the publishers that may go on.
     pub fn advance(&mut self, links: &mut Links, topics: &mut Topics) {
+        self.early.tidy(links);
         self.resend_redirected(links, topics);
         self.wake_publishers();
     }
@@ -140,6 +141,7 @@ mod tests {
             client,
             number: 7,
             is_ordered: false,
+            needs_multi: false,
         };
         let publish = Publish {
             ticket,

@@ -222,7 +222,7 @@ fn weigh(topics: &mut Topics, group: &[Publish], limits: &Limits) -> Result<Load
 fn send_together(links: &mut Links, group: &[Publish], admission: Admission, redirections: u8) {
     let link = links.get_mut(&admission.link).expect("it is up");
     let requests = || group.chunk_by(Publish::shares_request_with);
-    let in_transaction = requests().nth(1).is_some();
+    let in_transaction = requests().nth(1).is_some() || group[0].ticket.needs_multi;
     if in_transaction {
         link.add(&[b"MULTI"], Expect::Multi);
     }
