@@ -1,7 +1,7 @@
 //! What the sockets and the handlers ask of the relay. These calls concern several of its parts.
 //! For the rest they go to `subscriptions` or `topology` themselves.
 
-use super::fleet::counts::{Census, Question, Tally};
+use super::fleet::counts::{Census, Local};
 use super::link::{Expect, Link};
 use super::messages::{ANNOUNCEMENTS, Upload};
 use super::{Download, Identity, Limits, LinkId, Model, Publish, Readiness, Relay};
@@ -125,50 +125,28 @@ impl Relay {
         !self.counts.is_idle()
     }
 
-    /// Asks and answers as far as can be done now. Returns the clients that have their findings.
-    ///
-    /// `subscribers` counts the local ones. `has_leavers` says that some topics have lost theirs
-    /// and have yet to be reported as vacated.
-    pub fn count(
+    /// Whether questions about counts wait for a link.
+    pub fn cannot_count(&self) -> bool {
+        self.counts.is_cut_off()
+    }
+
+    /// Returns the clients that have their findings. [`Local`] explains the arguments.
+    pub fn advance_counts(
         &mut self,
         now: Nanos,
         has_leavers: bool,
-        subscribers: impl Fn(Kind, &[u8]) -> usize,
+        subscribers: &dyn Fn(Kind, &[u8]) -> usize,
     ) -> Vec<ClientId> {
         self.counts.tick(now);
         if self.counts.needs_links() {
             self.open_links();
         }
-        let mut served = Vec::new();
-        loop {
-            self.answer_questions(has_leavers, &subscribers);
-            let clients = self.counts.poll(&mut self.topology);
-            let has_asked = self.counts.ask(&mut self.topology);
-            served.extend(clients);
-            if !has_asked {
-                return served;
-            }
-        }
-    }
-
-    fn answer_questions(&mut self, has_leavers: bool, subscribers: impl Fn(Kind, &[u8]) -> usize) {
-        let topics = &self.subscriptions.topics;
-        while let Some((question, is_overdue)) = self.counts.next_question() {
-            let Question { kind, names, .. } = question;
-            let is_unsettled = match names.count {
-                0 => self.subscriptions.has_changes(),
-                _ => names.iter().any(|name| topics.is_being_left(*kind, name)),
-            };
-            if (has_leavers || is_unsettled) && !is_overdue {
-                return;
-            }
-            let tally = |name| Tally {
-                subscribers: subscribers(*kind, name),
-                links: self.subscriptions.is_live(*kind, name).into(),
-            };
-            let tallies = names.iter().map(tally).collect();
-            self.counts.answer(&mut self.topology, tallies);
-        }
+        let local = Local {
+            subscriptions: &self.subscriptions,
+            subscribers,
+            has_leavers,
+        };
+        self.counts.advance(&mut self.topology, &local)
     }
 
     /// How many copies of a message the upstream sends to this relay, at this point of its stream.

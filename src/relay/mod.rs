@@ -106,7 +106,7 @@ impl Relay {
             messages,
             fences: Fences::default(),
             budget: None,
-            counts: Counts::new(run_id, seed),
+            counts: Counts::new(&config, run_id, seed),
             routes: Routes::default(),
             config,
         }
@@ -117,6 +117,7 @@ impl Relay {
         self.topology.reconfigure(&config);
         self.subscriptions.reconfigure(&config);
         self.messages.configure(&config);
+        self.counts.reconfigure(&config);
         self.config = config;
     }
 

@@ -7,8 +7,9 @@ import time
 from pathlib import Path
 
 import pytest
+import servers
 from support import CLIENTS, SERVER, eventually, run
-from upstreams import MASTER_NAME, Cluster, Wire, call, joined, linked, status, url, watched_pair
+from upstreams import MASTER_NAME, PATIENT, Cluster, Wire, call, joined, linked, status, url, watched_pair
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 KINDS = [("subscribe", "NUMSUB", "CHANNELS"), ("ssubscribe", "SHARDNUMSUB", "SHARDCHANNELS")]
@@ -63,6 +64,60 @@ def test_counts_over_a_cluster_whose_slots_move(stack, start, peer, listen):
     eventually(lambda: call(relays[0].port, "PUBSUB", "NUMSUB", "later")[1] == 3, "the relays to follow the slot")
 
 
+def test_a_clusters_replicas_are_asked_and_not_waited_for(stack, start, peer, listen):
+    """A Cluster client such as ioredis subscribes at any node."""
+    cluster = Cluster(stack, peer)
+    # A Cluster names a replica only once something has been replicated to it.
+    for n, master in enumerate(cluster.masters):
+        call(master.port, "SET", cluster.channel_at(n), "value")
+    relay, shard = joined(start("--upstream", url(cluster.masters[0].port), *PATIENT)), cluster.channel_at(0)
+    for node in (relay, *cluster.nodes):
+        listen(node, "subscribe", "news")
+    listen(cluster.replicas[0], "ssubscribe", shard)
+    listen(cluster.replicas[0], "subscribe", "rare")
+    with Wire(relay.port) as asker:
+        eventually(lambda: asker.call("PUBSUB", "NUMSUB", "news")[1] == 7, "the relay to hear of the replicas")
+        assert asker.call("PUBSUB", "SHARDNUMSUB", shard)[1] == 1
+        assert sorted(asker.call("PUBSUB", "CHANNELS")) == [b"news", b"rare"]
+
+        frozen, dead = (replica.process for replica in cluster.replicas[1:])
+        frozen.send_signal(signal.SIGSTOP)
+        assert [asker.call("PUBSUB", "NUMSUB", "news")[1] for _ in range(50)] == [6] * 50
+        frozen.send_signal(signal.SIGCONT)
+        eventually(lambda: asker.call("PUBSUB", "NUMSUB", "news")[1] == 7, "the replica to count again")
+        dead.kill()
+        dead.wait()
+        assert [asker.call("PUBSUB", "NUMSUB", "news")[1] for _ in range(50)] == [6] * 50
+
+
+def test_a_count_waits_out_a_restart_of_the_upstream(stack, start, peer, upstream):
+    relay = joined(start("--upstream", url(upstream.port), *PATIENT))
+    upstream.process.kill()
+    upstream.process.wait()
+    asker = stack.enter_context(Wire(relay.port))
+    asker.send(("PUBSUB", "NUMSUB", "news"))
+    # It takes longer than a relay waits under `upstream-loss keep`, and the relay is let in last.
+    time.sleep(2)
+    successor = stack.enter_context(servers.running(peer, "--requirepass", "secret", port=upstream.port))
+    stack.enter_context(Wire(successor.port, password="secret")).subscribe("subscribe", "news")
+    call(successor.port, "CONFIG", "SET", "requirepass", "", password="secret")
+    assert asker.read() == [b"news", 1]
+
+
+def test_a_count_that_cannot_be_had_closes_its_client(start, upstream, listen):
+    relay = joined(start("--upstream", url(upstream.port), "--upstream-timeout", 3))
+    bystander = listen(relay, "subscribe", "news")
+    listen(upstream, "subscribe", *[f"channel-{number:0200}" for number in range(5000)])
+    with Wire(upstream.port) as admin:
+        # First the upstream has no room for a side link, and then the list costs each its connection.
+        for setting in (("maxclients", 1), ("maxclients", 100, "client-output-buffer-limit", "normal 100kb 0 0")):
+            assert admin.call("CONFIG", "SET", *setting) == b"OK"
+            assert call(relay.port, "PUBSUB", "CHANNELS") is None
+    eventually(lambda: call(relay.port, "PUBSUB", "NUMSUB", "news") == [b"news", 1], "a count")
+    call(upstream.port, "PUBLISH", "news", "end")
+    assert bystander.payloads(b"end") == []
+
+
 def test_counts_in_a_transaction(relays, listen):
     for _ in range(3):
         listen(relays[1], "subscribe", "news")
@@ -97,6 +152,21 @@ def test_publish_counts_receivers_here_and_the_others_at_the_upstream(relays, up
 
         publisher.send(*[("SSUBSCRIBE", "gone"), ("SUNSUBSCRIBE", "gone"), ("SPUBLISH", "gone", "x")] * 100)
         assert [publisher.read() for _ in range(300)][2::3] == [0] * 100
+
+
+def test_a_publish_behind_a_data_command_does_not_count_the_relays_own_patterns(start, upstream, listen):
+    flags = ("--upstream-passthrough", "yes", "--upstream-max-patterns", 2, "--history", "log.* 1 60")
+    relay = linked(start("--upstream", url(upstream.port), *flags))
+    listen(relay, "psubscribe", "app.1.*", "app.2.*", "app.3.*")
+    listen(upstream, "subscribe", "app.5.x")
+    eventually(lambda: status(relay)["covering_patterns"] and status(relay)["subscriptions"] == 2, "the cover")
+    eventually(lambda: call(upstream.port, "PUBSUB", "NUMPAT") == 2, "the others to go")
+    with Wire(relay.port) as client:
+        assert client.call("PUBLISH", "behind.the.confirmations", "x") == 0
+        for channel, count in (("app.1.x", 1), ("app.4.x", 0), ("app.5.x", 1), ("log.a", 0)):
+            commands = [("MULTI",), ("SET", "k", "v"), ("PUBLISH", channel, "x"), ("EXEC",)]
+            client.send(*commands, *commands[1:3])
+            assert [client.read() for _ in range(6)][3:] == [[b"OK", count], b"OK", count], channel
 
 
 def test_subscribers_that_come_and_go_never_hide_those_that_stay(relays, upstream, listen):

@@ -46,6 +46,18 @@ fn a_transaction_counts_its_own_subscriptions() {
 }
 
 #[test]
+fn without_its_link_a_relay_answers_for_its_own_clients_only_under_keep() {
+    let (upstream, [relay, _]) = fleet();
+    relay.connect().ok("CONFIG SET upstream-loss keep");
+    let _listeners = [&relay, &upstream].map(|it| it.subscriber("SUBSCRIBE a"));
+    relay.connect().say("PUBSUB NUMSUB a").hear("a 2");
+    drop(upstream);
+    wait_for(&relay, "upstream_state", "down");
+    let mut asker = relay.connect();
+    asker.say("PUBSUB NUMSUB a; PUBSUB CHANNELS").hear("a 1; a");
+}
+
+#[test]
 fn a_relay_behind_a_relay_counts_as_one_and_says_so() {
     let (_upstream, [here, there]) = fleet();
     let behind = relay_to(here.port, &[]);

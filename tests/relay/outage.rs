@@ -70,6 +70,9 @@ fn a_request_that_has_waited_its_time_costs_its_client_the_connection() {
             ("PING; SPUBLISH a 1", "PONG"),
             ("PING; SUBSCRIBE a", "PONG"),
             ("PING; PSUBSCRIBE a*", "PONG"),
+            ("PING; PUBSUB NUMSUB a", "PONG"),
+            ("PING; PUBSUB SHARDCHANNELS", "PONG"),
+            ("MULTI; PUBSUB NUMSUB a; EXEC", "OK; QUEUED"),
             ("MULTI; PUBLISH a 1; EXEC", "OK; QUEUED"),
             ("MULTI; SUBSCRIBE a; EXEC", "OK; QUEUED"),
             ("PING; GET a; PING", "PONG"),
@@ -118,11 +121,12 @@ fn with_keep_a_subscribe_waits_for_as_long_as_its_client_does() {
 #[test]
 fn a_shutdown_ends_the_wait() {
     let mut relay = relay_to(free_port(), &["--upstream-passthrough", "yes"]);
-    let mut clients = ["PING; PUBLISH a 1", "PING; GET a"].map(|requests| {
-        let mut client = relay.connect();
-        client.say(requests).hear("PONG");
-        client
-    });
+    let mut clients =
+        ["PING; PUBLISH a 1", "PING; GET a", "PING; PUBSUB NUMSUB a"].map(|requests| {
+            let mut client = relay.connect();
+            client.say(requests).hear("PONG");
+            client
+        });
     relay.signal("TERM");
     for client in &mut clients {
         client.expect_closed();

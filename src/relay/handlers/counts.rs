@@ -5,7 +5,9 @@
 
 use super::deliver::count_receivers;
 use super::names::is_local;
+use super::outage;
 use super::state::{Handlers, session};
+use super::waiters::Need;
 use crate::client::{ClientId, Kind, Wait};
 use crate::command_table::CommandId;
 use crate::commands::{names_like, permission};
@@ -112,11 +114,17 @@ fn lists_upstream(server: &mut Server, id: ClientId, argv: &Argv) -> bool {
     argv.len() <= 3 && is_short && !session(server, id).lists_only_here
 }
 
+/// An application acts on a count that is too low without any error, so a client is rather closed.
 fn wait_for_findings(server: &mut Server, id: ClientId) -> Outcome {
-    match Relay::of(server).census().is_done_for(id) {
-        true => Ok(()),
-        false => Err(WAIT_FOR_FINDINGS),
+    if !Relay::of(server).census().is_done_for(id) {
+        outage::start_waiting(server, id, Need::Counts, server.now());
+        return Err(WAIT_FOR_FINDINGS);
     }
+    if Relay::of(server).census().has_partial_finding(id) && !outage::prefers_errors(server) {
+        outage::give_up(server, id, outage::LOST);
+        return Err(WAIT_FOR_FINDINGS);
+    }
+    Ok(())
 }
 
 /// Answers a request from the client's next finding.
@@ -191,20 +199,22 @@ pub fn finish(server: &mut Server, id: ClientId) {
 
 /// Asks and answers as far as can be done now, and wakes the clients that have their findings.
 pub fn advance(server: &mut Server) {
-    let has_vacated = server
-        .pubsub
-        .vacated
-        .as_ref()
-        .is_some_and(|it| !it.is_empty());
+    let has_vacated = has_vacated(server);
     let now = server.now();
     let relay = &mut Handlers::of(&mut server.extensions).relay;
     let has_leavers = has_vacated || relay.subscriptions.has_released_reservations();
     let subscribers = |kind, name: &[u8]| server.pubsub.count_listeners(kind, name);
-    for id in relay.count(now, has_leavers, subscribers) {
+    for id in relay.advance_counts(now, has_leavers, &subscribers) {
         if server.clients[id].phase.waits_for() == Some(Wait::Extension) {
             server.clients.wake(id);
         }
     }
+}
+
+/// Whether some topics have lost their last subscriber, and the relay has yet to be told.
+fn has_vacated(server: &Server) -> bool {
+    let vacated = server.pubsub.vacated.as_ref();
+    vacated.is_some_and(|topics| !topics.is_empty())
 }
 
 /// Who gets a publish.
@@ -224,4 +234,34 @@ pub fn receivers(server: &mut Server, kind: Kind, channel: &[u8], upstream: usiz
         _ => upstream.saturating_sub(Relay::of(server).copies(kind, channel)),
     };
     Receivers { here, elsewhere }
+}
+
+/// A publish that has gone up a conduit, whose answer has no place among the link's messages.
+#[derive(Debug, PartialEq)]
+pub struct PassedPublish {
+    pub kind: Kind,
+    pub channel: Box<[u8]>,
+    /// How often the relay's patterns had changed when it was sent.
+    pub pattern_changes: u64,
+}
+
+/// The count for a publish that the upstream has answered with `upstream`, on a conduit.
+///
+/// Its message comes down the link, and may find other subscribers than there are now. An application
+/// takes 0 to mean that nobody got it. So the count is 0 only if all that the upstream has counted
+/// are patterns of this relay, such as covers, and none has changed since the publish was sent.
+pub fn receivers_by_conduit(
+    server: &mut Server,
+    publish: &PassedPublish,
+    upstream: usize,
+) -> usize {
+    let Receivers { here, elsewhere } = receivers(server, publish.kind, &publish.channel, upstream);
+    if here + elsewhere > 0 || upstream == 0 {
+        return here + elsewhere;
+    }
+    let has_vacated = has_vacated(server);
+    let topics = &mut Relay::of(server).subscriptions.topics;
+    let is_steady = !has_vacated && topics.pattern_changes == publish.pattern_changes;
+    let is_unheard = is_steady && topics.steady_copies(publish.kind, &publish.channel) >= upstream;
+    usize::from(!is_unheard)
 }

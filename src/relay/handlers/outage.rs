@@ -95,7 +95,10 @@ pub fn cron(server: &mut Server) {
             Need::Confirmation if !prefers_errors(server) && subscribes_in_vain(server, id) => {
                 give_up(server, id, TIMED_OUT);
             }
-            Need::Connection | Need::Confirmation => {}
+            Need::Counts if !prefers_errors(server) && counts_in_vain(server, waiter) => {
+                give_up(server, id, TIMED_OUT);
+            }
+            Need::Connection | Need::Confirmation | Need::Counts => {}
         }
     }
 }
@@ -112,6 +115,11 @@ pub fn subscribes_in_vain(server: &mut Server, id: ClientId) -> bool {
     is_overdue
         && relay.subscriptions.is_cut_off()
         && relay.subscriptions.missing_from(reservation) > 0
+}
+
+/// No link is opened during a shutdown, so there is then nothing to wait for.
+fn counts_in_vain(server: &mut Server, waiter: Waiter) -> bool {
+    (is_overdue(server, waiter) || server.is_shutting_down()) && Relay::of(server).cannot_count()
 }
 
 fn is_overdue(server: &Server, waiter: Waiter) -> bool {

@@ -12,6 +12,8 @@ pub enum Need {
     Connection,
     /// The confirmation of its subscriptions, for which it will be woken.
     Confirmation,
+    /// The counts of the other relays and the upstream, for which it will be woken.
+    Counts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

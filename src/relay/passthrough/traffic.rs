@@ -11,7 +11,7 @@ use super::order::{adjust_hold, may_lag, release, release_all};
 use super::state::{Passthrough, conduit_of, session_of};
 use crate::client::{Client, ClientId, Flush, Holder, Life, Replier, Wait};
 use crate::relay::Relay;
-use crate::relay::handlers::counts::{self, Receivers};
+use crate::relay::handlers::counts;
 use crate::relay::handlers::outage;
 use crate::resp::Protocol;
 use crate::server::Server;
@@ -75,16 +75,8 @@ fn act_on(server: &mut Server, id: ClientId, hold: &mut Hold, event: Event) {
         Event::Boundary => release_all(server, id, hold),
         Event::Release(place) => release(server, id, hold, place),
         Event::Repaid(loan) => Relay::of(server).repay(loan),
-        Event::Published {
-            kind,
-            channel,
-            receivers,
-        } => {
-            let Receivers { here, elsewhere } =
-                counts::receivers(server, kind, &channel, receivers);
-            // The message comes down the link, and may find other subscribers there than we see now.
-            // An application takes 0 to mean that nobody got it, so only the upstream may say that.
-            let receivers = (here + elsewhere).max(receivers.min(1));
+        Event::Published { publish, receivers } => {
+            let receivers = counts::receivers_by_conduit(server, &publish, receivers);
             server
                 .clients
                 .writer(id, Replier::Extension)

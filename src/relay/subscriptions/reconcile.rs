@@ -30,6 +30,7 @@ impl Subscriptions {
 
     /// Notes that a topic has no local subscriber.
     pub fn vacated(&mut self, kind: Kind, name: &[u8]) {
+        self.topics.pattern_changes += u64::from(kind == Kind::Pattern);
         if let Some(key) = self.topics.find(kind, name) {
             self.drop_unreserved(key);
         }

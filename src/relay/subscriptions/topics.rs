@@ -105,6 +105,8 @@ pub struct Topics {
     dicts: [Dict<Name, Topic>; 3],
     held: HeldPatterns,
     pub counts: Counts,
+    /// Rises when a pattern is joined or left upstream, or loses its last subscriber here.
+    pub pattern_changes: u64,
     last_serial: u64,
 }
 
@@ -114,6 +116,7 @@ impl Topics {
             dicts: Kind::ALL.map(|_| Dict::new(seed)),
             held: HeldPatterns::default(),
             counts: Counts::default(),
+            pattern_changes: 0,
             last_serial: 0,
         }
     }
@@ -211,6 +214,7 @@ impl Topics {
     }
 
     fn follow_pattern(&mut self, key: Key, was_held: bool) {
+        self.pattern_changes += 1;
         let is_held = self[key].is_held();
         let pattern = self.dicts[Kind::Pattern as usize][key.index].key();
         match (was_held, is_held) {
@@ -239,16 +243,26 @@ impl Topics {
     /// How many of the receivers that the upstream counts for a publish are this relay's link.
     pub fn copies(&mut self, kind: Kind, channel: &[u8]) -> usize {
         let own = self.find(kind, channel);
-        let mut copies = usize::from(own.is_some_and(|key| self[key].counted_on.is_some()));
+        let is_counted = |topic: &Topic| topic.counted_on.is_some();
+        let own_copy = usize::from(own.is_some_and(|key| is_counted(&self[key])));
+        own_copy + self.count_patterns(kind, channel, is_counted)
+    }
+
+    /// The copies that come by patterns which are neither being joined nor being left.
+    pub fn steady_copies(&mut self, kind: Kind, channel: &[u8]) -> usize {
+        self.count_patterns(kind, channel, |it| matches!(it.state, State::Confirmed(_)))
+    }
+
+    fn count_patterns(&mut self, kind: Kind, channel: &[u8], counts: fn(&Topic) -> bool) -> usize {
         // Where the patterns cost too much to try, the count comes out high, and so never 0.
-        if kind == Kind::Channel && self.held.count > 0 && self.held.passes.can_afford(channel) {
-            let HeldPatterns { index, matches, .. } = &mut self.held;
-            index.find_matches(channel, matches);
-            let patterns = &self.dicts[Kind::Pattern as usize];
-            let is_counted = |&pattern: &Index| patterns[pattern].value.counted_on.is_some();
-            copies += matches.drain(..).filter(is_counted).count();
+        if kind != Kind::Channel || self.held.count == 0 || !self.held.passes.can_afford(channel) {
+            return 0;
         }
-        copies
+        let HeldPatterns { index, matches, .. } = &mut self.held;
+        index.find_matches(channel, matches);
+        let patterns = &self.dicts[Kind::Pattern as usize];
+        let matches = matches.drain(..).map(|pattern| &patterns[pattern].value);
+        matches.filter(|topic| counts(topic)).count()
     }
 
     /// [`Self::exact_echo`], or more if that is short anyway. It will do for waiting, but a sum of

@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use super::slots::{SlotMap, endpoint, parse_moved};
+use super::slots::{SlotMap, endpoint, parse_moved, parse_replicas};
 use super::{Mode, News, Topology};
 use crate::config::Endpoint;
 use crate::relay::link::{LinkId, Question};
@@ -50,6 +50,7 @@ impl Topology {
         let new = SlotMap::parse(reply, &self.links[&id].endpoint);
         let new = new.filter(|_| reply.items().len() > 0);
         let new = new.ok_or_else(|| complaint(reply, "its Cluster has no slots"))?;
+        self.replicas = parse_replicas(reply, &self.links[&id].endpoint);
         if let Mode::Cluster(map) = &mut self.mode
             && **map != new
         {

@@ -30,7 +30,7 @@ mod routes;
 mod side;
 mod slots;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use super::link::{Link, LinkId, Links, NAME_PREFIX, Question, Role};
@@ -98,6 +98,8 @@ pub struct Topology {
     mode: Mode,
     /// Where the main link may lead, best first.
     masters: Vec<Endpoint>,
+    /// A Cluster's replicas. Only side links lead there.
+    replicas: BTreeSet<Endpoint>,
     main: Reconnector,
     discovery: Reconnector,
     shards: BTreeMap<Endpoint, Reconnector>,
@@ -144,6 +146,7 @@ impl Topology {
             } else {
                 config.seeds.clone()
             },
+            replicas: BTreeSet::new(),
             main: Reconnector::default(),
             discovery: Reconnector::default(),
             shards: BTreeMap::new(),

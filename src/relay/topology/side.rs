@@ -24,7 +24,7 @@ impl Topology {
         }
     }
 
-    /// The servers that carry messages for the relay now.
+    /// The servers that carry messages for the relay now, and a Cluster's replicas.
     pub fn servers(&self) -> Vec<Endpoint> {
         let Some(main) = self.main_server() else {
             return Vec::new();
@@ -32,7 +32,12 @@ impl Topology {
         let is_linked = |place: &Reconnector| place.is_new() || self.up_link(place).is_some();
         let shards = self.shards.iter();
         let others = shards.filter(|&(to, place)| to != main && is_linked(place));
-        others.map(|(to, _)| to).chain([main]).cloned().collect()
+        let masters = others.map(|(to, _)| to).chain([main]);
+        masters.chain(&self.replicas).cloned().collect()
+    }
+
+    pub fn is_replica(&self, server: &Endpoint) -> bool {
+        self.replicas.contains(server)
     }
 
     /// Has a link of this role kept to each of `servers`, and closes the others.
@@ -49,8 +54,12 @@ impl Topology {
         }
     }
 
+    /// A replica that could not be reached is left out until it has answered again.
     fn side_places(&self, role: Role) -> impl Iterator<Item = &Reconnector> {
-        let places = self.sides.iter().filter(move |((it, _), _)| *it == role);
+        let places = self.sides.iter().filter(move |((its_role, to), place)| {
+            let is_away = place.failures > 0 && self.up_link(place).is_none();
+            *its_role == role && !(is_away && self.is_replica(to))
+        });
         places.map(|(_, place)| place)
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::config::Endpoint;
 use crate::hash_slot::{SLOTS, Slot};
-use crate::resp::reply::Value;
+use crate::resp::reply::{Items, Value};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct SlotMap {
@@ -34,8 +34,7 @@ impl SlotMap {
             let first = range.next()?.small_number()?;
             let last = range.next()?.small_number()?;
             let mut master = range.next()?.items();
-            let host = master.next()?.text().unwrap_or_default();
-            let owner = Rc::new(endpoint(host, master.next()?.small_number()?, source)?);
+            let owner = Rc::new(next_endpoint(&mut master, source)?);
             if let Some(id) = master.next_text() {
                 map.node_ids.insert(owner.clone(), id.into());
             }
@@ -80,6 +79,20 @@ impl SlotMap {
             .filter(|(old, new)| old != new);
         changed.filter_map(|(old, _)| old.as_deref()).collect()
     }
+}
+
+/// The replicas in the answer of the node `source` to CLUSTER SLOTS.
+pub fn parse_replicas(reply: Value, source: &Endpoint) -> BTreeSet<Endpoint> {
+    // A range begins with its first slot, its last slot and its master.
+    let nodes = reply.items().flat_map(|range| range.items().skip(3));
+    nodes
+        .filter_map(|node| next_endpoint(&mut node.items(), source))
+        .collect()
+}
+
+fn next_endpoint(node: &mut Items, source: &Endpoint) -> Option<Endpoint> {
+    let host = node.next()?.text().unwrap_or_default();
+    endpoint(host, node.next()?.small_number()?, source)
 }
 
 /// The slot and its owner in the error `MOVED slot host:port`, which came from `source`.

@@ -47,6 +47,8 @@ pub struct Finding {
     pub counts: Vec<Count>,
     /// As the upstream lists them. Over a Cluster, a name may be there twice.
     pub channels: Vec<Box<[u8]>>,
+    /// A lost link has left something out.
+    pub is_partial: bool,
 }
 
 /// A client, and the how-manieth of all inquiries. A transaction may make several.
@@ -126,6 +128,11 @@ impl Census {
         inquiries.all(|(_, inquiry)| inquiry.query.is_none())
     }
 
+    pub fn has_partial_finding(&self, client: ClientId) -> bool {
+        let mut inquiries = self.inquiries_of(client);
+        inquiries.any(|(_, inquiry)| inquiry.finding.is_partial)
+    }
+
     /// Takes the finding for the first of a client's queries.
     pub fn take_finding(&mut self, client: ClientId) -> Option<Finding> {
         let (&id, _) = self.inquiries_of(client).next()?;
@@ -134,6 +141,10 @@ impl Census {
 
     pub fn forget(&mut self, client: ClientId) {
         while self.take_finding(client).is_some() {}
+        // The line stands still during an outage, while clients may come and go without end.
+        if self.line.len() > 2 * self.inquiries.len() {
+            self.line.retain(|id| self.inquiries.contains_key(id));
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -220,17 +231,18 @@ impl Census {
         }
     }
 
-    /// Has the poll begin again, as a link that it needs is lost. Returns whether it does: the poll
-    /// itself may be what costs the link.
-    pub fn repeat_poll(&mut self) -> bool {
+    /// Has the poll begin again, as a link that it needs has failed. Returns whether it does. If the
+    /// poll `may_be_the_cause`, it gets only one more try.
+    pub fn repeat_poll(&mut self, may_be_the_cause: bool) -> bool {
         let Some(poll) = self.poll.as_mut().filter(|poll| poll.step != Step::Ready) else {
             return true;
         };
-        if poll.is_repeat {
+        if poll.is_repeat && may_be_the_cause {
             poll.due = Some(poll.answers);
+            poll.is_partial = true;
             return false;
         }
-        poll.is_repeat = true;
+        poll.is_repeat |= may_be_the_cause;
         poll.step = Step::Ready;
         true
     }
@@ -291,6 +303,7 @@ impl Census {
                 continue;
             };
             inquiry.finding.counts.extend(share);
+            inquiry.finding.is_partial |= poll.is_partial;
             match &inquiry.query {
                 Some(Query::Subscribers(parts)) if !parts.is_empty() => self.line.push_back(id),
                 _ => inquiry.query = None,

@@ -11,74 +11,76 @@
 //! |---|---|
 //! | `exchange` | the questions and answers between relays |
 //! | `census`, `poll` | asking, and adding up |
+//! | `answering` | the questions that this relay has yet to answer |
 //! | `standing` | what the upstream allows |
 
+mod answering;
 mod census;
 mod exchange;
 mod poll;
 mod standing;
 
-use std::collections::VecDeque;
-
 use crate::client::{ClientId, Kind};
+use crate::config::{Loss, UpstreamConfig};
 use crate::dict::Seed;
 use crate::relay::link::{Counting, Expect, Link, LinkId, Nonce, Role, is_passing, is_redirection};
 use crate::relay::topology::Topology;
 use crate::resp::reply::Value;
 use crate::time::{MILLISECOND, Nanos};
+use answering::Inbox;
+pub use answering::Local;
 pub use census::{Census, Query};
-use exchange::{Answer, QUESTIONS, answers_to, count_in};
-pub use exchange::{Question, Tally};
+use exchange::{Answer, QUESTIONS, Question, answers_to, count_in};
 pub use poll::Count;
 use poll::{Poll, Subject};
 use standing::Standing;
 
-/// Polls wait while links are opened again, until they have been missing for this long.
+/// Polls wait while a link is missing. Under `upstream-loss keep` they do without it after this long.
 const PATIENCE_WITH_LINKS: Nanos = 1500 * MILLISECOND;
-/// How long an answer waits for the upstream to hear of the subscribers that have left.
-const PATIENCE_WITH_LEAVERS: Nanos = 200 * MILLISECOND;
-/// Each relay has one question under way. Past these limits a question gets no answer.
-const MOST_QUESTIONS: usize = 1024;
+/// A Cluster's replica that has been silent for this long is left out. No message depends on it.
+const PATIENCE_WITH_REPLICAS: Nanos = 500 * MILLISECOND;
+/// While the exchange's link has this much queued, a question gets no answer.
 const MOST_QUEUED_BYTES: usize = 1 << 20;
-
-struct Unanswered {
-    question: Question,
-    deadline: Nanos,
-}
 
 pub struct Counts {
     pub census: Census,
     standing: Standing,
     run_id: Box<[u8]>,
     now: Nanos,
+    loss: Loss,
     /// The link that hears questions and answers.
     exchange: Option<LinkId>,
-    /// The links for the poll are opened when a client first needs them.
-    has_been_asked: bool,
+    /// The links for polls are opened when a client first needs them, and then kept.
+    keeps_query_links: bool,
     /// A poll has begun since the links were last chosen.
-    was_asked: bool,
+    has_polled_lately: bool,
     /// Since when a link that a poll needs has been missing.
     lacks_link_since: Option<Nanos>,
     /// The links that owe the poll an answer to PUBSUB.
     owing: Vec<LinkId>,
-    unanswered: VecDeque<Unanswered>,
+    inbox: Inbox,
 }
 
 /// The links.
 impl Counts {
-    pub fn new(run_id: &str, seed: &Seed) -> Self {
+    pub fn new(config: &UpstreamConfig, run_id: &str, seed: &Seed) -> Self {
         Self {
             census: Census::new(run_id, seed),
             standing: Standing::default(),
             run_id: run_id.as_bytes().into(),
             now: 0,
+            loss: config.loss,
             exchange: None,
-            has_been_asked: false,
-            was_asked: false,
+            keeps_query_links: false,
+            has_polled_lately: false,
             lacks_link_since: None,
             owing: Vec::new(),
-            unanswered: VecDeque::new(),
+            inbox: Inbox::default(),
         }
+    }
+
+    pub fn reconfigure(&mut self, config: &UpstreamConfig) {
+        self.loss = config.loss;
     }
 
     pub fn tick(&mut self, now: Nanos) {
@@ -87,7 +89,7 @@ impl Counts {
 
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.census.is_idle() && self.unanswered.is_empty()
+        self.census.is_idle() && self.inbox.is_empty()
     }
 
     /// For INFO.
@@ -97,19 +99,24 @@ impl Counts {
 
     /// Whether a client waits for side links that would else be opened only at the next tick.
     pub fn needs_links(&self) -> bool {
-        !self.has_been_asked && !self.census.is_idle()
+        !self.keeps_query_links && !self.census.is_idle()
+    }
+
+    /// Whether polls wait for a link.
+    pub fn is_cut_off(&self) -> bool {
+        self.lacks_link_since.is_some()
     }
 
     /// Tells the topology which side links to keep.
     pub fn choose_links(&mut self, topology: &mut Topology) {
-        let is_asked = !self.census.is_idle();
-        self.has_been_asked |= is_asked;
-        let was_asked = std::mem::take(&mut self.was_asked) || is_asked;
+        let client_waits = !self.census.is_idle();
+        self.keeps_query_links |= client_waits;
+        let for_a_client = std::mem::take(&mut self.has_polled_lately) || client_waits;
         let goes_on = self.exchange.is_some();
-        let wants_exchange = goes_on || self.standing.may_try(self.now, was_asked);
+        let wants_exchange = goes_on || self.standing.may_try(self.now, for_a_client);
         let home = topology.home_of(QUESTIONS).filter(|_| wants_exchange);
         topology.keep_side_links(Role::Exchange, home.as_slice());
-        if self.has_been_asked {
+        if self.keeps_query_links {
             topology.keep_side_links(Role::Query, &topology.servers());
         }
     }
@@ -146,8 +153,15 @@ impl Counts {
         if link.role == Role::Exchange {
             self.standing.has_joined = false;
         }
-        let is_needed = link.role == Role::Exchange || link.owes_poll();
-        if is_needed && self.census.repeat_poll() {
+        let is_needed = link.role == Role::Exchange || link.is_up() || link.owes_poll();
+        if is_needed {
+            // Under `keep` a poll has to end, even if its links never come up.
+            self.repeat_poll(link.is_up() || self.loss == Loss::Keep);
+        }
+    }
+
+    fn repeat_poll(&mut self, may_be_the_cause: bool) {
+        if self.census.repeat_poll(may_be_the_cause) {
             self.owing.clear();
         }
     }
@@ -158,7 +172,7 @@ impl Counts {
         match to {
             Counting::Joined if error.is_none() => self.standing.joined(),
             Counting::Joining | Counting::Joined | Counting::Answer => {}
-            Counting::Question(_) if error.is_some() => _ = self.census.repeat_poll(),
+            Counting::Question(_) if error.is_some() => self.repeat_poll(true),
             Counting::Question(nonce) => {
                 let receivers = count_in(reply).unwrap_or(0);
                 let others = receivers.saturating_sub(self.standing.has_joined.into());
@@ -180,6 +194,10 @@ impl Counts {
         }
         let refusal = error.filter(|error| !is_passing(error) && !is_redirection(error));
         match to {
+            // The server is busy, for example with a script.
+            Counting::Subscribers(_) | Counting::Channels(_) if error != refusal => {
+                self.repeat_poll(true);
+            }
             Counting::Subscribers(_) | Counting::Channels(_) => {
                 self.standing.counts_answered(refusal);
             }
@@ -209,30 +227,47 @@ impl Counts {
 
 /// Asking.
 impl Counts {
+    /// Asks and answers as far as can be done now. Returns the clients that have their findings.
+    pub fn advance(&mut self, topology: &mut Topology, local: &Local) -> Vec<ClientId> {
+        let mut served = Vec::new();
+        loop {
+            self.answer_questions(topology, local);
+            served.extend(self.continue_poll(topology));
+            if !self.begin_poll(topology) {
+                return served;
+            }
+        }
+    }
+
     /// Begins a poll if one is ready, and returns whether it did.
-    pub fn ask(&mut self, topology: &mut Topology) -> bool {
+    fn begin_poll(&mut self, topology: &mut Topology) -> bool {
         self.note_missing_links(topology);
-        let is_overdue = |since| self.now - since >= PATIENCE_WITH_LINKS;
-        let may_ask = self.lacks_link_since.is_none_or(is_overdue);
+        let does_without =
+            |since| self.loss == Loss::Keep && self.now - since >= PATIENCE_WITH_LINKS;
+        let may_ask = self.lacks_link_since.is_none_or(does_without);
         let question = may_ask.then(|| self.census.next_question(self.now));
         let Some(question) = question.flatten() else {
             return false;
         };
-        self.was_asked = true;
+        self.has_polled_lately = true;
         self.send_question(topology, question);
         true
     }
 
     /// Takes the poll as far as it can go. Returns the clients that have their findings.
-    pub fn poll(&mut self, topology: &mut Topology) -> Vec<ClientId> {
-        if let Some(poll) = self.census.turn_to_upstream(self.now) {
-            self.owing.extend(topology.side_links(Role::Query));
+    fn continue_poll(&mut self, topology: &mut Topology) -> Vec<ClientId> {
+        let now = self.now;
+        if let Some(poll) = self.census.turn_to_upstream(now) {
+            let links = topology.side_links(Role::Query);
+            self.owing
+                .extend(links.filter(|id| !is_frozen_replica(topology, &topology.links[id], now)));
             for id in &self.owing {
                 send_query(topology.links.get_mut(id).expect("it was listed"), poll);
             }
         }
-        let owes = |id: &LinkId| topology.links.get(id).is_some_and(Link::owes_poll);
-        self.owing.retain(owes);
+        let is_awaited = |link: &Link| link.owes_poll() && !is_frozen_replica(topology, link, now);
+        self.owing
+            .retain(|id| topology.links.get(id).is_some_and(is_awaited));
         match self.owing.is_empty() {
             true => self.census.end_poll(self.now),
             false => Vec::new(),
@@ -240,7 +275,9 @@ impl Counts {
     }
 
     fn note_missing_links(&mut self, topology: &Topology) {
-        let is_joining = !self.standing.has_joined && !self.standing.was_refused();
+        // A Cluster may have left the slot of the questions to no node.
+        let may_join = !self.standing.was_refused() && topology.home_of(QUESTIONS).is_some();
+        let is_joining = may_join && !self.standing.has_joined;
         let lacks_one = !topology.is_up() || is_joining || topology.lacks_side_link(Role::Query);
         let since = self.lacks_link_since.unwrap_or(self.now);
         self.lacks_link_since = lacks_one.then_some(since);
@@ -259,8 +296,13 @@ impl Counts {
             }
             None => self.census.reached(question.nonce, 0, self.now),
         }
-        self.queue(question);
+        self.inbox.add_own(question, self.now);
     }
+}
+
+fn is_frozen_replica(topology: &Topology, link: &Link, now: Nanos) -> bool {
+    let is_long = |since| now - since >= PATIENCE_WITH_REPLICAS;
+    link.silent_since.is_some_and(is_long) && topology.is_replica(&link.endpoint)
 }
 
 fn send_query(link: &mut Link, poll: &Poll) {
@@ -291,37 +333,24 @@ impl Counts {
             if let Some(answer) = Answer::decode(payload) {
                 self.census.take_answer(answer);
             }
-        } else if self.unanswered.len() < MOST_QUESTIONS
-            && let Some(question) = Question::decode(payload)
+        } else if let Some(question) = Question::decode(payload)
             && question.asker != self.run_id
         {
-            self.queue(question);
+            self.inbox.add(question, self.now);
         }
     }
 
-    fn queue(&mut self, question: Question) {
-        let deadline = self.now + PATIENCE_WITH_LEAVERS;
-        self.unanswered.push_back(Unanswered { question, deadline });
-    }
-
-    /// The next question to answer, and whether it can wait no longer.
-    pub fn next_question(&self) -> Option<(&Question, bool)> {
-        let next = self.unanswered.front()?;
-        Some((&next.question, self.now >= next.deadline))
-    }
-
-    /// Answers the next question.
-    pub fn answer(&mut self, topology: &mut Topology, tallies: Vec<Tally>) {
-        let Question { asker, nonce, .. } =
-            self.unanswered.pop_front().expect("it was seen").question;
-        let answer = Answer { nonce, tallies };
-        if asker == self.run_id {
-            return self.census.take_own_answer(answer);
-        }
-        let link = self.exchange.and_then(|id| topology.links.get_mut(&id));
-        if let Some(link) = link.filter(|link| link.queued_bytes() < MOST_QUEUED_BYTES) {
-            let words: [&[u8]; 3] = [b"SPUBLISH", &answers_to(&asker), &answer.encode()];
-            link.send(&words, Expect::Counting(Counting::Answer));
+    fn answer_questions(&mut self, topology: &mut Topology, local: &Local) {
+        while let Some((asker, answer)) = self.inbox.answer_next(local, self.now) {
+            if asker == self.run_id {
+                self.census.take_own_answer(answer);
+                continue;
+            }
+            let link = self.exchange.and_then(|id| topology.links.get_mut(&id));
+            if let Some(link) = link.filter(|link| link.queued_bytes() < MOST_QUEUED_BYTES) {
+                let words: [&[u8]; 3] = [b"SPUBLISH", &answers_to(&asker), &answer.encode()];
+                link.send(&words, Expect::Counting(Counting::Answer));
+            }
         }
     }
 }

@@ -47,6 +47,8 @@ pub struct Poll {
     pub step: Step,
     pub nonce: Nonce,
     pub is_repeat: bool,
+    /// It has failed twice, and makes do with what it has found.
+    pub is_partial: bool,
     /// How many other relays got the question, and until when they are waited for.
     pub due: Option<usize>,
     pub deadline: Nanos,
@@ -66,6 +68,7 @@ impl Poll {
             step: Step::Ready,
             nonce: Nonce::default(),
             is_repeat: false,
+            is_partial: false,
             due: None,
             deadline: 0,
             answers: 0,

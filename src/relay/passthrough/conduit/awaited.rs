@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::ids::Redirect;
-use crate::client::Kind;
+use crate::relay::handlers::counts::PassedPublish;
 
 /// An empty queue keeps room for this many entries.
 const IDLE_ROOM: usize = 16;
@@ -17,7 +17,7 @@ pub enum Expect {
     /// If it is no error, the client gets these bytes in its place.
     Replaced(Vec<u8>),
     /// The count of a publish, in which this relay is one. The client gets that of our subscribers added.
-    Receivers { kind: Kind, channel: Box<[u8]> },
+    Receivers(PassedPublish),
     /// If it is no error, the client has this database.
     Select(u32),
     /// If it is no error, the client has this name.
@@ -57,7 +57,7 @@ impl Expect {
         use Expect::*;
         matches!(
             self,
-            Reply | Local(_) | Replaced(_) | Receivers { .. } | Select(_) | SetName(_) | Exec(_)
+            Reply | Local(_) | Replaced(_) | Receivers(_) | Select(_) | SetName(_) | Exec(_)
         ) || matches!(self, Redirected(_) | TrackingState)
     }
 
@@ -70,7 +70,8 @@ impl Expect {
         size_of::<Awaited>()
             + match self {
                 Self::Local(bytes) | Self::Replaced(bytes) => bytes.len(),
-                Self::Receivers { channel: bytes, .. } | Self::SetName(bytes) => bytes.len(),
+                Self::Receivers(publish) => publish.channel.len(),
+                Self::SetName(name) => name.len(),
                 Self::Exec(items) => items.bytes,
                 _ => 0,
             }

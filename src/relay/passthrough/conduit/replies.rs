@@ -2,8 +2,8 @@
 
 use super::awaited::Expect;
 use super::{Conduit, Multi, Patience, Reading};
-use crate::client::Kind;
 use crate::commands::aborted_because;
+use crate::relay::handlers::counts::PassedPublish;
 use crate::relay::{Loan, store_error};
 use crate::resp::reply::{self, ReplyEnd, Unreadable, Value};
 use crate::resp::scalar_length;
@@ -21,8 +21,7 @@ pub enum Event<'a> {
     Repaid(Loan),
     /// Its next reply is the count for a publish, to which the upstream has answered `receivers`.
     Published {
-        kind: Kind,
-        channel: Box<[u8]>,
+        publish: PassedPublish,
         receivers: usize,
     },
     /// A whole push, from a conduit that may speak another protocol than the client.
@@ -289,17 +288,13 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
             (Expect::Select(db), None) => (self.report)(Event::Selected(db)),
             (Expect::Replaced(ours), None) => reply = ours,
             (Expect::SetName(name), None) => (self.report)(Event::Named(name)),
-            (Expect::Receivers { kind, channel }, None) if is_wanted => {
+            (Expect::Receivers(publish), None) if is_wanted => {
                 let receivers = match reply::parse_head(&reply)?.value {
                     reply::Value::Integer(count) => count.try_into().unwrap_or(0),
                     _ => 0,
                 };
                 reply.clear();
-                (self.report)(Event::Published {
-                    kind,
-                    channel,
-                    receivers,
-                });
+                (self.report)(Event::Published { publish, receivers });
             }
             _ => {}
         }
@@ -327,14 +322,12 @@ mod tests {
         let mut conduit = Conduit::new(ConduitId { client, serial: 1 }, 0);
         let mut items = Queue::default();
         items.push(Expect::Select(3), true);
-        let channel = b"news"[..].into();
-        items.push(
-            Expect::Receivers {
-                kind: Kind::Channel,
-                channel,
-            },
-            true,
-        );
+        let publish = PassedPublish {
+            kind: crate::client::Kind::Channel,
+            channel: b"news"[..].into(),
+            pattern_changes: 0,
+        };
+        items.push(Expect::Receivers(publish), true);
         conduit.send(&[b"HELLO"], Expect::Setup);
         conduit.awaited.push(Expect::Reply, true);
         conduit
@@ -347,7 +340,7 @@ mod tests {
         for piece in input.chunks(step) {
             conduit.receive(piece, 100, |event| match event {
                 Event::Output(bytes) => output.extend(bytes),
-                Event::Published { channel, .. } => output.extend(channel),
+                Event::Published { publish, .. } => output.extend(publish.channel),
                 Event::Selected(db) => output.extend(format!("<{db}>").bytes()),
                 _ => {}
             })?;

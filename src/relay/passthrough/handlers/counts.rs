@@ -6,7 +6,7 @@ use super::merge::consult;
 use crate::client::{ClientId, Transaction};
 use crate::relay::Relay;
 use crate::relay::handlers::counts::{self, Request};
-use crate::relay::passthrough::opening::LATER;
+use crate::relay::passthrough::opening::{LATER, insist};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 
@@ -16,7 +16,11 @@ pub fn channels(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if !Relay::of(server).census().has_asked(id) {
         // The empty pattern keeps the store's answer short.
         let verdict = consult(server, id, &[b"PUBSUB", &argv[1], b""])?;
-        counts::list_only_here(server, id, verdict.is_err());
+        match verdict.map_err(|stop| insist(server, id, stop)) {
+            Ok(_) => counts::list_only_here(server, id, false),
+            Err(Stop::Error(_)) => counts::list_only_here(server, id, true),
+            Err(wait) => return Err(wait),
+        }
     }
     run_locally(server, id, argv)
 }

@@ -7,6 +7,7 @@
 use super::forward::{owes, pass, patience_for, run_locally, wait_until_ready};
 use crate::client::{ClientId, Kind};
 use crate::relay::handlers::check_publish;
+use crate::relay::handlers::counts::PassedPublish;
 use crate::relay::handlers::store;
 use crate::relay::passthrough::catalog::Facts;
 use crate::relay::passthrough::conduit::{Expect, Patience};
@@ -36,7 +37,8 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     let echo_bytes = weigh(server, kind, argv)?;
     wait_until_ready(server, id)?;
     let loan = borrow(server, id, Echo::of(echo_bytes))?;
-    pass(server, id, argv, receivers(kind, argv))?;
+    let expect = receivers(server, kind, argv);
+    pass(server, id, argv, expect)?;
     note_loan(server, id, loan);
     Relay::of(server).count_forwarded();
     Ok(())
@@ -118,7 +120,10 @@ pub fn check_echo(server: &mut Server, echo_bytes: usize) -> Outcome {
 }
 
 /// What the reply to a publish will mean.
-pub fn receivers(kind: Kind, argv: &Argv) -> Expect {
-    let channel = argv[1].into();
-    Expect::Receivers { kind, channel }
+pub fn receivers(server: &mut Server, kind: Kind, argv: &Argv) -> Expect {
+    Expect::Receivers(PassedPublish {
+        kind,
+        channel: argv[1].into(),
+        pattern_changes: Relay::of(server).subscriptions.topics.pattern_changes,
+    })
 }

@@ -340,7 +340,7 @@ fn meaning(
                 Kind::Shard
             };
             queued(server, id).echo_bytes += weigh(server, kind, argv)?;
-            receivers(kind, argv)
+            receivers(server, kind, argv)
         }
         "client|tracking" if is_about_data("client|tracking", argv) => Expect::Reply,
         "select" => Expect::Select(database(argv).ok_or("ERR DB index is out of range")?),
