@@ -34,6 +34,19 @@ impl Clients {
         self.moved.pop()
     }
 
+    /// Counts a catch-up that has no cursor in the client's list, until [`Self::end_catch_up`].
+    pub fn begin_catch_up(&mut self, id: ClientId) {
+        self[id].other_catch_ups += 1;
+        self.ask_for_portion(id);
+    }
+
+    /// The client may be gone by now.
+    pub fn end_catch_up(&mut self, id: ClientId) {
+        if self.get(id).is_some() {
+            self[id].other_catch_ups -= 1;
+        }
+    }
+
     /// Puts a client in line for more kept messages, if it is owed any.
     #[inline]
     pub fn ask_for_portion(&mut self, id: ClientId) {

@@ -152,8 +152,8 @@ pub struct Client {
     pub subscriptions: [List<OfClient>; 3],
     /// Its places in the histories that it is catching up with, oldest first.
     pub cursors: List<OfClient>,
-    /// How many of its patterns are still owed the last messages of their channels.
-    pub scans: u32,
+    /// How many more of its subscriptions are owed kept messages, such as those to patterns.
+    pub(super) other_catch_ups: u32,
     /// It is in line for more of either.
     pub(super) is_due_portion: bool,
     /// A queue group wants to know when its socket next takes something.
@@ -204,7 +204,7 @@ impl Client {
             output: Output::default(),
             subscriptions: Default::default(),
             cursors: List::default(),
-            scans: 0,
+            other_catch_ups: 0,
             is_due_portion: false,
             is_watched: false,
             user: UserId::DEFAULT,
@@ -319,7 +319,7 @@ impl Client {
     /// Whether kept messages are still to be queued for it.
     #[inline]
     pub fn is_catching_up(&self) -> bool {
-        (!self.cursors.is_empty() || self.scans > 0) && self.is_open()
+        (!self.cursors.is_empty() || self.other_catch_ups > 0) && self.is_open()
     }
 
     /// In RESP2 a message looks like a reply, so a subscriber may send only a few commands.

@@ -48,7 +48,7 @@ fn fault_of_subscriber(server: &Server, kind: Kind, name: &[u8]) -> Option<&'sta
 fn fault_of_pattern(server: &Server, name: &[u8]) -> Option<&'static str> {
     let prefixes = server.pubsub.prefixes();
     match prefixes.strip(name)? {
-        (Form::Last, _) if server.pubsub.history.remote.is_some() => {
+        (Form::Last, _) if server.pubsub.history.delegate.is_some() => {
             Some("with history-store upstream there is no list of channels to search")
         }
         (Form::Last, glob) => prefixes.reserve(glob).then_some(COMBINED),
@@ -78,7 +78,7 @@ fn fault_of_channel(server: &mut Server, name: &[u8]) -> Option<&'static str> {
         return Some(COMBINED);
     }
     // Only a store can share a group among servers, and it knows only the channels that it keeps.
-    let needs_rule = form != Form::Group || server.pubsub.history.remote.is_some();
+    let needs_rule = form != Form::Group || server.pubsub.history.delegate.is_some();
     let lacks_rule = needs_rule && server.pubsub.history.rule_for(view.channel).is_none();
     lacks_rule.then_some("no history rule matches the channel")
 }

@@ -10,7 +10,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::lists::{OfTopic, Subscription};
-use super::views::{Envelope, Form, Payload, Prefixes};
+use super::views::{Envelope, Payload};
 use super::{PubSub, Published};
 use crate::adlist::Linked;
 use crate::arena::Index;
@@ -25,27 +25,6 @@ pub struct Members {
     /// Each member is in one of these two.
     in_line: BTreeMap<Place, Index>,
     set_aside: BTreeSet<(ClientId, Index)>,
-}
-
-/// One server's part of a group that spans several.
-#[derive(Debug, PartialEq)]
-pub struct Group {
-    pub name: Box<[u8]>,
-    pub members: usize,
-    /// How many of them are not behind.
-    pub ready: usize,
-    /// How many of them have subscribed. The others are about to.
-    pub subscribed: usize,
-}
-
-/// What came of messages that were dealt to this server's part of a group.
-#[derive(Default)]
-pub struct Taken {
-    /// How many, from the first on, have found a member.
-    pub count: usize,
-    /// Every member is behind, or there is none.
-    pub is_behind: bool,
-    pub work: Work,
 }
 
 /// Places sort by group, and within a group in the order of joining.
@@ -88,7 +67,7 @@ impl Members {
 
 impl PubSub {
     /// Queues a message for one member of a group.
-    pub(super) fn send_to_group(
+    pub fn send_to_group(
         &mut self,
         clients: &mut Clients,
         group: Index,
@@ -108,7 +87,7 @@ impl PubSub {
     }
 
     /// The first member in turn that is not behind. If all are behind, nobody is passed over.
-    fn choose_member(
+    pub fn choose_member(
         &mut self,
         clients: &mut Clients,
         group: Index,
@@ -162,61 +141,6 @@ impl PubSub {
         let place = self.members.places.remove(&node).expect("it has joined");
         self.members.in_line.remove(&place);
         self.members.set_aside.remove(&(member.client, node));
-    }
-}
-
-/// Groups that span servers.
-impl PubSub {
-    /// A channel's groups that have a member here who still takes messages.
-    pub fn groups_of(&self, clients: &Clients, channel: &[u8]) -> Vec<Group> {
-        let mut groups = Vec::new();
-        for view in self.views_of(channel).filter(|it| it.form == Form::Group) {
-            let members = || self.subscribers_of(view).map(|it| it.client);
-            let open = || members().filter(|&id| clients[id].is_open());
-            let name = self
-                .views
-                .prefixes
-                .parse(self.pubsub_channels[view.topic].key());
-            groups.push(Group {
-                name: name.expect("it is a view").argument.into(),
-                members: open().count(),
-                subscribed: open().count(),
-                ready: open().filter(|&id| !clients.is_behind(id)).count(),
-            });
-        }
-        groups.retain(|group| group.members > 0);
-        groups
-    }
-
-    /// Gives each of `payloads` to one of a group's members here.
-    pub fn take_share(
-        &mut self,
-        clients: &mut Clients,
-        channel: &[u8],
-        group: &[u8],
-        payloads: &[&[u8]],
-    ) -> Taken {
-        let mut taken = Taken::default();
-        let topic = self
-            .pubsub_channels
-            .find(&Prefixes::view_of_group(group, channel));
-        let Some(&group) = topic.and_then(|topic| self.views.by_topic.get(&topic)) else {
-            taken.is_behind = true;
-            return taken;
-        };
-        for bytes in payloads {
-            let mut payload = Payload::new(bytes);
-            let sent = self.send_to_group(clients, group, &mut payload);
-            taken.work += sent.work + payload.release(&mut clients.blocks);
-            if sent.deliveries == 0 {
-                break;
-            }
-            self.totals.count_deliveries(1, bytes.len());
-            taken.count += 1;
-        }
-        let next = self.choose_member(clients, group, &mut taken.work);
-        taken.is_behind = next.is_none_or(|it| clients.is_behind(self.subscriptions[it].client));
-        taken
     }
 }
 

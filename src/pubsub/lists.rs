@@ -18,7 +18,7 @@ pub struct OfServer;
 pub struct Topic {
     pub subscribers: List<OfTopic>,
     /// For a channel, its [views](super::views), if it has any.
-    pub(super) viewed: Option<Index>,
+    pub viewed: Option<Index>,
     /// What was published to a channel since it gained its first subscriber.
     pub messages: u64,
     pub payload_bytes: u64,

@@ -33,8 +33,7 @@ use crate::name::Name;
 use crate::work::Work;
 pub use fast::BATCH_MESSAGES;
 pub use fast::PatternIndex;
-pub use groups::{Group, Taken};
-pub use history::{Clocks, Id, Page, Seen, Summary, Wanted};
+pub use history::{Clocks, Id, NOW, Portion, Reader, Seen, Stamp, Summary, ViewChange, would_cut};
 #[cfg(test)]
 pub use history::{
     History,
@@ -43,7 +42,7 @@ pub use history::{
 pub use lists::Topic;
 use lists::{OfServer, PubsubPattern, Subscription};
 pub use snapshot::Snapshot;
-pub use views::{Form, Prefixes};
+pub use views::{Envelope, Form, Payload, Prefixes, View};
 
 /// How many buckets of each dict the cron moves, if the dict is being resized.
 const REHASH_STEPS: usize = 2000;
@@ -67,7 +66,7 @@ pub struct PubSub {
     matcher: fast::Matcher,
     lookahead: fast::Lookahead,
 
-    views: views::Views,
+    pub views: views::Views,
     pub history: history::History,
     pub members: groups::Members,
 
@@ -122,7 +121,7 @@ pub struct Totals {
 
 impl Totals {
     /// Counts deliveries of one message that are made apart from its publish.
-    fn count_deliveries(&mut self, deliveries: usize, payload_bytes: usize) {
+    pub fn count_deliveries(&mut self, deliveries: usize, payload_bytes: usize) {
         self.delivered += deliveries as u64;
         self.delivered_bytes += (payload_bytes * deliveries) as u64;
     }

@@ -12,6 +12,10 @@ impl PubSub {
         self.subscriptions.len()
     }
 
+    pub fn subscription(&self, node: Index) -> &Subscription {
+        &self.subscriptions[node]
+    }
+
     pub fn topic(&self, kind: Kind, name: &[u8]) -> Option<&Topic> {
         let topics = self.topics(kind);
         topics.peek(name).map(|entry| &topics[entry].value)
@@ -29,7 +33,7 @@ impl PubSub {
 
     /// The name that a subscription is to, and the next node in its client's list.
     pub fn name_and_next(&self, kind: Kind, node: Index) -> (&[u8], Option<Index>) {
-        let subscription = &self.subscriptions[node];
+        let subscription = self.subscription(node);
         let next = Linked::<OfClient>::links(subscription).next();
         (self.topics(kind)[subscription.topic].key(), next)
     }

@@ -13,6 +13,7 @@ use crate::command_table::CommandId;
 use crate::config::Config;
 use crate::output::Output;
 use crate::resp::{Argv, Repeat};
+use crate::work::Work;
 
 /// In the order in which they were added, which is also that of their hooks.
 #[derive(Default)]
@@ -107,6 +108,12 @@ pub trait Hooks {
 
     /// The same for a status, such as QUEUED.
     fn defer_status(&self, _: &mut Server, _: ClientId, _text: &str) {}
+
+    /// Queues more kept messages for a client that is catching up, if history is left to it. Returns
+    /// the work.
+    fn send_portion(&self, _: &mut Server, _: ClientId) -> Option<Work> {
+        None
+    }
 
     /// A client will run no further request. This may be said more than once.
     fn client_stopped(&self, _: &mut Server, _: ClientId) {}

@@ -25,11 +25,8 @@ impl Server {
     /// Whether a client's `command` has to wait. An EXEC that would publish counts as a publish.
     #[inline]
     pub fn is_paused(&mut self, id: ClientId, command: &Command) -> bool {
-        self.end_pause_if_due();
-        let Some(pause) = self.pause else {
-            return false;
-        };
-        pause.everything || self.would_run(id, command, flag::PUBLISHES | flag::WRITE)
+        self.pause.is_some()
+            && self.is_paused_for(self.would_run(id, command, flag::PUBLISHES | flag::WRITE))
     }
 
     /// Whether a client's `command` has any of `flags`, or is the EXEC of one that has.
@@ -39,7 +36,7 @@ impl Server {
         command.has(flags) || (command.has(flag::RUNS_QUEUE) && has_queued)
     }
 
-    /// [`Self::is_paused`], for a command that has no row.
+    /// Whether a command that publishes or writes has to wait, or one that does neither.
     #[inline]
     pub fn is_paused_for(&mut self, is_write: bool) -> bool {
         self.end_pause_if_due();

@@ -5,6 +5,7 @@ use log::info;
 use super::Server;
 use crate::client::{Client, ClientId, Kind, Wait};
 use crate::pubsub::Prefixes;
+use crate::work::Work;
 
 /// A turn sends this many readers a portion. Writing those takes about a slice, and so that is
 /// how long a crowd that is catching up makes a live message wait.
@@ -64,7 +65,7 @@ impl Server {
     pub fn begin_catch_up(&mut self, id: ClientId) {
         let client = &self.clients[id];
         if client.is_catching_up() && !client.phase.is_executing() {
-            let work = self.pubsub.send_portion(&mut self.clients, id);
+            let work = self.queue_portion(id);
             self.note_work(work);
         }
     }
@@ -97,11 +98,13 @@ impl Server {
         if phase.unfinished().is_some() && matches!(phase.waits_for(), None | Some(Wait::Turn)) {
             return self.clients.ask_for_portion(id);
         }
-        let work = self.pubsub.send_portion(&mut self.clients, id);
+        let work = self.queue_portion(id);
         self.clients.schedule_write(id, true);
-        if self.clients[id].backlog() == 0 && !self.pubsub.waits_for_page(&self.clients, id) {
-            self.clients.ask_for_portion(id);
-        }
         self.charge(work);
+    }
+
+    fn queue_portion(&mut self, id: ClientId) -> Work {
+        let delegated = self.ask_extensions(|hooks, server| hooks.send_portion(server, id));
+        delegated.unwrap_or_else(|| self.pubsub.send_portion(&mut self.clients, id))
     }
 }

@@ -227,15 +227,7 @@ fn only_the_seam_downcasts() {
 }
 
 /// What the core offers to extensions and does not call itself. A new name here widens the seam.
-const SEAM: &str = "
-    capture_reply
-    begin_new_epochs is_paused_for postpone_executing record_eviction search_work topics_fed_by";
-/// The same for whoever talks to a store of history: see `pubsub/history/remote`.
-const STORE_SEAM: &str = "
-    keep_remotely open_mirror close_mirror channel_of set_start add_copy take_stored
-    wants_pages next_wanted add_page end_reading clients_waiting_in
-    owes_gaps next_owed_gap forget_announcements
-    has_views_of viewers_of groups_of take_share";
+const SEAM: &str = "begin_new_epochs capture_reply postpone_executing record_eviction search_work";
 
 /// A part of the relay is one under any name, so this asks who calls it. The readers in `resp` are
 /// left out: they know only the protocol.
@@ -260,7 +252,7 @@ fn the_core_has_no_function_that_only_the_relay_calls() {
     let relays = functions.filter(|name| elsewhere[name] == 1 && in_relay.contains(name));
     assert_eq!(
         BTreeSet::from_iter(relays),
-        BTreeSet::from_iter(words(SEAM).chain(words(STORE_SEAM)))
+        BTreeSet::from_iter(words(SEAM))
     );
 }
 

@@ -27,10 +27,7 @@ impl PubSub {
         let viewed = topic.viewed.filter(|_| topic.subscribers.is_empty())?;
         let payload = message.payload();
         topic.count(1, payload.len());
-        let mut published = match self.views.viewed[viewed]
-            .log
-            .filter(|_| self.history.remote.is_none())
-        {
+        let mut published = match self.views.viewed[viewed].log {
             Some(log) => self.keep_in(clients, log, payload),
             None => self.keep(clients, Kind::Channel, message.channel(), [payload]),
         };

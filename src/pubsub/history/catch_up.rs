@@ -19,9 +19,6 @@ impl PubSub {
         log: Index,
         name: ViewName,
     ) {
-        if self.history.remote.is_some() {
-            return self.begin_remote_catch_up(clients, reader, log, name);
-        }
         let history = &mut self.history;
         history.update(log, &mut Work::default());
         let first_valid = history.store.first_valid(log, clients.now);
@@ -50,20 +47,17 @@ impl PubSub {
             && let Some(cursor) = clients[id].cursors.first()
         {
             if !self.advance(clients, cursor, &mut portion) {
-                return portion.work;
+                return portion.finish(clients);
             }
             self.end_catch_up(clients, cursor);
             portion.work += Work::SUBSCRIPTION;
         }
         self.continue_scans(clients, &mut portion);
-        portion.work
+        portion.finish(clients)
     }
 
     /// Sends what a cursor is owed, as far as the portion goes. Returns whether that was all.
     fn advance(&mut self, clients: &mut Clients, cursor: Index, portion: &mut Portion) -> bool {
-        if self.history.remote.is_some() {
-            return self.advance_remote(clients, cursor, portion);
-        }
         let history = &mut self.history;
         history.update(history.cursors[cursor].log, &mut portion.work);
         history.skip_what_is_gone(cursor);
@@ -118,14 +112,9 @@ impl PubSub {
             if self.history.cursors[cursor].form != Form::Last {
                 continue;
             }
-            if self.history.remote.is_some() {
-                // One that has yet to come from the store is not the last any more.
-                work += self.send_copy(clients, cursor);
-            } else {
-                self.history.skip_what_is_gone(cursor);
-                if !self.history.is_at_end(cursor) {
-                    work += self.send_next(clients, cursor);
-                }
+            self.history.skip_what_is_gone(cursor);
+            if !self.history.is_at_end(cursor) {
+                work += self.send_next(clients, cursor);
             }
             self.end_catch_up(clients, cursor);
         }
@@ -210,8 +199,7 @@ impl PubSub {
         for readers in cursors.chunk_by(have_one_name) {
             let first = reader_of(readers[0]);
             let name = self.pubsub_channels[first.topic].key();
-            let shows_id = history.cursors[readers[0]].form == Form::Since;
-            let stamp = if shows_id { &*stamp } else { &[] };
+            let stamp = history.cursors[readers[0]].form.shown(&stamp);
             let audience = (readers.len() > 1).then(|| Audience::new(first.client, readers.len()));
             let mut envelope = Envelope::new(name, stamp, audience, &payload);
             for &cursor in readers {

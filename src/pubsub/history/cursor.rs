@@ -5,7 +5,6 @@
 //! nothing is missed or repeated at the join.
 
 use super::History;
-use super::id::Id;
 use super::store::OfLog;
 use crate::adlist::{Linked, Links};
 use crate::arena::Index;
@@ -30,10 +29,6 @@ pub struct Cursor {
     pub live_from: u64,
     /// The log's end when it was last sent a portion.
     pub last_end: u64,
-    /// With a [store](super::remote), this takes the place of the position, and `last_end` counts bytes.
-    pub seen: Id,
-    /// It needs a page from the store.
-    pub is_waiting: bool,
     of_log: Links,
     of_client: Links,
 }
@@ -67,8 +62,6 @@ impl Cursor {
             position: 0,
             live_from: 0,
             last_end: 0,
-            seen: Id::default(),
-            is_waiting: false,
             of_log: Links::default(),
             of_client: Links::default(),
         }
@@ -131,7 +124,7 @@ impl History {
         self.store.check_invariants();
         for (index, cursor) in self.cursors.iter() {
             assert_eq!(self.by_reader[&cursor.reader], index);
-            assert!(self.remote.is_some() || !self.is_at_end(index));
+            assert!(!self.is_at_end(index));
             assert!(self.store.log(cursor.log).is_held);
             let own = &clients[cursor.reader.client].cursors;
             own.check_invariants(&self.cursors);

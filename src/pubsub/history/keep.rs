@@ -28,20 +28,15 @@ impl PubSub {
         if !self.history.is_on() || kind != Kind::Channel {
             return Published::default();
         }
-        if self.history.remote.is_some() {
-            let count = payloads.into_iter().count();
-            self.history.hear(channel, count, &mut work);
-        } else {
-            let mut known = None;
-            for payload in payloads {
-                let Some(log) = known.or_else(|| self.history.find_log(channel, &mut work)) else {
-                    break;
-                };
-                self.append(clients, log, payload, &mut work);
-                // A message that could not be kept leaves the log empty, and so may end it.
-                known = Some(log).filter(|&log| self.history.store.log(log).len() > 0);
-                self.history.store.remove_if_unused(log);
-            }
+        let mut known = None;
+        for payload in payloads {
+            let Some(log) = known.or_else(|| self.history.find_log(channel, &mut work)) else {
+                break;
+            };
+            self.append(clients, log, payload, &mut work);
+            // A message that could not be kept leaves the log empty, and so may end it.
+            known = Some(log).filter(|&log| self.history.store.log(log).len() > 0);
+            self.history.store.remove_if_unused(log);
         }
         Published {
             deliveries: 0,
@@ -129,20 +124,14 @@ impl PubSub {
     #[inline]
     pub fn needs_tidying(&self) -> bool {
         let history = &self.history;
-        match &history.remote {
-            Some(remote) => remote.has_spare_copies(history.most_memory),
-            None => history.sweep_left > 0 || history.store.memory > history.most_memory,
-        }
+        history.sweep_left > 0 || history.store.memory > history.most_memory
     }
 
     /// Frees some of what is over a limit. No catch-up begins with an expired message meanwhile.
     pub fn tidy_history(&mut self, clients: &mut Clients) -> Work {
         let mut work = Work::NONE;
         while work < TIDYING && self.needs_tidying() {
-            if let Some(remote) = &mut self.history.remote {
-                remote.drop_oldest_copy();
-                work += KEEPING;
-            } else if self.history.sweep_left > 0 {
+            if self.history.sweep_left > 0 {
                 self.sweep(clients, &mut work);
             } else {
                 let log = self.evict_oldest(clients, &mut work);

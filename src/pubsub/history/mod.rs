@@ -6,7 +6,7 @@
 //! | `keep` | a publish adds a message, and old ones go |
 //! | `cursor`, `catch_up`, `portion` | a reader of `__last__` or `__since__` is sent those that it missed |
 //! | `scan` | a reader of `__last__:GLOB` is sent the last of each channel |
-//! | `remote` | the same views, of messages that another server keeps |
+//! | `delegate` | an extension may take all of that over |
 //! | `file` | all of it outlasts a restart |
 //!
 //! Invariant: a log sees every message of its channel for as long as its epoch lasts. So a reader
@@ -14,13 +14,13 @@
 
 mod catch_up;
 mod cursor;
+mod delegate;
 mod file;
 mod id;
 #[cfg(test)]
 pub mod journal;
 mod keep;
 mod portion;
-mod remote;
 mod rules;
 mod scan;
 mod store;
@@ -34,12 +34,12 @@ use crate::time::Nanos;
 use crate::work::Work;
 use cursor::Cursor;
 pub use cursor::Reader;
+use delegate::Delegate;
+pub use delegate::ViewChange;
 pub use file::Clocks;
 use id::Epoch;
-pub use id::{Id, Seen, Stamp};
-pub use remote::Page;
-use remote::Remote;
-pub use remote::Wanted;
+pub use id::{Id, NOW, Seen, Stamp};
+pub use portion::{Portion, would_cut};
 use rules::Rules;
 use scan::Scan;
 use store::{Log, Store};
@@ -58,8 +58,8 @@ pub struct History {
     by_reader: BTreeMap<Reader, Index>,
     scans: BTreeMap<Reader, Scan>,
     next_epoch: Epoch,
-    /// With this, the logs hold no messages.
-    pub remote: Option<Remote>,
+    /// With this there are no logs. It is set before the first subscription.
+    pub delegate: Option<Delegate>,
 
     /// Rises when the rules change or the counts break. Each log takes note when it is next used,
     /// so neither has to visit a million logs at once.
@@ -84,7 +84,7 @@ pub struct Totals {
     pub replayed: u64,
     /// Gone before a reader that was catching up came to them.
     pub missed: u64,
-    /// Published past the store that should have kept them.
+    /// Published past the delegate that should have kept them.
     pub unkept: u64,
 }
 
@@ -116,7 +116,7 @@ impl History {
             by_reader: BTreeMap::new(),
             scans: BTreeMap::new(),
             next_epoch: Epoch::first(run_id),
-            remote: None,
+            delegate: None,
             revision: 0,
             broken_at: 0,
             sweep_from: Index::MIN,
@@ -150,7 +150,7 @@ impl History {
     /// Whether it has to see each publish. Logs may outlast the last rule by a moment.
     #[inline]
     fn is_on(&self) -> bool {
-        !self.rules.list.is_empty() || self.store.logs.len() > 0
+        (!self.rules.list.is_empty() || self.store.logs.len() > 0) && self.delegate.is_none()
     }
 
     /// The rule that decides for `channel`.
@@ -159,11 +159,14 @@ impl History {
     }
 
     pub fn usage(&self) -> Usage {
+        let delegate = self.delegate.as_ref();
         Usage {
             channels: self.store.logs_with_messages,
             messages: self.store.messages.len(),
-            memory: self.store.memory + self.remote.as_ref().map_or(0, |it| it.memory),
-            catching_up: self.cursors.len() + self.scans.len(),
+            memory: self.store.memory + delegate.map_or(0, |it| it.memory),
+            catching_up: self.cursors.len()
+                + self.scans.len()
+                + delegate.map_or(0, |it| it.catching_up),
         }
     }
 

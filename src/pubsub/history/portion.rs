@@ -57,6 +57,14 @@ impl Portion {
             && clients.has_room(self.client, bytes);
         backlog == 0 || backlog + bytes <= self.limit || goes_alone
     }
+
+    /// Returns its work. A write asks for the next portion, so one that sent nothing asks itself.
+    pub fn finish(self, clients: &mut Clients) -> Work {
+        if clients[self.client].backlog() == 0 {
+            clients.ask_for_portion(self.client);
+        }
+        self.work
+    }
 }
 
 /// Whether a message alone would get a reader cut, at every attempt.

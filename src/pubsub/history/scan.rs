@@ -39,14 +39,13 @@ impl History {
             passes: Passes::of(glob),
         };
         self.scans.insert(reader, scan);
-        clients[reader.client].scans += 1;
-        clients.ask_for_portion(reader.client);
+        clients.begin_catch_up(reader.client);
     }
 
     /// Ends a reader's scan, if it has one.
     pub(in crate::pubsub) fn end_scan(&mut self, clients: &mut Clients, reader: Reader) {
         if self.scans.remove(&reader).is_some() {
-            clients[reader.client].scans -= 1;
+            clients.end_catch_up(reader.client);
         }
     }
 

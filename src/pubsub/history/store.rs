@@ -66,8 +66,6 @@ pub struct Log {
     pub is_held: bool,
     /// It comes from `history-file`, and stays in the same way until its readers can be back.
     pub awaits_readers: bool,
-    /// A [store](super::remote) keeps its messages, and the server follows it there.
-    pub is_mirrored: bool,
     /// [`Store::appended`] as of its newest message.
     pub last_appended: u64,
     pub payload_bytes: usize,
@@ -85,7 +83,6 @@ impl Log {
             revision,
             is_held: false,
             awaits_readers: false,
-            is_mirrored: false,
             last_appended: 0,
             payload_bytes: 0,
             cursors: List::default(),
@@ -116,7 +113,7 @@ impl Log {
     }
 
     fn is_used(&self) -> bool {
-        self.len() > 0 || self.is_held || self.awaits_readers || self.is_mirrored
+        self.len() > 0 || self.is_held || self.awaits_readers
     }
 
     pub fn stamp(&self, position: u64) -> Stamp {

@@ -5,21 +5,10 @@ use super::name::Form;
 use crate::arena::Index;
 use crate::client::{Clients, Kind};
 use crate::pubsub::fast::frames::Audience;
-use crate::pubsub::history::{Id, Reader, Stamp};
+use crate::pubsub::history::Reader;
 use crate::pubsub::lists::Subscription;
 use crate::pubsub::{PubSub, Published};
 use crate::work::Work;
-
-/// Which views a message is for. A store sends each that it keeps three times: as it was published,
-/// with its ID, and to one server of each group.
-#[derive(Clone, Copy)]
-enum Origin {
-    /// There is no store, and all views get it.
-    Here,
-    Stored(Id),
-    /// It has no ID and no place in a group, but is the channel's last message.
-    Unkept,
-}
 
 impl PubSub {
     /// Sends a message to each view of its channel. History has already numbered it.
@@ -31,40 +20,15 @@ impl PubSub {
         channel: Index,
         payload: &[u8],
     ) -> Published {
-        let Some(viewed) = self.topics(kind)[channel].value.viewed else {
-            return Published::default();
-        };
-        let origin = match &self.history.remote {
-            None => Origin::Here,
-            Some(remote) if remote.tally.is_unkept => Origin::Unkept,
-            Some(_) => return Published::default(),
-        };
-        self.send_to_each(clients, viewed, origin, payload)
+        match self.topics(kind)[channel].value.viewed {
+            Some(viewed) if self.history.delegate.is_none() => {
+                self.send_to_each(clients, viewed, payload)
+            }
+            _ => Published::default(),
+        }
     }
 
-    /// Sends the readers of a channel a message that a store has numbered. Returns the work.
-    pub(in crate::pubsub) fn send_stored(
-        &mut self,
-        clients: &mut Clients,
-        channel: Index,
-        id: Id,
-        payload: &[u8],
-    ) -> Work {
-        let Some(viewed) = self.pubsub_channels[channel].value.viewed else {
-            return Work::STEP;
-        };
-        let sent = self.send_to_each(clients, viewed, Origin::Stored(id), payload);
-        self.totals.count_deliveries(sent.deliveries, payload.len());
-        sent.work
-    }
-
-    fn send_to_each(
-        &mut self,
-        clients: &mut Clients,
-        viewed: Index,
-        origin: Origin,
-        payload: &[u8],
-    ) -> Published {
+    fn send_to_each(&mut self, clients: &mut Clients, viewed: Index, payload: &[u8]) -> Published {
         let mut payload = Payload::new(payload);
         let mut sent = Published::default();
         let log = self.views.viewed[viewed].log;
@@ -74,33 +38,35 @@ impl PubSub {
         let mut next = self.views.viewed[viewed].views.first();
         while let Some(view) = next {
             next = self.views.nodes[view].next();
-            sent += match (self.views.nodes[view].form, origin) {
-                (Form::Group, Origin::Here) => self.send_to_group(clients, view, &mut payload),
-                (Form::Last, _) => self.send_to_readers(clients, view, &[], &mut payload),
-                (Form::Since, Origin::Here) => {
+            let has_cursor = |clients: &Clients, reader| self.history.has_cursor(clients, reader);
+            sent += match self.views.nodes[view].form {
+                Form::Group => self.send_to_group(clients, view, &mut payload),
+                Form::Last => self.send_to_readers(clients, view, &[], &mut payload, has_cursor),
+                Form::Since => {
                     let stamp = self.history.newest_stamp(log.expect("its view holds it"));
-                    self.send_to_readers(clients, view, &stamp, &mut payload)
+                    self.send_to_readers(clients, view, &stamp, &mut payload, has_cursor)
                 }
-                (Form::Since, Origin::Stored(id)) => {
-                    let stamp = Stamp::new(id.epoch, id.number);
-                    self.send_to_readers(clients, view, &stamp, &mut payload)
-                }
-                (Form::Group | Form::Since, _) => continue,
             };
-            let view = &self.views.nodes[view];
-            let topic = &mut self.pubsub_channels[view.topic].value;
-            topic.count(1, payload.len());
+            self.count_on_view(view, payload.len());
         }
         sent.work += payload.release(&mut clients.blocks);
         sent
     }
 
-    fn send_to_readers(
+    /// Counts a message in the statistics of a view's topic.
+    pub fn count_on_view(&mut self, view: Index, payload_bytes: usize) {
+        let topic = self.views.nodes[view].topic;
+        self.pubsub_channels[topic].value.count(1, payload_bytes);
+    }
+
+    /// Queues a message for the subscribers of a view of history, with `stamp` in front of it.
+    pub fn send_to_readers(
         &self,
         clients: &mut Clients,
         view: Index,
         stamp: &[u8],
         payload: &mut Payload,
+        has_cursor: impl Fn(&Clients, Reader) -> bool,
     ) -> Published {
         let entry = &self.pubsub_channels[self.views.nodes[view].topic];
         let audience = Audience::of(&entry.value, &self.subscriptions);
@@ -108,7 +74,7 @@ impl PubSub {
         let mut deliveries = 0;
         for &Subscription { client, topic, .. } in self.subscribers(&entry.value) {
             // One that is still catching up finds the message in the log when it gets there.
-            let is_reached = if self.history.has_cursor(clients, Reader { client, topic }) {
+            let is_reached = if has_cursor(clients, Reader { client, topic }) {
                 clients.receiving(client).is_some()
             } else {
                 envelope.send(clients, client, payload)

@@ -2,9 +2,9 @@
 
 use crate::client::Kind;
 
-const LAST: &[u8] = b"__last__:";
-const SINCE: &[u8] = b"__since__:";
-const GROUP: &[u8] = b"__group__:";
+const LAST: &[u8] = Form::Last.prefix();
+const SINCE: &[u8] = Form::Since.prefix();
+const GROUP: &[u8] = Form::Group.prefix();
 
 /// Which prefixes mean something. With a feature off, its names are ordinary channels.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -19,6 +19,21 @@ pub enum Form {
     Last,
     Since,
     Group,
+}
+
+impl Form {
+    pub const fn prefix(self) -> &'static [u8] {
+        match self {
+            Self::Last => b"__last__:",
+            Self::Since => b"__since__:",
+            Self::Group => b"__group__:",
+        }
+    }
+
+    /// What its readers get of a message's `stamp`: only `__since__` shows IDs.
+    pub fn shown(self, stamp: &[u8]) -> &[u8] {
+        if self == Self::Since { stamp } else { &[] }
+    }
 }
 
 /// A view's name, taken apart.
@@ -91,16 +106,6 @@ impl Prefixes {
             Kind::Pattern if self.history => name.strip_prefix(LAST).unwrap_or(name),
             Kind::Pattern | Kind::Shard => name,
         }
-    }
-
-    /// The name of a channel's queue group.
-    pub fn view_of_group(group: &[u8], channel: &[u8]) -> Vec<u8> {
-        [GROUP, group, b":", channel].concat()
-    }
-
-    /// The pattern by which a reader of the last messages listens to `glob`, if there can be one.
-    pub fn view_of_glob(self, glob: &[u8]) -> Option<Vec<u8>> {
-        self.history.then(|| [LAST, glob].concat())
     }
 
     /// Whether a subscription to `name` means the same under `other` prefixes.

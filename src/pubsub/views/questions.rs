@@ -3,10 +3,9 @@
 
 use super::name::Form;
 use super::{Counts, View};
-use crate::client::{ClientId, Kind};
+use crate::client::Kind;
 use crate::dict::DictEntry;
 use crate::name::Name;
-use crate::pubsub::history::Reader;
 use crate::pubsub::lists::{Subscription, Topic};
 use crate::pubsub::{PubSub, Receiver};
 
@@ -27,17 +26,17 @@ impl PubSub {
 
     /// A topic's own subscribers, and then those of its views.
     pub fn listeners<'a>(&'a self, topic: &'a Topic) -> impl Iterator<Item = Receiver<'a>> {
-        let under_name = |topic, pattern| {
-            self.subscribers(topic).map(move |subscription| Receiver {
-                client: subscription.client,
-                pattern,
-            })
+        let receiver = |subscription: &Subscription, pattern| Receiver {
+            client: subscription.client,
+            pattern,
         };
         let views = self.views.of(topic.viewed).flat_map(move |view| {
-            let entry = &self.pubsub_channels[view.topic];
-            under_name(&entry.value, Some(entry.key()))
+            let name = self.pubsub_channels[view.topic].key();
+            self.subscribers_of(view)
+                .map(move |it| receiver(it, Some(name)))
         });
-        under_name(topic, None).chain(views)
+        let own = self.subscribers(topic).map(move |it| receiver(it, None));
+        own.chain(views)
     }
 
     /// What PUBSUB NUMSUB answers.
@@ -46,50 +45,7 @@ impl PubSub {
         topic.map_or(0, |topic| self.listener_count(topic))
     }
 
-    /// The topics whose subscribers get the messages of `name`: its own, and for a pattern that
-    /// of `__last__:GLOB`.
-    pub fn topics_fed_by(&self, kind: Kind, name: &[u8]) -> impl Iterator<Item = &Topic> {
-        let has_views = kind == Kind::Pattern && self.views.patterns > 0;
-        let view = has_views.then(|| self.views.prefixes.view_of_glob(name));
-        let view = view.flatten().and_then(|view| self.topic(kind, &view));
-        self.topic(kind, name).into_iter().chain(view)
-    }
-
-    pub(in crate::pubsub) fn views_of(
-        &self,
-        channel: &[u8],
-    ) -> impl Iterator<Item = &View> + use<'_> {
-        let topic = self.topic(Kind::Channel, channel);
-        self.views.of(topic.and_then(|topic| topic.viewed))
-    }
-
-    pub fn has_views_of(&self, channel: &[u8]) -> bool {
-        self.views_of(channel).next().is_some()
-    }
-
-    /// The clients that have a view of a channel.
-    pub fn viewers_of(&self, channel: &[u8]) -> impl Iterator<Item = ClientId> {
-        let subscribers = self
-            .views_of(channel)
-            .flat_map(|view| self.subscribers_of(view));
-        subscribers.map(|subscription| subscription.client)
-    }
-
-    /// The subscriptions to a channel's history.
-    pub(in crate::pubsub) fn readers_of(&self, channel: &[u8]) -> Vec<(Reader, Form)> {
-        let mut readers = Vec::new();
-        for view in self.views_of(channel).filter(|it| it.form != Form::Group) {
-            for &Subscription { client, topic, .. } in self.subscribers_of(view) {
-                readers.push((Reader { client, topic }, view.form));
-            }
-        }
-        readers
-    }
-
-    pub(in crate::pubsub) fn subscribers_of(
-        &self,
-        view: &View,
-    ) -> impl Iterator<Item = &Subscription> + use<'_> {
+    pub fn subscribers_of(&self, view: &View) -> impl Iterator<Item = &Subscription> + use<'_> {
         self.subscribers(&self.pubsub_channels[view.topic].value)
     }
 

@@ -6,7 +6,7 @@ use crate::arena::Index;
 use crate::client::{ClientId, Clients, Kind};
 use crate::name::Name;
 use crate::pubsub::PubSub;
-use crate::pubsub::history::Reader;
+use crate::pubsub::history::{Reader, ViewChange};
 use crate::pubsub::lists::{Subscription, Topic};
 
 impl PubSub {
@@ -49,6 +49,14 @@ impl PubSub {
         let view = self.views.by_topic[&topic];
         if name.form == Form::Group {
             self.join_group(view, node);
+        } else if let Some(delegate) = &mut self.history.delegate {
+            clients.begin_catch_up(client);
+            delegate.changes.push_back(ViewChange::Joined {
+                reader: Reader { client, topic },
+                form: name.form,
+                argument: name.argument.into(),
+                channel: name.channel.into(),
+            });
         } else {
             let viewed = self.viewed_of(self.views.nodes[view].channel);
             let log = self.views.viewed[viewed].log.expect("its view holds it");
@@ -71,7 +79,8 @@ impl PubSub {
             views.counts.groups += 1;
         } else {
             viewed.history_views += 1;
-            viewed.log = Some(self.history.hold(name.channel));
+            let keeps_logs = self.history.delegate.is_none();
+            viewed.log = keeps_logs.then(|| self.history.hold(name.channel));
         }
         if is_new {
             self.topic_added(Kind::Channel, channel, name.channel);
@@ -97,9 +106,12 @@ impl PubSub {
         };
         let form = self.views.nodes[view].form;
         *self.views.counts.subscriptions_mut(form) -= 1;
-        if let Some(remote) = &mut self.history.remote {
+        if let Some(delegate) = &mut self.history.delegate {
             let channel = self.pubsub_channels[self.views.nodes[view].channel].key();
-            remote.vacated.insert(channel.into());
+            delegate.changes.push_back(ViewChange::Left {
+                reader: Reader { client, topic },
+                channel: channel.into(),
+            });
         }
         if form == Form::Group {
             self.leave_group(view, node);

@@ -9,8 +9,51 @@
 
 use std::collections::BTreeMap;
 
-use crate::pubsub::Group;
+use super::views::views_of;
+use crate::client::{Clients, Kind};
+use crate::pubsub::{Form, Payload, PubSub};
 use crate::resp::reply::{self, Value};
+use crate::work::Work;
+
+/// This relay's part of a group.
+#[derive(Debug, PartialEq)]
+pub struct Group {
+    pub name: Box<[u8]>,
+    pub members: usize,
+    /// How many of them are not behind.
+    pub ready: usize,
+    /// How many of them have subscribed. The others are about to.
+    pub subscribed: usize,
+}
+
+/// What came of messages that were dealt to this relay's part of a group.
+#[derive(Default)]
+pub struct Taken {
+    /// How many, from the first on, have found a member.
+    pub count: usize,
+    /// Every member is behind, or there is none.
+    pub is_behind: bool,
+    pub work: Work,
+}
+
+/// A channel's groups that have a member here who still takes messages.
+pub fn groups_of(pubsub: &PubSub, clients: &Clients, channel: &[u8]) -> Vec<Group> {
+    let mut groups = Vec::new();
+    for view in views_of(pubsub, channel).filter(|it| it.form == Form::Group) {
+        let members = || pubsub.subscribers_of(view).map(|it| it.client);
+        let open = || members().filter(|&id| clients[id].is_open());
+        let name = pubsub.topics(Kind::Channel)[view.topic].key();
+        let name = pubsub.view_name(Kind::Channel, name).expect("it is a view");
+        groups.push(Group {
+            name: name.argument.into(),
+            members: open().count(),
+            subscribed: open().count(),
+            ready: open().filter(|&id| !clients.is_behind(id)).count(),
+        });
+    }
+    groups.retain(|group| group.members > 0);
+    groups
+}
 
 /// What a relay has to tell the store about one channel's groups.
 #[derive(Default)]
@@ -75,6 +118,30 @@ impl<'a> Share<'a> {
             group: items.next_text()?,
             payloads: Option::from_iter(items.map(Value::text))?,
         })
+    }
+
+    /// Gives each message to one of the group's members here.
+    pub fn hand_out(&self, pubsub: &mut PubSub, clients: &mut Clients, channel: &[u8]) -> Taken {
+        let mut taken = Taken::default();
+        let name = [Form::Group.prefix(), self.group, b":", channel].concat();
+        let topic = pubsub.topics(Kind::Channel).peek(&name);
+        let Some(&group) = topic.and_then(|topic| pubsub.views.by_topic.get(&topic)) else {
+            taken.is_behind = true;
+            return taken;
+        };
+        for bytes in &self.payloads {
+            let mut payload = Payload::new(bytes);
+            let sent = pubsub.send_to_group(clients, group, &mut payload);
+            taken.work += sent.work + payload.release(&mut clients.blocks);
+            if sent.deliveries == 0 {
+                break;
+            }
+            pubsub.totals.count_deliveries(1, bytes.len());
+            taken.count += 1;
+        }
+        let next = pubsub.choose_member(clients, group, &mut taken.work);
+        taken.is_behind = next.is_none_or(|it| clients.is_behind(pubsub.subscription(it).client));
+        taken
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod counts;
 mod groups;
 pub mod history;
+mod views;
 
 /// How the names begin that relays use among themselves at the upstream.
 const PREFIX: &[u8] = b"__aecast__:";

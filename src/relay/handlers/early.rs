@@ -90,19 +90,6 @@ pub fn confirm(server: &mut Server, id: ClientId) {
 }
 
 pub fn deliver_early(server: &mut Server, kind: Kind, channel: &[u8], payload: &[u8]) {
-    // The store's announcement has yet to come, and the message must not pass for one that it lacks.
-    if store::rule_for(server, kind, channel).is_some() {
-        let now = server.now();
-        let tally = &mut server.pubsub.history.remote().tally;
-        tally.announce(channel, 1, now);
-    }
     deliver(server, kind, channel, payload);
     Relay::of(server).delivered_early(kind, channel, payload);
-}
-
-/// Takes note of an echo that was dropped. If the store has announced it, it is no longer due.
-pub fn note_echo(server: &mut Server, kind: Kind, channel: &[u8]) {
-    if store::rule_for(server, kind, channel).is_some() {
-        server.pubsub.history.remote().tally.hear(channel, 1);
-    }
 }

@@ -1,6 +1,7 @@
 //! What a relay does when the core calls on its extension.
 
 use super::intake::{act_on_events, answer, issue_ticket};
+use super::names::topics_fed_by;
 use super::order;
 use super::state::{Handlers, Session, link_owes, session};
 use super::subscribe::release_reservation;
@@ -150,7 +151,7 @@ fn drop_unneeded_subscriptions(server: &mut Server) {
         }
         let handlers = Handlers::of(&mut server.extensions);
         let has_subscribers =
-            |kind, name: &[u8]| server.pubsub.topics_fed_by(kind, name).next().is_some();
+            |kind, name: &[u8]| topics_fed_by(&server.pubsub, kind, name).next().is_some();
         match next {
             Some((kind, name)) if has_subscribers(kind, name.as_ref()) => {}
             Some((kind, name)) => {

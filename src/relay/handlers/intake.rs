@@ -3,17 +3,17 @@
 use super::answers::{Answer, Due};
 use super::counts::{self, Receivers};
 use super::deliver::{deliver, is_quick_to_match};
-use super::early::note_echo;
-use super::names::is_local;
+use super::names::{is_local, topics_fed_by};
 use super::outage;
 use super::state::session;
-use super::store::with_store;
+use super::store::{self, with_store};
 use crate::client::{ClientId, Kind, Life, ReplyMode, Wait};
 use crate::commands::show_from;
 use crate::relay::{
     Download, Event, LINK_DOWN, LINK_LOST, LinkId, Message, Model, Received, Relay, Tag, Ticket,
     UNSETTLED, is_relay,
 };
+use crate::resp::Repeat;
 use crate::resp::reply::{self, Value};
 use crate::server::Server;
 use crate::work::Work;
@@ -129,6 +129,7 @@ fn take_message(server: &mut Server, link: LinkId, message: &Message) -> bool {
         return false;
     }
     deliver(server, *kind, channel, payload);
+    store::hear(server, *kind, channel, [&**payload].into_iter());
     if !server.monitors.is_empty() {
         show_to_monitors(server, link, *kind, channel, payload);
         return false;
@@ -157,6 +158,16 @@ fn take_batch<'a>(
             .publish_batch(clients, None, kind, messages, Work::UNKNOWN);
         server.note_work(batch.work + Work::BATCHED_REQUEST * batch.messages);
         published = batch.messages;
+        if store::is_on(server) {
+            for run in messages[..published].chunk_by(|one, next| one.channel() == next.channel()) {
+                store::hear(
+                    server,
+                    kind,
+                    run[0].channel(),
+                    run.iter().map(Repeat::payload),
+                );
+            }
+        }
     }
     Relay::of(server).finish_download(link, download, published)
 }
@@ -189,7 +200,7 @@ pub fn act_on_events(server: &mut Server) -> Option<ClientId> {
             Event::Failed { ticket, error } => {
                 exec = answer(server, ticket, 1, Err(error)).or(exec)
             }
-            Event::Echoed { kind, channel } => note_echo(server, kind, channel.as_ref()),
+            Event::Echoed { kind, channel } => store::hear_echo(server, kind, channel.as_ref()),
             Event::Wake(id) => wake_from_upstream(server, id),
             Event::Gap { kind, name } => close_subscribers(server, kind, &name),
             Event::Answered {
@@ -208,7 +219,7 @@ pub fn act_on_events(server: &mut Server) -> Option<ClientId> {
             }
             Event::Down => {
                 server.pubsub.history.begin_new_epochs();
-                with_store(server, |store, parts| store.main_link_lost(parts.pubsub));
+                with_store(server, |store, _| store.main_link_lost());
                 // A relay behind this one must not go on saying that it is up.
                 for id in server.clients.select(|client| is_relay(&client.name)) {
                     server.close_after_reply(id);
@@ -241,7 +252,7 @@ fn show_to_monitors(server: &mut Server, link: LinkId, kind: Kind, channel: &[u8
 
 fn close_subscribers(server: &mut Server, kind: Kind, name: &[u8]) {
     with_store(server, |store, _| store.take_gap(name));
-    let topics = server.pubsub.topics_fed_by(kind, name);
+    let topics = topics_fed_by(&server.pubsub, kind, name);
     let subscribers = topics
         .flat_map(|topic| server.pubsub.listeners(topic))
         .map(|node| node.client);

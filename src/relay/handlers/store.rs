@@ -6,14 +6,14 @@ use crate::config::{Config, HistoryStore, Retention};
 use crate::pubsub::{Form, Summary};
 use crate::relay::fleet::history::{Parts, Progress, SharedHistory};
 use crate::relay::{Keys, Readiness, Relay, ReservationId};
-use crate::server::{EVENT_PREFIX, Hooks, InfoSection, Server, Stop};
+use crate::server::{Hooks, InfoSection, Server, Stop};
+use crate::work::Work;
 
 pub fn install(server: &mut Server) {
     if is_on(server) {
         let handlers = Handlers::of(&mut server.extensions);
         let store = SharedHistory::new(&mut handlers.relay, &mut server.pubsub, &server.run_id);
         handlers.store = Some(store);
-        exempt_own_events(server);
     }
     server.extensions.add(&StoreHooks, ());
 }
@@ -39,7 +39,13 @@ pub fn with_store<T>(
         pubsub: &mut server.pubsub,
         clients: &mut server.clients,
     };
+    store.readers.most_memory = server.config.history_memory;
+    store.follow_views(&mut parts);
     let result = act(store, &mut parts);
+    if let Some(delegate) = &mut server.pubsub.history.delegate {
+        delegate.memory = store.readers.memory();
+        delegate.catching_up = store.readers.catching_up();
+    }
     for id in store.to_wake.drain(..) {
         if server.clients[id].phase.waits_for() == Some(Wait::Extension) {
             server.clients.wake(id);
@@ -93,10 +99,26 @@ pub fn answer_for(server: &mut Server, id: ClientId) -> Result<Option<Summary>, 
     answer.unwrap_or(Ok(Some(Summary::default())))
 }
 
-/// The server's own announcements never pass the upstream, and are not missed there.
-fn exempt_own_events(server: &mut Server) {
-    let exempt = server.config.notify_pubsub_events.then_some(EVENT_PREFIX);
-    server.pubsub.history.remote().exempt = exempt;
+/// Shows the store a channel's messages that have just come down the link.
+#[inline]
+pub fn hear<'a>(
+    server: &mut Server,
+    kind: Kind,
+    channel: &[u8],
+    payloads: impl ExactSizeIterator<Item = &'a [u8]>,
+) {
+    if kind == Kind::Channel {
+        let work = with_store(server, |store, parts| store.hear(parts, channel, payloads));
+        server.note_work(work.unwrap_or_default());
+    }
+}
+
+/// The same for one that a transaction has delivered already. If the store has announced it, it is no
+/// longer due.
+pub fn hear_echo(server: &mut Server, kind: Kind, channel: &[u8]) {
+    if rule_for(server, kind, channel).is_some() {
+        with_store(server, |store, _| store.tally.hear(channel, 1));
+    }
 }
 
 fn find(server: &Server) -> Option<&SharedHistory> {
@@ -107,8 +129,14 @@ fn find(server: &Server) -> Option<&SharedHistory> {
 struct StoreHooks;
 
 impl Hooks for StoreHooks {
+    fn send_portion(&self, server: &mut Server, id: ClientId) -> Option<Work> {
+        with_store(server, |store, parts| {
+            store.readers.send_portion(parts.pubsub, parts.clients, id)
+        })
+    }
+
     fn has_work(&self, server: &Server) -> bool {
-        find(server).is_some_and(|store| store.has_work(&server.pubsub))
+        find(server).is_some_and(|store| store.has_work(&server.pubsub, server.now()))
     }
 
     fn before_sleep(&self, server: &mut Server) {
@@ -126,9 +154,6 @@ impl Hooks for StoreHooks {
     }
 
     fn settings_changed(&self, server: &mut Server, old: &Config) {
-        if is_on(server) {
-            exempt_own_events(server);
-        }
         if old.history != server.config.history {
             with_store(server, |store, _| store.doubt_all());
         }

@@ -4,36 +4,43 @@
 use log::warn;
 
 use super::channel::ChannelName;
+use super::readers::Wanted;
 use super::wire::Request;
 use super::{Asked, Fitness, Parts, SharedHistory};
 use crate::client::Kind;
-use crate::pubsub::{PubSub, Wanted};
+use crate::pubsub::PubSub;
 use crate::relay::LinkId;
+use crate::relay::fleet::groups::groups_of;
+use crate::relay::fleet::views::{viewers_of, views_of};
 use crate::relay::messages::ANNOUNCEMENTS;
 use crate::time::{Nanos, SECOND};
 use crate::work::Work;
 
 const MOST_REQUESTS: usize = 64;
 const MOST_PAGES: usize = 2;
+/// One step frees this many copies, which takes about as long as a system call.
+const COPIES_PER_STEP: usize = 32;
 pub(super) const BETWEEN_WARNINGS: Nanos = 10 * SECOND;
 
 impl SharedHistory {
-    pub fn has_work(&self, pubsub: &PubSub) -> bool {
-        let remote = pubsub.history.remote.as_ref();
-        let remote = remote.expect("a store keeps the messages");
-        let has_questions = !self.due.is_empty() || remote.tally.owes_gaps();
-        !remote.vacated.is_empty()
+    pub fn has_work(&self, pubsub: &PubSub, now: Nanos) -> bool {
+        let delegate = pubsub.history.delegate.as_ref();
+        let has_questions = !self.due.is_empty() || self.tally.owes_gaps();
+        delegate.is_some_and(|it| !it.changes.is_empty())
+            || self.readers.has_spare_copies(now)
             || (has_questions && self.asked.len() < MOST_REQUESTS)
-            || (remote.wants_pages() && self.pages_asked < MOST_PAGES)
+            || (self.readers.wants_pages() && self.pages_asked < MOST_PAGES)
     }
 
     /// Takes one step of what [`Self::has_work`] has found.
     pub fn advance(&mut self, parts: &mut Parts) -> Work {
-        if let Some(name) = parts.pubsub.history.remote().vacated.pop_first() {
-            self.look_at(&name);
+        for _ in 0..COPIES_PER_STEP {
+            if self.readers.has_spare_copies(parts.clients.now) {
+                self.readers.drop_oldest_copy();
+            }
         }
         if self.pages_asked < MOST_PAGES
-            && let Some(wanted) = parts.pubsub.next_wanted(parts.clients)
+            && let Some(wanted) = self.readers.next_wanted(parts.clients)
         {
             self.ask_for_page(parts, wanted);
         }
@@ -60,20 +67,20 @@ impl SharedHistory {
         match parts.pubsub.history.rule_for(&name) {
             Some(rule) => channel.rule = rule.retention,
             // Its views would get nothing more.
-            None => self.to_close.extend(parts.pubsub.viewers_of(&name)),
+            None => self.to_close.extend(viewers_of(parts.pubsub, &name)),
         }
         if channel.is_renewing {
             return Work::NONE;
         }
         let mut groups = channel
             .leases
-            .wanted(parts.pubsub.groups_of(parts.clients, &name));
+            .wanted(groups_of(parts.pubsub, parts.clients, &name));
         let work = Work::STEP * groups.iter().map(|group| group.members).sum();
         if self.is_stopping {
             groups.clear();
         }
         let opens = !channel.waiting.is_empty();
-        let is_used = channel.visits > 0 || parts.pubsub.has_views_of(&name);
+        let is_used = channel.visits > 0 || views_of(parts.pubsub, &name).next().is_some();
         let must_renew = channel.must_renew && (is_used || !channel.leases.told.is_empty());
         if !opens && !must_renew && groups == channel.leases.told {
             if channel.leases.are_congested() {
@@ -109,11 +116,11 @@ impl SharedHistory {
         let channel = self.channels.remove(&name).expect("it is followed");
         self.renewals.remove(&(channel.renew_at, name));
         parts.relay.subscriptions.release(channel.reservation);
-        parts.pubsub.history.close_mirror(channel.log);
+        self.readers.close_mirror(channel.mirror);
     }
 
     fn ask_for_page(&mut self, parts: &mut Parts, wanted: Wanted) {
-        let name = ChannelName::from(parts.pubsub.history.channel_of(wanted.log));
+        let name = wanted.channel;
         let channel = self.channel(&name);
         if std::mem::replace(&mut channel.is_reading, true) {
             return;
@@ -131,7 +138,8 @@ impl SharedHistory {
     pub(super) fn end_reading(&mut self, parts: &mut Parts, name: &[u8]) {
         let channel = self.channel(name);
         channel.is_reading = false;
-        parts.pubsub.end_reading(parts.clients, channel.log);
+        let mirror = channel.mirror;
+        self.readers.end_reading(parts.clients, mirror);
         self.look_at(name);
     }
 
@@ -139,7 +147,7 @@ impl SharedHistory {
     pub fn ask_for_gap(&mut self, parts: &mut Parts) -> bool {
         let history = &mut parts.pubsub.history;
         let has_room = self.asked.len() < MOST_REQUESTS;
-        let owed = has_room.then(|| history.remote().tally.next_owed_gap());
+        let owed = has_room.then(|| self.tally.next_owed_gap());
         let Some(name) = owed.flatten() else {
             return false;
         };
@@ -158,7 +166,7 @@ impl SharedHistory {
     /// To be called often, since no message counts as unkept until this has seen the subscription.
     pub fn follow_link(&mut self, parts: &mut Parts) {
         let relay = &*parts.relay;
-        let tally = &mut parts.pubsub.history.remote().tally;
+        let tally = &mut self.tally;
         if !tally.is_complete {
             let kind = if relay.topology.is_cluster() {
                 Kind::Channel
@@ -193,13 +201,12 @@ impl SharedHistory {
         for name in std::mem::take(&mut self.stalled_reads) {
             self.end_reading(parts, &name);
         }
-        let remote = parts.pubsub.history.remote();
-        remote.tick(now);
+        self.tally.tick(now);
         for name in std::mem::take(&mut self.stalled_gaps) {
-            remote.tally.owe_gap(&name);
+            self.tally.owe_gap(&name);
         }
         if now >= self.next_warning
-            && let Some(channel) = remote.unkept_on.take()
+            && let Some(channel) = self.unkept_on.take()
         {
             self.next_warning = now + BETWEEN_WARNINGS;
             warn!(

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::arena::Index;
+use super::readers::MirrorId;
 use crate::client::ClientId;
 use crate::config::Retention;
 use crate::pubsub::Summary;
@@ -18,7 +18,7 @@ pub type ChannelName = Rc<[u8]>;
 
 /// It is followed while it has a reader, a member or a visit, and until the store knows that.
 pub struct Channel {
-    pub log: Index,
+    pub mirror: MirrorId,
     pub rule: Retention,
     /// Holds the shard channels on which the store tells this relay about it.
     pub reservation: ReservationId,
@@ -39,9 +39,9 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(log: Index, rule: Retention, reservation: ReservationId) -> Self {
+    pub fn new(mirror: MirrorId, rule: Retention, reservation: ReservationId) -> Self {
         Self {
-            log,
+            mirror,
             rule,
             reservation,
             leases: Leases::default(),

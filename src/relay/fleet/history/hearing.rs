@@ -6,8 +6,8 @@ use super::asking::BETWEEN_WARNINGS;
 use super::channel::{ChannelName, Visitor};
 use super::wire::{Note, Renewed, Request, parse_announcement, parse_page};
 use super::{Asked, Fitness, Parts, SharedHistory};
-use crate::pubsub::{Id, Taken};
-use crate::relay::fleet::groups::Share;
+use crate::pubsub::Id;
+use crate::relay::fleet::groups::{Share, Taken};
 use crate::relay::link::{is_passing, is_redirection};
 use crate::relay::messages::{ANNOUNCEMENTS, Keys, store_error};
 use crate::resp::reply::{self, Value};
@@ -75,17 +75,19 @@ impl SharedHistory {
     ) {
         let channel = self.channel(&name);
         channel.is_renewing = false;
-        let log = channel.log;
+        let mirror = channel.mirror;
         match answer.and_then(|it| Renewed::parse(it).ok_or(Failure::Refused(UNREADABLE))) {
             Ok(renewed) => {
                 channel.largest = renewed.largest;
-                parts.pubsub.learn_head(parts.clients, log, renewed.head);
-                let history = &mut parts.pubsub.history;
+                self.readers
+                    .learn_head(parts.pubsub, parts.clients, mirror, renewed.head);
                 if !waiting.is_empty() {
-                    history.set_start(log, renewed.summary.first);
+                    self.readers.set_start(mirror, renewed.summary.first);
                 }
                 if let Some((id, payload)) = renewed.summary.last.zip(renewed.last) {
-                    history.add_copy(log, id, payload, parts.clients.now);
+                    // A new reader is likely to want it.
+                    self.readers
+                        .copy(mirror, id.before(), id, Some(payload), parts.clients.now);
                 }
                 self.answer_visits(&waiting, Ok(renewed.summary));
             }
@@ -102,16 +104,17 @@ impl SharedHistory {
 
     fn take_page(&mut self, parts: &mut Parts, name: ChannelName, after: Id, answer: Answer) {
         self.pages_asked -= 1;
-        let log = self.channel(&name).log;
+        let mirror = self.channel(&name).mirror;
         match answer.and_then(|it| parse_page(it, after).ok_or(Failure::Refused(UNREADABLE))) {
             Ok(page) => {
-                parts.pubsub.add_page(parts.clients, log, &page);
+                self.readers.add_page(mirror, &page, parts.clients.now);
                 self.end_reading(parts, &name);
             }
             Err(failure) => {
                 // Readers would wait in vain. They get the error when they subscribe again.
                 if let Failure::Refused(_) = failure {
-                    self.to_close.extend(parts.pubsub.clients_waiting_in(log));
+                    self.to_close
+                        .extend(self.readers.clients_waiting_in(mirror));
                 }
                 self.stalled_reads.push(name);
             }
@@ -121,7 +124,7 @@ impl SharedHistory {
     /// Takes a message on one of the store's channels. One that makes no sense is not the store's.
     pub fn take_notice(&mut self, parts: &mut Parts, topic: &[u8], bytes: &[u8]) -> Work {
         let taken = if topic == ANNOUNCEMENTS {
-            take_announcement(parts, bytes)
+            self.take_announcement(parts, bytes)
         } else if let Some(channel) = Keys::channel_of_stream(topic) {
             self.take_note(parts, channel, bytes)
         } else {
@@ -150,30 +153,40 @@ impl SharedHistory {
             pubsub, clients, ..
         } = parts;
         if payloads.is_empty() {
-            return Some(pubsub.take_stored(clients, channel.log, previous, first, None));
+            return Some(self.readers.take_stored(
+                pubsub,
+                clients,
+                channel.mirror,
+                previous,
+                first,
+                None,
+            ));
         }
         let mut work = Work::NONE;
         for (number, payload) in (first.number..).zip(payloads) {
             let id = Id { number, ..first };
             channel.largest = channel.largest.max(payload.len());
-            work += pubsub.take_stored(clients, channel.log, previous, id, Some(payload));
+            work += self.readers.take_stored(
+                pubsub,
+                clients,
+                channel.mirror,
+                previous,
+                id,
+                Some(payload),
+            );
             previous = id;
         }
         Some(work)
     }
 
     fn take_share(&mut self, parts: &mut Parts, name: &[u8], bytes: &[u8]) -> Option<Work> {
-        let Share {
-            group,
-            mut payloads,
-        } = Share::parse(bytes)?;
+        let share = Share::parse(bytes)?;
         let Taken {
             count,
             is_behind,
             work,
-        } = parts
-            .pubsub
-            .take_share(parts.clients, name, group, &payloads);
+        } = share.hand_out(parts.pubsub, parts.clients, name);
+        let group = share.group;
         if let Some((name, channel)) = self.channels.get_key_value(name) {
             // The store learns at once that a group has no room here, and of smaller changes soon.
             self.next_tick.insert(name.clone());
@@ -183,9 +196,9 @@ impl SharedHistory {
         }
 
         // The last member has left while these were on their way. Another relay may have one.
-        let left_over = payloads.split_off(count);
+        let left_over = &share.payloads[count..];
         if !left_over.is_empty() {
-            let request = Request::give_back(name, group, &left_over);
+            let request = Request::give_back(name, group, left_over);
             match request.link(parts.relay) {
                 Some(link) => self.ask(parts, link, &request, Asked::GiveBack(left_over.len())),
                 None => parts.pubsub.history.totals.missed += left_over.len() as u64,
@@ -193,15 +206,41 @@ impl SharedHistory {
         }
         Some(work)
     }
-}
 
-fn take_announcement(parts: &mut Parts, bytes: &[u8]) -> Option<Work> {
-    let (channel, count) = parse_announcement(bytes)?;
-    let history = &mut parts.pubsub.history;
-    history.rule_for(channel)?;
-    history
-        .remote()
-        .tally
-        .announce(channel, count, parts.clients.now);
-    Some(Work::SUBSCRIPTION)
+    fn take_announcement(&mut self, parts: &mut Parts, bytes: &[u8]) -> Option<Work> {
+        let (channel, count) = parse_announcement(bytes)?;
+        parts.pubsub.history.rule_for(channel)?;
+        self.tally.announce(channel, count, parts.clients.now);
+        Some(Work::SUBSCRIPTION)
+    }
+
+    /// Takes note of a channel's ordinary messages, which its own subscribers have just been sent.
+    /// One that the store has not kept comes in no note, so its readers get it now.
+    pub fn hear<'a>(
+        &mut self,
+        parts: &mut Parts,
+        name: &[u8],
+        payloads: impl ExactSizeIterator<Item = &'a [u8]>,
+    ) -> Work {
+        let mut work = Work::SORTING;
+        let count = payloads.len();
+        if parts.pubsub.history.rule_for(name).is_some()
+            && let unkept @ 1.. = self.tally.hear(name, count)
+        {
+            self.unkept_on.get_or_insert_with(|| name.into());
+            parts.pubsub.history.totals.unkept += unkept as u64;
+            if let Some(channel) = self.channels.get(name) {
+                for payload in payloads.skip(count - unkept) {
+                    work += self.readers.send_live(
+                        parts.pubsub,
+                        parts.clients,
+                        channel.mirror,
+                        None,
+                        payload,
+                    );
+                }
+            }
+        }
+        work
+    }
 }

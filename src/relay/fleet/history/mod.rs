@@ -14,23 +14,29 @@
 //! |---|---|
 //! | `wire`, `ask.lua`, `check.lua` | the relay's own requests, and their answers |
 //! | `channel`, `visits` | the channels that are followed, and the commands that wait for them |
+//! | `readers` | sending the readers here their messages, kept and live |
+//! | `tally` | noticing a message that the store has not kept |
 //! | `asking` | what to ask next |
 //! | `hearing` | acting on answers, announcements, notes and shares |
 
 mod asking;
 mod channel;
 mod hearing;
+mod readers;
+mod tally;
 mod visits;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::client::{ClientId, Clients, Kind};
-use crate::pubsub::{Id, PubSub};
+use crate::pubsub::{Id, PubSub, ViewChange};
 use crate::relay::Relay;
 use crate::relay::messages::ANNOUNCEMENTS;
 use crate::time::Nanos;
 use channel::{Channel, ChannelName, Visit, Visitor};
+use readers::Readers;
+use tally::Tally;
 pub use visits::Progress;
 
 /// The parts of the server that the shared history works with.
@@ -71,6 +77,10 @@ pub struct SharedHistory {
 
     channels: BTreeMap<ChannelName, Channel>,
     visits: BTreeMap<ClientId, Visit>,
+    pub readers: Readers,
+    pub tally: Tally,
+    /// The channel of an unkept message that the log has yet to tell of.
+    unkept_on: Option<Box<[u8]>>,
     /// The channels to look at now, at the next tick, and later.
     due: VecDeque<ChannelName>,
     next_tick: BTreeSet<ChannelName>,
@@ -95,7 +105,7 @@ pub struct SharedHistory {
 
 impl SharedHistory {
     pub fn new(relay: &mut Relay, pubsub: &mut PubSub, run_id: &str) -> Self {
-        pubsub.history.keep_remotely();
+        pubsub.history.delegate = Some(Default::default());
         // Which of the two is used depends on whether the upstream turns out to be a Cluster.
         let announcements = relay.subscriptions.open_reservation(None);
         for kind in [Kind::Channel, Kind::Shard] {
@@ -108,6 +118,9 @@ impl SharedHistory {
             fitness: Fitness::Unknown,
             channels: BTreeMap::new(),
             visits: BTreeMap::new(),
+            readers: Readers::default(),
+            tally: Tally::default(),
+            unkept_on: None,
             due: VecDeque::new(),
             next_tick: BTreeSet::new(),
             renewals: BTreeSet::new(),
@@ -121,6 +134,39 @@ impl SharedHistory {
             next_check: 0,
             to_wake: Vec::new(),
             to_close: Vec::new(),
+        }
+    }
+
+    /// Takes note of who has joined and left the views. That must come before all else, since a
+    /// reader who has left may have given its place to another.
+    pub fn follow_views(&mut self, parts: &mut Parts) {
+        while let Some(delegate) = &mut parts.pubsub.history.delegate
+            && let Some(change) = delegate.changes.pop_front()
+        {
+            match change {
+                ViewChange::Joined {
+                    reader,
+                    form,
+                    argument,
+                    channel,
+                } => {
+                    parts.clients.end_catch_up(reader.client);
+                    let is_here = parts.clients.get(reader.client).is_some();
+                    if is_here && let Some(channel) = self.channels.get(channel.as_ref()) {
+                        self.readers.join(
+                            parts.clients,
+                            reader,
+                            form,
+                            argument.as_ref(),
+                            channel.mirror,
+                        );
+                    }
+                }
+                ViewChange::Left { reader, channel } => {
+                    self.readers.close_cursor(parts.clients, reader);
+                    self.look_at(channel.as_ref());
+                }
+            }
         }
     }
 
@@ -153,8 +199,8 @@ impl SharedHistory {
         }
     }
 
-    pub fn main_link_lost(&mut self, pubsub: &mut PubSub) {
-        pubsub.history.remote().tally.forget_announcements();
+    pub fn main_link_lost(&mut self) {
+        self.tally.forget_announcements();
         self.fitness = Fitness::Unknown;
         self.next_check = 0;
         self.doubt_all();

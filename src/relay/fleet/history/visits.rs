@@ -64,8 +64,9 @@ impl SharedHistory {
         let history = &mut parts.pubsub.history;
         let rule = history.rule_for(name).expect("it has a rule").retention;
         let reservation = parts.relay.subscriptions.open_reservation(None);
-        let channel = Channel::new(history.open_mirror(name), rule, reservation);
         let name = ChannelName::from(name);
+        let mirror = self.readers.open_mirror(name.clone());
+        let channel = Channel::new(mirror, rule, reservation);
         self.channels.insert(name.clone(), channel);
         name
     }

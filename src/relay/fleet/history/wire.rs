@@ -4,9 +4,11 @@
 
 use std::sync::LazyLock;
 
+use super::readers::Page;
 use crate::client::Kind;
 use crate::config::Retention;
-use crate::pubsub::{Group, Id, Page, Summary};
+use crate::pubsub::{Id, Summary};
+use crate::relay::fleet::groups::Group;
 use crate::relay::messages::{Keep, Keys, compact};
 use crate::relay::{LinkId, Relay, Tag};
 use crate::resp::reply::{self, Items, Value};

@@ -22,8 +22,6 @@ struct Announcement {
 pub struct Tally {
     /// Announcements are sure to be heard. Until then no message counts as unkept.
     pub is_complete: bool,
-    /// Whether the message that is being delivered is unkept.
-    pub is_unkept: bool,
     announcements: BTreeMap<Box<[u8]>, Announcement>,
     owed_a_gap: BTreeSet<Box<[u8]>>,
     next_sweep: Nanos,
@@ -42,7 +40,7 @@ impl Tally {
         }
     }
 
-    /// Takes note of `count` messages. Returns how many of them are unkept.
+    /// Takes note of `count` messages. Returns how many of them, at the end, are unkept.
     pub fn hear(&mut self, channel: &[u8], count: usize) -> usize {
         let mut unkept = count;
         let mut follows_a_gap = false;
@@ -61,9 +59,8 @@ impl Tally {
         if !self.is_complete {
             unkept = 0;
         }
-        self.is_unkept = unkept > 0;
         // One gap stands for any number of messages in a row.
-        if self.is_unkept && !follows_a_gap {
+        if unkept > 0 && !follows_a_gap {
             self.owe_gap(channel);
         }
         unkept

@@ -1,11 +1,11 @@
-//! What is known here of one channel whose messages are kept elsewhere.
+//! What is known here of one channel whose messages the store keeps.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::rc::Rc;
 
 use crate::output::WeakSpan;
-use crate::pubsub::history::cursor::Reader;
-use crate::pubsub::history::id::Id;
+use crate::pubsub::{Id, Reader};
 
 /// What a copy takes besides its payload: its entries in the tree and in the queue by age.
 const COPY_BYTES: usize = 160;
@@ -15,19 +15,22 @@ pub struct Copy {
     /// The store has nothing between this ID and the copy's own.
     previous: Id,
     pub payload: Option<Box<[u8]>>,
-    /// As for a message that is kept here.
+    /// Where a large payload lies in a block, for the next reader to share.
     pub lent: Option<Box<WeakSpan>>,
 }
 
 #[derive(Default)]
 pub struct Mirror {
+    pub channel: Rc<[u8]>,
     /// A new reader may have what comes after this.
     pub start: Id,
     /// The newest ID. A reader without a cursor has been sent all up to it.
     pub head: Id,
     /// The length of all live messages so far, in their envelopes.
     pub live_bytes: u64,
-    /// The readers whose next message has no copy here, in the order in which they came to it.
+    /// The readers who have a cursor.
+    pub catching_up: BTreeSet<Reader>,
+    /// Those of them whose next message has no copy here, in the order in which they came to it.
     pub waiting: VecDeque<Reader>,
     /// A page is being read for them, or is about to be.
     pub is_reading: bool,
