@@ -52,4 +52,9 @@ impl Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tag {
     History(u64),
+    /// A fence that goes up the link and comes down a client's conduit.
+    Beacon {
+        client: ClientId,
+        place: u64,
+    },
 }

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import servers
 from middlebox import Middlebox
-from support import DEADLINE_SECONDS, HOST, SERVER
-from stores import start_store, with_redis_6
+from support import DEADLINE_SECONDS, HOST, SERVER, eventually
+from stores import start_relay, start_store, with_redis_6
 from upstreams import Cluster, Wire, call, linked, status, url
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
@@ -189,16 +189,67 @@ def test_an_invalidation_comes_before_a_later_message_or_pong(stack, relay, dire
         assert cache.take(2) == [INVALIDATION, MESSAGE]
 
 
-@pytest.mark.parametrize(
-    "waiting", [[("BLPOP", "jobs", "0")], [("MULTI",), ("GET", "key")]], ids=["blocked", "queuing"]
+waits = pytest.mark.parametrize(
+    "waiting", [[("BLPOP", "jobs", "0")], [("MULTI",), ("GET", "other")]], ids=["blocked", "queuing"]
 )
-def test_a_client_whose_conduit_cannot_answer_still_gets_messages(stack, relay, direct, waiting):
+
+
+def begin_waiting(client, upstream, waiting):
+    """Has a client track a prefix and subscribe, and then leaves its conduit unable to answer."""
+    client.run(("CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", "key"), ("SUBSCRIBE", "feed"))
+    is_blocking = len(waiting) == 1
+    client.run(*waiting, pushes=-is_blocking)
+    if is_blocking:
+        eventually(lambda: b"blocked_clients:1" in call(upstream.port, "INFO", "clients"), "the BLPOP")
+
+
+@waits
+def test_an_invalidation_comes_first_while_the_conduit_cannot_answer(stack, relay, upstream, direct, waiting):
     client = Resp3(stack, relay)
-    client.run(("CLIENT", "TRACKING", "ON"), ("SUBSCRIBE", "feed"))
-    client.run(*waiting, pushes=-(len(waiting) == 1))
+    begin_waiting(client, upstream, waiting)
+    for _ in range(ROUNDS):
+        # Redis sends a prefix's invalidations only before it sleeps, so these are not one write.
+        direct.run(("SET", "key", "new"))
+        direct.run(("PUBLISH", "feed", "x"))
+        assert client.take(2) == [INVALIDATION, MESSAGE]
+    direct.run(("RPUSH", "jobs", "job"))
+    if len(waiting) > 1:
+        client.send(("EXEC",))
+    assert client.read() in (["jobs", "job"], [""])
+    assert client.run(("UNSUBSCRIBE",), ("HELLO", "2"), ("GET", "key"))[-1] == "new"
+    assert b"beacon" not in b"".join(call(upstream.port, "PUBSUB", "SHARDCHANNELS"))
+
+
+def test_a_blocked_subscriber_is_served_before_a_later_message(stack, relay, upstream, direct):
+    client = Resp3(stack, relay)
+    client.run(("SUBSCRIBE", "feed"))
+    for _ in range(ROUNDS):
+        client.send(("BLPOP", "jobs", "0"))
+        eventually(lambda: b"blocked_clients:1" in call(upstream.port, "INFO", "clients"), "the BLPOP")
+        direct.run(("RPUSH", "jobs", "job"), ("PUBLISH", "feed", "x"))
+        assert client.take(2) == [["jobs", "job"], MESSAGE]
+
+
+@waits
+@pytest.mark.parametrize("without", ["-ssubscribe", "-spublish"])
+def test_messages_flow_where_the_upstream_refuses_beacons(start, stack, upstream, direct, waiting, without):
+    direct.run(("ACL", "SETUSER", "default", without))
+    client = Resp3(stack, start_relay(start, upstream))
+    begin_waiting(client, upstream, waiting)
     for _ in range(ROUNDS):
         direct.run(("PUBLISH", "feed", "x"))
         assert client.read() == MESSAGE
+
+
+@pytest.mark.parametrize("reading", [[("GET", "key")], [("MULTI",), ("GET", "key"), ("EXEC",)]], ids=["get", "multi"])
+def test_no_fence_uses_up_a_client_caching(stack, relay, direct, reading):
+    cache = Resp3(stack, relay)
+    cache.run(("CLIENT", "TRACKING", "ON", "OPTIN"), ("SUBSCRIBE", "feed"), ("CLIENT", "CACHING", "YES"))
+    direct.run(("PUBLISH", "feed", "x"))
+    assert cache.read() == MESSAGE
+    cache.run(*reading, ("GET", "other"))
+    direct.run(("SET", "other", "new"), ("SET", "key", "new"), ("PUBLISH", "feed", "x"))
+    assert cache.read() == INVALIDATION
 
 
 @pytest.mark.parametrize("road", ["transaction", "pipeline", "script"])

@@ -4,6 +4,7 @@ use super::answers::{Answer, Due};
 use super::counts::{self, Receivers};
 use super::deliver::{deliver, is_quick_to_match};
 use super::names::{is_local, topics_fed_by};
+use super::order::note_beacons_answer;
 use super::outage;
 use super::state::session;
 use super::store::{self, with_store};
@@ -211,6 +212,10 @@ pub fn act_on_events(server: &mut Server) -> Option<ClientId> {
                     store.take_answer(parts, number, reply.as_deref())
                 });
             }
+            Event::Answered {
+                tag: Tag::Beacon { client, place },
+                reply,
+            } => note_beacons_answer(server, client, place, reply.as_deref()),
             Event::Notice { channel, payload } => {
                 let work = with_store(server, |store, parts| {
                     store.take_notice(parts, &channel, &payload)

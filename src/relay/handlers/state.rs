@@ -17,6 +17,7 @@ pub struct Handlers {
     pub waiters: Waiters,
     pub prefetches: Prefetches,
     pub held_rules: HeldRules,
+    pub lost_beacons: Vec<LostBeacon>,
     /// Only with `history-store upstream`.
     pub store: Option<SharedHistory>,
 }
@@ -43,6 +44,13 @@ pub struct Fenced {
     pub bytes_in: u64,
     /// A command has been passed since. Its reply may show the effects of later publishers.
     pub has_passed_a_command: bool,
+}
+
+/// A fence for a client's conduit, which was published on the link and has reached nobody.
+pub struct LostBeacon {
+    pub client: ClientId,
+    pub place: u64,
+    pub was_refused: bool,
 }
 
 /// The reservation of the command that a client is parked at.
@@ -74,6 +82,7 @@ impl Handlers {
             waiters: Waiters::default(),
             prefetches: Prefetches::default(),
             held_rules: HeldRules::default(),
+            lost_beacons: Vec::new(),
             store: None,
         }
     }
@@ -88,7 +97,10 @@ impl Handlers {
         let relay = &self.relay;
         let is_untidy =
             relay.subscriptions.has_released_reservations() || relay.subscriptions.is_reconciling();
-        is_untidy || relay.has_events() || !self.prefetches.due.is_empty()
+        is_untidy
+            || relay.has_events()
+            || !self.lost_beacons.is_empty()
+            || !self.prefetches.due.is_empty()
     }
 }
 

@@ -6,14 +6,15 @@
 //! - A subscriber's messages wait for the replies that it is owed.
 //! - All that the relay has for a client that tracks keys waits for a fence on the conduit.
 //!
-//! A conduit that is blocked, or inside a transaction, cannot answer. A fence on the link then
+//! A conduit that is blocked, or inside a transaction, cannot answer a fence. A subscriber's takes
+//! [beacons](super::conduit::Beacons) instead. Where the upstream refuses those, a fence on the link
 //! stands in. By the time that it passes, the upstream has long written to both connections.
 
-use super::conduit::{Conduit, Conduits, Expect, Hold, Multi, Patience};
+use super::conduit::{Beacons, Conduit, Conduits, Expect, Hold, Multi, Patience};
 use super::state::{Passthrough, conduit_of, conduit_room, sender};
-use crate::client::{Client, ClientId, Replier};
-use crate::relay::handlers::note_passed;
-use crate::relay::{Reach, Relay};
+use crate::client::{Client, ClientId, Kind, Replier};
+use crate::relay::handlers::{LostBeacon, next_lost_beacon, note_passed};
+use crate::relay::{Reach, Relay, Tag};
 use crate::server::Server;
 
 /// Whether the conduit may have something that is older than what the client's output gets next.
@@ -68,13 +69,16 @@ pub fn before_request(server: &mut Server, id: ClientId) {
 
 /// Has all that is held now let go, once the conduit has caught up with it.
 fn mark(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
-    let place = conduit.hold.released + server.clients.held_bytes(id) as u64;
+    let place = held_up_to(server, id, conduit);
     if !conduit.hold.is_tracking || place <= conduit.hold.marked {
         return;
     }
     conduit.hold.marked = place;
     conduit.fence_invalidations();
-    if conduit.awaited.len() == 0 && !conduit.is_inside_value() {
+    if !matches!(conduit.multi, Multi::Closed) {
+        // The client's own request is about to follow, and its reply has to do for a fence.
+        conduit.awaited.push(Expect::ReleaseAtReply(place), false);
+    } else if conduit.awaited.len() == 0 && !conduit.is_inside_value() {
         release(server, id, &mut conduit.hold, place);
         server.clients.schedule_write(id, true);
     } else {
@@ -85,6 +89,20 @@ fn mark(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
 /// Sends fences for the output that has been held since the last turn, and acts on those of the
 /// link that have passed.
 pub fn advance(server: &mut Server) {
+    while let Some(LostBeacon {
+        client,
+        place,
+        was_refused,
+    }) = next_lost_beacon(server)
+    {
+        if conduit_of(server, client).is_some_and(|it| it.hold.beacon == Some(place)) {
+            with_conduit(server, client, |server, id, conduit| {
+                conduit.hold.beacon = None;
+                conduit.hold.has_no_beacons |= was_refused;
+                fence_by_link(server, id, conduit);
+            });
+        }
+    }
     while let Some(id) = Passthrough::of(&mut server.extensions)
         .held_back
         .pop_front()
@@ -124,14 +142,45 @@ fn fence_held(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
         if hold.marked <= hold.released {
             mark(server, id, conduit);
         }
-    } else if hold.link_fence.is_none() && !conduit.is_inside_value() {
-        let place = conduit.hold.released + server.clients.held_bytes(id) as u64;
+        return;
+    }
+    match conduit.beacons {
+        // Its confirmation will bring the client here again.
+        Beacons::Asked => {}
+        Beacons::On if !conduit.hold.has_no_beacons => send_beacon(server, id, conduit),
+        _ => fence_by_link(server, id, conduit),
+    }
+}
+
+fn send_beacon(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
+    let place = held_up_to(server, id, conduit);
+    if conduit.hold.beacon.is_some() || place == conduit.hold.released {
+        return;
+    }
+    let relay = Relay::of(server);
+    let link = relay.link_for(Kind::Channel, b"");
+    let (Some(link), Some(channel)) = (link, conduit.beacon_channel()) else {
+        return fence_by_link(server, id, conduit);
+    };
+    conduit.hold.beacon = Some(place);
+    let payload = place.to_string();
+    let words = [b"SPUBLISH", channel.as_bytes(), payload.as_bytes()];
+    relay.request(link, Tag::Beacon { client: id, place }, &words, 0);
+}
+
+fn fence_by_link(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
+    if conduit.hold.link_fence.is_none() && !conduit.is_inside_value() {
         let fence = Relay::of(server).fence(Reach::MainLink, None);
-        conduit.hold.link_fence = Some((fence, place));
+        conduit.hold.link_fence = Some((fence, held_up_to(server, id, conduit)));
         Passthrough::of(&mut server.extensions)
             .link_fences
             .push_back((fence, id));
     }
+}
+
+/// The place at the end of a client's held output.
+fn held_up_to(server: &Server, id: ClientId, conduit: &Conduit) -> u64 {
+    conduit.hold.released + server.clients.held_bytes(id) as u64
 }
 
 /// Lends `change` the conduit of a client that has one, beside the rest of the server.

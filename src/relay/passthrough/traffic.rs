@@ -8,7 +8,7 @@ use super::conduit::{Conduits, Event, Hold, Trouble};
 use super::login;
 use super::opening::UNREACHABLE;
 use super::order::{adjust_hold, may_lag, release, release_all};
-use super::state::{Passthrough, conduit_of, session_of};
+use super::state::{Passthrough, conduit_of, sender, session_of};
 use crate::client::{Client, ClientId, Flush, Holder, Life, Replier, Wait};
 use crate::relay::Relay;
 use crate::relay::handlers::counts;
@@ -52,7 +52,11 @@ pub fn take_from_conduit(server: &mut Server, id: ClientId, bytes: &[u8]) {
     server.clients.check_output_limits(id);
     let is_waiting = conduit.keeps_client_waiting();
     let is_full = conduit.awaited.size() >= server.clients.limits.reply_backlog;
+    let needs_beacons_off = conduit.has_needless_beacons();
     Conduits::of(server).put_back(conduit);
+    if needs_beacons_off {
+        sender(server, id).stop_beacons();
+    }
     account_for_conduit(server, id);
     server.note_work(Work::copying(bytes.len()));
 
@@ -74,6 +78,10 @@ fn act_on(server: &mut Server, id: ClientId, hold: &mut Hold, event: Event) {
         Event::Output(bytes) => stream(server, id, bytes),
         Event::Boundary => release_all(server, id, hold),
         Event::Release(place) => release(server, id, hold, place),
+        Event::Beacon(place) => {
+            hold.beacon.take_if(|&mut awaited| awaited == place);
+            release(server, id, hold, place);
+        }
         Event::Repaid(loan) => Relay::of(server).repay(loan),
         Event::Published { publish, receivers } => {
             let receivers = counts::receivers_by_conduit(server, &publish, receivers);

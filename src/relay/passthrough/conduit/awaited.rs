@@ -42,12 +42,17 @@ pub enum Expect {
     Keeping,
     /// To MULTI.
     Multi,
+    /// To SSUBSCRIBE and to SUNSUBSCRIBE, for beacons. Unless it is an error, it is a push.
+    Beacons,
+    BeaconsOff,
     /// One that the client's suspended command needs.
     Answer,
 
     // These answer nothing. They mark a place among the replies.
     /// What the client's output held up to this count of bytes may be sent.
     Release(u64),
+    /// The same, but only when the next reply begins, and so behind the pushes before that.
+    ReleaseAtReply(u64),
     /// The publishes of the oldest loan have run.
     Repay,
 }

@@ -4,6 +4,7 @@
 //! out.
 
 mod awaited;
+mod beacon;
 mod ids;
 pub mod keepalive;
 mod replies;
@@ -19,6 +20,7 @@ use crate::resp::reply::ReplyEnd;
 use crate::resp::{Protocol, push_bulk, push_header};
 use crate::time::Nanos;
 pub use awaited::{Expect, Queue};
+pub use beacon::Beacons;
 use ids::Ids;
 pub use ids::Redirect;
 pub use replies::{Event, Trouble};
@@ -94,7 +96,11 @@ pub struct Hold {
     pub released: u64,
     /// Up to here an [`Expect::Release`] will let it go.
     pub marked: u64,
-    /// A fence on the link that is to let it go up to some place, where the conduit cannot take one.
+    /// Up to here a beacon that is under way will.
+    pub beacon: Option<u64>,
+    /// The upstream does not let the link send any.
+    pub has_no_beacons: bool,
+    /// A fence on the link that is to let it go up to some place, where the conduit takes no beacon.
     pub link_fence: Option<(Fence, u64)>,
 }
 
@@ -127,6 +133,7 @@ pub struct Conduit {
     /// The room on the link for its publishes that may not have run yet, oldest first.
     pub loans: VecDeque<Loan>,
     pub hold: Hold,
+    pub beacons: Beacons,
     pub reading: Reading,
     /// That of its client, unless it takes invalidations for a RESP2 subscriber.
     pub protocol: Protocol,
@@ -144,6 +151,8 @@ pub struct Conduit {
     /// The upstream has accepted a MULTI from this login.
     pub takes_multi: bool,
     pub is_watching: bool,
+    /// The argument of the client's CLIENT CACHING, until the command that it is meant for.
+    pub caching: Option<&'static [u8]>,
     /// A command has left something there that a new conduit would lack, such as tracked keys.
     pub has_lasting_state: bool,
     /// Its client has left. The upstream is told so once the output is written.
@@ -171,6 +180,7 @@ impl Conduit {
             patience: Patience::Prompt,
             loans: VecDeque::new(),
             hold: Hold::default(),
+            beacons: Beacons::Unused,
             reading: Reading::default(),
             protocol: Protocol::Resp2,
             ids: Ids::default(),
@@ -181,6 +191,7 @@ impl Conduit {
             multi: Multi::Closed,
             takes_multi: false,
             is_watching: false,
+            caching: None,
             has_lasting_state: false,
             is_ending: false,
             last_active: now,
@@ -197,6 +208,11 @@ impl Conduit {
         self.setups += usize::from(matches!(expect, Expect::Setup | Expect::Greeting));
         self.encode(words[0], words[1..].iter().copied());
         self.awaited.push(expect, false);
+        // The upstream takes this request for the one that CLIENT CACHING was meant for.
+        if let Some(choice) = self.caching {
+            self.encode(b"CLIENT", [b"CACHING", choice].into_iter());
+            self.awaited.push(Expect::Ignored, false);
+        }
     }
 
     /// Adds a request to the output. The caller says what its reply will mean.

@@ -1,7 +1,8 @@
 //! What comes down a conduit: replies and pushes, which go on to the client as their bytes come.
 
 use super::awaited::Expect;
-use super::{Conduit, Multi, Patience, Reading};
+use super::beacon::OwnPush;
+use super::{Beacons, Conduit, Multi, Patience, Reading};
 use crate::commands::aborted_because;
 use crate::relay::handlers::counts::PassedPublish;
 use crate::relay::{Loan, store_error};
@@ -17,6 +18,8 @@ pub enum Event<'a> {
     Boundary,
     /// What its output holds back may go, up to this place.
     Release(u64),
+    /// The same, by a beacon.
+    Beacon(u64),
     /// The publishes for which this was taken have run.
     Repaid(Loan),
     /// Its next reply is the count for a publish, to which the upstream has answered `receivers`.
@@ -64,7 +67,7 @@ impl Conduit {
         };
         let outcome = intake.take(bytes);
         self.has_moved = true;
-        if self.awaited.len() == 0 {
+        if !self.awaited.is_owed() {
             self.patience = Patience::Prompt;
         }
         outcome
@@ -139,11 +142,21 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
     /// Takes as much of one value as there is, and returns that length.
     #[inline]
     fn take_value(&mut self, bytes: &[u8]) -> Result<usize, Trouble> {
+        if self.conduit.reading.end.is_none()
+            && bytes[0] != b'>'
+            && let Some(next) = self.conduit.awaited.first()
+            && let Expect::ReleaseAtReply(place) = next.expect
+        {
+            self.conduit.awaited.pop();
+            (self.report)(Event::Release(place));
+        }
         let reading = &mut self.conduit.reading;
         let next = self.conduit.awaited.first();
         if reading.end.is_none() {
             reading.is_push = bytes[0] == b'>';
-            reading.is_collected_push = reading.is_push && self.conduit.ids.concern_pushes();
+            let may_be_ours = self.conduit.beacons != Beacons::Unused;
+            reading.is_collected_push =
+                reading.is_push && (may_be_ours || self.conduit.ids.concern_pushes());
             if bytes[0] == b'*' && next.is_some_and(|next| matches!(next.expect, Expect::Exec(_))) {
                 match reply::parse_head(bytes) {
                     Err(Unreadable::Incomplete) => return Ok(0),
@@ -205,11 +218,8 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
         let reading = &mut self.conduit.reading;
         reading.end = None;
         if reading.is_collected_push {
-            let mut push = std::mem::take(&mut reading.collected);
-            if push.starts_with(b">2\r\n$21\r\ntracking-redir-broken") {
-                self.conduit.ids.translate(&mut push);
-            }
-            (self.report)(Event::Push(push));
+            let push = std::mem::take(&mut reading.collected);
+            self.act_on_push(push)?;
         } else if !reading.is_push {
             reading.items_left = reading.items_left.saturating_sub(1);
             let is_wanted = self.conduit.awaited.first().is_some_and(|it| it.is_wanted);
@@ -244,6 +254,28 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
             }
         }
         (self.report)(Event::Boundary);
+    }
+
+    /// Deals with a push that was collected.
+    fn act_on_push(&mut self, mut push: Vec<u8>) -> Result<(), Trouble> {
+        let conduit = &mut *self.conduit;
+        match OwnPush::parse(&push) {
+            Some(OwnPush::Beacon(place)) => (self.report)(Event::Beacon(place)),
+            Some(OwnPush::Confirmation) => match conduit.awaited.pop() {
+                Some(Expect::Beacons) if conduit.beacons == Beacons::Asked => {
+                    conduit.beacons = Beacons::On;
+                }
+                Some(Expect::Beacons | Expect::BeaconsOff) => {}
+                _ => return Err(Trouble::Broken("it confirmed what was not asked for")),
+            },
+            None => {
+                if push.starts_with(b">2\r\n$21\r\ntracking-redir-broken") {
+                    conduit.ids.translate(&mut push);
+                }
+                (self.report)(Event::Push(push));
+            }
+        }
+        Ok(())
     }
 
     /// Deals with a reply that was collected.
@@ -283,6 +315,7 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
             {
                 return Err(Trouble::Broken("it has not abandoned the transaction"));
             }
+            (Expect::Beacons | Expect::BeaconsOff, Some(_)) => conduit.beacons = Beacons::Refused,
             (Expect::Redirected(redirect), None) => conduit.ids.redirect = Some(*redirect),
             (Expect::TrackingState, None) => conduit.ids.translate(&mut reply),
             (Expect::Select(db), None) => (self.report)(Event::Selected(db)),

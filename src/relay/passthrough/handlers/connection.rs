@@ -197,7 +197,9 @@ fn note_change(server: &mut Server, id: ClientId, login: Option<Credentials>) {
 /// Sends `words` after the fact, up a conduit that is in use.
 fn follow(server: &mut Server, id: ClientId, words: &[&[u8]], expect: Expect) {
     if !start_afresh(server, id) {
-        sender(server, id).send(words, expect);
+        let conduit = sender(server, id);
+        conduit.stop_beacons();
+        conduit.send(words, expect);
     }
 }
 

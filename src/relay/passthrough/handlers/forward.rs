@@ -74,6 +74,7 @@ pub fn send(server: &mut Server, id: ClientId, name: &[u8], argv: &Argv, expect:
     let is_wanted = server.clients[id].reply_mode == ReplyMode::On;
     let conduit = sender(server, id);
     conduit.is_in_use = true;
+    conduit.caching = None;
     let before = conduit.output().len();
     conduit.encode(name, argv.from(1));
     conduit.awaited.push(expect, is_wanted);

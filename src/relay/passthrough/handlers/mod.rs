@@ -65,7 +65,7 @@ const PIPELINED: &[(&str, Handler)] = &[
     ("flushall", data),
     ("module|list", data),
     ("client|tracking", tracking::tracking),
-    ("client|caching", data),
+    ("client|caching", tracking::caching),
     ("client|getredir", tracking::state),
     ("client|trackinginfo", tracking::state),
 ];

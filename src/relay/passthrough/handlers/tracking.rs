@@ -147,6 +147,14 @@ pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     run_locally(server, id, argv)
 }
 
+/// `CLIENT CACHING YES|NO`.
+pub fn caching(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    pass(server, id, argv, Expect::Reply)?;
+    let choice = ["yes", "no"].into_iter().find(|it| reads_as(&argv[2], it));
+    sender(server, id).caching = choice.map(str::as_bytes);
+    Ok(())
+}
+
 /// `CLIENT GETREDIR`, `CLIENT TRACKINGINFO`.
 pub fn state(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     pass(server, id, argv, Expect::TrackingState)

@@ -305,6 +305,7 @@ fn encode_queued(server: &mut Server, id: ClientId, name: &'static str, argv: &A
 /// Sends MULTI. Behind one that is refused, commands would run one by one. So we wait to hear that
 /// the upstream takes it, the first time.
 fn open(server: &mut Server, id: ClientId) -> Outcome {
+    let is_subscribed = server.clients[id].is_subscribed();
     let conduit = sender(server, id);
     match &conduit.multi {
         Multi::Open(_) => Ok(()),
@@ -312,6 +313,10 @@ fn open(server: &mut Server, id: ClientId) -> Outcome {
         Multi::Refused(error) => Err(error.clone().into()),
         Multi::Closed => {
             conduit.is_in_use = true;
+            if is_subscribed && conduit.hold.is_tracking {
+                conduit.start_beacons();
+            }
+            conduit.caching = None;
             conduit.send(&[b"MULTI"], Expect::Multi);
             conduit.multi = match conduit.takes_multi {
                 true => Multi::Open(Box::default()),

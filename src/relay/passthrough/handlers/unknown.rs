@@ -12,7 +12,7 @@ use crate::commands::{admit, reject, show_to_monitors};
 use crate::relay::Echo;
 use crate::relay::handlers::note_passed;
 use crate::relay::passthrough::catalog::{Entry, Facts, UNLISTED};
-use crate::relay::passthrough::conduit::Expect;
+use crate::relay::passthrough::conduit::{Expect, Patience};
 use crate::relay::passthrough::state::sender;
 use crate::resp::Argv;
 use crate::server::{Outcome, Progress, Server, Stop};
@@ -62,8 +62,12 @@ fn pass_unknown(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: 
         if facts.is_some_and(Facts::runs_script) {
             note_passed(server, id, true);
         }
+        let is_subscribed = server.clients[id].is_subscribed();
         let conduit = sender(server, id);
         conduit.patience = conduit.patience.max(patience_for(facts, argv));
+        if is_subscribed && conduit.patience >= Patience::Unknown {
+            conduit.start_beacons();
+        }
     }
     let name = facts.map_or(&argv[0], |facts| first_word(facts.name, argv));
     if facts.is_some_and(|facts| facts.name == "client|unblock") {
