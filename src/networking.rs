@@ -2,6 +2,10 @@
 //!
 //! All clients are read into one buffer, and their requests run from there without being copied.
 //! Only what cannot run yet moves to the client's own [`Query`].
+//!
+//! [`process_input`] puts a client's old and fresh bytes together. [`run_requests`] goes through
+//! them, and [`run_request`] parses one request and hands it to the dispatcher. A client may have to
+//! stop after any request: its slice of time is over, it is parked, or it is being closed.
 
 use log::debug;
 
@@ -71,6 +75,7 @@ pub fn process_input(
     fresh: usize,
     most_bytes: usize,
 ) -> Processed {
+    // Its rights have changed, and nothing may run until its subscriptions are checked.
     if server.clients[id].phase.is_under_review() {
         keep_input(server, input, id, fresh);
         return Processed {
@@ -102,11 +107,13 @@ pub fn process_input(
     server.read_clock();
     server.clients.current = None;
     processed.published = server.pubsub.totals.published != published_before;
+    // When memory is short, only a few clients at a time may be in the middle of a large request.
     if processed.consumed > 0 && !server.clients[id].phase.is_in_transaction() {
         server.end_large_request(id);
     }
     keep_query(server, input, id, query);
     server.clients[id].last_interaction = server.now();
+    // Nothing is written here. A publisher's replies go behind the messages that it has queued.
     server.clients.schedule_write(id, processed.published);
     processed
 }
@@ -120,6 +127,7 @@ pub fn keep_input(server: &mut Server, input: &mut Input, id: ClientId, fresh: u
     server.clients.account(id);
 }
 
+/// A client's query, or an empty one that is lent to it.
 fn take_query(server: &mut Server, input: &mut Input, id: ClientId) -> Box<Query> {
     let own = server.clients[id].query.take();
     own.or_else(|| input.spare.take()).unwrap_or_default()
@@ -192,6 +200,7 @@ fn run_request(
         Err(error) => {
             let text = error.message();
             debug!("{} from {}", text.escape_ascii(), server.clients[id]);
+            // Nobody can tell where the next request begins, so the connection has to end.
             server.reply_error(id, &text);
             server.close_after_reply(id);
             return None;
@@ -205,6 +214,8 @@ fn run_request(
         server.clients.evict(id, Reason::QueryLimit, limit);
         return None;
     }
+    // A long command goes on where it stopped. An empty request, such as a blank line, has no
+    // reply.
     Some(match server.clients[id].phase.unpark() {
         Some(unfinished) => resume_command(server, id, unfinished, &argv),
         None if argv.len() == 0 => Progress::Done,
@@ -243,6 +254,7 @@ fn check_backlog(server: &mut Server, id: ClientId) {
     let backlog = server.clients[id].backlog();
     let before_auth = server.clients.limits.before_auth();
     let reply_backlog = server.clients.limits.reply_backlog;
+    // Anyone can connect, so a client that has not logged in may make us hold very little.
     if server.needs_auth(id) && backlog >= before_auth {
         server.clients.evict(id, Reason::HardLimit, before_auth);
     } else if backlog >= reply_backlog && server.clients[id].is_open() {

@@ -116,7 +116,11 @@ impl Reply<'_> {
     }
 
     /// An array of bulk strings.
-    pub fn bulks(&mut self, items: impl ExactSizeIterator<Item: AsRef<[u8]>>) -> &mut Self {
+    pub fn bulks<I>(&mut self, items: I) -> &mut Self
+    where
+        I: IntoIterator<Item: AsRef<[u8]>, IntoIter: ExactSizeIterator>,
+    {
+        let items = items.into_iter();
         self.array(items.len());
         items.fold(self, Self::bulk)
     }

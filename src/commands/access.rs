@@ -1,4 +1,7 @@
 //! Where ACL rules meet a request: the check before every command, and the record of refusals.
+//!
+//! A user has one or more *selectors*, each a set of commands and channels. A request is allowed if
+//! one selector allows all of it: the command, and every channel that it names.
 
 use crate::acl::{Channels, Denial, Refusal, UserId};
 use crate::client::{ClientId, Wait};
@@ -10,10 +13,12 @@ use crate::work::Work;
 /// A check does this much however late it is, so that one of ordinary size is never put off.
 const UNINTERRUPTED_WORK: Work = Work::SUBSCRIPTION.times(1000);
 
-/// Refuses, counts and logs a command that the client's user may not run.
+/// Refuses, counts and logs a command that the client's user may not run
+/// (Redis: `ACLCheckAllPerm`).
 #[inline]
 pub fn check_access(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> Outcome {
     let user = server.clients[id].user;
+    // The usual case, and all that a server without rules pays.
     if server.acl.unrestricted(user) {
         return Ok(());
     }
@@ -40,6 +45,7 @@ pub fn check_access(server: &mut Server, id: ClientId, number: CommandId, argv: 
         ]
         .concat()
         .into(),
+        // As in Redis, the reply does not say which channel. ACL LOG does.
         Denial::Channel(_) => "NOPERM No permissions to access a channel".into(),
     })
 }
@@ -62,6 +68,7 @@ fn check_in_slices(
     });
     let mut done = Work::NONE;
     loop {
+        // Each selector in turn is tried on each name, until one has passed them all.
         let user = server.acl.user(user);
         let Some(selector) = user.and_then(|it| it.all_selectors().nth(check.selector)) else {
             return Some(Err(check.denial));
@@ -74,6 +81,7 @@ fn check_in_slices(
         match selector.check(number, argv.get(1), channels) {
             Ok(()) => check.channel += 1,
             Err(denial) => {
+                // The error is that of the selector which got furthest.
                 if denial != Denial::Command {
                     check.denial = check.denial.max(Denial::Channel(check.channel));
                 }
@@ -106,7 +114,7 @@ fn judged_name<'a>(server: &Server, command: &Command, name: &'a [u8]) -> &'a [u
     }
 }
 
-/// What a command's `names` are to the rules.
+/// What a command's `names` are to the rules. Leaving a channel needs no right to it.
 fn channels_of<I>(command: &Command, names: I) -> Channels<I> {
     if !command.has(flag::PUBLISHES | flag::SUBSCRIBES) {
         Channels::None
@@ -128,6 +136,7 @@ pub fn permission(
     if command.has(flag::NO_AUTH) {
         return Ok(());
     }
+    // A publish names one channel, and then comes its message.
     let names = argv.from(1).take(if command.has(flag::PUBLISHES) {
         1
     } else {
@@ -138,6 +147,7 @@ pub fn permission(
     server.acl.check(user, number, argv.get(1), channels)
 }
 
+/// Counts a refusal for INFO, and adds it to ACL LOG.
 pub fn record_denial(
     server: &mut Server,
     id: ClientId,
@@ -162,7 +172,7 @@ pub fn record_denial(
     log_refusal(server, id, reason, object, &user);
 }
 
-/// Adds to ACL LOG.
+/// Adds to ACL LOG (Redis: `addACLLogEntry`). `object` is the command or the channel that was refused.
 pub fn log_refusal(
     server: &mut Server,
     id: ClientId,

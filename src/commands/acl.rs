@@ -1,16 +1,19 @@
 //! The ACL command (Redis: `aclCommand`). The users and their rules are in `acl/`.
+//!
+//! A client is checked when it subscribes, and never when a message is delivered. So a command that
+//! takes rights away must also look at the clients who have used them.
 
 use std::path::PathBuf;
 
 use log::{info, warn};
 
 use super::access::permission;
-use super::arguments::{error_about, integer, shown, subcommand_syntax_error};
-use super::client::EVERY_NODE;
+use super::arguments::{error_about, integer, shown, subcommand_syntax_error, wrong_arity};
 use super::help::help;
+use super::rows::{EVERY_NODE, admin};
 use crate::acl::{Categories, DEFAULT_NAME, Denial, Destination, Selector, may_revoke_channels};
-use crate::client::{ClientId, Reply};
-use crate::command_table::flag::{ADMIN, SESSION};
+use crate::client::{Client, ClientId, Reply};
+use crate::command_table::flag::SESSION;
 use crate::config::replace_file;
 use crate::resp::{Argv, OwnedArgv};
 use crate::server::{Command, Outcome, Server, Stop};
@@ -23,35 +26,23 @@ pub const COMMANDS: &[Command] =
     &[Command::container("acl", SUBCOMMANDS).docs("6.0.0", "", "Manages users and their rights.")];
 
 const SUBCOMMANDS: &[Command] = &[
-    Command::new("acl|setuser", -3, setuser)
-        .flags(SESSION | ADMIN)
-        .tips(EVERY_NODE)
-        .docs(
-            "6.0.0",
-            "username [rule...]",
-            "Creates or changes a user: by all of the rules, or none.",
-        ),
-    Command::new("acl|getuser", 3, getuser)
-        .flags(SESSION | ADMIN)
-        .docs(
-            "6.0.0",
-            "username",
-            "Gives a user's flags, password digests and rules.",
-        ),
-    Command::new("acl|deluser", -3, deluser)
-        .flags(SESSION | ADMIN)
-        .tips(EVERY_NODE)
-        .docs(
-            "6.0.0",
-            "username...",
-            "Deletes users and closes their connections.",
-        ),
-    Command::new("acl|list", 2, list)
-        .flags(SESSION | ADMIN)
-        .docs("6.0.0", "", "Gives every user as a line of rules."),
-    Command::new("acl|users", 2, users)
-        .flags(SESSION | ADMIN)
-        .docs("6.0.0", "", "Gives the name of every user."),
+    admin("acl|setuser", -3, setuser).tips(EVERY_NODE).docs(
+        "6.0.0",
+        "username [rule...]",
+        "Creates or changes a user: by all of the rules, or none.",
+    ),
+    admin("acl|getuser", 3, getuser).docs(
+        "6.0.0",
+        "username",
+        "Gives a user's flags, password digests and rules.",
+    ),
+    admin("acl|deluser", -3, deluser).tips(EVERY_NODE).docs(
+        "6.0.0",
+        "username...",
+        "Deletes users and closes their connections.",
+    ),
+    admin("acl|list", 2, list).docs("6.0.0", "", "Gives every user as a line of rules."),
+    admin("acl|users", 2, users).docs("6.0.0", "", "Gives the name of every user."),
     Command::new("acl|whoami", 2, whoami).flags(SESSION).docs(
         "6.0.0",
         "",
@@ -62,30 +53,25 @@ const SUBCOMMANDS: &[Command] = &[
         "[category]",
         "Lists the categories, or the commands in one.",
     ),
-    Command::new("acl|log", -2, log)
-        .flags(SESSION | ADMIN)
-        .docs(
-            "6.0.0",
-            "[count | RESET]",
-            "Gives the latest refusals, or forgets them.",
-        ),
-    Command::new("acl|dryrun", -4, dryrun)
-        .flags(SESSION | ADMIN)
-        .docs(
-            "7.0.0",
-            "username command [arg...]",
-            "Tells whether a user may run a command, without running it.",
-        ),
+    admin("acl|log", -2, log).docs(
+        "6.0.0",
+        "[count | RESET]",
+        "Gives the latest refusals, or forgets them.",
+    ),
+    admin("acl|dryrun", -4, dryrun).docs(
+        "7.0.0",
+        "username command [arg...]",
+        "Tells whether a user may run a command, without running it.",
+    ),
     Command::new("acl|genpass", -2, genpass)
         .flags(SESSION)
         .docs("6.0.0", "[bits]", "Makes up a random password."),
-    Command::new("acl|load", 2, load)
-        .flags(SESSION | ADMIN)
-        .docs("6.0.0", "", "Replaces the users by those in the ACL file."),
-    Command::new("acl|save", 2, save)
-        .flags(SESSION | ADMIN)
-        .tips(EVERY_NODE)
-        .docs("6.0.0", "", "Writes the users to the ACL file."),
+    admin("acl|load", 2, load).docs("6.0.0", "", "Replaces the users by those in the ACL file."),
+    admin("acl|save", 2, save).tips(EVERY_NODE).docs(
+        "6.0.0",
+        "",
+        "Writes the users to the ACL file.",
+    ),
     help("acl|help", "6.0.0"),
 ];
 
@@ -98,6 +84,7 @@ fn setuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let rules = Vec::from_iter(argv.from(3));
     let applied = server.acl.set_user(&argv[2], &rules);
     applied.map_err(|error| [b"ERR ", error.reply().as_slice()].concat())?;
+    // A new user has no clients, and rules that only grant cannot put a subscription in the wrong.
     if let Some(changed) = existing.filter(|_| may_revoke_channels(&rules)) {
         server.review_access(server.clients.select(|client| client.user == changed));
     }
@@ -110,11 +97,8 @@ fn setuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 /// A null for an unknown user. Passwords are shown as their hashes, which is all that is kept.
 fn getuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let mut reply = server.clients.reply(id);
-    let Some(user) = server
-        .acl
-        .find(&argv[2])
-        .and_then(|user| server.acl.user(user))
-    else {
+    let found = server.acl.find(&argv[2]);
+    let Some(user) = found.and_then(|user| server.acl.user(user)) else {
         reply.null();
         return Ok(());
     };
@@ -123,9 +107,7 @@ fn getuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     for flag in flags {
         reply.bulk(flag);
     }
-    reply
-        .bulk("passwords")
-        .bulks(user.password_hashes().into_iter());
+    reply.bulk("passwords").bulks(user.password_hashes());
     describe_selector(&mut reply, user.root());
     reply.bulk("selectors").array(user.selectors().len());
     for selector in user.selectors() {
@@ -134,7 +116,7 @@ fn getuser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
-/// Three pairs of a map.
+/// What one selector allows, as rules that SETUSER would take. It is three pairs of a map.
 fn describe_selector(reply: &mut Reply, selector: &Selector) {
     reply
         .bulk("commands")
@@ -151,6 +133,8 @@ fn describe_selector(reply: &mut Reply, selector: &Selector) {
 ///
 /// Closes the clients that are logged in as those users, and counts the users that existed.
 fn deluser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    // Every new connection begins as that user. This is checked first, so that a refusal deletes
+    // none.
     if argv.from(2).any(|name| name == DEFAULT_NAME) {
         return Err("ERR The 'default' user cannot be removed".into());
     }
@@ -159,10 +143,8 @@ fn deluser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         .filter(|name| server.acl.delete_user(name))
         .count();
     if deleted > 0 {
-        for orphan in server
-            .clients
-            .select(|client| server.acl.user(client.user).is_none())
-        {
+        let has_no_user = |client: &Client| server.acl.user(client.user).is_none();
+        for orphan in server.clients.select(has_no_user) {
             server.kill(orphan);
         }
     }
@@ -174,10 +156,7 @@ fn deluser(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 ///
 /// One line for each user, in the form of the ACL file.
 fn list(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server
-        .clients
-        .reply(id)
-        .bulks(server.acl.list().into_iter());
+    server.clients.reply(id).bulks(server.acl.list());
     Ok(())
 }
 
@@ -185,10 +164,8 @@ fn list(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 ///
 /// The names alone, of enabled and disabled users alike.
 fn users(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server
-        .clients
-        .reply(id)
-        .bulks(Vec::from_iter(server.acl.user_names()).into_iter());
+    let names = Vec::from_iter(server.acl.user_names());
+    server.clients.reply(id).bulks(names);
     Ok(())
 }
 
@@ -209,14 +186,12 @@ fn cat(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         2 => Vec::from_iter(Categories::all().names()),
         3 => {
             let unknown = || error_about("ERR Unknown category '", shown(&argv[2], 128), "'");
-            server
-                .acl
-                .commands_in(Categories::named(&argv[2]).ok_or_else(unknown)?)
-                .collect()
+            let category = Categories::named(&argv[2]).ok_or_else(unknown)?;
+            server.acl.commands_in(category).collect()
         }
         _ => return Err(subcommand_syntax_error(argv)),
     };
-    server.clients.reply(id).bulks(names.into_iter());
+    server.clients.reply(id).bulks(names);
     Ok(())
 }
 
@@ -235,33 +210,21 @@ fn log(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         _ => return Err(subcommand_syntax_error(argv)),
     };
     let now_ms = server.host.unix_time().as_millis() as u64;
-    let entries = server
-        .acl
-        .log
-        .entries()
-        .take(usize::try_from(count).unwrap_or(0));
+    let count = usize::try_from(count).unwrap_or(0);
+    let entries = server.acl.log.entries().take(count);
     let mut reply = server.clients.reply(id);
     reply.array(entries.len());
     for entry in entries {
         let refusal = &entry.refusal;
         let age_ms = now_ms.saturating_sub(entry.updated_ms);
         reply.map(10).bulk("count").integer(entry.count);
-        reply
-            .bulk("reason")
-            .bulk(refusal.reason)
-            .bulk("context")
-            .bulk(refusal.context);
-        reply
-            .bulk("object")
-            .bulk(&refusal.object)
-            .bulk("username")
-            .bulk(&refusal.username);
+        reply.bulk("reason").bulk(refusal.reason);
+        reply.bulk("context").bulk(refusal.context);
+        reply.bulk("object").bulk(&refusal.object);
+        reply.bulk("username").bulk(&refusal.username);
         reply.bulk("age-seconds").double(age_ms as f64 / 1000.0);
-        reply
-            .bulk("client-info")
-            .bulk(&entry.client_info)
-            .bulk("entry-id")
-            .integer(entry.id);
+        reply.bulk("client-info").bulk(&entry.client_info);
+        reply.bulk("entry-id").integer(entry.id);
         reply.bulk("timestamp-created").integer(entry.created_ms);
         reply
             .bulk("timestamp-last-updated")
@@ -276,10 +239,9 @@ fn log(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 /// not an error, and is not logged.
 fn dryrun(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let not_found = |what, name| error_about(what, name, "' not found");
-    let user = server
-        .acl
-        .find(&argv[2])
-        .ok_or_else(|| not_found("ERR User '", &argv[2]))?;
+    let user = server.acl.find(&argv[2]);
+    let user = user.ok_or_else(|| not_found("ERR User '", &argv[2]))?;
+    // The rest of the arguments are a request of their own, which begins with its command's name.
     let mut copy = OwnedArgv::default();
     copy.extend(argv);
     let request = copy.argv(3..argv.len());
@@ -287,11 +249,7 @@ fn dryrun(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let number = found.map_err(|_| not_found("ERR Command '", &argv[3]))?;
     let command = server.commands[number];
     if !command.takes(request.len()) {
-        return Err(format!(
-            "ERR wrong number of arguments for '{}' command",
-            command.name
-        )
-        .into());
+        return Err(wrong_arity(command.name));
     }
     let (verb, object, noun) = match permission(server, user, number, &request) {
         Ok(()) => {
@@ -333,10 +291,11 @@ fn genpass(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     }
     let mut random = vec![0; (bits as usize).div_ceil(8)];
     getrandom::fill(&mut random).map_err(|error| format!("ERR No random bytes: {error}"))?;
+    let digits = (bits as usize).div_ceil(4);
     server
         .clients
         .reply(id)
-        .bulk(&hex::encode(random)[..(bits as usize).div_ceil(4)]);
+        .bulk(&hex::encode(random)[..digits]);
     Ok(())
 }
 
@@ -351,6 +310,7 @@ fn load(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
         .load_users(&path)
         .map_err(|reason| format!("ERR {reason}"))?;
     info!("ACL LOAD read the users from {path:?}");
+    // A file that does not mention the default user resets it, which can open the server to anyone.
     if server.acl.default_is_open() && !was_open {
         warn!("After ACL LOAD the default user needs no password");
     }
@@ -365,6 +325,7 @@ fn load(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 fn save(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let path = acl_file(server)?;
     replace_file(&path, &server.acl.file_text()).map_err(|error| {
+        // As in Redis, the path and the cause go to the log and not to the client.
         warn!("ACL SAVE can't write {path:?}: {error}");
         "ERR There was an error trying to save the ACLs. Please check the server logs for more \
          information"
@@ -374,6 +335,7 @@ fn save(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     Ok(())
 }
 
+/// The setting `aclfile`, without which LOAD and SAVE have nothing to work on.
 fn acl_file(server: &Server) -> Result<PathBuf, Stop> {
     const NO_FILE: &str = "ERR This Redis instance is not configured to use an ACL file. You may \
         want to specify users via the ACL SETUSER command and then issue a CONFIG REWRITE \

@@ -40,6 +40,7 @@ pub fn advise_on(server: &mut Server, id: ClientId, name: &[u8]) {
     server.advised_commands.insert(name);
 }
 
+/// What an operator can do about a command. A name that Redis lacks too is only a client's mistake.
 fn advice_on(server: &Server, name: &[u8]) -> Option<&'static str> {
     let is_named = |other: &str| other.as_bytes() == name;
     let table = &server.commands;

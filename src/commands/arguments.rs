@@ -1,4 +1,7 @@
 //! Reading arguments, and the errors that many commands share.
+//!
+//! An argument is bytes, and only its command knows whether they are a number, a keyword or a name.
+//! The errors are Redis's to the letter, because libraries tell them apart by their text.
 
 use crate::client::ClientId;
 use crate::config::Access;
@@ -9,8 +12,15 @@ use crate::stringmatch::{LONGEST_WILD_PATTERN, is_too_long};
 pub const SYNTAX_ERROR: &str = "ERR syntax error";
 pub const NOT_AN_INTEGER: &str = "ERR value is not an integer or out of range";
 
+/// An argument as a number (Redis: `getLongLongFromObjectOrReply`). Only the plain spelling counts,
+/// so `+1` and `01` are errors.
 pub fn integer(argument: &[u8]) -> Result<i64, Stop> {
-    parse_integer(argument).ok_or(NOT_AN_INTEGER.into())
+    integer_or(argument, NOT_AN_INTEGER)
+}
+
+/// The same, with the command's own error for an argument that is no number.
+pub fn integer_or(argument: &[u8], otherwise: &'static str) -> Result<i64, Stop> {
+    parse_integer(argument).ok_or(otherwise.into())
 }
 
 /// An integer of at least `least`, or else the error `otherwise`.
@@ -20,11 +30,10 @@ pub fn integer_from(argument: &[u8], least: i64, otherwise: &'static str) -> Res
         .ok_or(otherwise.into())
 }
 
-/// The position of `argument` among `keywords`, in any letter case.
-pub fn keyword(argument: &[u8], keywords: &[&str]) -> Option<usize> {
-    keywords
-        .iter()
-        .position(|keyword| argument.eq_ignore_ascii_case(keyword.as_bytes()))
+/// The one of `keywords`, which are in lower case, that `argument` spells in any case.
+pub fn keyword(argument: &[u8], keywords: &[&'static str]) -> Option<&'static str> {
+    let is_spelt = |keyword: &&str| argument.eq_ignore_ascii_case(keyword.as_bytes());
+    keywords.iter().copied().find(is_spelt)
 }
 
 /// A client's text as Redis repeats it in an error: cut at a NUL, and at `most` bytes.
@@ -38,6 +47,12 @@ pub fn error_about(before: &str, text: &[u8], after: &str) -> Stop {
     [before.as_bytes(), shown(text, 64 * 1024), after.as_bytes()]
         .concat()
         .into()
+}
+
+/// Redis: `addReplyErrorArity`.
+#[cold]
+pub fn wrong_arity(command: &str) -> Stop {
+    format!("ERR wrong number of arguments for '{command}' command").into()
 }
 
 /// For a subcommand whose arguments passed the arity check but do not fit

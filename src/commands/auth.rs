@@ -1,4 +1,7 @@
 //! Logging in.
+//!
+//! Every connection is some user from its start: `default`. If that user needs no password, the
+//! connection counts as logged in. `requirepass` is only a way to give that user one.
 
 use super::access::log_refusal;
 use super::arguments::SYNTAX_ERROR;
@@ -19,6 +22,7 @@ pub const COMMANDS: &[Command] = &[Command::new("auth", -2, auth_command)
 /// password, so that it does not tell which users exist.
 fn auth_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     match argv.len() {
+        // The client expects a server with a password, so one of the two is set up wrongly.
         2 if server.acl.default_is_nopass() => {
             return Err(
                 "ERR AUTH <password> called without any password configured for the \

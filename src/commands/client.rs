@@ -1,19 +1,20 @@
-//! CLIENT: a connection's own details, and an operator's view of the others
-//! (Redis: `clientCommand`).
+//! CLIENT: its rows, and the subcommands about the caller's own connection (Redis: `clientCommand`).
+//!
+//! Those that concern other connections are in [`other_clients`](super::other_clients).
 
-use super::arguments::{SYNTAX_ERROR, error_about, integer_from, keyword, subcommand_syntax_error};
+use super::arguments::{SYNTAX_ERROR, error_about, keyword};
 use super::help::help;
-use super::inspect::EXTENSION;
+use super::other_clients::{info, kill, list, pause, subscriptions, unpause};
+use super::rows::EVERY_NODE;
 use super::tracking;
 use crate::acl::Categories;
-use crate::client::{Client, ClientId, Kind, ReplyMode};
-use crate::command_table::flag::{ADMIN, SESSION, SUBSCRIBES};
-use crate::resp::{Argv, Limits, Parsed, Parser, parse_integer};
-use crate::server::{Command, Handler, Outcome, Server, Stop};
-use crate::time::{MILLISECOND, SECOND};
+use crate::client::{ClientId, ReplyMode};
+use crate::command_table::flag::{ADMIN, SESSION};
+use crate::resp::Argv;
+use crate::server::{Command, Handler, Outcome, REDIS_VERSION, Server, Stop};
 
+/// What an error calls the name that it refuses.
 pub const NAME_LABEL: &[u8] = b"Client names";
-pub const EVERY_NODE: &str = "request_policy:all_nodes response_policy:all_succeeded";
 
 pub const COMMANDS: &[Command] = &[Command::container("client", SUBCOMMANDS).docs(
     "2.4.0",
@@ -21,12 +22,14 @@ pub const COMMANDS: &[Command] = &[Command::container("client", SUBCOMMANDS).doc
     "Describes and controls connections.",
 )];
 
+/// The row of a subcommand that any client may use on itself.
 const fn own(name: &'static str, arity: i32, handler: Handler) -> Command {
     Command::new(name, arity, handler)
         .flags(SESSION)
         .category(Categories::CONNECTION)
 }
 
+/// The row of one that needs `@admin`.
 const fn admin(name: &'static str, arity: i32, handler: Handler) -> Command {
     own(name, arity, handler).flags(SESSION | ADMIN)
 }
@@ -67,18 +70,16 @@ const SUBCOMMANDS: &[Command] = &[
         "Holds publishing, or all commands, for a time.",
     ),
     admin("client|unpause", 2, unpause).docs("6.2.0", "", "Ends a pause."),
-    admin("client|no-evict", 3, |server, id, argv| {
-        switch(server, id, argv, |c| &mut c.no_evict)
-    })
-    .docs(
+    admin("client|no-evict", 3, no_evict).docs(
         "7.0.0",
         "(ON|OFF)",
         "Spares this connection from maxmemory-clients.",
     ),
-    own("client|no-touch", 3, |server, id, argv| {
-        switch(server, id, argv, |c| &mut c.no_touch)
-    })
-    .docs("7.2.0", "(ON|OFF)", "Sets a flag that only concerns keys."),
+    own("client|no-touch", 3, no_touch).docs(
+        "7.2.0",
+        "(ON|OFF)",
+        "Sets a flag that only concerns keys.",
+    ),
     own("client|tracking", -3, tracking::tracking).docs(
         "6.0.0",
         "(ON|OFF) [REDIRECT id] [PREFIX prefix]... [BCAST] [OPTIN] [OPTOUT] [NOLOOP]",
@@ -102,7 +103,11 @@ const SUBCOMMANDS: &[Command] = &[
     // Not in `@connection`, which many ordinary users are granted.
     Command::new("client|subscriptions", 3, subscriptions)
         .flags(SESSION | ADMIN)
-        .docs(EXTENSION, "id", "Lists what a connection is subscribed to."),
+        .docs(
+            REDIS_VERSION,
+            "id",
+            "Lists what a connection is subscribed to.",
+        ),
     help("client|help", "5.0.0").category(Categories::CONNECTION),
 ];
 
@@ -121,10 +126,8 @@ fn client_id(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 /// A null if it has none.
 fn getname(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let name = server.clients[id].name.clone();
-    server
-        .clients
-        .reply(id)
-        .bulk_or_null(Some(&*name).filter(|name| !name.is_empty()));
+    let name = (!name.is_empty()).then_some(&*name);
+    server.clients.reply(id).bulk_or_null(name);
     Ok(())
 }
 
@@ -143,7 +146,7 @@ fn setname(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 fn setinfo(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let client = &mut server.clients[id];
     let field = match keyword(&argv[2], &["lib-name", "lib-ver"]) {
-        Some(0) => &mut client.lib_name,
+        Some("lib-name") => &mut client.lib_name,
         Some(_) => &mut client.lib_version,
         None => return Err(error_about("ERR Unrecognized option '", &argv[2], "'")),
     };
@@ -180,240 +183,40 @@ pub fn printable(label: &[u8], value: &[u8]) -> Result<Box<[u8]>, Stop> {
 fn reply(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let client = &mut server.clients[id];
     client.reply_mode = match keyword(&argv[2], &["on", "off", "skip"]).ok_or(SYNTAX_ERROR)? {
-        0 => ReplyMode::On,
+        "on" => ReplyMode::On,
         // EXEC has already announced how many replies follow.
         _ if client.phase.is_executing() => {
             return Err(
                 "ERR CLIENT REPLY OFF and SKIP are not allowed inside a transaction".into(),
             );
         }
-        2 if client.reply_mode != ReplyMode::Off => ReplyMode::SkipNext,
+        "skip" if client.reply_mode != ReplyMode::Off => ReplyMode::SkipNext,
         _ => ReplyMode::Off,
     };
+    // The new mode already decides whether this is sent.
     server.clients.reply(id).ok();
     Ok(())
 }
 
-/// `CLIENT NO-EVICT ON|OFF`, `CLIENT NO-TOUCH ON|OFF`.
-fn switch(
-    server: &mut Server,
-    id: ClientId,
-    argv: &Argv,
-    flag: fn(&mut Client) -> &mut bool,
-) -> Outcome {
-    *flag(&mut server.clients[id]) = keyword(&argv[2], &["off", "on"]).ok_or(SYNTAX_ERROR)? == 1;
+/// `CLIENT NO-EVICT ON|OFF`.
+///
+/// Spares the connection when clients are cut for `maxmemory-clients`, so that an operator's stays.
+/// Its own output limits still hold.
+fn no_evict(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    server.clients[id].no_evict = is_on(&argv[2])?;
     server.clients.reply(id).ok();
     Ok(())
 }
 
-/// `CLIENT INFO`.
+/// `CLIENT NO-TOUCH ON|OFF`.
 ///
-/// The caller's own line of CLIENT LIST.
-fn info(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    reply_with_lines(server, id, vec![id])
-}
-
-/// `CLIENT LIST [TYPE type | ID id...]` (Redis: `getAllClientsInfoString`).
-///
-/// One line for each client, oldest first, or in the order of the ids.
-fn list(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let listed = if argv.len() == 2 {
-        server.clients.select(|_| true)
-    } else if argv.len() == 4 && argv.is(2, "type") {
-        server.clients.select(type_filter(&argv[3])?)
-    } else if argv.len() > 3 && argv.is(2, "id") {
-        let numbers: Option<Vec<i64>> = argv.from(3).map(parse_integer).collect();
-        let numbers = numbers.ok_or("ERR Invalid client ID")?.into_iter();
-        numbers
-            .filter_map(|number| server.clients.by_number(number as u64))
-            .collect()
-    } else {
-        return Err(SYNTAX_ERROR.into());
-    };
-    reply_with_lines(server, id, listed)
-}
-
-fn reply_with_lines(server: &mut Server, id: ClientId, listed: Vec<ClientId>) -> Outcome {
-    let mut text = String::new();
-    for other in listed {
-        text += &(server.describe_client(other) + "\n");
-        // An id may be given many times over.
-        if text.len() > server.clients.limits.reply_backlog {
-            return Err("ERR the list is longer than client-reply-backlog".into());
-        }
-    }
-    server.clients.reply(id).verbatim(text);
-    Ok(())
-}
-
-fn type_filter(name: &[u8]) -> Result<fn(&Client) -> bool, Stop> {
-    match keyword(name, &["normal", "pubsub", "master", "replica", "slave"]) {
-        Some(0) => Ok(|client| !client.is_subscribed()),
-        Some(1) => Ok(Client::is_subscribed),
-        Some(_) => Ok(|_| false),
-        None => Err(error_about("ERR Unknown client type '", name, "'")),
-    }
-}
-
-/// `CLIENT KILL address`, or `CLIENT KILL filter value...`.
-///
-/// The first form answers OK or an error. The second closes the clients that pass every filter,
-/// counts them, and by default spares the caller. A caller that kills itself still gets the reply.
-fn kill(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let victims = if argv.len() == 3 {
-        let victims = server
-            .clients
-            .select(|client| is_at(&client.peer.remote, &argv[2]));
-        victims.first().ok_or("ERR No such client")?;
-        server.clients.reply(id).ok();
-        victims
-    } else {
-        let victims = filtered(server, id, argv)?;
-        server.clients.reply(id).count(victims.len());
-        victims
-    };
-    victims.into_iter().for_each(|victim| server.kill(victim));
-    Ok(())
-}
-
-fn filtered(server: &Server, id: ClientId, argv: &Argv) -> Result<Vec<ClientId>, Stop> {
-    const FILTERS: [&str; 7] = ["id", "type", "user", "addr", "laddr", "maxage", "skipme"];
-    type Filter<'a> = Box<dyn Fn(&Client) -> bool + 'a>;
-    let caller = server.clients[id].number;
-    let now = server.now();
-    // As in Redis, a filter that is given twice keeps its last value.
-    let mut filters: [Option<Filter>; 7] = Default::default();
-    filters[6] = Some(Box::new(|client| client.number != caller));
-    for at in (2..argv.len()).step_by(2) {
-        let (which, value) = keyword(&argv[at], &FILTERS)
-            .zip(argv.get(at + 1))
-            .ok_or(SYNTAX_ERROR)?;
-        filters[which] = Some(match FILTERS[which] {
-            "id" => {
-                let number = integer_from(value, 1, "ERR client-id should be greater than 0")?;
-                Box::new(move |client| client.number == number as u64)
-            }
-            "type" => Box::new(type_filter(value)?),
-            "user" => {
-                let user = server.acl.find(value);
-                let user = user.ok_or_else(|| error_about("ERR No such user '", value, "'"))?;
-                Box::new(move |client| client.user == user)
-            }
-            "addr" => Box::new(move |client| is_at(&client.peer.remote, value)),
-            "laddr" => Box::new(move |client| is_at(&client.peer.local, value)),
-            "maxage" => {
-                integer_from(
-                    value,
-                    i64::MIN,
-                    "ERR maxage is not an integer or out of range",
-                )?;
-                let seconds = integer_from(value, 1, "ERR maxage should be greater than 0")?;
-                Box::new(move |client| (now - client.created) / SECOND >= seconds as u64)
-            }
-            _ => {
-                let skips = keyword(value, &["no", "yes"]).ok_or(SYNTAX_ERROR)? == 1;
-                Box::new(move |client| !skips || client.number != caller)
-            }
-        });
-    }
-    Ok(server
-        .clients
-        .select(|client| filters.iter().flatten().all(|passes| passes(client))))
-}
-
-fn is_at(address: &impl ToString, text: &[u8]) -> bool {
-    address.to_string().as_bytes() == text
-}
-
-/// `CLIENT PAUSE milliseconds [WRITE|ALL]` (Redis: `pauseActions`).
-///
-/// Parks each client at its next command, or with WRITE at its next publish. Nothing is lost: the
-/// requests run when the pause ends.
-fn pause(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    if argv.len() > 4 {
-        return Err(subcommand_syntax_error(argv));
-    }
-    let mode = argv
-        .get(3)
-        .map_or(Some(1), |mode| keyword(mode, &["write", "all"]));
-    let everything = mode.ok_or("ERR CLIENT PAUSE mode must be WRITE or ALL")? == 1;
-    integer_from(
-        &argv[2],
-        i64::MIN,
-        "ERR timeout is not an integer or out of range",
-    )?;
-    let milliseconds = integer_from(&argv[2], 0, "ERR timeout is negative")?;
-    let now_ms = server.host.unix_time().as_millis() as i64;
-    now_ms
-        .checked_add(milliseconds)
-        .ok_or("ERR timeout is out of range")?;
-    server.pause(
-        (milliseconds as u64).saturating_mul(MILLISECOND),
-        everything,
-    );
+/// In Redis, the client's reads then do not count as uses of a key. Here it only shows in the flags.
+fn no_touch(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    server.clients[id].no_touch = is_on(&argv[2])?;
     server.clients.reply(id).ok();
     Ok(())
 }
 
-/// `CLIENT UNPAUSE` (Redis: `unpauseActions`).
-///
-/// Wakes the clients that the pause has parked. Under a pause of ALL it has to wait like any other
-/// command.
-fn unpause(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server.unpause();
-    server.clients.reply(id).ok();
-    Ok(())
-}
-
-/// `CLIENT SUBSCRIPTIONS id`.
-///
-/// Redis has no such command. It lists a client's channels, patterns and shard channels, each
-/// oldest first. While a SUBSCRIBE of the client's has to wait, its names follow under `waiting`.
-fn subscriptions(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let number = parse_integer(&argv[2]).ok_or("ERR Invalid client ID")?;
-    let other = server
-        .clients
-        .by_number(number as u64)
-        .ok_or("ERR No such client")?;
-    let lists =
-        Kind::ALL.map(|kind| Vec::from_iter(server.pubsub.names_of(&server.clients[other], kind)));
-    let waiting = waiting_names(server, &server.clients[other]);
-    let mut reply = server.clients.reply(id);
-    reply.map(3 + usize::from(!waiting.is_empty()));
-    for (key, names) in ["channels", "patterns", "shard-channels"]
-        .into_iter()
-        .zip(lists)
-    {
-        reply.bulk(key).bulks(names.into_iter());
-    }
-    if !waiting.is_empty() {
-        reply.bulk("waiting").bulks(waiting.iter());
-    }
-    Ok(())
-}
-
-/// The names that a parked client's request subscribes to, by itself or as the EXEC of a transaction.
-fn waiting_names(server: &Server, client: &Client) -> Vec<Vec<u8>> {
-    let (Some(_), Some(query)) = (client.phase.waits_for(), &client.query) else {
-        return Vec::new();
-    };
-    let limits = Limits {
-        max_bulk_len: usize::MAX,
-        authenticated: true,
-    };
-    let mut parser = Parser::default();
-    if parser.parse(query.pending(), limits) != Ok(Parsed::Request) {
-        return Vec::new();
-    }
-    let argv = parser.argv(query.pending());
-    let number = argv.get(0).and_then(|name| server.commands.named(name));
-    let queued = client.phase.transaction().into_iter();
-    let queued = queued.flat_map(|transaction| transaction.commands());
-    let requests = number
-        .map(|number| (number, argv))
-        .into_iter()
-        .chain(queued);
-    let subscribing = requests.filter(|&(number, _)| server.commands[number].has(SUBSCRIBES));
-    let names = subscribing.flat_map(|(_, argv)| Vec::from_iter(argv.from(1).map(Vec::from)));
-    names.collect()
+fn is_on(argument: &[u8]) -> Result<bool, Stop> {
+    Ok(keyword(argument, &["on", "off"]).ok_or(SYNTAX_ERROR)? == "on")
 }

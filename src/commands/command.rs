@@ -1,4 +1,7 @@
 //! COMMAND: the command table as clients see it (Redis: `commandCommand` and its like).
+//!
+//! Libraries ask so that they need no list of their own: which arguments are keys, and which
+//! commands only read. The rows that answer them are the ones that the dispatcher goes by.
 
 use super::arguments::{SYNTAX_ERROR, keyword};
 use super::help::help;
@@ -16,6 +19,7 @@ pub const COMMANDS: &[Command] = &[listing("command", -1, info)
     .with_subcommands(SUBCOMMANDS)
     .docs("2.8.13", "", "Describes every command.")];
 
+/// The row of a subcommand whose reply has no set order.
 const fn listing(name: &'static str, arity: i32, handler: Handler) -> Command {
     Command::new(name, arity, handler)
         .flags(flag::ANY_STATE)
@@ -54,10 +58,8 @@ const SUBCOMMANDS: &[Command] = &[
 ///
 /// Subcommands do not count.
 fn count(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server
-        .clients
-        .reply(id)
-        .count(server.commands.listed().count());
+    let commands = server.commands.listed().count();
+    server.clients.reply(id).count(commands);
     Ok(())
 }
 
@@ -92,8 +94,11 @@ fn list(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let value = argv.get(4).unwrap_or_default().to_ascii_lowercase();
     let passes = |command: &&Command| match filter {
         None => true,
-        Some(0) => Categories::named(&value).is_some_and(|one| command.categories().contains(one)),
-        Some(1) => string_match(&value, command.name.as_bytes()),
+        Some("aclcat") => {
+            Categories::named(&value).is_some_and(|one| command.categories().contains(one))
+        }
+        Some("pattern") => string_match(&value, command.name.as_bytes()),
+        // No command comes from a module.
         Some(_) => false,
     };
     let table = &server.commands;
@@ -104,10 +109,7 @@ fn list(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         .map(|number| table[number])
         .filter(passes)
         .map(|command| command.name);
-    server
-        .clients
-        .reply(id)
-        .bulks(Vec::from_iter(names).into_iter());
+    server.clients.reply(id).bulks(Vec::from_iter(names));
     Ok(())
 }
 
@@ -138,71 +140,64 @@ fn info(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
+/// One row, as ten items: the name, the arity, the flags, three positions of keys, the categories,
+/// the tips, the key specifications and the subcommands (Redis: `addReplyCommandInfo`).
 fn write_info(reply: &mut Reply, command: &Command) {
     reply.array(10).bulk(command.name).integer(command.arity);
-    let flags = flag::NAMES
-        .split(' ')
-        .enumerate()
-        .filter(|(bit, _)| command.has(1 << bit));
+    let flags = flag::NAMES.split(' ').enumerate();
+    let flags = flags.filter(|(bit, _)| command.has(1 << bit));
     write_statuses(reply, flags.map(|(_, name)| name.to_owned()).collect());
-    // To a cluster client a shard channel is a key: the first argument, or all of them.
+
+    // To a cluster client a shard channel is a key: the first argument, or all of them. The
+    // positions are of the first key and the last, where -1 is the end, and then the step.
     let has_keys = command.has(flag::SHARDED | flag::NAMES_KEYS);
-    let only_first = command.has(flag::PUBLISHES);
-    let last_key = if only_first { 1 } else { -1 };
+    let last_key = if command.has(flag::PUBLISHES) { 1 } else { -1 };
     for position in if has_keys { [1, last_key, 1] } else { [0; 3] } {
         reply.integer(position);
     }
-    write_statuses(
-        reply,
-        command
-            .categories()
-            .names()
-            .map(|name| format!("@{name}"))
-            .collect(),
-    );
+
+    let categories = command.categories().names();
+    write_statuses(reply, categories.map(|name| format!("@{name}")).collect());
     reply.set(command.tips.split_whitespace().count());
-    command
-        .tips
-        .split_whitespace()
-        .fold(&mut *reply, Reply::bulk)
-        .set(usize::from(has_keys));
-    if has_keys {
-        let usage = if command.has(flag::SHARDED) {
-            "not_key"
-        } else {
-            "RO"
-        };
-        reply.map(3).bulk("flags").set(1).status(usage);
-        reply.bulk("begin_search").map(2).bulk("type").bulk("index");
-        reply.bulk("spec").map(1).bulk("index").count(1);
-        reply
-            .bulk("find_keys")
-            .map(2)
-            .bulk("type")
-            .bulk("range")
-            .bulk("spec")
-            .map(3);
-        reply
-            .bulk("lastkey")
-            .integer(last_key.min(0))
-            .bulk("keystep")
-            .count(1)
-            .bulk("limit")
-            .count(0);
+    for tip in command.tips.split_whitespace() {
+        reply.bulk(tip);
     }
+    reply.set(usize::from(has_keys));
+    if has_keys {
+        write_key_specification(reply, command, last_key);
+    }
+
+    // In Redis the type depends on whether there are any.
     match command.subcommands {
         [] => reply.set(0),
         subcommands => reply.array(subcommands.len()),
     };
-    command
-        .subcommands
-        .iter()
-        .for_each(|subcommand| write_info(reply, subcommand));
+    for subcommand in command.subcommands {
+        write_info(reply, subcommand);
+    }
 }
 
+/// The positions of the keys again, in the form that Redis 7 has added: where to begin the search,
+/// and how far to go from there.
+fn write_key_specification(reply: &mut Reply, command: &Command, last_key: i32) {
+    let is_channel = command.has(flag::SHARDED);
+    let usage = if is_channel { "not_key" } else { "RO" };
+    reply.map(3).bulk("flags").set(1).status(usage);
+    reply.bulk("begin_search").map(2).bulk("type").bulk("index");
+    reply.bulk("spec").map(1).bulk("index").count(1);
+    reply.bulk("find_keys").map(2).bulk("type").bulk("range");
+    reply.bulk("spec").map(3);
+    reply.bulk("lastkey").integer(last_key.min(0));
+    reply.bulk("keystep").count(1);
+    reply.bulk("limit").count(0);
+}
+
+/// A set of simple strings.
 fn write_statuses(reply: &mut Reply, words: Vec<String>) {
     reply.set(words.len());
-    words.iter().fold(reply, |reply, word| reply.status(word));
+    for word in words {
+        reply.status(&word);
+    }
 }
 
 /// `COMMAND DOCS [command...]` (Redis: `commandDocsCommand`).
@@ -213,32 +208,27 @@ fn docs(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let mut reply = server.clients.reply(id);
     reply.map(chosen.len());
     for number in chosen {
-        write_docs(
-            &mut reply,
-            server.commands[number],
-            server.commands.group(number),
-        );
+        let group = server.commands.group(number);
+        write_docs(&mut reply, server.commands[number], group);
     }
     Ok(())
 }
 
+/// A command's name, and then the map of its documentation (Redis: `addReplyCommandDocs`).
 fn write_docs(reply: &mut Reply, command: &Command, group: &str) {
     let arguments = syntax::parse(command.syntax);
     let subcommands = command.subcommands;
     reply.bulk(command.name);
     reply.map(3 + usize::from(!arguments.is_empty()) + usize::from(!subcommands.is_empty()));
-    reply
-        .bulk("summary")
-        .bulk(command.summary)
-        .bulk("since")
-        .bulk(command.since);
+    reply.bulk("summary").bulk(command.summary);
+    reply.bulk("since").bulk(command.since);
     reply.bulk("group").bulk(group);
     write_arguments(reply, &arguments);
     if !subcommands.is_empty() {
         reply.bulk("subcommands").map(subcommands.len());
-        subcommands
-            .iter()
-            .for_each(|subcommand| write_docs(reply, subcommand, group));
+        for subcommand in subcommands {
+            write_docs(reply, subcommand, group);
+        }
     }
 }
 
@@ -247,25 +237,16 @@ fn write_arguments(reply: &mut Reply, arguments: &[Argument]) {
     if !arguments.is_empty() {
         reply.bulk("arguments").array(arguments.len());
     }
-    for Argument {
-        name,
-        kind,
-        token,
-        optional,
-        multiple,
-        children,
-    } in arguments
-    {
-        let flags = [("optional", optional), ("multiple", multiple)];
-        let flags = Vec::from_iter(
-            flags
-                .iter()
-                .filter(|(_, on)| **on)
-                .map(|(flag, _)| flag.to_string()),
-        );
+    for argument in arguments {
+        let Argument { name, token, .. } = argument;
+        let mut flags = Vec::new();
+        flags.extend(argument.optional.then(|| "optional".into()));
+        flags.extend(argument.multiple.then(|| "multiple".into()));
+        // The third pair is its text to show, or else the arguments that it is made of.
         reply.map(3 + usize::from(token.is_some()) + usize::from(!flags.is_empty()));
-        reply.bulk("name").bulk(name).bulk("type").bulk(kind);
-        if children.is_empty() {
+        reply.bulk("name").bulk(name);
+        reply.bulk("type").bulk(argument.kind);
+        if argument.children.is_empty() {
             reply.bulk("display_text").bulk(name);
         }
         if let Some(token) = token {
@@ -274,6 +255,6 @@ fn write_arguments(reply: &mut Reply, arguments: &[Argument]) {
         if !flags.is_empty() {
             write_statuses(reply.bulk("flags"), flags);
         }
-        write_arguments(reply, children);
+        write_arguments(reply, &argument.children);
     }
 }

@@ -3,11 +3,9 @@
 use log::{info, warn};
 
 use super::arguments::{SYNTAX_ERROR, is_allowed};
-use super::client::EVERY_NODE;
 use super::help::help;
+use super::rows::{EVERY_NODE, admin};
 use crate::client::ClientId;
-use crate::command_table::flag::{ADMIN, SESSION};
-
 use crate::resp::Argv;
 use crate::server::{Command, Outcome, Server};
 use crate::stats::Stats;
@@ -16,31 +14,22 @@ pub const COMMANDS: &[Command] =
     &[Command::container("config", SUBCOMMANDS).docs("2.0.0", "", "Reads and changes settings.")];
 
 const SUBCOMMANDS: &[Command] = &[
-    Command::new("config|get", -3, get)
-        .flags(SESSION | ADMIN)
-        .docs(
-            "2.0.0",
-            "parameter...",
-            "Gives the settings whose names match the globs.",
-        ),
-    Command::new("config|set", -4, set)
-        .flags(SESSION | ADMIN)
-        .tips(EVERY_NODE)
-        .docs(
-            "2.0.0",
-            "(parameter value)...",
-            "Changes settings: all of them, or none.",
-        ),
-    Command::new("config|rewrite", 2, rewrite)
-        .flags(SESSION | ADMIN)
-        .tips(EVERY_NODE)
-        .docs(
-            "2.8.0",
-            "",
-            "Saves the current settings in the configuration file.",
-        ),
-    Command::new("config|resetstat", 2, resetstat)
-        .flags(SESSION | ADMIN)
+    admin("config|get", -3, get).docs(
+        "2.0.0",
+        "parameter...",
+        "Gives the settings whose names match the globs.",
+    ),
+    admin("config|set", -4, set).tips(EVERY_NODE).docs(
+        "2.0.0",
+        "(parameter value)...",
+        "Changes settings: all of them, or none.",
+    ),
+    admin("config|rewrite", 2, rewrite).tips(EVERY_NODE).docs(
+        "2.8.0",
+        "",
+        "Saves the current settings in the configuration file.",
+    ),
+    admin("config|resetstat", 2, resetstat)
         .tips(EVERY_NODE)
         .docs("2.0.0", "", "Sets the counters of INFO to zero."),
     help("config|help", "5.0.0"),
@@ -70,7 +59,10 @@ fn set(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     }
     let names = Vec::from_iter(argv.from(2).step_by(2));
     let pairs = Vec::from_iter(names.iter().copied().zip(argv.from(3).step_by(2)));
+    // Some settings name files, and would let a client have the server write wherever it likes.
     let protected_allowed = is_allowed(server, id, server.config.enable_protected_configs);
+    // First each value is read and checked by itself. Then all are put into effect, which may open
+    // a port or load a certificate, and so may fail too.
     let new = server.config.with(&pairs, protected_allowed);
     let new = new.map_err(|reason| [b"ERR ", reason.as_slice()].concat())?;
     server.reconfigure(new, &names).map_err(|(name, reason)| {
@@ -85,11 +77,9 @@ fn set(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 /// Edits the file that the server started with, and keeps its comments. Users go into it too,
 /// unless they have a file of their own.
 fn rewrite(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server
-        .config
-        .file
-        .as_ref()
-        .ok_or("ERR The server is running without a config file")?;
+    if server.config.file.is_none() {
+        return Err("ERR The server is running without a config file".into());
+    }
     let users = if server.config.aclfile.is_none() {
         server.acl.user_lines()
     } else {

@@ -1,9 +1,8 @@
 //! The commands with which a connection greets, checks and leaves the server.
 
-use super::arguments::{error_about, integer};
+use super::arguments::{error_about, integer, wrong_arity};
 use super::auth::log_in;
 use super::client::{NAME_LABEL, printable};
-
 use crate::acl::{Categories, UserId};
 use crate::client::{ClientId, ReplyMode};
 use crate::command_table::flag::{
@@ -12,6 +11,7 @@ use crate::command_table::flag::{
 use crate::resp::{Argv, Protocol, parse_integer};
 use crate::server::{Command, Outcome, REDIS_VERSION, Server, Stop};
 
+/// These run before AUTH too: a client must be able to log in, to start again and to leave.
 const GREETS: u32 = SESSION | FAST | NO_AUTH | ALLOW_BUSY;
 
 pub const COMMANDS: &[Command] = &[
@@ -62,8 +62,9 @@ pub const COMMANDS: &[Command] = &[
 ///
 /// Answers PONG, or the message. A RESP2 subscriber gets an array, since that is all it expects.
 pub fn ping_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    // An arity can say "at least" but not "at most", so the table has let this through.
     if argv.len() > 2 {
-        return Err("ERR wrong number of arguments for 'ping' command".into());
+        return Err(wrong_arity("ping"));
     }
     let subscribed = server.clients[id].is_in_subscribed_mode();
     let mut reply = server.clients.reply(id);
@@ -100,6 +101,7 @@ pub struct Login<'a> {
 }
 
 impl<'a> Hello<'a> {
+    /// Reads the options without acting on any, so that a fault in the last changes nothing.
     pub fn parse(argv: &'a Argv) -> Result<Self, Stop> {
         let protocol = match argv.get(1).map(parse_integer) {
             None => None,
@@ -144,6 +146,7 @@ pub fn hello_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome 
     if let Some(Login { user, password }) = hello.login {
         log_in(server, id, &argv[0], user, password)?;
     }
+    // HELLO is let through before AUTH only because it can log in.
     if server.needs_auth(id) {
         return Err(
             "NOAUTH HELLO must be called with the client already authenticated, otherwise \
@@ -176,6 +179,7 @@ pub fn hello_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome 
 /// Channels are the same in every database, so the number only shows in CLIENT LIST and MONITOR. It
 /// is accepted because a URL such as `redis://host/1` makes clients send it.
 fn select_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
+    // The slip in the error is Redis's.
     let index = i32::try_from(integer(&argv[1])?)
         .map_err(|_| "ERR value is out of range, value must between -2147483648 and 2147483647")?;
     let db = u32::try_from(index)
@@ -205,6 +209,7 @@ fn reset_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     client.no_touch = false;
     client.tracking = None;
     client.watched_keys = None;
+    // A SKIP just before it still silences this reply.
     if client.reply_mode != ReplyMode::SkipThis {
         client.reply_mode = ReplyMode::On;
     }

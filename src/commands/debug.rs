@@ -1,7 +1,7 @@
 //! DEBUG PUBSUB: the live structures, for someone who is learning how they work.
 
 use super::arguments::{is_allowed, subcommand_syntax_error};
-use crate::client::ClientId;
+use crate::client::{ClientId, Reply};
 use crate::command_table::flag::{ADMIN, SESSION};
 use crate::pubsub::Snapshot;
 use crate::resp::Argv;
@@ -23,9 +23,10 @@ const HELP: [&str; 5] = [
     "    Prints this help.",
 ];
 
-/// `DEBUG PUBSUB [DOT]`.
+/// `DEBUG PUBSUB [DOT]` (Redis: `debugCommand`, which has other subcommands).
 ///
 /// Shows the dicts and the lists as they are in memory, as text or as a graph for Graphviz.
+/// As in Redis, it is off unless `enable-debug-command` allows it.
 fn debug_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if !is_allowed(server, id, server.config.enable_debug_command) {
         return Err(
@@ -40,9 +41,10 @@ fn debug_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     match argv.len() {
         2 if argv.is(1, "pubsub") => reply.verbatim(snapshot.text()),
         3 if argv.is(1, "pubsub") && argv.is(2, "dot") => reply.verbatim(snapshot.dot()),
-        2 if argv.is(1, "help") => HELP
-            .iter()
-            .fold(reply.array(HELP.len()), |r, line| r.status(line)),
+        2 if argv.is(1, "help") => {
+            reply.array(HELP.len());
+            HELP.into_iter().fold(&mut reply, Reply::status)
+        }
         _ => return Err(subcommand_syntax_error(argv)),
     };
     Ok(())

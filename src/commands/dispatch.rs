@@ -1,10 +1,20 @@
 //! From a parsed request to its handler (Redis: `processCommand`, `call`).
+//!
+//! Every request takes the same steps, so that no handler has to repeat one:
+//!
+//! 1. Its name is looked up in the command table.
+//! 2. [`admit`] checks it against that row, and against the client's rights and state.
+//! 3. After MULTI it is queued. Otherwise [`call`] runs the row's handler, and accounts for it.
+//!
+//! A request may have to wait before or between these steps. Its client is then parked, and the
+//! request stays first in the input, to be taken like a new one when the wait is over.
 
 use log::trace;
 
 use super::access::check_access;
+use super::arguments::wrong_arity;
 use super::observe::{feed_monitors, record_call};
-use super::reject::{reject, reject_unknown};
+use super::reject::{park, reject_unknown, turn_back};
 use super::tracking::end_exception;
 use crate::client::{ClientId, Unfinished, Wait};
 use crate::command_table::{CommandId, Order, flag};
@@ -15,9 +25,9 @@ use crate::server::{Command, Outcome, Progress, Server, Stop, kind_of};
 #[inline]
 pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progress {
     let found = server.commands.lookup(argv);
+    // An extension may still have messages that belong before this request's reply, or its error.
     if server.keeps_waiting(id, found.as_ref().ok().copied(), argv) {
-        server.clients[id].phase.park(Wait::Extension, None);
-        return Progress::Parked;
+        return park(server, id, Wait::Extension);
     }
     let number = match found {
         Ok(number) => number,
@@ -28,8 +38,7 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
 
     // Replies keep the order of their requests.
     if server.commands.order(number) == Order::AfterOwedReplies && server.is_owed_replies(id) {
-        server.clients[id].phase.park(Wait::Extension, None);
-        return Progress::Parked;
+        return park(server, id, Wait::Extension);
     }
     // A full round is written out before more is added to it.
     if command.has(flag::PUBLISHES | flag::RUNS_QUEUE) && server.clients.needs_writes() {
@@ -42,17 +51,12 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
         argv.len() - 1
     );
     let check_rights = |server: &mut Server| check_access(server, id, number, argv);
-    match admit(server, id, command, argv, check_rights) {
-        Ok(()) => {}
-        Err(Stop::Error(text)) => return reject(server, id, Some(number), &text),
-        Err(Stop::Retry(until) | Stop::Suspend { until, .. }) => {
-            server.clients[id].phase.park(until, None);
-            return Progress::Parked;
-        }
+    if let Err(stop) = admit(server, id, command, argv, check_rights) {
+        return turn_back(server, id, Some(number), stop);
     }
+    // A pause comes after the checks, so a request that is wrong is refused even then.
     if server.is_paused(id, command) {
-        server.clients[id].phase.park(Wait::Unpause, None);
-        return Progress::Parked;
+        return park(server, id, Wait::Unpause);
     }
     // No message passes any more. An error would reach the application, whereas a closed
     // connection makes its library go to the successor.
@@ -62,6 +66,8 @@ pub fn process_command(server: &mut Server, id: ClientId, argv: &Argv) -> Progre
         server.close_after_reply(id);
         return Progress::Done;
     }
+    // A transaction is only a list of requests. Each is checked now, so that EXEC knows beforehand
+    // whether all can run.
     if let Some(transaction) = server.clients[id].phase.queuing()
         && !command.has(flag::NOT_QUEUED)
     {
@@ -83,7 +89,9 @@ pub fn resume_command(
     call(server, id, unfinished.command, &argv)
 }
 
-/// The checks on a known command, in Redis's order. `check_rights` applies the ACL rules.
+/// The checks on a known command. `check_rights` applies the ACL rules.
+///
+/// They are in Redis's order, since that decides which error a request with two faults gets.
 #[inline]
 pub fn admit(
     server: &mut Server,
@@ -94,7 +102,7 @@ pub fn admit(
 ) -> Outcome {
     let name = command.name;
     if !command.takes(argv.len()) {
-        return Err(format!("ERR wrong number of arguments for '{name}' command").into());
+        return Err(wrong_arity(name));
     }
     if server.needs_auth(id) && !command.has(flag::NO_AUTH) {
         return Err("NOAUTH Authentication required.".into());
@@ -107,9 +115,11 @@ pub fn admit(
         server.check_room_to_subscribe(id, kind_of(command), argv)?;
     }
     let client = &server.clients[id];
+    // In RESP2 a client could not tell other replies from its messages.
     if client.is_in_subscribed_mode() && !command.has(flag::WHILE_SUBSCRIBED) {
         return Err(not_while_subscribed(name));
     }
+    // Redis treats a monitor as a replica, and the error shows it.
     if client.monitor && command.has(flag::PUBLISHES | flag::READONLY | flag::WRITE) {
         return Err("ERR Replica can't interact with the keyspace".into());
     }
@@ -125,7 +135,10 @@ fn not_while_subscribed(name: &str) -> Stop {
     .into()
 }
 
-/// Runs a command that has passed its checks, and accounts for it.
+/// Runs a command that has passed its checks, and accounts for it (Redis: `call`).
+///
+/// This is the one place where a command is timed, counted and shown to monitors. EXEC comes here
+/// too, with each of its commands.
 #[inline]
 pub fn call(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> Progress {
     let command = server.commands[number];
@@ -142,10 +155,7 @@ pub fn call(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -
             server.reply_error(id, &text);
             Progress::Done
         }
-        Err(Stop::Retry(until)) => {
-            server.clients[id].phase.park(until, None);
-            Progress::Parked
-        }
+        Err(Stop::Retry(until)) => park(server, id, until),
         Err(Stop::Suspend {
             until,
             next_argument,
@@ -172,6 +182,7 @@ pub fn call(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -
         feed_monitors(server, id, number, argv);
         end_exception(server, id, number);
     }
+    // Only now, so that a client which hears of its own SUBSCRIBE has the confirmation first.
     server.announce_changes();
     progress
 }

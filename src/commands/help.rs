@@ -1,4 +1,6 @@
 //! The HELP subcommand of every container, written from the command table.
+//!
+//! Redis keeps each help text by hand. Here it cannot disagree with the rows.
 
 use crate::client::ClientId;
 use crate::command_table::flag::ANY_STATE;
@@ -13,11 +15,11 @@ pub const fn help(name: &'static str, since: &'static str) -> Command {
 }
 
 /// `<container> HELP` (Redis: `addReplyHelp`).
+///
+/// An array of lines: a heading, and then for each subcommand its syntax and what it does.
 pub fn help_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let container = server.commands[server
-        .commands
-        .named(&argv[0])
-        .ok_or("ERR no such command")?];
+    let container = server.commands.named(&argv[0]);
+    let container = server.commands[container.ok_or("ERR no such command")?];
     let mut reply = server.clients.reply(id);
     reply.array(1 + 2 * container.subcommands.len());
     reply.status(&format!(
@@ -40,14 +42,13 @@ pub fn help_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 #[cfg(test)]
 mod tests {
     use crate::commands::families;
-    use crate::commands::inspect::EXTENSION;
     use crate::config::PresentAs;
-    use crate::server::Command;
+    use crate::server::{Command, REDIS_VERSION};
 
     fn row(command: &Command) -> String {
         let name = command.name.replace('|', " ").to_uppercase();
         let usage = format!("{name} {}", command.syntax.replace('|', "\\|"));
-        let mark = if command.since == EXTENSION {
+        let mark = if command.since == REDIS_VERSION {
             " †"
         } else {
             ""

@@ -1,5 +1,8 @@
 //! INFO (Redis: `genRedisInfoString`). Fields about keys and persistence are truly zero here, and
 //! are kept where tools expect them.
+//!
+//! The text is made anew for each request. Most figures are counted as things happen, and a few
+//! take a walk over the clients.
 
 use std::fmt::{Display, Write};
 
@@ -84,6 +87,7 @@ fn info(server: &Server, is_shown: impl Fn(&'static str, bool) -> bool) -> Strin
     sections.join("\r\n")
 }
 
+/// What the server's extensions have to report.
 fn extension_sections(server: &Server) -> Vec<InfoSection> {
     let mut sections = Vec::new();
     for hooks in server.extensions.hooks() {
@@ -92,6 +96,7 @@ fn extension_sections(server: &Server) -> Vec<InfoSection> {
     sections
 }
 
+/// The text of one section.
 struct Fields(String);
 
 impl Fields {
@@ -99,6 +104,7 @@ impl Fields {
         Self(format!("# {title}\r\n"))
     }
 
+    /// A value may come from outside, and must not be able to begin a line of its own.
     fn add(&mut self, name: impl Display, value: impl Display) {
         _ = write!(
             self.0,
@@ -107,6 +113,7 @@ impl Fields {
         );
     }
 
+    /// For fields about what is not here, which tools fail without.
     fn add_zeros(&mut self, names: &str) {
         names.split_whitespace().for_each(|name| self.add(name, 0));
     }
@@ -125,6 +132,8 @@ impl Fields {
     }
 }
 
+/// What runs, and since when. Libraries choose their commands by `redis_version`, so that is the
+/// release of Redis that we match, and our own has another field.
 fn server_section(server: &Server, fields: &mut Fields) {
     let uptime = server.now() / SECOND;
     fields.add("redis_version", REDIS_VERSION);
@@ -156,6 +165,8 @@ fn server_section(server: &Server, fields: &mut Fields) {
     fields.add("io_threads_active", 0);
 }
 
+/// Who is connected now. Redis gives the largest buffers of the last few seconds, and we those of
+/// this moment.
 fn clients_section(server: &Server, fields: &mut Fields) {
     let mut largest_input = 0;
     let mut largest_output = 0;
@@ -182,6 +193,8 @@ fn clients_section(server: &Server, fields: &mut Fields) {
     fields.add("cluster_connections", 0);
 }
 
+/// `used_memory` is what the allocator has handed out, and the RSS what the system has given to the
+/// process. Their ratio shows memory that is freed and not yet returned.
 fn memory_section(server: &Server, fields: &mut Fields) {
     let used = server.host.used_memory();
     let usage = server.host.usage();
@@ -203,6 +216,7 @@ fn memory_section(server: &Server, fields: &mut Fields) {
     fields.add_zeros("used_memory_dataset used_memory_lua");
 }
 
+/// Nothing is ever saved or loaded. Some libraries wait for `loading:0` before their first command.
 fn persistence_section(server: &Server, fields: &mut Fields) {
     fields.add_zeros("loading async_loading rdb_changes_since_last_save rdb_bgsave_in_progress");
     let started = server
@@ -215,6 +229,7 @@ fn persistence_section(server: &Server, fields: &mut Fields) {
     fields.add_zeros("aof_enabled aof_rewrite_in_progress");
 }
 
+/// Our own fields, within the Stats section.
 fn history_and_group_fields(server: &Server, fields: &mut Fields) {
     let history = &server.pubsub.history;
     let usage = history.usage();
@@ -233,6 +248,7 @@ fn history_and_group_fields(server: &Server, fields: &mut Fields) {
     fields.add("queue_group_members", counts.group_members);
 }
 
+/// Counts since the start or the last CONFIG RESETSTAT, and the sizes of the pub/sub tables.
 fn stats_section(server: &Server, fields: &mut Fields) {
     let stats = &server.stats;
     let totals = &server.pubsub.totals;
@@ -313,7 +329,7 @@ fn stats_section(server: &Server, fields: &mut Fields) {
     fields.add("acl_access_denied_tls_cert", stats.acl_denied_tls_cert);
 }
 
-/// Before their handler ran or in it, which is where a relay refuses.
+/// The publishes that got an error, whether from the dispatcher or from their handler.
 fn publishes_refused(server: &Server) -> u64 {
     let mut refused = 0;
     for (number, stats) in server.stats.commands.iter().enumerate() {
@@ -324,6 +340,7 @@ fn publishes_refused(server: &Server) -> u64 {
     refused
 }
 
+/// Always a master without replicas. Clients read `role` to learn whether they may write.
 fn replication_section(server: &Server, fields: &mut Fields) {
     fields.add("role", "master");
     fields.add("connected_slaves", 0);
@@ -331,6 +348,7 @@ fn replication_section(server: &Server, fields: &mut Fields) {
     fields.add_zeros("master_repl_offset repl_backlog_active");
 }
 
+/// Seconds of processor time, in the kernel and outside it.
 fn cpu_section(server: &Server, fields: &mut Fields) {
     let usage = server.host.usage();
     fields.add(
@@ -343,11 +361,14 @@ fn cpu_section(server: &Server, fields: &mut Fields) {
     );
 }
 
+/// Libraries that work either way decide by this whether to ask for CLUSTER SLOTS.
 fn cluster_section(server: &Server, fields: &mut Fields) {
     let is_cluster = server.config.present_as == PresentAs::Cluster;
     fields.add("cluster_enabled", u8::from(is_cluster));
 }
 
+/// A line for each command that has been sent. A call is rejected by the dispatcher, or fails in
+/// its handler.
 fn commandstats_section(server: &Server, fields: &mut Fields) {
     for (number, stats) in server.stats.commands.iter().enumerate() {
         let calls = stats.calls;
@@ -367,6 +388,7 @@ fn commandstats_section(server: &Server, fields: &mut Fields) {
     }
 }
 
+/// The error replies, by the code that each begins with.
 fn errorstats_section(server: &Server, fields: &mut Fields) {
     for (code, count) in &server.stats.errors {
         fields.add(
@@ -376,6 +398,7 @@ fn errorstats_section(server: &Server, fields: &mut Fields) {
     }
 }
 
+/// Percentiles of each command's duration, in microseconds.
 fn latencystats_section(server: &Server, fields: &mut Fields) {
     let percentiles = &server.config.latency_tracking_info_percentiles;
     for (number, stats) in server.stats.commands.iter().enumerate() {

@@ -46,6 +46,7 @@ const MODULE_SUBCOMMANDS: &[Command] = &[
     help("module|help", "5.0.0"),
 ];
 
+/// The row of FLUSHDB or FLUSHALL.
 const fn flush(name: &'static str) -> Command {
     Command::new(name, -1, flush_command)
         .flags(WRITE)
@@ -61,6 +62,7 @@ fn watch_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if client.phase.is_in_transaction() {
         return Err("ERR WATCH inside MULTI is not allowed".into());
     }
+    // The keys are kept only so that CLIENT LIST and INFO can count them.
     let watched = client.watched_keys.get_or_insert_default();
     for key in argv.from(1).take(WatchedKeys::MOST) {
         watched.add(client.db, key);

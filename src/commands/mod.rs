@@ -1,8 +1,18 @@
 //! The commands: one file for each family, with its rows of the command table and their handlers.
 //!
 //! [`dispatch`] checks a request and calls its handler. A handler then only has to do its job,
-//! and either writes its reply or returns the text of an error. The lanes in [`fast`] can wait
-//! for a second reading.
+//! and either writes its reply or returns the text of an error.
+//!
+//! | Read | Files |
+//! |---|---|
+//! | First | `dispatch`, `pubsub`, `multi` |
+//! | The dispatcher's steps | `access`, `reject`, `advice`, `observe` |
+//! | A connection | `connection`, `auth`, `client`, `tracking` |
+//! | Questions about pub/sub | `inspect`, `reports`, `debug` |
+//! | Running a server | `other_clients`, `acl`, `config`, `info`, `timings`, `server` |
+//! | What libraries ask unbidden | `command`, `keyless`, `present_as` |
+//! | Shared by handlers | `arguments`, `rows`, `views`, `help`, `syntax` |
+//! | For a second reading | [`fast`] |
 
 mod access;
 mod acl;
@@ -22,9 +32,12 @@ mod inspect;
 mod keyless;
 mod multi;
 mod observe;
+mod other_clients;
 mod present_as;
 mod pubsub;
 mod reject;
+mod reports;
+mod rows;
 mod server;
 mod syntax;
 mod timings;
@@ -47,7 +60,7 @@ pub use multi::{execute, recheck, run_queued, start_executing};
 pub use observe::{show_from, show_to_monitors};
 pub use pubsub::{check_names, check_publish, subscribe};
 pub use reject::{aborted_because, reject};
-pub use views::{history, reply_summary};
+pub use reports::{history, reply_summary};
 
 use crate::command_table::Family;
 use crate::config::PresentAs;

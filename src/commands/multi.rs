@@ -1,4 +1,7 @@
 //! Transactions (Redis: `multi.c`). The queueing itself is a step of the dispatcher.
+//!
+//! A transaction needs no lock. There is one thread, and EXEC does not return to the loop until it
+//! has run every command. Nor is there a rollback: what has been published stays published.
 
 use super::access::{permission, record_denial};
 use super::dispatch::call;
@@ -90,9 +93,11 @@ pub fn execute(
     server.clients.reply(id).array(transaction.len());
     // From here on the commands are being spent, and count against no limit.
     server.clients.account(id);
+    // However long it takes, nothing may be left for a later turn.
     server.without_deadline(|server| {
         let mut at = 0;
         while at < transaction.len() {
+            // No write can come in between, so the limits are enforced after each command.
             server.limit_clients_memory_now();
             #[cfg(test)]
             server.clients.note_look_in_exec(at);
@@ -109,6 +114,7 @@ pub fn execute(
         }
     });
     server.clients.release_output(id, Replier::Command);
+    // This counts the last quick commands, which would otherwise pass for calls of EXEC.
     server.read_clock();
 }
 
@@ -120,7 +126,8 @@ pub fn run_queued(server: &mut Server, id: ClientId, number: CommandId, argv: &A
     call(server, id, number, argv);
 }
 
-/// Of all the checks on a queued command, only the ACL's is made a second time.
+/// Of all the checks on a queued command, only the ACL's is made a second time, since the rules may
+/// have changed between MULTI and EXEC.
 pub fn recheck(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) -> Outcome {
     let Err(denial) = permission(server, server.clients[id].user, number, argv) else {
         return Ok(());

@@ -1,4 +1,7 @@
 //! What follows a command: its statistics, the slow log and MONITOR.
+//!
+//! In Redis this is the second half of `call`. Two of these show a request to others, so its
+//! passwords are taken out first.
 
 use std::io::Write;
 
@@ -32,6 +35,7 @@ pub fn record_call(
 
     let microseconds = time / MICROSECOND;
     let milliseconds = time / MILLISECOND;
+    // A negative setting turns the slow log off, and zero logs every command.
     let threshold = u64::try_from(server.config.slowlog_log_slower_than);
     if threshold.is_ok_and(|least| microseconds >= least) && !command.has(flag::SKIP_SLOWLOG) {
         let client = &server.clients[id];
@@ -47,6 +51,7 @@ pub fn record_call(
             .entries
             .truncate(server.config.slowlog_max_len);
     }
+    // Here it is zero that means off.
     if (1..=milliseconds).contains(&server.config.latency_monitor_threshold) {
         let event = if command.has(flag::FAST) {
             "fast-command"
@@ -59,7 +64,8 @@ pub fn record_call(
     }
 }
 
-/// Redis: `replicationFeedMonitors`.
+/// Shows a command that has run to the monitors (Redis: `replicationFeedMonitors`). As in Redis, an
+/// operator's commands are left out.
 pub fn feed_monitors(server: &mut Server, id: ClientId, number: CommandId, argv: &Argv) {
     let command = server.commands[number];
     if !server.monitors.is_empty() && !command.has(flag::ADMIN) {
@@ -108,6 +114,7 @@ pub fn show_from<'a>(
     }
     line.extend_from_slice(b"\r\n");
 
+    // The line is stored once, and goes to each monitor as a message would.
     let clients = &mut server.clients;
     let span = clients
         .blocks

@@ -1,4 +1,11 @@
 //! Subscribing and publishing (Redis: the commands in `pubsub.c`).
+//!
+//! The handlers here read the arguments and write the replies. The dict and the lists that they
+//! work on are in [`crate::pubsub`].
+//!
+//! Each command comes in kinds, which share a handler. The plain kind is for channels, and the P
+//! kind for patterns. The S kind is for shard channels, which a Cluster keeps on one node each. On
+//! one server those are just a second set of channels, which no pattern sees.
 
 use log::trace;
 
@@ -13,6 +20,7 @@ use crate::resp::Argv;
 use crate::server::{Command, Outcome, Server, Stop};
 use crate::work::Work;
 
+/// The flags of the commands that unsubscribe, that subscribe, and that publish.
 const LEAVES: u32 = PUBSUB | SESSION | WHILE_SUBSCRIBED | IN_STREAKS;
 const JOINS: u32 = LEAVES | DENYOOM | SUBSCRIBES;
 const SENDS: u32 = PUBSUB | ANY_STATE | FAST | PUBLISHES | IN_STREAKS;
@@ -90,7 +98,8 @@ pub const COMMANDS: &[Command] = &[
 
 /// `PUBLISH channel message`, `SPUBLISH` (Redis: `publishCommand`).
 ///
-/// The reply counts deliveries, so a client matched by two patterns counts twice.
+/// The reply counts deliveries, so a client matched by two patterns counts twice. It says that the
+/// message is queued, and not that anyone has read it: a subscriber that is lost loses its backlog.
 #[inline]
 fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
     let channel = &argv[1];
@@ -142,15 +151,20 @@ pub fn check_publish(server: &Server, kind: Kind, channel: &[u8]) -> Outcome {
 
 /// `SUBSCRIBE channel...`, `PSUBSCRIBE`, `SSUBSCRIBE` (Redis: `subscribeCommand`).
 ///
-/// There is no reply but one confirmation for each argument, even for a repeat.
+/// There is no reply but one confirmation for each argument, even for a repeat. A confirmation has
+/// the number of the client's subscriptions. From it on, the client gets the topic's messages.
 pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
+    // Redis lets the two older kinds run in a transaction only because they always have.
     if kind == Kind::Shard && server.clients[id].phase.is_executing() {
         return Err("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client".into());
     }
+    // A long command is called again in each turn, and its names were checked the first time.
     if argv.resumed_at().is_none() {
         check_names(server, argv, kind)?;
     }
     let verb = SUBSCRIBED[kind as usize];
+    // The dispatcher has found room for it. But others may take that between its turns, or between
+    // the queuing and EXEC.
     let may_outgrow_its_check = argv.len() > 2 || server.clients[id].phase.is_executing();
     for_each_name(server, argv, |server, name| {
         if may_outgrow_its_check && server.cut_if_oversubscribing(id) {
@@ -160,6 +174,7 @@ pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> 
         let count = server.clients[id].subscription_count(kind);
         confirm(&mut server.clients, id, verb, Some(name), count);
     })?;
+    // A name that asks for history gets the first kept messages straight behind the confirmations.
     server.begin_catch_up(id);
     Ok(())
 }
@@ -174,7 +189,9 @@ pub fn check_names(server: &mut Server, argv: &Argv, kind: Kind) -> Outcome {
 
 /// `UNSUBSCRIBE [channel...]`, `PUNSUBSCRIBE`, `SUNSUBSCRIBE` (Redis: `unsubscribeCommand`).
 ///
-/// One confirmation for each argument, even for a name that was never subscribed to.
+/// One confirmation for each argument, even for a name that was never subscribed to. Messages that
+/// were queued before it still arrive. A count of zero tells a RESP2 client that it may send any
+/// command again.
 fn unsubscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
     if argv.len() == 1 {
         return unsubscribe_all(server, id, argv, kind);
@@ -188,7 +205,9 @@ fn unsubscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     })
 }
 
-/// Leaves everything of one kind, oldest first. With nothing to leave, confirms a null name.
+/// Leaves everything of one kind, oldest first (Redis: `pubsubUnsubscribeAllChannels`).
+///
+/// With nothing to leave it confirms a null name, as the client waits for at least one frame.
 fn unsubscribe_all(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
     let verb = UNSUBSCRIBED[kind as usize];
     let client = &server.clients[id];
@@ -205,6 +224,7 @@ fn unsubscribe_all(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -
         let Some(name) = server.pubsub.names_of(&clients[id], kind).next() else {
             return Ok(());
         };
+        // The confirmation comes first, since leaving may free the name.
         let count = clients[id].subscription_count(kind) - 1;
         confirm(clients, id, verb, Some(name), count);
         server.pubsub.unsubscribe_oldest(clients, id, kind);
@@ -243,10 +263,13 @@ fn must_yield(server: &mut Server, step: Work, done: Work) -> bool {
     is_late || server.has_much_to_announce()
 }
 
-/// By [`Kind`].
+/// The first word of a confirmation, by [`Kind`].
 const SUBSCRIBED: [&str; 3] = ["subscribe", "psubscribe", "ssubscribe"];
 const UNSUBSCRIBED: [&str; 3] = ["unsubscribe", "punsubscribe", "sunsubscribe"];
 
+/// Tells a client that it has joined or left `name` (Redis: `addReplyPubsubSubscribed`).
+///
+/// It has the shape of a message, as a RESP2 subscriber reads nothing else.
 fn confirm(clients: &mut Clients, id: ClientId, verb: &str, name: Option<&[u8]>, count: usize) {
     let mut reply = clients.confirmation(id);
     match name {

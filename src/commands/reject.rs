@@ -1,4 +1,7 @@
 //! Requests that reach no handler (Redis: `rejectCommand`).
+//!
+//! A refusal differs from a handler's error in two ways. INFO counts it under `rejected_calls`, and
+//! inside MULTI it makes the whole transaction fail.
 
 use log::warn;
 
@@ -7,11 +10,31 @@ use super::arguments::shown;
 use crate::client::{ClientId, Wait};
 use crate::command_table::{CommandId, Unknown, flag};
 use crate::resp::Argv;
-use crate::server::{Progress, Server};
+use crate::server::{Progress, Server, Stop};
 use crate::time::SECOND;
 
 /// The most of a client's text that an error repeats.
 const ECHOED_BYTES: usize = 128;
+
+/// Makes a request wait. It stays first in its client's input, and gets every check again.
+#[inline]
+pub fn park(server: &mut Server, id: ClientId, until: Wait) -> Progress {
+    server.clients[id].phase.park(until, None);
+    Progress::Parked
+}
+
+/// Refuses or parks a request that a check has stopped. `number` is its row, if it has one.
+pub fn turn_back(
+    server: &mut Server,
+    id: ClientId,
+    number: Option<CommandId>,
+    stop: Stop,
+) -> Progress {
+    match stop {
+        Stop::Error(text) => reject(server, id, number, &text),
+        Stop::Retry(until) | Stop::Suspend { until, .. } => park(server, id, until),
+    }
+}
 
 /// Refuses a request. That spoils a transaction, and ends it if the request was its EXEC.
 #[cold]
@@ -52,6 +75,7 @@ pub fn reject_unknown(
     argv: &Argv,
     unknown: Unknown,
 ) -> Progress {
+    // These are the first words of two lines of an HTTP request, which read as inline commands.
     let is_http = argv.is(0, "post") || argv.is(0, "host:");
     if !is_http
         && let Some(progress) =
@@ -59,9 +83,9 @@ pub fn reject_unknown(
     {
         return progress;
     }
+    // The error must not overtake the replies to earlier requests.
     if server.is_owed_replies(id) {
-        server.clients[id].phase.park(Wait::Extension, None);
-        return Progress::Parked;
+        return park(server, id, Wait::Extension);
     }
     if is_http {
         refuse_http(server, id);
@@ -78,6 +102,7 @@ pub fn reject_unknown(
     reject(server, id, None, &text)
 }
 
+/// The error quotes the first arguments, which often show what a confused client meant to send.
 fn unknown_command(argv: &Argv) -> Vec<u8> {
     let name = shown(&argv[0], ECHOED_BYTES);
     let mut text = [b"ERR unknown command '", name, b"'"].concat();
@@ -94,6 +119,7 @@ fn unknown_command(argv: &Argv) -> Vec<u8> {
     text
 }
 
+/// The error for a container such as CLIENT, whose second word names nothing.
 fn unknown_subcommand(argv: &Argv) -> Vec<u8> {
     let parent = argv[0].to_ascii_uppercase();
     let child = shown(&argv[1], ECHOED_BYTES);
@@ -105,6 +131,7 @@ fn unknown_subcommand(argv: &Argv) -> Vec<u8> {
 fn refuse_http(server: &mut Server, id: ClientId) {
     let now = server.now();
     let last_warning = server.http_warned;
+    // One line a minute, so that a page which keeps trying cannot fill the log.
     if last_warning.is_none_or(|then| now - then > 60 * SECOND) {
         server.http_warned = Some(now);
         let client = &server.clients[id];

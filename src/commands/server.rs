@@ -53,7 +53,7 @@ pub const COMMANDS: &[Command] = &[
 fn time_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let time = server.host.unix_time();
     let parts = [time.as_secs().to_string(), time.subsec_micros().to_string()];
-    server.clients.reply(id).bulks(parts.into_iter());
+    server.clients.reply(id).bulks(parts);
     Ok(())
 }
 
@@ -62,13 +62,9 @@ fn time_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 /// Always a master without replicas. A client that found us through a Sentinel checks this before
 /// it uses the connection.
 fn role_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
-    server
-        .clients
-        .reply(id)
-        .array(3)
-        .bulk("master")
-        .count(0)
-        .array(0);
+    // The role, how much it has replicated, and to whom.
+    let mut reply = server.clients.reply(id);
+    reply.array(3).bulk("master").count(0).array(0);
     Ok(())
 }
 
@@ -86,6 +82,7 @@ fn dbsize_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 /// on its own, so it closes the fast lane for publishes. A second MONITOR has no reply.
 fn monitor_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let client = &mut server.clients[id];
+    // A transaction promises one reply for each command, and this one's would never end.
     if client.phase.is_executing() {
         return Err("ERR MONITOR isn't allowed for DENY BLOCKING client".into());
     }
@@ -101,21 +98,24 @@ fn monitor_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 /// Subscribers get what is queued for them first, unless NOW is given. There is nothing to save.
 /// Success has no reply: the connection closes in the end.
 fn shutdown_command(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let mut given = [false; 5];
-    for option in argv.from(1) {
-        given[keyword(option, &["nosave", "save", "now", "force", "abort"])
-            .ok_or(SYNTAX_ERROR)?] = true;
+    const OPTIONS: [&str; 5] = ["nosave", "save", "now", "force", "abort"];
+    if !argv.from(1).all(|word| keyword(word, &OPTIONS).is_some()) {
+        return Err(SYNTAX_ERROR.into());
     }
-    let [nosave, save, now, force, abort] = given;
+    let is_given = |option| (1..argv.len()).any(|at| argv.is(at, option));
+    let [nosave, save, now, force, abort] = OPTIONS.map(is_given);
     if (nosave && save) || (abort && (nosave || save || now || force)) {
         return Err(SYNTAX_ERROR.into());
     }
+    // Redis can be called back while it waits for its replicas. Our wait begins by closing
+    // listeners.
     if abort && server.is_shutting_down() {
         return Err("ERR The shutdown cannot be aborted: subscribers are already closing.".into());
     } else if abort {
         return Err("ERR No shutdown in progress.".into());
     }
     warn!("User requested shutdown...");
+    // The reply to a later request would be taken for this one's, and so for a failure.
     server.clients[id].reply_mode = ReplyMode::Off;
     server.shut_down(now);
     Ok(())

@@ -14,6 +14,7 @@ const INTEGERS: [&str; 7] = [
     "seconds",
 ];
 
+/// One node of the tree.
 #[derive(Debug, Default, PartialEq)]
 pub struct Argument {
     pub name: String,
@@ -25,6 +26,7 @@ pub struct Argument {
     pub children: Vec<Argument>,
 }
 
+/// The notation is from our own table, so it is taken to be well formed.
 pub fn parse(mut syntax: &'static str) -> Vec<Argument> {
     sequence(&mut syntax)
 }
@@ -50,6 +52,7 @@ fn sequence(rest: &mut &'static str) -> Vec<Argument> {
     }
 }
 
+/// A value, or a keyword if it has capitals.
 fn word(rest: &mut &'static str) -> Argument {
     let word;
     (word, *rest) = rest.split_at(rest.find([' ', '|', ']', ')', '.']).unwrap_or(rest.len()));
@@ -90,6 +93,7 @@ fn block(mut arguments: Vec<Argument>) -> Argument {
     }
 }
 
+/// The `children` as one argument of this kind, unless there is only one.
 fn gathered(kind: &'static str, mut children: Vec<Argument>) -> Argument {
     if children.len() == 1 {
         return children.remove(0);

@@ -1,17 +1,22 @@
 //! SLOWLOG and LATENCY: what the server has measured of its own commands.
+//!
+//! With one thread, a slow command delays every client. The slow log (Redis: `slowlog.c`) keeps the
+//! requests that took long. The latency monitor (Redis: `latency.c`) keeps only when and how long.
+//! Both time the handler alone, and not the network or the wait for a turn.
 
 use std::collections::BTreeSet;
 
 use hdrhistogram::Histogram;
 
 use super::arguments::{integer_from, subcommand_syntax_error};
-use super::client::EVERY_NODE;
 use super::help::help;
+use super::rows::{EVERY_NODE, admin};
 use crate::client::ClientId;
-use crate::command_table::flag::{ADMIN, ANY_STATE, SESSION};
+use crate::command_table::flag::{ADMIN, ANY_STATE};
 use crate::resp::Argv;
 use crate::server::{Command, Outcome, Server};
 
+/// Tells a Cluster client to ask every node, and that only its caller can put the replies together.
 const MERGED_BY_CALLER: &str =
     "nondeterministic_output request_policy:all_nodes response_policy:special";
 
@@ -41,32 +46,28 @@ const SLOWLOG: &[Command] = &[
 ];
 
 const LATENCY: &[Command] = &[
-    Command::new("latency|histogram", -2, latency_histogram)
-        .flags(ADMIN | SESSION)
+    admin("latency|histogram", -2, latency_histogram)
         .tips(MERGED_BY_CALLER)
         .docs(
             "7.0.0",
             "[command...]",
             "Counts each command's calls by their duration.",
         ),
-    Command::new("latency|latest", 2, latency_latest)
-        .flags(ADMIN | SESSION)
+    admin("latency|latest", 2, latency_latest)
         .tips(MERGED_BY_CALLER)
         .docs(
             "2.8.13",
             "",
             "Gives the last and the worst spike of each kind of event.",
         ),
-    Command::new("latency|history", 3, latency_history)
-        .flags(ADMIN | SESSION)
+    admin("latency|history", 3, latency_history)
         .tips(MERGED_BY_CALLER)
         .docs(
             "2.8.13",
             "event",
             "Gives the recent spikes of one kind of event.",
         ),
-    Command::new("latency|reset", -2, latency_reset)
-        .flags(ADMIN | SESSION)
+    admin("latency|reset", -2, latency_reset)
         .tips("request_policy:all_nodes response_policy:agg_sum")
         .docs(
             "2.8.13",
@@ -90,23 +91,17 @@ fn slowlog_get(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         )?,
         _ => return Err(subcommand_syntax_error(argv)),
     };
-    let entries = server
-        .slowlog
-        .entries
-        .iter()
-        .take(count.try_into().unwrap_or(usize::MAX));
+    // -1 asks for all.
+    let count = usize::try_from(count).unwrap_or(usize::MAX);
+    let entries = server.slowlog.entries.iter().take(count);
     let mut reply = server.clients.reply(id);
     reply.array(entries.len());
     for entry in entries {
-        reply
-            .array(6)
-            .integer(entry.id)
-            .integer(entry.unix_seconds)
-            .integer(entry.microseconds);
-        reply
-            .bulks(entry.arguments.iter())
-            .bulk(&entry.address)
-            .bulk(&entry.name);
+        reply.array(6).integer(entry.id);
+        reply.integer(entry.unix_seconds);
+        reply.integer(entry.microseconds);
+        reply.bulks(&entry.arguments);
+        reply.bulk(&entry.address).bulk(&entry.name);
     }
     Ok(())
 }
@@ -148,11 +143,8 @@ fn latency_histogram(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome 
     reply.map(found.len());
     for (number, histogram) in found {
         let buckets = cumulative_buckets(histogram);
-        reply
-            .bulk(table[number].name)
-            .map(2)
-            .bulk("calls")
-            .integer(histogram.len());
+        reply.bulk(table[number].name).map(2);
+        reply.bulk("calls").integer(histogram.len());
         reply.bulk("histogram_usec").map(buckets.len());
         for (microseconds, calls) in buckets {
             reply.integer(microseconds).integer(calls);
@@ -183,12 +175,8 @@ fn latency_latest(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     reply.array(server.latency.events.len());
     for (event, series) in &server.latency.events {
         let (time, latest) = series.samples.back().copied().unwrap_or_default();
-        reply
-            .array(4)
-            .bulk(event)
-            .integer(time)
-            .integer(latest)
-            .integer(series.worst);
+        reply.array(4).bulk(event).integer(time);
+        reply.integer(latest).integer(series.worst);
     }
     Ok(())
 }
@@ -197,10 +185,8 @@ fn latency_latest(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
 ///
 /// Pairs of a time and a duration, oldest first. An unknown event has none.
 fn latency_history(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let series = server
-        .latency
-        .events
-        .get(&*String::from_utf8_lossy(&argv[2]));
+    let event = String::from_utf8_lossy(&argv[2]);
+    let series = server.latency.events.get(&*event);
     let mut reply = server.clients.reply(id);
     reply.array(series.map_or(0, |series| series.samples.len()));
     for &(time, milliseconds) in series.into_iter().flat_map(|series| &series.samples) {

@@ -43,12 +43,13 @@ pub fn tracking(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     Ok(())
 }
 
+/// As in Redis, the options are read before the ON or OFF, so their errors come first.
 fn parse_options<'a>(server: &Server, argv: &Argv<'a>) -> Result<Options<'a>, Stop> {
     let mut options = Options::default();
     let mut words = argv.from(3);
     while let Some(word) = words.next() {
         const NAMES: [&str; 6] = ["redirect", "prefix", "bcast", "optin", "optout", "noloop"];
-        match NAMES[keyword(word, &NAMES).ok_or(SYNTAX_ERROR)?] {
+        match keyword(word, &NAMES).ok_or(SYNTAX_ERROR)? {
             "redirect" => {
                 let number = words.next().ok_or(SYNTAX_ERROR)?;
                 if options.redirect.is_some() {
@@ -84,12 +85,15 @@ fn turn_on(client: &mut Client, options: &Options) -> Outcome {
     for prefix in &options.prefixes {
         tracking.prefixes.insert(prefix.to_vec());
     }
+    // The empty prefix stands for all keys.
     if options.broadcast && options.prefixes.is_empty() {
         tracking.prefixes.insert(Vec::new());
     }
     Ok(())
 }
 
+/// The mode that the options ask for. A client that already tracks cannot change to a contrary one,
+/// as its cache was filled under the old.
 fn choose_mode(current: Option<TrackingMode>, options: &Options) -> Result<TrackingMode, Stop> {
     use TrackingMode::{Broadcast, OptIn, OptOut, Read};
     let cannot_switch = |what| {
@@ -115,6 +119,7 @@ fn choose_mode(current: Option<TrackingMode>, options: &Options) -> Result<Track
     }
 }
 
+/// No prefix of a client may begin with another, or one change of a key would be told twice.
 fn check_prefixes(current: Option<&Tracking>, new: &[&[u8]]) -> Outcome {
     let existing = current.iter().flat_map(|tracking| &tracking.prefixes);
     let existing = Vec::from_iter(existing.map(Vec::as_slice));
@@ -130,6 +135,7 @@ fn check_prefixes(current: Option<&Tracking>, new: &[&[u8]]) -> Outcome {
     Ok(())
 }
 
+/// `which` is what the error calls the `others`.
 fn check_overlap(prefix: &[u8], others: &[&[u8]], which: &str) -> Outcome {
     let overlaps = |other: &&&[u8]| other.starts_with(prefix) || prefix.starts_with(other);
     let Some(other) = others.iter().find(overlaps) else {
@@ -160,8 +166,8 @@ pub fn caching(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         format!("ERR CLIENT CACHING {answer} is only valid when {condition}.").into()
     };
     match (keyword(&argv[2], &["yes", "no"]), tracking.mode) {
-        (Some(0), TrackingMode::OptIn) | (Some(1), TrackingMode::OptOut) => {}
-        (Some(0), _) => return Err(only_valid("YES", "OPTIN")),
+        (Some("yes"), TrackingMode::OptIn) | (Some("no"), TrackingMode::OptOut) => {}
+        (Some("yes"), _) => return Err(only_valid("YES", "OPTIN")),
         (Some(_), _) => return Err(only_valid("NO", "OPTOUT")),
         (None, _) => return Err(SYNTAX_ERROR.into()),
     }
@@ -208,10 +214,11 @@ pub fn trackinginfo(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
         reply.bulk(flag);
     }
     reply.bulk("redirect").integer(redirect);
-    reply.bulk("prefixes").bulks(prefixes.into_iter());
+    reply.bulk("prefixes").bulks(prefixes);
     Ok(())
 }
 
+/// A client's options, in the words of TRACKINGINFO.
 fn flags_of(tracking: &Tracking) -> Vec<&'static str> {
     let mut flags = vec!["on"];
     flags.extend_from_slice(match (tracking.mode, tracking.has_exception) {
@@ -234,6 +241,7 @@ pub fn invalidate_all(server: &mut Server) {
     }
 }
 
+/// Tells one client, or the one that it redirects to (Redis: `sendTrackingMessage`).
 fn invalidate(server: &mut Server, id: ClientId) {
     let client = &server.clients[id];
     let redirect = client.tracking.as_ref().and_then(|it| it.redirect);
@@ -245,6 +253,8 @@ fn invalidate(server: &mut Server, id: ClientId) {
         None => id,
         Some((_, Some(receiver))) => receiver,
         Some((number, None)) => {
+            // The receiver is gone, so the client must learn that its cache can no longer be
+            // trusted.
             if let Some(tracking) = &mut server.clients[id].tracking {
                 tracking.is_redirect_broken = true;
             }

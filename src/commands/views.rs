@@ -1,9 +1,12 @@
 //! Which names of history and of queue groups SUBSCRIBE and PSUBSCRIBE take, and why they
 //! refuse the others.
+//!
+//! A name that only looked like a view would be confirmed, and then never get a message. So each
+//! is refused with its reason, and none is taken for an ordinary channel.
 
-use crate::client::{ClientId, Kind};
+use crate::client::Kind;
 use crate::config::RELAY_NAME_PREFIX;
-use crate::pubsub::{Form, Seen, Summary};
+use crate::pubsub::{Form, Seen};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server};
 
@@ -45,6 +48,7 @@ fn fault_of_subscriber(server: &Server, kind: Kind, name: &[u8]) -> Option<&'sta
     )
 }
 
+/// Of all the views only `__last__` can be had by a pattern.
 fn fault_of_pattern(server: &Server, name: &[u8]) -> Option<&'static str> {
     let prefixes = server.pubsub.prefixes();
     match prefixes.strip(name)? {
@@ -57,6 +61,7 @@ fn fault_of_pattern(server: &Server, name: &[u8]) -> Option<&'static str> {
     }
 }
 
+/// `None` for a view that can be had, and for an ordinary channel.
 fn fault_of_channel(server: &mut Server, name: &[u8]) -> Option<&'static str> {
     let prefixes = server.pubsub.prefixes();
     let (form, _) = prefixes.strip(name)?;
@@ -81,23 +86,4 @@ fn fault_of_channel(server: &mut Server, name: &[u8]) -> Option<&'static str> {
     let needs_rule = form != Form::Group || server.pubsub.history.delegate.is_some();
     let lacks_rule = needs_rule && server.pubsub.history.rule_for(view.channel).is_none();
     lacks_rule.then_some("no history rule matches the channel")
-}
-
-/// `PUBSUB HISTORY channel`.
-pub fn history(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
-    let now = server.now();
-    let summary = server.pubsub.history.summary(&argv[2], now);
-    reply_summary(server, id, &summary);
-    Ok(())
-}
-
-pub fn reply_summary(server: &mut Server, id: ClientId, summary: &Summary) {
-    let mut reply = server.clients.reply(id);
-    reply.map(4);
-    for (name, id) in [("first-id", summary.first), ("last-id", summary.last)] {
-        let text = id.map(|id| id.text());
-        reply.bulk(name).bulk_or_null(text.as_deref());
-    }
-    reply.bulk("count").integer(summary.count);
-    reply.bulk("bytes").count(summary.bytes);
 }

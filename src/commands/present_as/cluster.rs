@@ -58,12 +58,14 @@ const SUBCOMMANDS: &[Command] = &[
         .docs("5.0.0", "", "Prints this help."),
 ];
 
+/// The row of a subcommand that describes the Cluster.
 const fn report(name: &'static str, arity: i32, handler: Handler) -> Command {
     Command::new(name, arity, handler)
         .flags(ANY_STATE)
         .tips("nondeterministic_output")
 }
 
+/// The row of a command that would change where a client's requests may run.
 const fn routing(name: &'static str) -> Command {
     Command::new(name, 1, routing_command)
         .flags(ANY_STATE | FAST)
@@ -79,7 +81,9 @@ fn check_enabled(server: &Server) -> Outcome {
     }
 }
 
-/// `READONLY`, `READWRITE`, `ASKING`. With one node, there is no routing for them to change.
+/// `READONLY`, `READWRITE`, `ASKING` (Redis: `readonlyCommand` and its like).
+///
+/// With one node, there is no routing for them to change.
 fn routing_command(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     check_enabled(server)?;
     server.clients.reply(id).ok();
@@ -93,6 +97,8 @@ fn slots(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     check_enabled(server)?;
     let node = Announced::to(server, id);
     let mut reply = server.clients.reply(id);
+    // A range is its first slot, its last, and then its nodes. A node is a host, a port, an id and
+    // its other names.
     reply.array(1).array(3).count(0).count(LAST_SLOT);
     reply.array(4);
     reply.bulk_or_null(node.endpoint.as_deref().map(str::as_bytes));
@@ -252,6 +258,8 @@ fn is_slot(number: i64) -> bool {
 }
 
 /// `CLUSTER HELP`.
+///
+/// As in Redis, even the help is refused by a server that stands alone.
 fn cluster_help(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     check_enabled(server)?;
     help_command(server, id, argv)

@@ -90,6 +90,7 @@ const fn report(name: &'static str, arity: i32, handler: Handler) -> Command {
         .category(Categories::CONNECTION)
 }
 
+/// A Sentinel may watch several masters, so each question names one. Ours has a single name.
 fn check_name(server: &Server, name: &[u8]) -> Outcome {
     if name == server.config.present_as_master.as_bytes() {
         Ok(())
@@ -131,6 +132,7 @@ fn masters(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     Ok(())
 }
 
+/// A map in which even the numbers are strings, as a Sentinel has them.
 fn describe_master(server: &mut Server, id: ClientId) {
     let address = MasterAddress::for_client(server, id);
     let mut reply = server.clients.reply(id);
