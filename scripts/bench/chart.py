@@ -28,12 +28,14 @@ class Bar:
 
 
 def draw(bars: Sequence[Bar]) -> str:
+    notes = dict.fromkeys(bar.note for bar in bars if bar.note)
+    marks = {note: "*" * count for count, note in enumerate(notes, 1)}
     unit = BARS_WIDTH / max(1.0, *(bar.ratio for bar in bars))
     bottom = TOP + ROW_HEIGHT * len(bars)
     shapes = [_text(WIDTH / 2, 20, "middle", TITLE)]
     for index, bar in enumerate(bars):
         top, length = TOP + ROW_HEIGHT * index, bar.ratio * unit
-        caption = f"{number(bar.ratio)}× {bar.peer}" + " *" * bool(bar.note)
+        caption = f"{number(bar.ratio)}× {bar.peer} {marks.get(bar.note, '')}".rstrip()
         shapes += [
             f'<g font-weight="bold">{_text(4, top + 18, "start", bar.name)}</g>',
             _text(SUMMARIES_LEFT, top + 18, "start", bar.summary),
@@ -45,8 +47,8 @@ def draw(bars: Sequence[Bar]) -> str:
         _text(BARS_LEFT + unit, bottom + 20, "middle", "1× = best peer"),
     ]
     height = bottom + 30
-    for note in (bar.note for bar in bars if bar.note):
-        shapes.append(_text(WIDTH / 2, height + 14, "middle", f"* {note}"))
+    for note, mark in marks.items():
+        shapes.append(_text(WIDTH / 2, height + 14, "middle", f"{mark} {note}"))
         height += ROW_HEIGHT
     size = f'width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="14" fill="{INK}">'
