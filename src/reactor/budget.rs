@@ -16,6 +16,7 @@
 //! publishers are answered and read between them. A subscriber's write then carries all that was
 //! published since its last one: batches grow with the load, and need no timer.
 
+use crate::relay::Relay;
 use crate::server::Server;
 use crate::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
@@ -111,10 +112,12 @@ impl Round {
             return FIRST_STRETCH;
         };
         // Subscribers get at least half of the time, so publishers can at most double a round.
-        let equal_share = server.now() - interrupted_at;
+        // In a relay they get a third, since a publish takes one gap to go up and one to come down.
+        let gaps_per_publish = if Relay::find(server).is_some() { 2 } else { 1 };
+        let share = (server.now() - interrupted_at) / gaps_per_publish;
         // The longer publishers have been quiet, the less often it pays to look for them.
         let backoff = (server.now() - self.last_input) / 4;
-        equal_share.max(backoff).clamp(SHORTEST_STRETCH, SLICE)
+        share.max(backoff).clamp(SHORTEST_STRETCH, SLICE)
     }
 
     pub fn end_stretch(&mut self, server: &Server) {
