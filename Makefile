@@ -21,7 +21,7 @@ INSTALLED := $(TARGET)/$(if $(IS_GUIDED),pgo,release)/aecast-server $(TARGET)/re
 SOURCES := Cargo.toml Cargo.lock ae/Cargo.toml $(shell find src ae/src scripts/packaging/find-openssl -type f)
 export AECAST_SERVER ?= $(abspath $(TARGET))/release/aecast-server
 
-.PHONY: build run test lint lint-rust lint-scripts bench stress compat soak fuzz install uninstall deb check-install
+.PHONY: build run test lint lint-rust lint-scripts bench stress compat extremes soak fuzz install uninstall deb check-install
 .PHONY: pgo image check-image check-arm64 check-macos
 
 build:
@@ -51,6 +51,9 @@ stress: build
 
 compat: build
 	scripts/compat.sh $(ARGS)
+
+extremes:
+	cargo test --locked --no-fail-fast --test server --test relay -- --ignored --nocapture every_extreme
 
 soak:
 	SIM_SECONDS=$(SIM_SECONDS) cargo test --release --locked --lib sim::soak -- --ignored --nocapture

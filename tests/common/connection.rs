@@ -4,8 +4,9 @@ use std::fmt;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
 
+use super::eventually;
+use super::extremes::patience;
 use super::reply::{self, ReplyEnd};
-use super::{PATIENCE, eventually};
 
 /// A multibulk request.
 pub fn request(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
@@ -109,8 +110,8 @@ pub struct Connection<S = TcpStream> {
 impl Connection {
     pub fn tcp(socket: TcpStream) -> Self {
         socket.set_nodelay(true).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(patience())).unwrap();
+        socket.set_write_timeout(Some(patience())).unwrap();
         Self::over(socket)
     }
 
@@ -289,6 +290,12 @@ impl<S: Read + Write> Connection<S> {
             scanned += end.scan(&bytes[scanned..]).unwrap();
         }
         reply::parse(&bytes).unwrap().value.into()
+    }
+
+    /// Waits for input, and returns whether neither that nor the end has come in time.
+    pub fn stays_silent(&mut self) -> bool {
+        let outcome = self.stream.fill_buf();
+        outcome.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
     /// Everything up to the end of the stream, and whether that was orderly and not a reset.

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test file uses its own part of this")]
 
 mod connection;
+pub mod extremes;
 mod kept;
 #[path = "../../src/resp/reply.rs"]
 mod reply;
@@ -24,7 +25,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 /// Waits until `condition` holds.
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + extremes::patience();
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(5));

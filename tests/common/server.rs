@@ -1,14 +1,18 @@
 //! The server under test, as a child process in a folder of its own.
 
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
+use super::extremes::{SERVER_FAULT, imposed_flags};
 use super::{Connection, PATIENCE, eventually};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_aecast-server");
@@ -77,9 +81,13 @@ impl Server {
             .iter()
             .take_while(|argument| !argument.starts_with("--"))
             .count();
+        // In the relay's tests, the servers behind the relays stay as they are.
+        let is_under_test =
+            env!("CARGO_CRATE_NAME") != "relay" || arguments.contains(&"--upstream");
         let process = command
             .args(&arguments[..file])
             .args(["--port", &port.to_string(), "--bind", "127.0.0.1"])
+            .args(imposed_flags().iter().filter(|_| is_under_test))
             .args(&arguments[file..])
             .current_dir(&folder)
             .stdin(Stdio::null())
@@ -185,10 +193,37 @@ impl Server {
         });
         self.process.wait().unwrap()
     }
+
+    /// Stops it by signals that only a running event loop acts on. Returns what was wrong with it.
+    fn stop_and_examine(&mut self) -> Option<String> {
+        let deadline = Instant::now() + PATIENCE;
+        let status = loop {
+            match self.process.try_wait().unwrap() {
+                Some(status) => break status,
+                None if Instant::now() > deadline => return Some("it hangs".into()),
+                // A test may have stopped it. The second TERM ends the shutdown's wait.
+                None => ["CONT", "TERM"].iter().for_each(|it| self.signal(it)),
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        };
+        let is_sent_by_tests = |signal| [libc::SIGKILL, libc::SIGTERM].contains(&signal);
+        let has_crashed = status.signal().is_some_and(|it| !is_sent_by_tests(it));
+        let log = self.log();
+        let panic = log
+            .find("panicked at")
+            .map(|at| format!("{:.500}", &log[at..]));
+        panic.or(has_crashed.then(|| status.to_string()))
+    }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
+        if !imposed_flags().is_empty()
+            && let Some(fault) = self.stop_and_examine()
+        {
+            // Past the test harness, which shows nothing of a test that passes.
+            _ = writeln!(io::stderr(), "{SERVER_FAULT}: {fault}");
+        }
         _ = self.process.kill();
         _ = self.process.wait();
         if std::thread::panicking() {

@@ -4,8 +4,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use crate::common::extremes::patience;
 use crate::common::{Connection, PATIENCE, Server};
 use crate::{relay_to, wait_for, words};
 
@@ -84,7 +85,7 @@ impl Mock {
 
     #[track_caller]
     pub fn accept(&self) -> Link {
-        let socket = self.accepted.recv_timeout(PATIENCE);
+        let socket = self.accepted.recv_timeout(patience());
         Link(Connection::tcp(socket.expect("the relay connects")))
     }
 
@@ -104,11 +105,19 @@ impl Mock {
 }
 
 impl Link {
+    #[track_caller]
+    pub fn read(&mut self) -> String {
+        assert!(!self.0.stays_silent(), "the relay sends nothing");
+        words(&self.0.read())
+    }
+
     /// The next request that is no heartbeat.
     #[track_caller]
     pub fn next(&mut self) -> String {
+        let deadline = Instant::now() + patience();
         loop {
-            match words(&self.0.read()) {
+            assert!(Instant::now() < deadline, "only heartbeats come");
+            match self.read() {
                 ping if ping == "PING" => self.reply("+PONG"),
                 hello if hello == "HELLO 3" => self.reply("%1; +role; +master"),
                 request => return request,
@@ -128,8 +137,10 @@ impl Link {
     /// Answers the next PING, which must come before any request but a heartbeat.
     #[track_caller]
     pub fn passes_fence(&mut self) -> &mut Self {
+        let deadline = Instant::now() + patience();
         loop {
-            match words(&self.0.read()).as_str() {
+            assert!(Instant::now() < deadline, "only heartbeats come");
+            match self.read().as_str() {
                 "PING" => return self.reply("+PONG"),
                 "HELLO 3" => self.reply("%1; +role; +master"),
                 other => panic!("{other} came before the fence"),
@@ -141,7 +152,7 @@ impl Link {
     #[track_caller]
     pub fn holds(&mut self, requests: &str) -> &mut Self {
         for request in requests.split("; ") {
-            assert_eq!(words(&self.0.read()), request);
+            assert_eq!(self.read(), request);
         }
         self
     }

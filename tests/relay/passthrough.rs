@@ -6,7 +6,7 @@ use std::io::Write;
 
 use crate::common::{Connection, Server};
 use crate::mock::{Link, Mock};
-use crate::{Script, pair, resp3, wait_for, words};
+use crate::{Script, pair, resp3, wait_for};
 
 const ON: [&str; 2] = ["--upstream-passthrough", "yes"];
 
@@ -46,10 +46,10 @@ impl Conduit {
     #[track_caller]
     fn gets(&mut self, requests: &str) -> &mut Self {
         for request in requests.split("; ") {
-            let mut next = words(&self.0.0.read());
+            let mut next = self.0.read();
             while next == "HELLO" {
                 self.reply("*0");
-                next = words(&self.0.0.read());
+                next = self.0.read();
             }
             assert_eq!(next, request);
         }

@@ -1,75 +1,17 @@
 //! Every size setting at its smallest and its largest, on every kind of connection.
-//!
-//! The settings are found by asking the server, so a new one is covered without a change here.
 
 use std::io::{ErrorKind, Read, Write};
-use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use crate::common::extremes::{End, Extreme, Suite, each_extreme};
 use crate::common::tls::Identity;
-use crate::common::{Connection, PROGRAM, Server, eventually, message, request};
+use crate::common::{Connection, Server, eventually, message, request};
 
-const LARGEST: [&str; 2] = ["18446744073709551615", "9223372036854775807"];
 /// One within a TLS record, and one over several reads.
 const PAYLOAD_BYTES: [usize; 2] = [10, 300_000];
 
 /// How many channels have been used.
 static CHANNELS: AtomicU32 = AtomicU32::new(0);
-
-struct Extreme {
-    setting: String,
-    value: String,
-    /// A small limit may refuse a request or close a client. A large one has no reason to.
-    may_refuse: bool,
-}
-
-fn extremes() -> Vec<Extreme> {
-    let help = Command::new(PROGRAM).arg("--help").output().unwrap().stdout;
-    let help = String::from_utf8(help).unwrap();
-    let server = Server::start(&[]);
-    let mut admin = server.connect();
-    let settings = admin.call("CONFIG GET *");
-    let mut extremes = Vec::new();
-    let mut add = |setting: &str, value: &str, may_refuse| {
-        extremes.push(Extreme {
-            setting: setting.into(),
-            value: value.into(),
-            may_refuse,
-        });
-    };
-    for &name in settings.texts().iter().step_by(2) {
-        // Settings without an effect are not in the help. A size is a value that takes a unit.
-        let is_size = help.contains(&format!("--{name} ")) && {
-            admin.call(&format!("CONFIG SET {name} 1gb"));
-            admin.call(&format!("CONFIG GET {name}")).texts()[1] == "1073741824"
-        };
-        if !is_size {
-            continue;
-        }
-        let takes = |value: &str| {
-            let mut check = Command::new(PROGRAM);
-            check.args(["--check-config", &format!("--{name}"), value]);
-            check.output().unwrap().status.success()
-        };
-        let mut powers = (0..30).map(|exponent| (1 << exponent).to_string());
-        let smallest = powers.find(|value| takes(value)).unwrap();
-        let largest = LARGEST.into_iter().find(|value| takes(value)).unwrap();
-        add(name, &smallest, true);
-        add(name, largest, false);
-        if takes("0") {
-            add(name, "0", false);
-        }
-    }
-    // This one holds several sizes. The middle value is just short of a whole read.
-    for (size, may_refuse) in [("1", true), ("127kb", true), (LARGEST[1], false)] {
-        for class in ["normal", "pubsub"] {
-            let limit = format!("{class} {size} {size} 1");
-            add("client-output-buffer-limit", &limit, may_refuse);
-        }
-    }
-    assert!(extremes.len() > 25);
-    extremes
-}
 
 /// Whether `expected` comes. An error reply or a closed connection is a no, and silence a fault.
 fn receives<S: Read + Write>(client: &mut Connection<S>, expected: &[u8]) -> bool {
@@ -126,7 +68,7 @@ fn is_served<S: Read + Write>(connect: impl Fn() -> Connection<S>, payload: &[u8
 fn survives<S: Read + Write>(extreme: &Extreme, connect: impl Fn() -> Connection<S>) {
     for length in PAYLOAD_BYTES {
         let is_served = is_served(&connect, &vec![b'x'; length]);
-        assert!(is_served || extreme.may_refuse, "{length} bytes");
+        assert!(is_served || extreme.end == End::Smallest, "{length} bytes");
     }
     eventually("it answers", || {
         answers(&mut connect(), b"PING\r\n", b"+PONG\r\n")
@@ -135,9 +77,9 @@ fn survives<S: Read + Write>(extreme: &Extreme, connect: impl Fn() -> Connection
 
 /// Calls `check` with a TLS server for each extreme, which also has `flags`.
 fn at_each_extreme(identity: &Identity, flags: &[&str], check: impl Fn(&Extreme, &Server)) {
-    for extreme in extremes() {
-        println!("{} {}", extreme.setting, extreme.value);
-        let own = [&format!("--{}", extreme.setting), extreme.value.as_str()];
+    for extreme in each_extreme() {
+        println!("{}", extreme.title());
+        let own = Vec::from_iter(extreme.flags.iter().map(String::as_str));
         let server = identity.serve(&[flags, &own].concat());
         check(&extreme, &server);
     }
@@ -166,4 +108,21 @@ fn a_relay_with_a_tls_upstream_works_at_the_ends_of_every_size_setting() {
         relay.await_log("Linked");
         survives(extreme, || identity.client(relay.connect()));
     });
+}
+
+const SUITE: Suite = Suite {
+    need_the_defaults: &["memory::what_is_kept_for_the_upstream"],
+    may_wait: &[],
+    sample: &["ordering::a_pipeline", "passthrough::no"],
+};
+
+#[test]
+fn a_sample_of_the_tests_survives_all_sizes_at_their_ends() {
+    SUITE.run_sample();
+}
+
+#[test]
+#[ignore = "it takes minutes: make extremes"]
+fn every_test_survives_every_extreme() {
+    SUITE.run_all();
 }

@@ -43,6 +43,7 @@ fn a_clean_restart_goes_on_with_the_same_ids_and_a_crash_does_not() {
     let mut reader = server.subscriber(&format!("SUBSCRIBE {name}"));
     reader.expect(message(&name, format!("{}-2 missed", seen.epoch)));
     assert_eq!(publish(&server, "new").id(), format!("{}-3", seen.epoch));
+    server.signal("KILL");
     drop(server);
 
     assert_ne!(publish(&start(&file), "crashed").epoch, seen.epoch);

@@ -30,6 +30,7 @@ mod protocol;
 mod redis_bugs;
 mod released;
 mod shutdown;
+mod size_settings;
 mod statistics;
 mod tls;
 mod transports;
