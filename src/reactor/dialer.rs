@@ -59,7 +59,8 @@ impl Dialer {
             // A name may lead to several servers, and a side link has to reach the main link's.
             let reached = self.reached.get(&endpoint.host).copied();
             let reached = reached.filter(|_| relay.is_side_link(id));
-            let step = match reached.or_else(|| numeric(&endpoint)) {
+            let given = relay.topology.links.get(&id).and_then(|link| link.address);
+            let step = match given.or(reached).or_else(|| numeric(&endpoint)) {
                 Some(mut address) => {
                     address.set_port(endpoint.port);
                     self.connect(id, vec![address], None)
@@ -78,8 +79,12 @@ impl Dialer {
         let (host, step) = self.attempts.remove(&id)?;
         let outcome = self.advance(id, step).and_then(|step| match step {
             Step::Connected(socket) => {
+                let address = socket.peer_addr()?;
+                if let Some(link) = relay.topology.links.get_mut(&id) {
+                    link.address = Some(address);
+                }
                 if relay.topology.is_main_link(id) {
-                    self.reached.insert(host.clone(), socket.peer_addr()?);
+                    self.reached.insert(host.clone(), address);
                 }
                 self.secure(socket, host).map(Some)
             }

@@ -18,6 +18,7 @@ mod request;
 mod window;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
 
 use crate::config::{Credentials, Endpoint};
 use crate::resp::{push_bulk, push_header};
@@ -125,6 +126,8 @@ struct Pending {
 pub struct Link {
     pub role: Role,
     pub endpoint: Endpoint,
+    /// Where the endpoint's name has led. If it is set beforehand, the name is not looked up.
+    pub address: Option<SocketAddr>,
     /// What it was last told to log in with.
     login: Credentials,
     pub stage: Stage,
@@ -164,6 +167,7 @@ impl Link {
         Self {
             role,
             endpoint,
+            address: None,
             login,
             stage: Stage::Greeting,
             peer: Peer::default(),
@@ -295,12 +299,12 @@ impl Link {
         self.excused_fence = last_fence;
     }
 
-    /// The channel of the oldest publish that has no answer.
-    pub fn next_channel(&self) -> Option<&[u8]> {
+    /// The oldest publish that has no answer.
+    pub fn next_publish(&self) -> Option<&Forward> {
         self.pending
             .iter()
             .find_map(|pending| match &pending.expect {
-                Expect::Publish(forward) | Expect::Queued(forward) => Some(&*forward.channel),
+                Expect::Publish(forward) | Expect::Queued(forward) => Some(forward),
                 _ => None,
             })
     }

@@ -185,6 +185,7 @@ fn visit(server: &mut Server, id: ClientId, keepalive_period: Nanos) {
     let now = server.now();
     let timeout = outage::timeout(server);
     let is_linked = Relay::of(server).topology.is_up();
+    let is_paused = Relay::of(server).topology.was_paused_lately();
     let is_held_up = conduit_room(server, id) == 0;
     let conduits = &mut Passthrough::of(&mut server.extensions).conduits;
     conduits.spare_wait_in_line(id);
@@ -203,7 +204,9 @@ fn visit(server: &mut Server, id: ClientId, keepalive_period: Nanos) {
 
     if conduit.awaited.len() > 0 || conduit.is_ending {
         // While the link gets answers, the upstream is there and only holds the command back.
-        let is_late = conduit.patience == Patience::Prompt && !(is_linked && conduit.is_in_use);
+        // A pause may hold back even the login.
+        let is_held = is_paused || (is_linked && conduit.is_in_use);
+        let is_late = conduit.patience == Patience::Prompt && !is_held;
         if quiet >= timeout && (is_late || conduit.is_ending || client.life() == Life::Draining) {
             lose_conduit(server, id, "no answer within upstream-timeout");
         }

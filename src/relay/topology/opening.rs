@@ -42,7 +42,10 @@ impl Topology {
 
     fn open(&mut self, role: Role, endpoint: Endpoint) -> (LinkId, Endpoint) {
         let id = self.add_link(role, endpoint.clone());
-        self.reconnector_of(role, &endpoint).link = Some(id);
+        let place = self.reconnector_of(role, &endpoint);
+        place.link = Some(id);
+        let address = place.address.take();
+        self.links.get_mut(&id).expect("it was added").address = address;
         (id, endpoint)
     }
 

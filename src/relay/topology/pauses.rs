@@ -4,9 +4,13 @@
 //! network has dropped looks the same. So a new connection, a *pause probe*, tries a publish too. If
 //! the server answers the probe and yet holds that back, the link is only waiting its turn.
 //!
-//! The probe publishes nothing: its PUBLISH is in a transaction that never runs.
+//! A server that is busy or gone answers nothing, and one that is loading or runs a long script
+//! answers everything. Only a pause answers the first request of a write and not the next.
+//!
+//! The probe publishes nothing if its user has MULTI: the transaction never runs.
 
 use super::Topology;
+use crate::client::Kind;
 use crate::config::Endpoint;
 use crate::relay::link::{Link, LinkId, Question, Role};
 use crate::resp::reply::Value;
@@ -18,6 +22,8 @@ const SUSPICIOUS: Nanos = 500 * MILLISECOND;
 const HELD_BACK: Nanos = 200 * MILLISECOND;
 /// For a link that waits for no publish of its own, or whose user has no transactions.
 const OWN_CHANNEL: &[u8] = b"__aecast__:pause";
+/// A write with a longer name might not arrive in one piece, and so not be answered in one.
+const LONGEST_CHANNEL: usize = 1024;
 
 pub struct PauseProbe {
     /// The link that is silent.
@@ -41,6 +47,12 @@ impl Topology {
         let link = self.links.values_mut().find(|it| it.role == Role::Main)?;
         link.needs_probe = true;
         link.paused_at
+    }
+
+    /// Whether the main link's server has been found paused within `upstream-timeout`.
+    pub fn was_paused_lately(&self) -> bool {
+        let paused_at = self.main_link().and_then(|link| link.paused_at);
+        paused_at.is_some_and(|at| self.now < at + self.timeout())
     }
 
     /// Opens a probe for each link that needs one.
@@ -69,7 +81,10 @@ impl Topology {
                 has_first_answer: false,
             };
             let endpoint = link.endpoint.clone();
+            let address = link.address;
             let id = self.add_link(Role::PauseProbe, endpoint.clone());
+            // What another server behind the same name does says nothing of this link.
+            self.links.get_mut(&id).expect("it was added").address = address;
             self.pause_probes.insert(id, probe);
             (id, endpoint)
         };
@@ -80,19 +95,41 @@ impl Topology {
         let probe = self.pause_probes.get_mut(&id).expect("it replied");
         probe.round_trip.get_or_insert(self.now - probe.opened_at);
         probe.has_first_answer = !matches!(question, Question::Multi);
-        if probe.has_first_answer {
-            return;
+        let silent = probe.silent;
+        if !probe.has_first_answer {
+            self.try_to_publish(id, silent, reply.error().is_none());
         }
-        // The link's user may have no right to any other channel.
-        let waiting = self.links.get(&probe.silent).and_then(Link::next_channel);
-        let is_queuing = reply.error().is_none();
-        let channel = waiting
-            .filter(|_| is_queuing)
-            .unwrap_or(OWN_CHANNEL)
-            .to_vec();
+        // A failover pauses the master and then demotes it. The link's own HELLO is held back.
+        let is_replica = reply.field("role").is_some_and(|role| role != b"master");
+        if is_replica
+            && self.is_main_link(silent)
+            && let Err(reason) = self.learn_role(silent, reply)
+        {
+            self.fail(silent, &reason);
+        }
+    }
+
+    /// Sends a probe's last write. Redis refuses a request before it would hold it back, so the
+    /// publish is like the one that the `silent` link waits for: its user may have no other right.
+    fn try_to_publish(&mut self, id: LinkId, silent: LinkId, is_queuing: bool) {
+        let waiting = self.links.get(&silent).and_then(Link::next_publish);
+        let waiting = waiting.filter(|it| it.channel.as_ref().len() <= LONGEST_CHANNEL);
+        let waiting = waiting.map(|it| (it.kind, it.channel.as_ref().to_vec()));
         let link = self.links.get_mut(&id).expect("it replied");
-        link.ask(&[b"PING"], Question::IsRunning);
-        link.ask(&[b"PUBLISH", &channel, b""], Question::IsRunning);
+        let mut ask = |words: &[&[u8]]| link.ask(words, Question::IsRunning);
+        // It is wrong, and so is answered under any pause.
+        ask(&[b"PUBLISH"]);
+        match waiting {
+            Some((Kind::Shard, channel)) if is_queuing => ask(&[b"SPUBLISH", &channel, b""]),
+            Some((_, channel)) if is_queuing => ask(&[b"PUBLISH", &channel, b""]),
+            // These really run. No pattern matches a shard channel, and nobody has one of this
+            // name, but a rule such as `&app:*` allows it.
+            Some((_, channel)) => {
+                ask(&[b"SPUBLISH", &[&channel, OWN_CHANNEL].concat(), b""]);
+                ask(&[b"PUBLISH", OWN_CHANNEL, b""]);
+            }
+            None => ask(&[b"PUBLISH", OWN_CHANNEL, b""]),
+        }
     }
 
     /// Ends the probes that have an outcome.

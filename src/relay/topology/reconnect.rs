@@ -1,5 +1,7 @@
 //! When to connect again, and to which of several addresses.
 
+use std::net::SocketAddr;
+
 use crate::relay::link::LinkId;
 use crate::time::{MILLISECOND, Nanos, SECOND};
 
@@ -16,6 +18,8 @@ pub struct Reconnector {
     pub has_been_up: bool,
     /// The attempts that failed since it was last up.
     pub failures: usize,
+    /// For the next attempt only, since a name may lead elsewhere each time that it is looked up.
+    pub address: Option<SocketAddr>,
     /// Which address is next. Each loss moves it on.
     position: usize,
     /// How many times the delay has doubled.

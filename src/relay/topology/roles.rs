@@ -69,6 +69,7 @@ impl Topology {
                 let mut masters = self.config.seeds.clone();
                 masters.sort_by_key(|seed| *seed != other);
                 self.move_main_link(masters, 0);
+                self.main.address = self.links[&probe].address;
             }
             (false, false) => self.compare_masters(main, probe),
             (false, true) => {}
