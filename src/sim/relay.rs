@@ -2,7 +2,8 @@
 //!
 //! Two relays stand in front of one [model of Redis](super::redis). Their links and conduits lag
 //! apart, arrive in pieces, break at any byte, fall silent and refuse to connect. The [`scenario`]
-//! may add TLS, folding, a low output limit, failovers, migrations and a node that leaves.
+//! may add TLS, folding, a low output limit, failovers, migrations and a node that leaves, and
+//! [`upkeep`] adds pauses and shutdowns.
 //!
 //! The relays are seen only from outside. At the end of a run, the [`ledger`] finds each request in
 //! the upstream's log, and the [`replay`] and [`order`] ask whether one Redis, serving the same
@@ -24,6 +25,7 @@ mod replay;
 mod scenario;
 mod store;
 mod tls;
+mod upkeep;
 mod world;
 
 use std::collections::BTreeMap;
@@ -67,6 +69,9 @@ const AIMS: &[&str] = &[
     "failovers",
     "migrations",
     "removals",
+    "pauses",
+    "long pauses",
+    "shutdowns",
 ];
 
 fn play(world: &mut World) {
@@ -104,6 +109,7 @@ fn consult_oracle(world: &mut World, healed: Stamp) -> [Wanted; RELAYS] {
     let mut wanted: [Wanted; RELAYS] = Default::default();
     for (client, expected) in clients.iter().zip(&expected) {
         ledger.check(client, findings, tally);
+        upkeep::check_unanswered(&ledger, client, findings);
         expected.check(client, findings, tally);
         let topics = order::check(&ledger, client, expected, findings, tally);
         if let Place::Relay(relay) = client.place {

@@ -7,6 +7,7 @@
 
 mod connection;
 mod keys;
+mod pause;
 mod pubsub;
 mod reply;
 mod store;
@@ -20,6 +21,7 @@ use crate::client::Kind;
 use crate::resp::reply::{Unreadable, parse};
 pub use connection::{NARROW_COMMANDS, PASSWORD};
 use keys::Keyspace;
+pub use pause::Pause;
 pub use pubsub::{PUBLISHING_SCRIPT, is_forbidden, verb_prefix};
 pub use reply::Reply;
 use store::Store;
@@ -106,6 +108,7 @@ pub struct Redis {
     pub output_limit: Option<usize>,
     /// The relays' user lacks some channels.
     pub has_strict_acl: bool,
+    pub pause: Option<Pause>,
 
     pub connections: Vec<Connection>,
     /// Every request that has arrived, whether it ran or not.
@@ -158,6 +161,10 @@ impl Redis {
             connection.requests.push_back(words.clone());
             self.arrivals.push(words);
         }
+        self.run_waiting_requests();
+    }
+
+    fn run_waiting_requests(&mut self) {
         // One request may unblock another connection's.
         while let Some((id, words)) = self.next_request() {
             self.run(id, &words);
@@ -166,10 +173,14 @@ impl Redis {
     }
 
     fn next_request(&mut self) -> Option<(Id, Words)> {
-        let connections = self.connections.iter_mut().enumerate();
-        connections
-            .filter(|(_, it)| it.blocked_in.is_none() && !it.is_closing)
-            .find_map(|(id, it)| Some((id, it.requests.pop_front()?)))
+        let may_run = |(id, it): (Id, &Connection)| {
+            !it.requests.is_empty()
+                && it.blocked_in.is_none()
+                && !it.is_closing
+                && !self.is_held(id)
+        };
+        let id = self.connections.iter().enumerate().position(may_run)?;
+        Some((id, self.connections[id].requests.pop_front()?))
     }
 
     /// Encodes what was sent, and closes the subscribers that are past the output limit.

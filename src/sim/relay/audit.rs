@@ -28,6 +28,9 @@ impl World {
     pub fn check_accounts(&mut self) {
         self.run_until_still(false);
         for relay in 0..RELAYS {
+            if self.relays[relay].is_stopping() {
+                continue;
+            }
             let info = self.info(relay);
             self.run_until_still(false);
             let queued = figure(&info, "queue_bytes");
@@ -126,7 +129,9 @@ impl World {
                 Some(Farewell::HalfClose) => next.is_none_or(|it| it.is("blpop")),
                 Some(Farewell::Close | Farewell::Reset) => true,
             };
-            let (Place::Relay(relay), false) = (client.place, has_left) else {
+            let (Place::Relay(relay), false) =
+                (client.place, has_left || client.shutdown.is_some())
+            else {
                 continue;
             };
             self.tally.add("cuts", 1);

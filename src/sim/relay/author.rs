@@ -282,15 +282,38 @@ impl Author<'_> {
         }
     }
 
+    /// It has one name, or EXEC's array would have more items than it says.
+    fn maybe_queue_a_change(&mut self, may_subscribe: bool) {
+        if !may_subscribe || self.random.u8(..8) > 0 {
+            return;
+        }
+        let verb = self.pick(&["SUBSCRIBE", "SUBSCRIBE", "UNSUBSCRIBE"]);
+        let (prefix, name) = match self.random.bool() {
+            true => ("", self.pick(&["a", "ab", "b"])),
+            false => ("P", self.pick(&["a*", "ab*", "*b"])),
+        };
+        self.say(&format!("{prefix}{verb} {name}"));
+    }
+
     fn transaction(&mut self, has_data: bool) {
+        // A relay refuses it beside data, and a subscriber in RESP2 has no transactions.
+        let earlier = self.client.requests.iter().rev();
+        let is_watching = earlier
+            .take_while(|it| !it.is("exec"))
+            .any(|it| it.is("watch"));
+        let may_subscribe = self.scenario.subscribes_in_transactions
+            && self.persona.resp3
+            && !(has_data || is_watching);
         self.say("MULTI");
         self.is_queuing = true;
+        self.maybe_queue_a_change(may_subscribe);
         for _ in 0..self.random.u8(1..4) {
             if has_data && (self.random.bool() || !self.may_publish()) {
                 self.read_or_write();
             } else {
                 self.publish();
             }
+            self.maybe_queue_a_change(may_subscribe);
         }
         if has_data && self.random.u8(..8) == 0 {
             self.say("SET k0");

@@ -74,10 +74,7 @@ impl Cable {
             }
         }
         let has_closed = (wire.closed || wire.finished) && wire.written.is_empty();
-        let ends = has_closed && !redis.connections[self.connection].is_closing;
-        if ends {
-            redis.close(self.connection);
-        }
+        let ends = has_closed && redis.hang_up(self.connection);
         length > 0 || ends
     }
 

@@ -105,6 +105,8 @@ pub struct Client {
     pub left_at: Option<Stamp>,
     /// When the server was first seen to have closed it.
     pub closed_at: Option<Stamp>,
+    /// When its relay began to shut down.
+    pub shutdown: Option<Stamp>,
     /// It leaves what it is sent in the socket.
     pub is_stalled: bool,
     /// Whether it has ever asked for something that may need a conduit.
@@ -126,6 +128,7 @@ impl Client {
             read_before_reset: None,
             left_at: None,
             closed_at: None,
+            shutdown: None,
             is_stalled: false,
             uses_data: false,
             input: Vec::new(),
@@ -148,6 +151,20 @@ impl Client {
 
     pub fn unanswered(&self) -> &[Request] {
         &self.requests[self.answered..]
+    }
+
+    /// The requests that the one at `position` makes run: those of its transaction, or itself.
+    pub fn commands_of(&self, position: usize) -> &[Request] {
+        let request = &self.requests[position];
+        if request.is("exec") {
+            let earlier = &self.requests[..position];
+            let multi = earlier.iter().rposition(|it| !it.is_queued).unwrap();
+            &earlier[multi + 1..]
+        } else if request.is_queued {
+            &[]
+        } else {
+            std::slice::from_ref(request)
+        }
     }
 
     pub fn send(&mut self, words: Words, is_queued: bool, sent: Stamp) {

@@ -99,13 +99,21 @@ fn changes<'a>(
     kind: Kind,
     name: &'a [u8],
 ) -> impl Iterator<Item = (bool, &'a Request)> {
-    client.requests.iter().filter_map(move |request| {
-        let has_name = || request.words[1..].iter().any(|it| it == name);
-        let first_reply = request.replies.first().map(|&at| &client.frames[at]);
-        let joins = request.form_of("subscribe") == Some(kind) && has_name();
-        let leaves = request.form_of("unsubscribe") == Some(kind) && has_name();
-        let has_failed = first_reply.is_some_and(|it| it.value().error().is_some());
-        ((joins || leaves || request.is("reset")) && !has_failed).then_some((joins, request))
+    let commands = client
+        .requests
+        .iter()
+        .enumerate()
+        .flat_map(|(position, request)| {
+            let commands = client.commands_of(position).iter();
+            commands.map(move |command| (request, command))
+        });
+    commands.filter_map(move |(request, command)| {
+        let has_name = || command.words[1..].iter().any(|it| it == name);
+        let first_reply = request.replies.first().map(|&at| client.frames[at].value());
+        let joins = command.form_of("subscribe") == Some(kind) && has_name();
+        let leaves = command.form_of("unsubscribe") == Some(kind) && has_name();
+        let has_failed = first_reply.is_some_and(|it| it.error().is_some() || it == Value::Null);
+        ((joins || leaves || command.is("reset")) && !has_failed).then_some((joins, request))
     })
 }
 

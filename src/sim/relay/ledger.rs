@@ -217,15 +217,7 @@ fn find_work<'a>(
 ) -> Vec<Work<'a>> {
     let request = &client.requests[position];
     let reply = request.replies.first().map(|&at| client.frames[at].value());
-    let commands = if request.is("exec") {
-        let earlier = &client.requests[..position];
-        let multi = earlier.iter().rposition(|it| !it.is_queued).unwrap();
-        &earlier[multi + 1..]
-    } else if request.is_queued {
-        &[]
-    } else {
-        std::slice::from_ref(request)
-    };
+    let commands = client.commands_of(position);
     let work_of = |(at, command): (usize, &'a Request)| {
         let kind = command.form_of("publish").unwrap_or(Kind::Channel);
         let item = reply.filter(|_| request.is("exec"));

@@ -104,6 +104,29 @@ impl Node {
         is_awake
     }
 
+    pub fn has_work(&self) -> bool {
+        self.scheduler.has_work(&self.server)
+    }
+
+    pub fn set_timeout(&mut self, seconds: u32) {
+        self.server.config.upstream.timeout = seconds;
+        let config = self.server.config.upstream.clone();
+        Relay::of(&mut self.server).reconfigure(config);
+    }
+
+    pub fn shut_down(&mut self) {
+        self.server.shut_down(false);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.server.is_shutting_down()
+    }
+
+    /// Moves a shutdown on, and returns whether the process would exit now.
+    pub fn has_stopped(&mut self) -> bool {
+        self.is_stopping() && self.scheduler.is_finished(&mut self.server)
+    }
+
     pub fn cron(&mut self) {
         self.scheduler.cron(&mut self.server);
     }

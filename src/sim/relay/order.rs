@@ -41,6 +41,8 @@ struct Walk<'a, 'b> {
     /// By frame.
     messages: Vec<Option<&'a Message>>,
     spells: BTreeMap<(Kind, &'a [u8]), Spell<'a>>,
+    /// What the client's own transactions owe it on topics that they also joined or left.
+    echoes: BTreeSet<(Kind, &'a [u8], Moment)>,
     last_message: Option<Moment>,
     /// The frame that is being looked at, and those of the last message and the last reply.
     at: usize,
@@ -82,6 +84,7 @@ pub fn check<'a>(
             findings,
             messages: messages.iter().map(|it| it.filter(belongs)).collect(),
             spells: BTreeMap::new(),
+            echoes: BTreeSet::new(),
             last_message: None,
             at: 0,
             last_message_at: 0,
@@ -93,11 +96,7 @@ pub fn check<'a>(
         };
         walk.run();
         topics.extend(walk.spells.keys().filter(|_| !client.is_closed()));
-        let never = Bounds {
-            earliest: if client.is_active() { usize::MAX } else { 0 },
-            latest: usize::MAX,
-        };
-        walk.end_all_spells(never);
+        walk.end();
     }
     topics
 }
@@ -136,6 +135,27 @@ impl<'a> Walk<'a, '_> {
         }
     }
 
+    /// A client that stays is owed everything. One that a shutdown has closed is owed all that had
+    /// been published when that began, unless a request of its own has had it closed at once.
+    fn end(&mut self) {
+        let client = self.client;
+        let is_unharmed = client.farewell.is_none() && !self.ledger.harm_to(client).is_any();
+        let is_turned_away = !client.unanswered().is_empty();
+        let earliest = match client.shutdown {
+            _ if client.is_active() => usize::MAX,
+            Some(shutdown) if is_unharmed && !is_turned_away => shutdown.steps,
+            _ => 0,
+        };
+        let latest = usize::MAX;
+        self.end_all_spells(Bounds { earliest, latest });
+        let may_miss = self.ledger.scenario.keeps && !is_unharmed;
+        let missing = self.echoes.iter().find(|it| it.2.step < earliest);
+        if let Some(&(_, name, moment)) = missing.filter(|_| !may_miss) {
+            let what = format!("{moment:?} of its own transaction, on {}", show(name));
+            self.report(Fault::SplitTransaction, what);
+        }
+    }
+
     fn take_message(&mut self, frame: &'a Frame, kind: Kind, message: &'a Message) {
         let text = || show(&frame.bytes);
         let name = frame.words()[1];
@@ -156,6 +176,7 @@ impl<'a> Walk<'a, '_> {
             self.report(fault, format!("`{}` came after {reply}", text()));
         }
         match self.spells.get_mut(&(kind, name)) {
+            _ if self.echoes.remove(&(kind, name, message.moment)) => {}
             Some(spell) if message.is_for(kind, name) => spell.heard.push(message),
             _ => self.report(Fault::StrayMessage, format!("unasked: {}", text())),
         }
@@ -227,8 +248,61 @@ impl<'a> Walk<'a, '_> {
                 self.report(Fault::OvertakenReply, describe(self.client, position));
             }
         }
-        if frame.value().error().is_none() {
+        if request.is("exec") && frame.value().items().len() > 0 {
+            self.follow_transaction(at, position, earliest, step);
+        } else if frame.value().error().is_none() && !request.is_queued {
             self.follow_state(at, position, earliest);
+        }
+    }
+
+    /// A transaction changes subscriptions in its own `step`, if it has one, between its publishes.
+    /// The messages of those come behind its reply, and so are kept out of the spells.
+    fn follow_transaction(
+        &mut self,
+        at: usize,
+        position: usize,
+        earliest: usize,
+        step: Option<usize>,
+    ) {
+        let bounds = self.bounds(at, position, earliest);
+        let exactly = |step| Bounds {
+            earliest: step,
+            latest: step,
+        };
+        let commands = self.client.commands_of(position);
+        let topic_of =
+            |command: &'a Request, verb| Some((command.form_of(verb)?, &command.words[1][..]));
+        let change_of = |it| topic_of(it, "subscribe").or(topic_of(it, "unsubscribe"));
+        let changed = Topics::from_iter(commands.iter().filter_map(change_of));
+        if changed.is_empty() || self.sequence.is_some() {
+            return;
+        }
+        let mut held = Topics::new();
+        for topic @ (kind, name) in changed {
+            if let Some(spell) = self.spells.remove(&topic) {
+                self.end_spell(kind, name, &spell, step.map_or(bounds, exactly));
+                held.insert(topic);
+            }
+        }
+        for command in commands {
+            if let Some(topic) = topic_of(command, "subscribe") {
+                held.insert(topic);
+            } else if let Some(topic) = topic_of(command, "unsubscribe") {
+                held.remove(&topic);
+            }
+            let mut messages = self.ledger.upstream.messages.iter();
+            if let Some(message) = messages.find(|it| Some(&it.payload) == command.words.last()) {
+                let receivers = held
+                    .iter()
+                    .filter(|(kind, name)| message.is_for(*kind, name));
+                self.echoes
+                    .extend(receivers.map(|&(kind, name)| (kind, name, message.moment)));
+            }
+        }
+        let start = step.map_or(bounds, |step| exactly(step + 1));
+        for topic in held {
+            let heard = Vec::new();
+            self.spells.insert(topic, Spell { start, heard });
         }
     }
 

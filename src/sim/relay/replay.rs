@@ -67,8 +67,9 @@ impl Replay<'_> {
     /// How many requests have to run although their client has closed its socket: Redis runs all
     /// that it has read by the time of the reset, until one blocks.
     fn owed_runs(&self, client: &Client) -> usize {
-        let may_refuse =
-            self.ledger.harm_to(client).is_any() || self.ledger.scenario.has_output_limit;
+        let may_refuse = self.ledger.harm_to(client).is_any()
+            || self.ledger.scenario.has_output_limit
+            || client.shutdown.is_some();
         if client.farewell != Some(Farewell::Close) || may_refuse {
             return 0;
         }

@@ -36,6 +36,9 @@ pub struct Scenario {
     pub has_strict_acl: bool,
     /// `history-store upstream`, for the channels `a` and `b`.
     pub has_store: bool,
+    pub has_pauses: bool,
+    pub has_shutdowns: bool,
+    pub subscribes_in_transactions: bool,
 }
 
 /// Messages have an order if they are in the same sequence. A Cluster has one for its plain
@@ -43,7 +46,7 @@ pub struct Scenario {
 pub type Sequence<'a> = Option<&'a [u8]>;
 
 impl Scenario {
-    /// The shape and the limit go round with the seed, so that a few seeds have every pair of them.
+    /// Some traits go round with the seed, so that a few seeds have most pairs of them.
     pub fn new(seed: u64, random: &mut Rng) -> Self {
         let shapes = [
             Shape::Single,
@@ -71,6 +74,10 @@ impl Scenario {
             has_output_limit: seed.is_multiple_of(3),
             has_strict_acl: random.bool(),
             has_store: false,
+            has_pauses: seed % 4 == 2,
+            has_shutdowns: seed % 5 == 1,
+            // With a Cluster, their messages go to those who are subscribed when they end.
+            subscribes_in_transactions: seed.is_multiple_of(2) && shape != Shape::Cluster,
         }
     }
 
@@ -86,6 +93,11 @@ impl Scenario {
     /// Under an output limit it is high, so that it does not do the work of the link's window.
     pub fn queue_limit(&self) -> usize {
         if self.has_output_limit { 1 << 20 } else { 1024 }
+    }
+
+    /// The seconds of `upstream-timeout`.
+    pub fn timeout(&self) -> u32 {
+        if self.faults == Faults::All { 1 } else { 1000 }
     }
 
     /// How many links a relay needs when all is well.
@@ -139,13 +151,13 @@ impl Scenario {
         };
         let passthrough = if self.passthrough { "yes" } else { "no" };
         let loss = if self.keeps { "keep" } else { "disconnect" };
-        let timeout = if self.faults == Faults::All { 1 } else { 1000 };
         let narrow = NARROW_COMMANDS.join(" +");
         [
             format!("upstream {scheme}://relay:{PASSWORD}@{hosts}"),
             format!("upstream-passthrough {passthrough}"),
             format!("upstream-loss {loss}"),
-            format!("upstream-timeout {timeout}"),
+            format!("upstream-timeout {}", self.timeout()),
+            "shutdown-timeout 1000\nshutdown-stall-timeout 0".into(),
             format!("upstream-queue-limit {}", self.queue_limit()),
             format!("upstream-max-patterns {}", self.max_patterns),
             if self.has_store { STORE } else { "" }.into(),

@@ -46,6 +46,8 @@ pub struct World {
     /// What may still go wrong.
     faults: Faults,
     identity: Option<Identity>,
+    /// Those of every relay.
+    settings: String,
     now: Rc<Cell<Nanos>>,
     stamps: usize,
 }
@@ -81,6 +83,7 @@ impl World {
             tally: Tally::default(),
             faults: scenario.faults,
             identity,
+            settings,
             now,
             stamps: 0,
         }
@@ -94,7 +97,7 @@ impl World {
         let cable = self.random.choice(0..self.cables.len());
         let relay = self.random.usize(..RELAYS);
         match (self.random.u16(..1000), who, cable) {
-            (0..40, ..) if active.len() < MOST_CLIENTS => {
+            (0..40, ..) if active.len() < MOST_CLIENTS && !self.relays[relay].is_stopping() => {
                 // The output limit would cut a direct subscriber, which is no fault.
                 let is_direct = self.random.u8(..4) == 0 && !self.scenario.has_output_limit;
                 let persona = Persona::new(&self.scenario, &mut self.random);
@@ -115,6 +118,10 @@ impl World {
             (700..706, ..) if self.scenario.has_output_limit => self.rush(0),
             (700..703, ..) => self.rush(relay),
             (706..760, ..) => _ = self.serve_direct_clients(),
+            (760..765, ..) if self.scenario.has_pauses => self.toggle_pause(),
+            (765..775, ..) if self.upstream.pause.is_some() => self.unpause(),
+            (775, ..) if self.scenario.has_pauses => self.pause_for_long(),
+            (776..779, ..) if self.scenario.has_shutdowns => self.shut_down(relay),
             _ => _ = self.turn(relay),
         }
     }
@@ -129,7 +136,7 @@ impl World {
         Rc::new(Wire::new(self.random.u64(..), window, self.random.bool()).into())
     }
 
-    fn stamp(&mut self) -> Stamp {
+    pub fn stamp(&mut self) -> Stamp {
         self.stamps += 1;
         Stamp {
             time: self.stamps,
@@ -205,7 +212,7 @@ impl World {
                 has_moved = true;
             }
             if wire.ending.is_some() {
-                self.upstream.close(id);
+                self.upstream.hang_up(id);
             }
             let connection = &mut self.upstream.connections[id];
             for value in connection.output.drain(..) {
@@ -293,7 +300,7 @@ impl World {
         }
     }
 
-    fn follow_overflows(&mut self) {
+    pub fn follow_overflows(&mut self) {
         for id in std::mem::take(&mut self.upstream.overflows) {
             let cable = self.cables.iter().find(|it| it.connection == id).unwrap();
             // What a link that was given up has published may still come down its successor.
@@ -309,6 +316,9 @@ impl World {
     /// Has a slot leave its node and return in the middle of a pipeline, as chance seldom does.
     fn lend_slot(&mut self, channel: &str, borrower: &'static str) {
         self.settle();
+        if self.relays[0].is_stopping() {
+            return;
+        }
         let publisher = self.connect(Some(0), Persona::PLAIN);
         self.author(publisher).greet();
         for _ in 0..4 {
@@ -364,7 +374,13 @@ impl World {
 
     /// One turn of a relay's loop, if it is awake. Returns whether it was.
     fn turn(&mut self, relay: usize) -> bool {
-        let is_awake = self.relays[relay].turn();
+        let mut is_awake = self.relays[relay].turn();
+        if self.relays[relay].has_stopped() {
+            self.relays[relay] = Node::new(&self.settings, &self.now, &mut self.random);
+            self.relays[relay].cron();
+            is_awake = true;
+        }
+        is_awake |= self.relays[relay].is_stopping() && self.relays[relay].has_work();
         self.dial(relay);
         self.let_clients_read() | is_awake
     }
@@ -408,6 +424,7 @@ impl World {
     /// Ends the faults, gives the relays time to recover, and gives every waiting pop its item.
     pub fn heal(&mut self) {
         self.faults = Faults::None;
+        self.unpause();
         for cable in &mut self.cables {
             cable.is_frozen = false;
             cable.doom = None;
@@ -426,6 +443,10 @@ impl World {
                 self.settle();
             }
         }
+        assert!(
+            !self.relays.iter().any(Node::is_stopping),
+            "a shutdown never ends"
+        );
     }
 }
 

@@ -1,0 +1,98 @@
+//! What operators do on purpose: they pause the upstream, and restart a relay.
+//!
+//! Neither is a harm. A pause must cost nobody anything but time. A shutdown closes a relay's
+//! clients, but each has first been told all that it is owed.
+
+use super::client::{Client, Place};
+use super::fault::{Fault, Findings};
+use super::ledger::{Ledger, describe};
+use super::world::World;
+use crate::sim::redis::Pause;
+
+/// Three times the shortest `upstream-timeout`.
+const LONG_PAUSE_TICKS: usize = 30;
+
+impl World {
+    /// Returns whether it could. A relay takes a silent link to a paused server to be empty, so no
+    /// pause begins while the network holds messages back.
+    fn pause(&mut self) -> bool {
+        self.settle();
+        if self.cables.iter().any(|it| it.is_link && it.is_frozen) {
+            return false;
+        }
+        self.upstream.pause = self
+            .random
+            .choice([Pause::Writes, Pause::Writes, Pause::All]);
+        self.tally.add("pauses", 1);
+        true
+    }
+
+    pub fn unpause(&mut self) {
+        self.upstream.unpause();
+        self.follow_overflows();
+    }
+
+    /// Begins or ends a pause, during which all else goes on as usual.
+    pub fn toggle_pause(&mut self) {
+        match self.upstream.pause {
+            Some(_) => self.unpause(),
+            None => _ = self.pause(),
+        }
+    }
+
+    /// A pause that outlasts `upstream-timeout`, on a network that does not lag meanwhile.
+    pub fn pause_for_long(&mut self) {
+        if !self.pause() {
+            return;
+        }
+        self.relays.iter_mut().for_each(|it| it.set_timeout(1));
+        for _ in 0..LONG_PAUSE_TICKS {
+            let active = self.clients.iter().filter(|client| client.is_active());
+            let active = Vec::from_iter(active.map(|client| client.number));
+            if let Some(&who) = self
+                .random
+                .choice(&active)
+                .filter(|_| self.random.u8(..4) == 0)
+            {
+                self.author(who).go_on();
+            }
+            self.let_time_pass(1);
+        }
+        self.unpause();
+        self.settle();
+        let timeout = self.scenario.timeout();
+        self.relays
+            .iter_mut()
+            .for_each(|it| it.set_timeout(timeout));
+        self.tally.add("long pauses", 1);
+    }
+
+    pub fn shut_down(&mut self, relay: usize) {
+        if self.relays[relay].is_stopping() {
+            return;
+        }
+        let now = self.stamp();
+        let is_here = |it: &&mut Client| it.place == Place::Relay(relay) && !it.is_closed();
+        for client in self.clients.iter_mut().filter(is_here) {
+            client.shutdown = Some(now);
+        }
+        self.relays[relay].shut_down();
+        self.tally.add("shutdowns", 1);
+    }
+}
+
+/// A request that a shutdown leaves without an answer has not run, so it can be sent again.
+pub fn check_unanswered(ledger: &Ledger, client: &Client, findings: &mut Findings) {
+    if client.shutdown.is_none() || client.farewell.is_some() || ledger.harm_to(client).is_any() {
+        return;
+    }
+    // A pop that waits is given up, and with it whatever is behind.
+    let positions = client.answered..client.requests.len();
+    for position in positions.take_while(|&at| !client.requests[at].is("blpop")) {
+        let work = &ledger.work[client.number][position];
+        if work.iter().any(|it| it.step.is_some()) {
+            let evidence = format!("{}: it ran in a shutdown", describe(client, position));
+            findings.add(Fault::PhantomRequest, evidence);
+        }
+    }
+}
