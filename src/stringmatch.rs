@@ -22,6 +22,14 @@ pub use token::{Token, Tokens};
 /// pattern after it.
 const MAX_STAR_RUNS: usize = 1000;
 
+/// The bytes that every text which matches `pattern` begins with.
+pub fn literal_prefix(pattern: &[u8]) -> impl Iterator<Item = u8> {
+    Tokens::new(pattern).map_while(|token| match token {
+        Token::Byte(byte) => Some(byte),
+        _ => None,
+    })
+}
+
 /// Whether the glob `pattern` matches the whole of `text`.
 pub fn string_match(pattern: &[u8], mut text: &[u8]) -> bool {
     if text.is_empty() {

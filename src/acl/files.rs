@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use super::error::{SetUserError, hint_on_characters};
+use super::error::hint_on_characters;
 use super::selector::Destination;
 use super::user::{User, has_quote};
 use super::users::DEFAULT_NAME;
-use super::{Acl, UserId, is_one_word, is_space, quoted_if};
+use super::{Acl, UserId, is_space, quoted_if};
 
 /// The most faulty lines of an ACL file that are reported at once.
 const MAX_ERRORS: usize = 20;
@@ -42,22 +42,6 @@ impl Acl {
         self.default_was_told_nopass |= name == DEFAULT_NAME && user.is_nopass();
         self.users.put(name, user);
         Ok(())
-    }
-
-    /// A user made of `rules` alone, if there is room for it after `waiting` other new users.
-    pub(super) fn build_user(
-        &self,
-        name: &[u8],
-        rules: &[impl AsRef<[u8]>],
-        waiting: usize,
-    ) -> Result<User, SetUserError> {
-        if !is_one_word(name) {
-            return Err(SetUserError::BadName);
-        } else if self.find(name).is_none() && waiting >= self.users.room() {
-            return Err(SetUserError::TooManyUsers);
-        }
-        let mut user = User::new(&self.context);
-        user.apply(rules, &self.context).map(|()| user)
     }
 
     /// Replaces all users by those of an ACL file, or changes nothing (Redis: `ACLLoadFromFile`).

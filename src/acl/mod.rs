@@ -200,6 +200,22 @@ impl Acl {
         Ok(())
     }
 
+    /// A user made of `rules` alone, if there is room for it after `waiting` other new users.
+    fn build_user(
+        &self,
+        name: &[u8],
+        rules: &[impl AsRef<[u8]>],
+        waiting: usize,
+    ) -> Result<User, SetUserError> {
+        if !is_one_word(name) {
+            return Err(SetUserError::BadName);
+        } else if self.find(name).is_none() && waiting >= self.users.room() {
+            return Err(SetUserError::TooManyUsers);
+        }
+        let mut user = User::new(&self.context);
+        user.apply(rules, &self.context).map(|()| user)
+    }
+
     /// Returns whether a user was deleted. The default user never is.
     pub fn delete_user(&mut self, name: &[u8]) -> bool {
         self.users.remove(name)

@@ -192,17 +192,16 @@ impl Clients {
         }
     }
 
-    /// Keeps a record of a client that is about to be closed after its replies.
-    pub fn record_eviction(&mut self, id: ClientId, reason: Reason) {
+    /// Keeps a record of a client that is about to be closed for passing `limit`.
+    pub fn record_eviction(&mut self, id: ClientId, reason: Reason, limit: usize) {
         let client = &self.slots[id.slot as usize];
-        self.evictions.record(client, reason, 0, self.now);
+        self.evictions.record(client, reason, limit, self.now);
     }
 
     /// Closes a client for holding too much, and keeps a record of it.
     pub fn evict(&mut self, id: ClientId, reason: Reason, limit: usize) {
-        let client = &self.slots[id.slot as usize];
-        if client.is_connected() {
-            self.evictions.record(client, reason, limit, self.now);
+        if self[id].is_connected() {
+            self.record_eviction(id, reason, limit);
             self.close_async(id);
         }
     }

@@ -368,7 +368,7 @@ impl Client {
     }
 
     /// What it makes the server keep beside its backlog: its input, and its connection's buffers.
-    pub fn held_bytes(&self) -> usize {
+    pub fn buffer_bytes(&self) -> usize {
         self.input_bytes() + self.held_by(Holder::Transport)
     }
 
@@ -384,7 +384,7 @@ impl Client {
 
     /// The memory that it is charged with: its input, and its whole backlog.
     pub fn memory(&self) -> usize {
-        self.held_bytes() + self.outputs().map(Output::memory).sum::<usize>()
+        self.buffer_bytes() + self.outputs().map(Output::memory).sum::<usize>()
     }
 }
 

@@ -171,7 +171,7 @@ impl Clients {
     /// Brings a client's input in [`Self::memory`] up to date. Its output always is.
     pub fn account(&mut self, id: ClientId) {
         let client = &mut self.slots[id.slot as usize];
-        let bytes = client.held_bytes();
+        let bytes = client.buffer_bytes();
         self.input_bytes = self.input_bytes - client.accounted + bytes;
         client.accounted = bytes;
     }

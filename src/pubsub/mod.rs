@@ -9,10 +9,13 @@
 //! [`history`] and [`groups`] go beyond Redis, and are off by default. Clients reach them through
 //! [`views`], and a channel also has its entry while it has one of those.
 
+mod changes;
 mod fast;
 mod frame;
 mod groups;
 mod history;
+#[cfg(test)]
+mod invariants;
 mod lists;
 mod memory;
 mod message;
@@ -26,13 +29,13 @@ use std::collections::VecDeque;
 use std::ops::AddAssign;
 
 use crate::adlist::List;
-use crate::arena::Arena;
+use crate::arena::{Arena, Index};
 use crate::client::{ClientId, Kind};
 use crate::dict::{Dict, Seed};
 use crate::name::Name;
 use crate::work::Work;
-pub use fast::BATCH_MESSAGES;
-pub use fast::PatternIndex;
+pub use changes::Change;
+pub use fast::{BATCH_MESSAGES, PatternIndex};
 pub use history::{Clocks, Id, NOW, Portion, Reader, Seen, Stamp, Summary, ViewChange, would_cut};
 #[cfg(test)]
 pub use history::{
@@ -100,12 +103,6 @@ pub struct Receiver<'a> {
     pub client: ClientId,
     /// The pattern that it would come by, or the name of the view.
     pub pattern: Option<&'a [u8]>,
-}
-
-/// A channel gained its first subscriber, or lost its last.
-pub struct Change {
-    pub channel: Name,
-    pub occupied: bool,
 }
 
 /// Counts of messages, for INFO.
@@ -183,6 +180,19 @@ impl PubSub {
             Kind::Pattern => &self.distinct_patterns,
             Kind::Shard => &self.pubsubshard_channels,
         }
+    }
+
+    pub fn subscription(&self, node: Index) -> &Subscription {
+        &self.subscriptions[node]
+    }
+
+    pub fn topic(&self, kind: Kind, name: &[u8]) -> Option<&Topic> {
+        let topics = self.topics(kind);
+        topics.peek(name).map(|entry| &topics[entry].value)
+    }
+
+    pub fn subscribers(&self, topic: &Topic) -> impl Iterator<Item = &Subscription> + use<'_> {
+        topic.subscribers.iter(&self.subscriptions)
     }
 
     #[inline]

@@ -1,6 +1,5 @@
 //! Looking at the subscriptions without changing them.
 
-use super::lists::{Subscription, Topic};
 use super::{PubSub, Receiver};
 use crate::adlist::Linked;
 use crate::arena::Index;
@@ -10,19 +9,6 @@ use crate::work::Work;
 impl PubSub {
     pub fn subscription_count(&self) -> usize {
         self.subscriptions.len()
-    }
-
-    pub fn subscription(&self, node: Index) -> &Subscription {
-        &self.subscriptions[node]
-    }
-
-    pub fn topic(&self, kind: Kind, name: &[u8]) -> Option<&Topic> {
-        let topics = self.topics(kind);
-        topics.peek(name).map(|entry| &topics[entry].value)
-    }
-
-    pub fn subscribers(&self, topic: &Topic) -> impl Iterator<Item = &Subscription> + use<'_> {
-        topic.subscribers.iter(&self.subscriptions)
     }
 
     /// What a client is subscribed to, oldest first.
@@ -82,43 +68,5 @@ impl PubSub {
                 pattern: Some(self.distinct_patterns[pubsub_pattern.pattern].key()),
             }
         }))
-    }
-
-    /// Panics unless the dicts, the lists and the index tell one story.
-    #[cfg(test)]
-    pub fn check_invariants(&self, clients: &crate::client::Clients) {
-        let nodes = &self.subscriptions;
-        let mut listed = 0;
-        for kind in Kind::ALL {
-            self.topics(kind).check_invariants();
-            for entry in self.topics(kind).iter() {
-                entry.value.subscribers.check_invariants(nodes);
-                assert!(!entry.value.is_unused());
-                for node in self.subscribers(&entry.value) {
-                    assert_eq!(self.topics(kind)[node.topic].key(), entry.key());
-                    let found = self.find_subscription(kind, node.client, node.topic);
-                    assert!(found.is_some_and(|found| std::ptr::eq(&nodes[found], node)));
-                    let own = &clients[node.client].subscriptions[kind as usize];
-                    own.check_invariants(nodes);
-                    assert!(own.iter(nodes).any(|other| std::ptr::eq(other, node)));
-                    assert_eq!(node.pubsub_pattern.is_some(), kind == Kind::Pattern);
-                    listed += 1;
-                }
-            }
-        }
-        assert_eq!(listed, nodes.len());
-        let subscriptions = nodes.iter().map(|(_, node)| node);
-        self.finder.check_invariants(subscriptions);
-        self.check_views();
-        self.history.check_invariants(clients);
-
-        self.pubsub_patterns.check_invariants(&self.pattern_nodes);
-        let in_order = self.pubsub_patterns.iter(&self.pattern_nodes);
-        assert!(in_order.is_sorted_by_key(|node| node.sequence));
-        let patterns = self.distinct_patterns.iter();
-        let subscribed: usize = patterns.map(|entry| entry.value.subscribers.len()).sum();
-        assert_eq!(self.pubsub_patterns.len(), subscribed);
-        assert_eq!(self.pattern_nodes.len(), subscribed);
-        self.matcher.check_invariants(self.distinct_patterns.len());
     }
 }

@@ -6,8 +6,8 @@
 //! Redis has one pair of functions for channels and one for patterns. Here a pattern is a topic
 //! like any other, and has a [`PubsubPattern`] besides.
 
+use super::PubSub;
 use super::lists::{PubsubPattern, Subscription, Topic};
-use super::{Change, PubSub};
 use crate::arena::Index;
 use crate::client::{ClientId, Clients, Kind};
 
@@ -121,38 +121,5 @@ impl PubSub {
             .unlink_node(&mut self.pattern_nodes, pattern_node);
         self.pattern_nodes.remove(pattern_node);
         self.matcher.forget_matches();
-    }
-
-    /// Tells those who keep track of topics that one has come.
-    #[inline]
-    pub(super) fn topic_added(&mut self, kind: Kind, topic: Index, name: &[u8]) {
-        let name = self.real_name(kind, name);
-        match kind {
-            Kind::Channel => self.note_change(name, true),
-            Kind::Pattern => self.matcher.add_pattern(topic, name),
-            Kind::Shard => {}
-        }
-    }
-
-    /// Tells those who keep track of topics that one has gone.
-    #[inline]
-    pub(super) fn topic_removed(&mut self, kind: Kind, topic: Index, name: &[u8]) {
-        let name = self.real_name(kind, name);
-        match kind {
-            Kind::Channel => self.note_change(name, false),
-            Kind::Pattern => self.matcher.remove_pattern(topic, name),
-            Kind::Shard => {}
-        }
-        if let Some(vacated) = &mut self.vacated {
-            vacated.push_back((kind, name.into()));
-        }
-    }
-
-    #[inline]
-    fn note_change(&mut self, channel: &[u8], occupied: bool) {
-        if let Some(changes) = &mut self.changes {
-            let channel = channel.into();
-            changes.push_back(Change { channel, occupied });
-        }
     }
 }

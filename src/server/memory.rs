@@ -1,4 +1,4 @@
-//! The limits on the server as a whole: on subscriptions, and on all clients' buffers together.
+//! `maxmemory-clients`: the limit on all clients' buffers together.
 //!
 //! Finding whom to cut takes a look at every client. So each look ends by working out how far the
 //! total may grow before the next is needed: the *ceiling*. Publishers wait while the total is at
@@ -7,10 +7,7 @@
 use std::cmp::Reverse;
 
 use super::Server;
-use super::handler::Outcome;
-use crate::client::{Client, ClientId, Flush, Kind, Reason};
-use crate::pubsub::PubSub;
-use crate::resp::Argv;
+use crate::client::{Client, Flush, Reason};
 
 /// Cutting goes on until this part of the limit is free. Without that room, stalled clients just
 /// under the limit would let each round have only one message.
@@ -19,15 +16,6 @@ const HEADROOM: usize = 64;
 const PROTECTED: usize = 8;
 /// Replies that have yet to be offered to their sockets may always go this far past the limit.
 const TOLERATED_REPLIES: usize = 16 << 20;
-
-/// This part of the subscriptions' memory is kept for modest clients, so that the greedy cannot
-/// lock everyone out.
-const RESERVE: usize = 8;
-/// A modest client has no more subscriptions than this, and asks for no more bytes at once.
-const MODEST_SUBSCRIPTIONS: usize = 16;
-const MODEST_BYTES: usize = 16 * 1024;
-/// More than the subscriptions of one batch can take.
-const MOST_UNCHECKED_BYTES: usize = 128 * 1024;
 
 /// Who may be cut.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,65 +26,6 @@ enum Victims {
     Anyone,
 }
 
-/// Subscriptions.
-impl Server {
-    /// Refuses a request that would subscribe, if memory is short.
-    #[inline]
-    pub fn check_room_to_subscribe(&self, id: ClientId, kind: Kind, argv: &Argv) -> Outcome {
-        if self.is_over_maxmemory() {
-            return Err("OOM command not allowed when used memory > 'maxmemory'.".into());
-        }
-        let bytes = PubSub::memory_for(kind, argv.from(1));
-        if self.has_room_to_subscribe(bytes) {
-            return Ok(());
-        }
-        let held: usize = self.clients[id]
-            .subscriptions
-            .iter()
-            .map(|it| it.len())
-            .sum();
-        let is_modest = held + argv.len() - 1 <= MODEST_SUBSCRIPTIONS && bytes <= MODEST_BYTES;
-        if is_modest && self.pubsub.memory() + bytes <= self.config.subscription_memory {
-            return Ok(());
-        }
-        Err(
-            "OOM command not allowed when subscriptions have used their share of 'memory-limit'."
-                .into(),
-        )
-    }
-
-    /// Whether a short cut that subscribes without [`Self::check_room_to_subscribe`] must not.
-    pub fn is_out_of_memory(&self) -> bool {
-        self.is_over_maxmemory() || !self.has_room_to_subscribe(MOST_UNCHECKED_BYTES)
-    }
-
-    /// Whether any client may add `bytes` of subscriptions.
-    #[inline]
-    fn has_room_to_subscribe(&self, bytes: usize) -> bool {
-        let bound = self.config.subscription_memory;
-        bound == 0 || self.pubsub.memory() + bytes <= bound - bound / RESERVE
-    }
-
-    fn is_over_maxmemory(&self) -> bool {
-        self.config.maxmemory > 0 && self.host.used_memory() > self.config.maxmemory
-    }
-
-    /// Cuts a client that is about to subscribe past the bound, and returns whether it did.
-    ///
-    /// Long commands take turns, and a transaction's are checked when they are queued. So each may
-    /// have been allowed by itself, and it is too late for a refusal.
-    #[inline]
-    pub fn cut_if_oversubscribing(&mut self, id: ClientId) -> bool {
-        let bound = self.config.subscription_memory;
-        let is_over = bound > 0 && self.pubsub.memory() > bound;
-        if is_over {
-            self.clients.evict(id, Reason::Subscriptions, bound);
-        }
-        is_over
-    }
-}
-
-/// Buffers.
 impl Server {
     /// Cuts the largest clients until all fit in `maxmemory-clients` (Redis: `evictClients`).
     ///
@@ -154,7 +83,7 @@ impl Server {
         let limit = self.config.maxmemory_clients_bytes();
         let target = limit - limit / HEADROOM;
         let may_be_cut = |client: &Client| {
-            let holds_on = client.flush() == Flush::Blocked || client.held_bytes() > 0;
+            let holds_on = client.flush() == Flush::Blocked || client.buffer_bytes() > 0;
             holds_on || victims == Victims::Anyone
         };
 

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Server;
 use super::handler::kind_of;
 use crate::acl::{Denial, User};
-use crate::client::{Client, ClientId, Kind, Review};
+use crate::client::{Client, ClientId, Clients, Kind, Review};
 use crate::command_table::flag;
 use crate::work::Work;
 
@@ -30,6 +30,27 @@ pub struct Reviews {
     /// Requests with so many channels that their first check takes several turns. A change of rules
     /// makes them start again.
     pub long_checks: BTreeMap<ClientId, LongCheck>,
+}
+
+impl Reviews {
+    /// Ends the review of a client that is closing. Its backlog may hold what it has no right to.
+    pub(super) fn abandon(&mut self, clients: &mut Clients, id: ClientId) {
+        self.long_checks.remove(&id);
+        if self.end(clients, id) && clients.current != Some(id) {
+            clients.close_async(id);
+        }
+    }
+
+    /// Returns whether the client's subscriptions were still to be checked.
+    fn end(&mut self, clients: &mut Clients, id: ClientId) -> bool {
+        let was_pending = self.pending.remove(&id);
+        if was_pending && self.authors.contains(&id) {
+            clients[id].phase.park_for_review(Review::Others);
+        } else if was_pending {
+            clients[id].phase.end_review();
+        }
+        was_pending
+    }
 }
 
 /// How far the check of a request's channels has come.
@@ -106,14 +127,6 @@ impl Server {
         }
     }
 
-    /// Ends the review of a client that is closing. Its backlog may hold what it has no right to.
-    pub(super) fn abandon_review(&mut self, id: ClientId) {
-        self.reviews.long_checks.remove(&id);
-        if self.end_review(id) && self.clients.current != Some(id) {
-            self.clients.close_async(id);
-        }
-    }
-
     fn continue_review(&mut self, id: ClientId) {
         match self.clients[id].phase.review() {
             None | Some(Review::Others) => {}
@@ -138,7 +151,7 @@ impl Server {
                 return self.put_off_review(id, place);
             }
         };
-        self.end_review(id);
+        self.reviews.end(&mut self.clients, id);
         if !has_passed {
             self.kill(id);
         }
@@ -147,17 +160,6 @@ impl Server {
     fn put_off_review(&mut self, id: ClientId, place: Review) {
         self.clients[id].phase.park_for_review(place);
         self.reviews.pending.insert(id);
-    }
-
-    /// Returns whether the client's subscriptions were still to be checked.
-    fn end_review(&mut self, id: ClientId) -> bool {
-        let was_pending = self.reviews.pending.remove(&id);
-        if was_pending && self.reviews.authors.contains(&id) {
-            self.clients[id].phase.park_for_review(Review::Others);
-        } else if was_pending {
-            self.clients[id].phase.end_review();
-        }
-        was_pending
     }
 
     fn review_step(&self, client: &Client, place: Review) -> Step {

@@ -33,7 +33,7 @@ impl Server {
         let mut to_close = self.clients.select(|it| self.is_misled(it, prefixes));
         to_close.extend(changed.iter().map(|(id, ..)| id));
         for (id, kind, name) in &changed {
-            self.abandon_review(*id);
+            self.reviews.abandon(&mut self.clients, *id);
             self.pubsub.unsubscribe(&mut self.clients, *id, *kind, name);
         }
         self.pubsub.set_prefixes(prefixes);

@@ -21,7 +21,11 @@ fn modules() -> Vec<Module> {
     for file in files("src/**/*.rs") {
         let relative = file.strip_prefix(in_project("src")).unwrap();
         let relative = relative.with_extension("").display().to_string();
-        if relative.contains("tests") || relative.starts_with("bin/") || relative == "lib" {
+        if relative.contains("tests")
+            || relative.ends_with("invariants")
+            || relative.starts_with("bin/")
+            || relative == "lib"
+        {
             continue;
         }
         let names = relative.split('/').filter(|&name| name != "mod");
@@ -144,6 +148,51 @@ fn assert_no_circle<Node: Ord + Clone + Debug>(mut edges: BTreeMap<Node, BTreeSe
     assert!(edges.is_empty(), "in a circle: {:#?}", edges.keys());
 }
 
+/// Files that add methods to one struct import nothing of each other, so this follows `self.name(`.
+#[test]
+fn no_files_call_each_others_methods_in_a_circle() {
+    let modules = modules();
+    let mut blocks = Vec::new();
+    let mut homes = BTreeMap::new();
+    for module in modules.iter().filter(|it| it.path[0] != "sim") {
+        for block in module.code.split("\nimpl").skip(1) {
+            let (heading, body) = block.split_once('\n').unwrap_or_default();
+            if heading.contains(" for ") {
+                continue;
+            }
+            let subject = heading.rsplit("> ").find(|it| *it != "{").unwrap();
+            let subject = (&module.path[0], identifier(subject.trim_start()));
+            let body = body.split("\n}").next().unwrap();
+            for method in body.split(" fn ").skip(1).map(identifier) {
+                homes.insert((subject, method), &module.file);
+            }
+            blocks.push((subject, &module.file, body));
+        }
+    }
+
+    let mut edges = BTreeMap::<_, BTreeSet<_>>::new();
+    for (subject, file, body) in blocks {
+        for after_self in body.split("self").skip(1) {
+            let member = after_self
+                .trim_start()
+                .strip_prefix('.')
+                .unwrap_or_default();
+            let name = identifier(member);
+            if member[name.len()..].starts_with('(')
+                && let Some(&home) = homes.get(&(subject, name))
+                && home != file
+            {
+                edges
+                    .entry((subject, file))
+                    .or_default()
+                    .insert((subject, home));
+            }
+        }
+    }
+    assert!(edges.values().flatten().count() > 100);
+    assert_no_circle(edges);
+}
+
 /// Files can be free of circles while their folders need each other.
 #[test]
 fn no_parts_of_the_relay_import_each_other_in_a_circle() {
@@ -227,7 +276,7 @@ fn only_the_seam_downcasts() {
 }
 
 /// What the core offers to extensions and does not call itself. A new name here widens the seam.
-const SEAM: &str = "begin_new_epochs capture_reply postpone_executing record_eviction search_work";
+const SEAM: &str = "begin_new_epochs capture_reply postpone_executing search_work";
 
 /// A part of the relay is one under any name, so this asks who calls it. The readers in `resp` are
 /// left out: they know only the protocol.

@@ -233,6 +233,23 @@ impl PubSub {
         sent
     }
 
+    /// [`Self::publish`] on a channel whose matching `patterns` the caller has found, so that no
+    /// pattern is tried a second time.
+    pub fn publish_matched(
+        &mut self,
+        clients: &mut Clients,
+        channel: &[u8],
+        payload: &[u8],
+        patterns: &[Index],
+    ) -> Published {
+        let sorting = self.take_matches(channel, patterns);
+        self.matcher.are_matches_given = true;
+        let mut published = self.publish(clients, Kind::Channel, channel, payload);
+        self.matcher.are_matches_given = false;
+        published.work += sorting;
+        published
+    }
+
     fn send_plainly(
         &mut self,
         clients: &mut Clients,

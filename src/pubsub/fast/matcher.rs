@@ -10,10 +10,10 @@
 use super::frames::{Audience, SharedFrames};
 use super::pattern_index::PatternIndex;
 use crate::arena::Index;
-use crate::client::{ClientId, Clients, Kind};
+use crate::client::{ClientId, Clients};
+use crate::pubsub::PubSub;
 use crate::pubsub::frame::Head;
 use crate::pubsub::message::Message;
-use crate::pubsub::{PubSub, Published};
 use crate::stringmatch::Passes;
 use crate::work::Work;
 
@@ -36,7 +36,7 @@ pub struct Matcher {
     channel: Vec<u8>,
     are_matches_kept: bool,
     /// A caller has found them for the publish that is running, which must try no pattern itself.
-    are_matches_given: bool,
+    pub(super) are_matches_given: bool,
     patterns: Vec<Index>,
     /// The subscribers of `patterns`, in the order of `pubsub_patterns`.
     receivers: Vec<Receiver>,
@@ -148,25 +148,13 @@ impl PubSub {
         work + self.merge_subscribers(channel)
     }
 
-    /// [`Self::publish`] on a channel whose matching `patterns` the caller has found, so that no
-    /// pattern is tried a second time.
-    pub fn publish_matched(
-        &mut self,
-        clients: &mut Clients,
-        channel: &[u8],
-        payload: &[u8],
-        patterns: &[Index],
-    ) -> Published {
-        let mut sorting = Work::NONE;
-        if !self.matcher.has_matches_of(channel) {
-            patterns.clone_into(&mut self.matcher.patterns);
-            sorting = self.merge_subscribers(channel);
+    /// Takes a caller's word for the `patterns` that match `channel`. Returns the work.
+    pub(super) fn take_matches(&mut self, channel: &[u8], patterns: &[Index]) -> Work {
+        if self.matcher.has_matches_of(channel) {
+            return Work::NONE;
         }
-        self.matcher.are_matches_given = true;
-        let mut published = self.publish(clients, Kind::Channel, channel, payload);
-        self.matcher.are_matches_given = false;
-        published.work += sorting;
-        published
+        patterns.clone_into(&mut self.matcher.patterns);
+        self.merge_subscribers(channel)
     }
 
     /// Lists the subscribers of the patterns that were just found for `channel`.

@@ -20,8 +20,10 @@ mod subscribe;
 
 use std::collections::BTreeMap;
 
+use super::PubSub;
 use crate::adlist::{Linked, Links, List};
 use crate::arena::{Arena, Index};
+use crate::client::Kind;
 pub use envelope::{Envelope, Payload};
 pub use name::{Form, Prefixes, ViewName};
 
@@ -70,18 +72,18 @@ pub struct Views {
     /// How many of the `distinct_patterns` are `__last__:GLOB`. Those are tied to nothing: the
     /// pattern index knows them by their GLOB.
     pub patterns: usize,
-    pub counts: Counts,
+    pub counts: ViewCounts,
 }
 
 /// For INFO.
 #[derive(Debug, Default, PartialEq)]
-pub struct Counts {
+pub struct ViewCounts {
     pub groups: usize,
     pub group_members: usize,
     pub history_subscriptions: usize,
 }
 
-impl Counts {
+impl ViewCounts {
     pub fn subscriptions_mut(&mut self, form: Form) -> &mut usize {
         match form {
             Form::Group => &mut self.group_members,
@@ -112,5 +114,25 @@ impl Views {
     pub fn of(&self, viewed: Option<Index>) -> impl Iterator<Item = &View> + use<'_> {
         let lists = viewed.map(|viewed| &self.viewed[viewed].views);
         lists.into_iter().flat_map(|list| list.iter(&self.nodes))
+    }
+}
+
+impl PubSub {
+    /// `name` taken apart, if it is a view's.
+    #[inline]
+    pub fn view_name<'a>(&self, kind: Kind, name: &'a [u8]) -> Option<ViewName<'a>> {
+        let view = self.views.prefixes.parse(name);
+        view.filter(|_| kind == Kind::Channel)
+    }
+
+    /// The topic whose messages a subscription to `name` gets.
+    #[inline]
+    pub fn real_name<'a>(&self, kind: Kind, name: &'a [u8]) -> &'a [u8] {
+        self.views.prefixes.real_name(kind, name)
+    }
+
+    #[inline]
+    pub fn prefixes(&self) -> Prefixes {
+        self.views.prefixes
     }
 }

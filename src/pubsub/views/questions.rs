@@ -2,7 +2,7 @@
 //! listen to the real channel, and the view is no channel of its own.
 
 use super::name::Form;
-use super::{Counts, View};
+use super::{View, ViewCounts};
 use crate::client::Kind;
 use crate::dict::DictEntry;
 use crate::name::Name;
@@ -20,7 +20,7 @@ impl PubSub {
         self.pubsub_channels.len() - self.views.nodes.len()
     }
 
-    pub fn view_counts(&self) -> &Counts {
+    pub fn view_counts(&self) -> &ViewCounts {
         &self.views.counts
     }
 
@@ -62,29 +62,5 @@ impl PubSub {
             _ => self.pubsub_channels[view.topic].value.subscribers.len(),
         });
         topic.subscribers.len() + of_views.sum::<usize>()
-    }
-
-    /// Panics unless exactly the topics with views' names are tied to their real channels.
-    #[cfg(test)]
-    pub(in crate::pubsub) fn check_views(&self) {
-        let views = &self.views;
-        let mut counts = Counts::default();
-        let mut tied = 0;
-        for channel in self.real_topics(Kind::Channel) {
-            for view in views.of(channel.value.viewed) {
-                let entry = &self.pubsub_channels[view.topic];
-                let name = views.prefixes.parse(entry.key()).unwrap();
-                assert_eq!((name.form, name.channel), (view.form, channel.key()));
-                let turn = view.turn.map(|node| self.subscriptions[node].topic);
-                assert!(turn.is_none_or(|topic| topic == view.topic));
-                *counts.subscriptions_mut(view.form) += entry.value.subscribers.len();
-                counts.groups += usize::from(view.form == Form::Group);
-                tied += 1;
-            }
-        }
-        assert_eq!([views.nodes.len(), views.by_topic.len()], [tied; 2]);
-        let channels = self.real_topics(Kind::Channel).count();
-        assert_eq!(channels, self.channel_count());
-        assert_eq!(counts, views.counts);
     }
 }

@@ -10,24 +10,6 @@ use crate::pubsub::history::{Reader, ViewChange};
 use crate::pubsub::lists::{Subscription, Topic};
 
 impl PubSub {
-    /// `name` taken apart, if it is a view's.
-    #[inline]
-    pub fn view_name<'a>(&self, kind: Kind, name: &'a [u8]) -> Option<ViewName<'a>> {
-        let view = self.views.prefixes.parse(name);
-        view.filter(|_| kind == Kind::Channel)
-    }
-
-    /// The topic whose messages a subscription to `name` gets.
-    #[inline]
-    pub fn real_name<'a>(&self, kind: Kind, name: &'a [u8]) -> &'a [u8] {
-        self.views.prefixes.real_name(kind, name)
-    }
-
-    #[inline]
-    pub fn prefixes(&self) -> Prefixes {
-        self.views.prefixes
-    }
-
     /// There must be no [`Self::subscriptions_changed_by`] them.
     pub fn set_prefixes(&mut self, prefixes: Prefixes) {
         self.views.prefixes = prefixes;

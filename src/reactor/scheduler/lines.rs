@@ -6,10 +6,14 @@
 
 use std::collections::VecDeque;
 
+use super::connection::find;
+use super::{Scheduler, Transport};
 use crate::client::ClientId;
 
 /// With this many newcomers waiting, the scheduler takes care over who goes first.
 const CROWD: usize = 128;
+/// A connection is a regular after this many light visits in a row.
+const REGULAR_VISITS: u8 = 3;
 
 #[derive(Clone, Copy)]
 pub enum Line {
@@ -42,5 +46,28 @@ impl Lines {
     pub fn is_crowded(&self) -> bool {
         let first_visits = [Line::Regulars, Line::Newcomers].map(|line| &self.0[line as usize]);
         first_visits[0].len() + first_visits[1].len() >= CROWD
+    }
+}
+
+impl<T: Transport> Scheduler<T> {
+    /// Puts a connection in line, if it has something to read or run.
+    pub(super) fn enqueue(&mut self, id: ClientId, had_slice: bool) {
+        let Some(connection) = find(&mut self.connections, id) else {
+            return;
+        };
+        if connection.queued || !(connection.socket.is_readable() || connection.interrupted) {
+            return;
+        }
+        connection.queued = true;
+        let line = if connection.socket.transport.is_handshaking() {
+            Line::Handshakes
+        } else if had_slice || connection.interrupted {
+            Line::Busy
+        } else if connection.light_visits >= REGULAR_VISITS && self.lines.is_crowded() {
+            Line::Regulars
+        } else {
+            Line::Newcomers
+        };
+        self.lines.get(line).push_back(id);
     }
 }

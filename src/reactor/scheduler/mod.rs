@@ -20,6 +20,7 @@ mod pace;
 mod read_ahead;
 mod read_buffer;
 mod reading;
+mod slice;
 #[cfg(test)]
 mod tests;
 mod writing;
@@ -35,7 +36,6 @@ use crate::relay::Relay;
 use crate::relay::handlers::subscribes_in_vain;
 use crate::server::Server;
 use crate::time::{Nanos, SECOND};
-use crate::work::Work;
 use conduits::Conduits;
 use connection::{Connection, find};
 use handshakes::Handshakes;
@@ -172,26 +172,6 @@ impl<T: Transport> Scheduler<T> {
             || server.has_work()
             || self.conduits.have_work(server)
             || self.links_have_work(server)
-    }
-
-    /// Takes up to `steps` steps, as far as one slice of time goes.
-    fn in_slice(
-        &mut self,
-        server: &mut Server,
-        steps: usize,
-        step: impl Fn(&mut Self, &mut Server),
-    ) {
-        if steps > 0 {
-            start_slice(server);
-        }
-        for _ in 0..steps {
-            step(self, server);
-            #[cfg(test)]
-            (self.observer)(server);
-            if server.charge(Work::SYSCALL) {
-                break;
-            }
-        }
     }
 
     /// Runs the server's cron, and closes connections whose time is up.

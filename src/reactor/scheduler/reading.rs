@@ -10,35 +10,12 @@ use crate::server::Server;
 
 /// Input of no more than this asks for little.
 const LIGHT_BYTES: usize = 128;
-/// A connection is a regular after this many light visits in a row.
-const REGULAR_VISITS: u8 = 3;
 /// In a crowd, first visits get this many slices a turn, to keep up with the arrivals.
 const CROWD_SLICES: usize = 4;
 /// With this many replies waiting, the answer to a light request is written at once.
 const MANY_REPLIES: usize = 128;
 
 impl<T: Transport> Scheduler<T> {
-    /// Puts a connection in line, if it has something to read or run.
-    pub(super) fn enqueue(&mut self, id: ClientId, had_slice: bool) {
-        let Some(connection) = find(&mut self.connections, id) else {
-            return;
-        };
-        if connection.queued || !(connection.socket.is_readable() || connection.interrupted) {
-            return;
-        }
-        connection.queued = true;
-        let line = if connection.socket.transport.is_handshaking() {
-            Line::Handshakes
-        } else if had_slice || connection.interrupted {
-            Line::Busy
-        } else if connection.light_visits >= REGULAR_VISITS && self.lines.is_crowded() {
-            Line::Regulars
-        } else {
-            Line::Newcomers
-        };
-        self.lines.get(line).push_back(id);
-    }
-
     /// Gives each line its slice.
     pub(super) fn read_lines(&mut self, server: &mut Server) {
         while let Some(id) = server.clients.woken.pop_front() {

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::arena::Index;
 use crate::client::{ClientId, Kind};
 use crate::pubsub::PubSub;
-use crate::stringmatch::{Passes, Token, Tokens, string_match};
+use crate::stringmatch::{Passes, literal_prefix, string_match};
 use crate::work::Work;
 
 /// What came of trying the patterns on a long name.
@@ -100,9 +100,7 @@ pub fn count_matched(pubsub: &PubSub, channel: &[u8], matches: &Matches) -> usiz
 
 /// Whether `name` has the literal bytes that `glob` begins with.
 fn begins_like(name: &[u8], glob: &[u8]) -> bool {
-    let literal = Tokens::new(glob).map_while(|token| match token {
-        Token::Byte(byte) => Some(byte),
-        _ => None,
-    });
-    literal.zip(name).all(|(wanted, &found)| wanted == found)
+    literal_prefix(glob)
+        .zip(name)
+        .all(|(wanted, &found)| wanted == found)
 }

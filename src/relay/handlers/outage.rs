@@ -28,7 +28,7 @@ pub fn timeout(server: &Server) -> Nanos {
 /// Closes a client once it has the replies that it can still be given, and records why.
 pub fn give_up(server: &mut Server, id: ClientId, reason: Reason) {
     if server.clients[id].is_open() {
-        server.clients.record_eviction(id, reason);
+        server.clients.record_eviction(id, reason, 0);
         server.close_after_reply(id);
     }
 }

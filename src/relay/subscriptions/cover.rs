@@ -7,20 +7,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
-use crate::stringmatch::{Token, Tokens};
+use crate::stringmatch;
 
 /// Prefixes are cut to this length, so that covers are short.
 const LONGEST_PREFIX: usize = 128;
 
 pub type Prefix = Vec<u8>;
 
-/// What every channel that matches `pattern` begins with.
-pub fn literal_prefix(pattern: &[u8]) -> Prefix {
-    let bytes = Tokens::new(pattern).map_while(|token| match token {
-        Token::Byte(byte) => Some(byte),
-        _ => None,
-    });
-    bytes.take(LONGEST_PREFIX).collect()
+/// What every channel that matches `pattern` begins with, as far as covers go by it.
+pub fn prefix_of(pattern: &[u8]) -> Prefix {
+    stringmatch::literal_prefix(pattern)
+        .take(LONGEST_PREFIX)
+        .collect()
 }
 
 /// The pattern for all channels that begin with `prefix`.
@@ -39,15 +37,15 @@ pub fn pattern_for(prefix: &[u8]) -> Vec<u8> {
 /// The literal prefixes of some patterns, each with how many have it. In sorted order, those that
 /// begin alike are neighbours, so this can be walked like a trie.
 #[derive(Default)]
-pub struct Prefixes(BTreeMap<Prefix, usize>);
+pub struct PrefixSet(BTreeMap<Prefix, usize>);
 
-impl Prefixes {
+impl PrefixSet {
     pub fn insert(&mut self, pattern: &[u8]) {
-        *self.0.entry(literal_prefix(pattern)).or_default() += 1;
+        *self.0.entry(prefix_of(pattern)).or_default() += 1;
     }
 
     pub fn remove(&mut self, pattern: &[u8]) {
-        let prefix = literal_prefix(pattern);
+        let prefix = prefix_of(pattern);
         let count = self.0.get_mut(&prefix).expect("it was inserted");
         *count -= 1;
         if *count == 0 {
@@ -122,7 +120,7 @@ mod tests {
     use crate::stringmatch::string_match;
 
     fn covers_of(patterns: &[&[u8]], most: usize) -> Vec<Vec<u8>> {
-        let mut prefixes = Prefixes::default();
+        let mut prefixes = PrefixSet::default();
         patterns.iter().for_each(|pattern| prefixes.insert(pattern));
         let covers = prefixes.cover(most);
         covers.iter().map(|prefix| pattern_for(prefix)).collect()

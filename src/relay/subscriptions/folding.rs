@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::cover::{Prefix, Prefixes, literal_prefix};
+use super::cover::{Prefix, PrefixSet, prefix_of};
 use super::topics::Key;
 
 /// A message repeats the pattern that it came by, so a longer one is folded even among few.
@@ -29,7 +29,7 @@ pub struct Cover {
 #[derive(Default)]
 pub struct Folding {
     /// Of the wanted patterns: their prefixes, their number, and how many are long.
-    pub prefixes: Prefixes,
+    pub prefixes: PrefixSet,
     patterns: usize,
     long_patterns: usize,
     /// Both are sorted. An empty set stands for the exact patterns.
@@ -84,7 +84,7 @@ impl Folding {
         if is_exact || pattern.is_empty() {
             return Coverage::Exact;
         }
-        let prefix = literal_prefix(pattern);
+        let prefix = prefix_of(pattern);
         let mut sets = [&self.current].into_iter().chain(&self.next);
         if sets.all(|covers| includes(covers, &prefix)) {
             Coverage::Covered

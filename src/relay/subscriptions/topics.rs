@@ -8,7 +8,7 @@ use crate::dict::{Dict, Seed};
 use crate::name::Name;
 use crate::pubsub::PatternIndex;
 use crate::relay::link::{LinkId, frame_cost};
-use crate::stringmatch::{Passes, Token, Tokens};
+use crate::stringmatch::{Passes, literal_prefix};
 
 /// An echo that cannot be longer than this is not worth working out.
 const SHORT_ECHO: usize = 4096;
@@ -80,7 +80,7 @@ impl Topic {
 }
 
 #[derive(Default)]
-pub struct Counts {
+pub struct TopicCounts {
     pub unrouted: usize,
     pub confirmed: usize,
     /// Those of the confirmed for which [`may_hear_key_events`] holds.
@@ -104,7 +104,7 @@ pub struct Topics {
     /// By [`Kind`].
     dicts: [Dict<Name, Topic>; 3],
     held: HeldPatterns,
-    pub counts: Counts,
+    pub counts: TopicCounts,
     /// Rises when a pattern is joined or left upstream, or loses its last subscriber here.
     pub pattern_changes: u64,
     last_serial: u64,
@@ -115,7 +115,7 @@ impl Topics {
         Self {
             dicts: Kind::ALL.map(|_| Dict::new(seed)),
             held: HeldPatterns::default(),
-            counts: Counts::default(),
+            counts: TopicCounts::default(),
             pattern_changes: 0,
             last_serial: 0,
         }
@@ -310,11 +310,7 @@ pub fn may_hear_key_events(kind: Kind, name: &[u8]) -> bool {
     if kind != Kind::Pattern {
         return name.starts_with(KEY_EVENTS);
     }
-    let literal = Tokens::new(name).map_while(|token| match token {
-        Token::Byte(byte) => Some(byte),
-        _ => None,
-    });
-    literal
+    literal_prefix(name)
         .zip(KEY_EVENTS)
         .all(|(byte, &wanted)| byte == wanted)
 }

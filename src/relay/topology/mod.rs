@@ -6,6 +6,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `opening`, `reconnect` | which links there should be, and when to try again |
+//! | `answers` | which of the next files judges a reply |
 //! | `greeting` | whether the server that answers will do |
 //! | `identity` | what that server says of itself |
 //! | `discovery`, `slots` | finding the masters of a Sentinel or a Cluster |
@@ -16,6 +17,7 @@
 //! | `side` | further links to the same servers, which carry no messages |
 //! | `routes` | which link carries a topic |
 
+mod answers;
 mod discovery;
 mod greeting;
 mod heartbeats;
@@ -33,9 +35,8 @@ mod slots;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
-use super::link::{Link, LinkId, Links, NAME_PREFIX, Question, Role};
+use super::link::{Link, LinkId, Links, NAME_PREFIX, Role};
 use crate::config::{Endpoint, UpstreamConfig};
-use crate::resp::reply::Value;
 use crate::time::{Nanos, SECOND};
 pub use identity::Identity;
 use reconnect::Reconnector;
@@ -161,31 +162,6 @@ impl Topology {
             is_stopping: false,
             last_link: 0,
         }
-    }
-
-    /// Takes the reply to a question. An error says why the link is of no more use.
-    pub fn take_answer(
-        &mut self,
-        id: LinkId,
-        question: Question,
-        reply: Value,
-    ) -> Result<(), String> {
-        if matches!(question, Question::Greeting | Question::Role) && self.is_main_link(id) {
-            self.identity = Identity::in_greeting(reply).or(self.identity.take());
-        }
-        match question {
-            Question::Greeting => self.greeted(id, reply)?,
-            Question::Login => self.logged_in(id, reply.error()),
-            Question::Limit(limit) => self.learn_limit(id, limit, reply),
-            Question::Role => self.learn_role(id, reply)?,
-            Question::OwnSlots => self.learn_own_slots(id, reply),
-            Question::Members => self.learn_members(id, reply),
-            Question::Slots => self.learn_slots(id, reply)?,
-            Question::Info | Question::IsAecast => self.learn_kind(id, question, reply),
-            Question::IsRunning | Question::Multi => self.take_probes_answer(id, question, reply),
-            Question::Master => self.learn_master(id, reply)?,
-        }
-        Ok(())
     }
 
     pub fn is_cluster(&self) -> bool {
