@@ -4,7 +4,7 @@ use super::intake::{act_on_events, answer, issue_ticket};
 use super::names::topics_fed_by;
 use super::order;
 use super::state::{Handlers, Session, link_owes, session};
-use super::subscribe::release_reservation;
+use super::subscribe::{count_memory, release_reservation};
 use super::{counts, history, outage, prefetch, publish};
 use crate::client::{ClientId, Kind, Wait};
 use crate::command_table::CommandId;
@@ -82,7 +82,7 @@ impl Hooks for RelayHooks {
         if is_counting {
             counts::advance(server);
         }
-        server.pubsub.extension_bytes = Relay::of(server).subscriptions.memory();
+        count_memory(server);
         Relay::of(server).advance();
         act_on_events(server);
         outage::follow_link(server);

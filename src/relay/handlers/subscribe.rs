@@ -80,9 +80,17 @@ pub fn reservation_of(server: &mut Server, id: ClientId) -> ReservationId {
     reserving(server, id).id
 }
 
+/// Has what the relay keeps for subscriptions counted against their bound.
+#[inline]
+pub fn count_memory(server: &mut Server) {
+    let handlers = Handlers::of(&mut server.extensions);
+    let followed = handlers.store.as_ref().map_or(0, |it| it.channel_memory);
+    server.pubsub.extension_bytes = handlers.relay.subscriptions.memory() + followed;
+}
+
 /// Has the upstream subscribe to `name` for the client's command.
 pub fn reserve(server: &mut Server, id: ClientId, kind: Kind, name: &[u8]) {
-    server.pubsub.extension_bytes = Relay::of(server).subscriptions.memory();
+    count_memory(server);
     if server.cut_if_oversubscribing(id) {
         return;
     }

@@ -3,7 +3,7 @@
 
 use log::warn;
 
-use super::channel::ChannelName;
+use super::channel::{ChannelName, memory_for};
 use super::readers::Wanted;
 use super::wire::Request;
 use super::{Asked, Fitness, Parts, SharedHistory};
@@ -114,6 +114,7 @@ impl SharedHistory {
 
     fn stop_following(&mut self, parts: &mut Parts, name: ChannelName) {
         let channel = self.channels.remove(&name).expect("it is followed");
+        self.channel_memory -= memory_for(&name);
         self.renewals.remove(&(channel.renew_at, name));
         parts.relay.subscriptions.release(channel.reservation);
         self.readers.close_mirror(channel.mirror);

@@ -14,7 +14,16 @@ use crate::time::{Nanos, SECOND};
 const LEASE: Nanos = 6 * SECOND;
 const LONGEST_BETWEEN_RENEWALS: Nanos = 30 * SECOND;
 
+/// What a followed channel takes besides its name: its entries in several trees, its mirror, and its
+/// reservation. The copies of its messages count as history.
+const CHANNEL_BYTES: usize = 1024;
+
 pub type ChannelName = Rc<[u8]>;
+
+/// About how many bytes it takes to follow a channel. They count as those of subscriptions.
+pub fn memory_for(name: &[u8]) -> usize {
+    CHANNEL_BYTES + name.len()
+}
 
 /// It is followed while it has a reader, a member or a visit, and until the store knows that.
 pub struct Channel {

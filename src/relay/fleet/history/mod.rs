@@ -76,6 +76,8 @@ pub struct SharedHistory {
     fitness: Fitness,
 
     channels: BTreeMap<ChannelName, Channel>,
+    /// The sum of [`channel::memory_for`] over them.
+    pub channel_memory: usize,
     visits: BTreeMap<ClientId, Visit>,
     pub readers: Readers,
     pub tally: Tally,
@@ -117,6 +119,7 @@ impl SharedHistory {
             name: run_id.chars().take(16).collect(),
             fitness: Fitness::Unknown,
             channels: BTreeMap::new(),
+            channel_memory: 0,
             visits: BTreeMap::new(),
             readers: Readers::default(),
             tally: Tally::default(),

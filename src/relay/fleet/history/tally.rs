@@ -9,8 +9,12 @@ use crate::time::{Nanos, SECOND};
 
 /// An announcement's messages follow it at once. If they have not come by then, they never will.
 const LIFETIME: Nanos = 2 * SECOND;
-/// At most this many channels wait for their gap, and as many have an announcement.
-const MOST_CHANNELS: usize = 100_000;
+/// The channels that wait for their gap take at most this much: about 100,000 with short names.
+const MOST_OWED_BYTES: usize = 8 << 20;
+const ENTRY_BYTES: usize = 64;
+/// Remembering a gap only saves asking for another. So it is done for few channels, with short names.
+const MOST_GAPS: usize = 10_000;
+const LONGEST_NAME_OF_A_GAP: usize = 256;
 
 struct Announcement {
     /// How many of its messages have yet to come. `None` if it announced a gap.
@@ -24,16 +28,19 @@ pub struct Tally {
     pub is_complete: bool,
     announcements: BTreeMap<Box<[u8]>, Announcement>,
     owed_a_gap: BTreeSet<Box<[u8]>>,
+    owed_bytes: usize,
     next_sweep: Nanos,
 }
 
 impl Tally {
     /// A `count` of 0 says that the store has made a gap, at anyone's request.
     pub fn announce(&mut self, channel: &[u8], count: usize, now: Nanos) {
-        if count == 0 {
-            self.owed_a_gap.remove(channel);
+        if count == 0 && self.owed_a_gap.remove(channel) {
+            self.owed_bytes -= ENTRY_BYTES + channel.len();
         }
-        if count > 0 || self.announcements.len() < MOST_CHANNELS {
+        let has_room =
+            self.announcements.len() < MOST_GAPS && channel.len() <= LONGEST_NAME_OF_A_GAP;
+        if count > 0 || has_room {
             let due = (count > 0).then_some(count);
             let announcement = Announcement { due, heard: now };
             self.announcements.insert(channel.into(), announcement);
@@ -67,8 +74,9 @@ impl Tally {
     }
 
     pub fn owe_gap(&mut self, channel: &[u8]) {
-        if self.owed_a_gap.len() < MOST_CHANNELS && !self.owed_a_gap.contains(channel) {
+        if self.owed_bytes < MOST_OWED_BYTES && !self.owed_a_gap.contains(channel) {
             self.owed_a_gap.insert(channel.into());
+            self.owed_bytes += ENTRY_BYTES + channel.len();
         }
     }
 
@@ -77,7 +85,9 @@ impl Tally {
     }
 
     pub fn next_owed_gap(&mut self) -> Option<Box<[u8]>> {
-        self.owed_a_gap.pop_first()
+        let channel = self.owed_a_gap.pop_first()?;
+        self.owed_bytes -= ENTRY_BYTES + channel.len();
+        Some(channel)
     }
 
     /// For when announcements may have gone unheard.
@@ -97,6 +107,15 @@ impl Tally {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn long_names_that_wait_for_a_gap_take_bounded_memory() {
+        let mut tally = Tally::default();
+        for _ in 0..2 {
+            (0..20).for_each(|byte| tally.owe_gap(&vec![byte; 1 << 20]));
+            assert_eq!(std::iter::from_fn(|| tally.next_owed_gap()).count(), 8);
+        }
+    }
 
     #[test]
     fn a_row_of_unannounced_messages_is_owed_one_gap() {

@@ -3,7 +3,7 @@
 //! Each needs the answer to a request that was sent after it came. Only then is `$` really now, is
 //! the last message the last, and has a new member its turn. All who come meanwhile share the next.
 
-use super::channel::{Channel, ChannelName, Stop, Visit, Visitor};
+use super::channel::{Channel, ChannelName, Stop, Visit, Visitor, memory_for};
 use super::{Parts, SharedHistory};
 use crate::client::{ClientId, Kind};
 use crate::pubsub::Summary;
@@ -68,6 +68,7 @@ impl SharedHistory {
         let mirror = self.readers.open_mirror(name.clone());
         let channel = Channel::new(mirror, rule, reservation);
         self.channels.insert(name.clone(), channel);
+        self.channel_memory += memory_for(&name);
         name
     }
 

@@ -9,6 +9,8 @@ use crate::pubsub::{Id, Reader};
 
 /// What a copy takes besides its payload: its entries in the tree and in the queue by age.
 const COPY_BYTES: usize = 160;
+/// The first copy brings a whole node of the tree with it.
+const NODE_BYTES: usize = 640;
 
 /// A message of the store, or a stretch of IDs in which the store has none.
 pub struct Copy {
@@ -55,6 +57,9 @@ impl Mirror {
             payload: payload.map(Box::from),
             lent: None,
         };
+        if self.copies.is_empty() {
+            self.memory += NODE_BYTES;
+        }
         self.memory += copy.memory();
         self.copies.insert(id, copy);
         true
@@ -73,6 +78,11 @@ impl Mirror {
     pub fn remove(&mut self, id: Id) {
         if let Some(copy) = self.copies.remove(&id) {
             self.memory -= copy.memory();
+        }
+        if self.copies.is_empty() {
+            // A tree that has been emptied keeps its node.
+            self.copies = BTreeMap::new();
+            self.memory = 0;
         }
     }
 }
