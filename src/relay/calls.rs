@@ -212,6 +212,12 @@ impl Relay {
             .publish_together(&mut self.topology.links, topics, publishes);
     }
 
+    pub fn publish_kept(&mut self, publishes: &[Publish]) {
+        let topics = &mut self.subscriptions.topics;
+        self.messages
+            .publish_kept(&mut self.topology.links, topics, publishes);
+    }
+
     pub fn plan_upload(&mut self, kind: Kind, messages: &[Repeat]) -> Option<Upload> {
         let topics = &mut self.subscriptions.topics;
         self.messages

@@ -222,6 +222,7 @@ impl Relay {
             }
             Expect::Change(change) => self.subscriptions.take_answer(id, change, error),
             Expect::Publish(forward) => self.messages.published(link, forward, reply),
+            Expect::Kept(forwards) => self.messages.kept(link, forwards, reply),
             Expect::Multi => link.transaction = error.is_none().then(Transaction::default),
             Expect::Queued(forward) => self.messages.queued(link, forward, reply),
             Expect::Exec => self.messages.executed(link, reply)?,

@@ -124,6 +124,51 @@ def test_names_and_payloads_are_bytes_and_a_live_reader_gets_more_than_is_kept(r
         assert summary(relay, channel)[2] == 1
 
 
+@pytest.mark.parametrize("size", [1, 20_000])
+def test_a_pipeline_over_many_channels_shares_its_calls_and_none_of_its_errors(relay_of, upstream, listen, size):
+    channels = [f"kept.{number:02}" for number in range(20)]
+    broken, followed = channels[4:6]
+    relay = relay_of(upstream)
+    call(upstream.port, "SET", f"__aecast__:history:{{#{broken}}}:state", "not a hash")
+    reader = listen(relay, "subscribe", f"__since__:0:{followed}")
+    member = listen(relay, "subscribe", f"__group__:workers:{followed}")
+    plain = [listen(node, "psubscribe", "kept.*") for node in (relay, upstream)]
+    order = [name for number, channel in enumerate([*channels, "other.0"] * 5) for name in [channel] * (1 + number % 2)]
+    messages = [(channel, (b"%03d" % number).ljust(size)) for number, channel in enumerate(order)]
+    calls = stat(upstream, "cmdstat_eval", "commandstats")["calls"]
+    with Wire(relay.port) as client:
+        client.send(*[("PUBLISH", *message) for message in messages])
+        replies = [client.read() for _ in messages]
+    if size == 1:
+        assert stat(upstream, "cmdstat_eval", "commandstats")["calls"] - calls < 50
+    for channel, reply in zip(order, replies, strict=True):
+        assert "WRONGTYPE" in str(reply) if channel == broken else reply == {followed: 4, "other.0": 0}.get(channel, 2)
+
+    published = [[channel.encode(), payload] for channel, payload in messages if channel not in (broken, "other.0")]
+    assert all([listener.read()[2:] for _ in published] == published for listener in plain)
+    own = [payload for channel, payload in messages if channel == followed]
+    assert [member.read()[-1] for _ in own] == own
+    for who in (reader, listen(relay, "subscribe", f"__since__:0:{followed}")):
+        assert [message[1:] for message in kept(who, len(own))] == list(enumerate(own, 1))
+    assert (stat(relay, "history_messages_unkept"), status(relay)["losses"]) == (0, 0)
+
+    call(upstream.port, "CONFIG", "SET", "maxmemory", 1)
+    with Wire(relay.port) as client:
+        client.send(*[("PUBLISH", channel, "x") for channel in channels])
+        assert {type(client.read()) for _ in channels} == {redis.exceptions.OutOfMemoryError}
+
+
+def test_a_share_that_is_given_back_never_returns_to_its_giver(upstream, listen):
+    """The relay may be unable to renew its lease for a while."""
+    state, script = f"{STREAM}:state", SCRIPT.read_text()
+    inboxes = [listen(upstream, "ssubscribe", f"{STREAM}:{relay}") for relay in "ab"]
+    for relay in "ab":
+        call(upstream.port, "HSET", state, f"@{relay}:g", f"1 1 1 {2**52}")
+    for relay in "ab":
+        call(upstream.port, "EVAL", script, 2, STREAM, state, "kept.a", 0, f"@{relay}:g", "one", "two")
+    assert drain(inboxes) == [[], [b"*3\r\n$1\r\ng\r\n$3\r\none\r\n$3\r\ntwo\r\n"]]
+
+
 def test_seconds_hold_and_keys_go_but_a_reader_keeps_the_epoch(relay_of, upstream, listen):
     relay = relay_of(upstream, rule="kept.* 100 5")
     reader = listen(relay, "subscribe", "__since__:0:kept.a")

@@ -100,8 +100,19 @@ impl Leases {
 
     /// Whether the store takes some of a group's members here to be ready.
     pub fn claim_room_in(&self, group: &[u8]) -> bool {
+        self.find(group).is_some_and(|at| self.told[at].ready > 0)
+    }
+
+    /// Giving a share back tells the store that the group has no subscriber here.
+    pub fn note_giving_back(&mut self, group: &[u8]) {
+        if let Some(at) = self.find(group) {
+            self.told[at].subscribed = 0;
+        }
+    }
+
+    fn find(&self, group: &[u8]) -> Option<usize> {
         let found = self.told.binary_search_by(|told| (*told.name).cmp(group));
-        found.is_ok_and(|at| self.told[at].ready > 0)
+        found.ok()
     }
 }
 

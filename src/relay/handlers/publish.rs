@@ -91,35 +91,44 @@ pub fn publish_batch(server: &mut Server, id: ClientId, kind: Kind, messages: &[
     upload.messages
 }
 
-/// Forwards the first of `messages` and those that follow it on its channel, for the upstream to
-/// keep in one call.
+/// Forwards the first of `messages`, and the kept ones that follow it, for the upstream to keep in
+/// one call. In a Cluster a call has the keys of only one channel.
 fn publish_kept(server: &mut Server, id: ClientId, messages: &[Repeat]) -> usize {
     let kind = Kind::Channel;
-    let Some(run) = messages.chunk_by(Repeat::has_channel_of).next() else {
-        return 0;
+    let most_runs = match Relay::of(server).topology.is_cluster() {
+        true => 1,
+        false => messages.len(),
     };
-    let channel = run[0].channel();
     // Together they must not be refused for a limit that each alone is within.
     let mut room = Relay::of(server).limits().window().echo_bytes / KEPT_CALLS_IN_FLIGHT;
     let fits = |message: &&Repeat| {
         room = room.saturating_sub(message.bytes().len());
         room > 0
     };
-    let run = &run[..run.iter().take_while(fits).count()];
-    if run.is_empty() || store::readiness(server, kind, channel) != Readiness::Ready {
+    let messages = &messages[..messages.iter().take_while(fits).count()];
+    let is_ready =
+        |first: &Repeat| store::readiness(server, kind, first.channel()) == Readiness::Ready;
+    if !messages.first().is_some_and(is_ready) {
         return 0;
     }
-    let rule = store::rule_for(server, kind, channel);
-    let tickets = issue_tickets(server, id, run.len()).onwards();
-    let publishes = tickets.zip(run).map(|(ticket, message)| Publish {
+    let mut rules = Vec::new();
+    for run in messages.chunk_by(Repeat::has_channel_of).take(most_runs) {
+        match store::rule_for(server, kind, run[0].channel()) {
+            Some(rule) => rules.resize(rules.len() + run.len(), rule),
+            None => break,
+        }
+    }
+    let tickets = issue_tickets(server, id, rules.len()).onwards();
+    let publishes = tickets.zip(messages).zip(&rules);
+    let publishes = publishes.map(|((ticket, message), &rule)| Publish {
         ticket,
         kind,
-        channel,
+        channel: message.channel(),
         payload: message.payload(),
-        rule,
+        rule: Some(rule),
     });
-    Relay::of(server).publish_together(publishes.collect());
-    run.len()
+    Relay::of(server).publish_kept(&Vec::from_iter(publishes));
+    rules.len()
 }
 
 /// A publish inside EXEC. It went upstream before EXEC began to run, and is not sent again.

@@ -305,6 +305,7 @@ impl Link {
             .iter()
             .find_map(|pending| match &pending.expect {
                 Expect::Publish(forward) | Expect::Queued(forward) => Some(forward),
+                Expect::Kept(forwards) => forwards.first(),
                 _ => None,
             })
     }

@@ -93,7 +93,10 @@ impl Link {
         if let Some(length) = reply::attribute_length(bytes)? {
             return Ok((Arrival::Nothing, length));
         }
-        let expects_count = matches!(self.next_expected(), Some(Expect::Publish(_)));
+        let expects_count = matches!(
+            self.next_expected(),
+            Some(Expect::Publish(_) | Expect::Kept(_))
+        );
         let has_strays = self.repairer.has_strays();
         let Reply { value, length } = match bytes.first() {
             Some(b'$') if expects_count => {
@@ -174,6 +177,7 @@ fn fits(expect: &Expect, reply: Value) -> bool {
         (Expect::Change(Change::Subscribe { .. } | Change::Unsubscribe(_)), _)
         | (_, Value::Push(_)) => false,
         (Expect::Publish(_), _) => matches!(reply, Value::Integer(_)),
+        (Expect::Kept(forwards), _) => reply.items().len() == forwards.len(),
         (Expect::Queued(_), _) => matches!(reply, Value::Integer(_) | Value::Text(b"QUEUED")),
         _ => true,
     }

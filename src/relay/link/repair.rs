@@ -22,7 +22,8 @@ const DISGUISE: &[u8] = b"7.2.4";
 
 /// A publish whose messages lack some strings.
 struct Torn {
-    channel: Box<[u8]>,
+    /// Several only for a script.
+    channels: Vec<Box<[u8]>>,
     /// `None` for a script, which publishes several payloads, and also on channels of its own.
     payload_bytes: Option<usize>,
     strays: VecDeque<Box<[u8]>>,
@@ -78,11 +79,15 @@ impl Repairer {
     }
 
     /// Takes note of a publish's reply.
-    pub fn note_publish(&mut self, channel: &[u8], payload_bytes: Option<usize>) {
+    pub fn note_publish<'a>(
+        &mut self,
+        channels: impl IntoIterator<Item = &'a [u8]>,
+        payload_bytes: Option<usize>,
+    ) {
         if !self.strays.is_empty() {
             let strays = std::mem::take(&mut self.strays);
             self.torn.push_back(Torn {
-                channel: channel.into(),
+                channels: channels.into_iter().map(Box::from).collect(),
                 payload_bytes,
                 strays,
             });
@@ -140,9 +145,10 @@ impl Torn {
         };
         let items = (0..count).rev().map(item).collect::<Option<Vec<_>>>()?;
         let channel = items[count - 2];
+        let has_channel = self.channels.iter().any(|it| **it == *channel);
         let is_ours = match self.payload_bytes {
-            Some(length) => *channel == *self.channel && items[count - 1].len() == length,
-            None => *channel == *self.channel || channel.starts_with(b"__aecast__:"),
+            Some(length) => has_channel && items[count - 1].len() == length,
+            None => has_channel || channel.starts_with(b"__aecast__:"),
         };
         let fits = is_ours && (count == 3 || string_match(items[1], channel));
         (bits == 0 || fits).then_some(items)
@@ -179,7 +185,7 @@ mod tests {
             strays
                 .split(' ')
                 .for_each(|stray| repairer.keep_stray(stray.as_bytes()));
-            repairer.note_publish(channel.as_bytes(), whole.rsplit(' ').next().map(str::len));
+            repairer.note_publish([channel.as_bytes()], whole.rsplit(' ').next().map(str::len));
             let bytes = [push(count, torn).as_slice(), b"+PONG\r\n"].concat();
             assert_eq!(
                 repairer.repair(&bytes[..bytes.len() - 8]),

@@ -22,6 +22,8 @@ pub enum Expect {
     Question(Question),
     Change(Change),
     Publish(Forward),
+    /// One call of the script that keeps publishes, for several channels.
+    Kept(Vec<Forward>),
     Multi,
     /// A publish inside a transaction.
     Queued(Forward),

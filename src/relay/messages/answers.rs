@@ -18,7 +18,8 @@ impl Messages {
     pub fn published(&mut self, link: &mut Link, mut forward: Forward, reply: Value) {
         link.publishes -= forward.count;
         let payload_bytes = forward.rule.is_none().then_some(forward.payload_bytes);
-        link.repairer.note_publish(&forward.channel, payload_bytes);
+        link.repairer
+            .note_publish([&*forward.channel], payload_bytes);
         match (reply, &mut forward.spare) {
             (Value::Error(error), Some(spare)) if is_redirection(error) => {
                 link.redirecting = true;
@@ -41,6 +42,16 @@ impl Messages {
             _ => self.accept(forward, 0),
         }
         link.redirecting &= link.publishes > 0;
+    }
+
+    /// Takes the reply to a call of the script for several channels: a result for each, or an error.
+    pub fn kept(&mut self, link: &mut Link, forwards: Vec<Forward>, reply: Value) {
+        let channels = forwards.iter().map(|forward| &*forward.channel);
+        link.repairer.note_publish(channels, None);
+        let mut results = reply.items();
+        for forward in forwards {
+            self.published(link, forward, results.next().unwrap_or(reply));
+        }
     }
 
     fn keep_redirected(&mut self, forward: Forward) {
@@ -126,6 +137,9 @@ impl Messages {
             match expect {
                 Expect::Publish(forward) | Expect::Queued(forward) => {
                     self.fail_all(&forward, LINK_LOST);
+                }
+                Expect::Kept(forwards) => {
+                    forwards.iter().for_each(|it| self.fail_all(it, LINK_LOST));
                 }
                 Expect::Tagged(tag) => self.events.push_back(Event::Answered { tag, reply: None }),
                 _ => {}

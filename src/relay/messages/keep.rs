@@ -3,6 +3,7 @@
 //! A call carries the script's text. That costs the upstream a hash, but nothing has to be loaded
 //! first, and no restart or SCRIPT FLUSH can make a call fail and lose its place in the order.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use crate::config::Retention;
@@ -73,6 +74,22 @@ impl<'a> Keep<'a> {
         let mut words = vec![b"EVAL", Self::script(), b"2", stream, state, self.channel];
         words.extend([self.count.as_bytes(), self.seconds.as_bytes()]);
         words.extend(payloads);
+        words
+    }
+
+    /// One request that does the work of several calls, each of which is given by its [`Self::words`].
+    /// `lengths` is room for the numbers that it needs.
+    pub fn join<'b>(calls: &[Vec<&'b [u8]>], lengths: &'b mut Vec<String>) -> Vec<&'b [u8]> {
+        const KEYS: Range<usize> = 3..5;
+        lengths.push((calls.len() * KEYS.len()).to_string());
+        lengths.extend(calls.iter().map(|call| (call.len() - KEYS.end).to_string()));
+
+        let mut words = vec![b"EVAL", Self::script(), lengths[0].as_bytes()];
+        words.extend(calls.iter().flat_map(|call| &call[KEYS]));
+        for (call, length) in calls.iter().zip(&lengths[1..]) {
+            words.push(length.as_bytes());
+            words.extend(&call[KEYS.end..]);
+        }
         words
     }
 

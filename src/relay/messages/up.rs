@@ -121,6 +121,24 @@ impl Messages {
         self.send_by_slot(links, topics, publishes, 0);
     }
 
+    /// Sends kept publishes of a pipeline, which are all ready and go by one link. One call of the
+    /// script keeps them all, since a call costs the upstream several times what a message does.
+    pub fn publish_kept(&mut self, links: &mut Links, topics: &mut Topics, publishes: &[Publish]) {
+        self.forwarded += publishes.len() as u64;
+        let runs = Vec::from_iter(publishes.chunk_by(Publish::shares_request_with));
+        if runs.len() > 1
+            && let Ok(admission) = self.admit(links, topics, publishes)
+        {
+            let link = links.get_mut(&admission.link).expect("it is up");
+            add_joint_request(link, &runs);
+            return end_group(link, admission.load, publishes.len());
+        }
+        // Together they must not be refused for a limit that each alone is within.
+        for run in runs {
+            self.send_by_slot(links, topics, run.to_vec(), 0);
+        }
+    }
+
     fn send_by_slot(
         &mut self,
         links: &mut Links,
@@ -232,8 +250,11 @@ fn send_together(links: &mut Links, group: &[Publish], admission: Admission, red
     if in_transaction {
         link.add(&[b"EXEC"], Expect::Exec);
     }
+    end_group(link, admission.load, group.len());
+}
+
+fn end_group(link: &mut Link, load: Load, publishes: usize) {
     // A long echo comes behind the publish's reply. The PING's reply shows that it has come.
-    let load = admission.load;
     if link
         .repairer
         .needs_ping(load.request_bytes.max(load.echo_bytes))
@@ -241,17 +262,17 @@ fn send_together(links: &mut Links, group: &[Publish], admission: Admission, red
         link.add(&[b"PING"], Expect::Anything);
     }
     link.end_group(load.echo_bytes);
-    link.publishes += group.len();
+    link.publishes += publishes;
 }
 
 /// Adds one plain publish, or several that the upstream keeps.
 fn add_request(link: &mut Link, publishes: &[Publish], in_transaction: bool, redirections: u8) {
     let Publish {
-        ticket,
         kind,
         channel,
         payload,
         rule,
+        ..
     } = publishes[0];
     let payloads = || publishes.iter().map(|publish| publish.payload);
     let spare = (link.role == Role::Shard).then(|| {
@@ -262,15 +283,7 @@ fn add_request(link: &mut Link, publishes: &[Publish], in_transaction: bool, red
             not_before: 0,
         })
     });
-    let forward = Forward {
-        ticket,
-        count: publishes.len(),
-        kind,
-        channel: channel.into(),
-        payload_bytes: payload.len(),
-        rule,
-        spare,
-    };
+    let forward = forward_of(publishes, spare);
     let expect = match in_transaction {
         true => Expect::Queued(forward),
         false => Expect::Publish(forward),
@@ -279,6 +292,31 @@ fn add_request(link: &mut Link, publishes: &[Publish], in_transaction: bool, red
         (Some(rule), _) => link.add(&Keep::new(channel, rule).words(payloads()), expect),
         (None, Kind::Shard) => link.add(&[b"SPUBLISH", channel, payload], expect),
         (None, _) => link.add(&[b"PUBLISH", channel, payload], expect),
+    }
+}
+
+/// Adds one request for `runs` of kept publishes, each on one channel. A Cluster would refuse it.
+fn add_joint_request<'a>(link: &mut Link, runs: &[&[Publish<'a>]]) {
+    let keep = |run: &&[Publish<'a>]| Keep::new(run[0].channel, run[0].rule.expect("it is kept"));
+    let keeps = Vec::from_iter(runs.iter().map(keep));
+    let calls = keeps.iter().zip(runs);
+    let calls = calls.map(|(keep, run)| keep.words(run.iter().map(|publish| publish.payload)));
+    let forwards = runs.iter().map(|run| forward_of(run, None)).collect();
+    let mut lengths = Vec::new();
+    let words = Keep::join(&Vec::from_iter(calls), &mut lengths);
+    link.add(&words, Expect::Kept(forwards));
+}
+
+fn forward_of(publishes: &[Publish], spare: Option<Box<Spare>>) -> Forward {
+    let first = &publishes[0];
+    Forward {
+        ticket: first.ticket,
+        count: publishes.len(),
+        kind: first.kind,
+        channel: first.channel.into(),
+        payload_bytes: first.payload.len(),
+        rule: first.rule,
+        spare,
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Store {
     pub streams: BTreeMap<Bytes, Stream>,
     pub pages: u64,
     pub given_back: u64,
+    /// Calls that kept the messages of several channels.
+    pub joint_calls: u64,
     restarts: usize,
     epochs: u64,
 }
@@ -114,6 +116,7 @@ pub fn eval(redis: &mut Redis, id: Id, words: &Words) -> Outcome {
     let channel = Keys::channel_of_stream(&words[3]).unwrap();
     let arguments = &words[5..];
     let reply = match text(&words[1]).lines().next().unwrap() {
+        "#!lua" if words[2] != b"2" => keep_several(redis, &words[3..], number(&words[2])),
         "#!lua" => keep(redis, channel, &arguments[1..]),
         "#!lua flags=allow-oom" if arguments[0] == b"read" => read(redis, channel, &arguments[1..]),
         "#!lua flags=allow-oom" => renew(redis.stream(channel), channel, arguments),
@@ -123,13 +126,31 @@ pub fn eval(redis: &mut Redis, id: Id, words: &Words) -> Outcome {
     redis.answer(id, reply)
 }
 
+fn keep_several(redis: &mut Redis, words: &[Bytes], keys: usize) -> Reply {
+    let (keys, mut rest) = words.split_at(keys);
+    let mut results = Vec::new();
+    redis.store.joint_calls += 1;
+    for pair in keys.chunks(2) {
+        let arguments = rest.split_off(..=number(&rest[0])).unwrap();
+        let channel = Keys::channel_of_stream(&pair[0]).unwrap();
+        results.push(keep(redis, channel, &arguments[2..]));
+    }
+    Reply::Array(results)
+}
+
 fn keep(redis: &mut Redis, channel: &[u8], arguments: &[Bytes]) -> Reply {
     let count = number(&arguments[0]);
     let payloads = &arguments[2..];
     let step = redis.moment.step;
     if count == 0 {
         redis.store.given_back += 1;
-        redis.deal(channel, Some(&arguments[1]), step, payloads);
+        let lease = text(&arguments[1][1..]);
+        let (relay, group) = lease.split_once(':').unwrap();
+        let lease = (group.into(), Keys::of(channel).inbox(relay));
+        if let Some([.., subscribed]) = redis.stream(channel).leases.get_mut(&lease) {
+            *subscribed = 0;
+        }
+        redis.deal(channel, Some(group.as_bytes()), step, payloads);
         return Reply::Null;
     }
 

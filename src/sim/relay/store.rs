@@ -14,11 +14,12 @@ use crate::sim::redis::{Entry, EntryId, Shape};
 use crate::sim::setting;
 
 const QUICK_SEEDS: u64 = 30;
-/// These have found faults. 107: a share went back and forth while a member was joining.
-const PAST_FAILURES: [u64; 1] = [107];
+/// These have found faults. 107: a share went back and forth while a member was joining. 219: one did
+/// while its relay could not renew its lease.
+const PAST_FAILURES: [u64; 2] = [107, 219];
 const ACTIONS: usize = 1500;
 const KEPT: [&str; 2] = ["a", "b"];
-const AIMS: [&str; 7] = [
+const AIMS: [&str; 8] = [
     "caught up",
     "shared",
     "kept",
@@ -26,6 +27,7 @@ const AIMS: [&str; 7] = [
     "restarts",
     "pages",
     "given back",
+    "joint calls",
 ];
 
 /// One client's subscription to one view, from its confirmation to its end.
@@ -255,6 +257,7 @@ fn readers_and_groups_get_what_the_store_has() {
         );
         total.add("pages", world.upstream.store.pages);
         total.add("given back", world.upstream.store.given_back);
+        total.add("joint calls", world.upstream.store.joint_calls);
         for (what, times) in world.tally.0 {
             total.add(what, times);
         }

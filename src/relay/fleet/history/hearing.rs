@@ -198,7 +198,10 @@ impl SharedHistory {
         // The last member has left while these were on their way. Another relay may have one.
         let left_over = &share.payloads[count..];
         if !left_over.is_empty() {
-            let request = Request::give_back(name, group, left_over);
+            if let Some(channel) = self.channels.get_mut(name) {
+                channel.leases.note_giving_back(group);
+            }
+            let request = Request::give_back(name, &self.name, group, left_over);
             match request.link(parts.relay) {
                 Some(link) => self.ask(parts, link, &request, Asked::GiveBack(left_over.len())),
                 None => parts.pubsub.history.totals.missed += left_over.len() as u64,

@@ -89,9 +89,11 @@ impl Request {
         }
     }
 
-    /// Has messages that were dealt to this relay dealt again.
-    pub fn give_back(channel: &[u8], group: &[u8], payloads: &[&[u8]]) -> Self {
-        let mut arguments = vec![channel.into(), text(0), group.into()];
+    /// Has messages that were dealt to this relay dealt to others. The store also notes that the
+    /// group has no subscriber here.
+    pub fn give_back(channel: &[u8], relay: &str, group: &[u8], payloads: &[&[u8]]) -> Self {
+        let lease = [b"@", relay.as_bytes(), b":", group].concat();
+        let mut arguments = vec![channel.into(), text(0), lease];
         arguments.extend(payloads.iter().map(|payload| payload.to_vec()));
         Self {
             script: Keep::script(),
