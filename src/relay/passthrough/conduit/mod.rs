@@ -313,7 +313,10 @@ impl Conduit {
 
     /// Whether the client has been given only a part of some value.
     pub fn is_inside_value(&self) -> bool {
-        let is_handed_on = self.reading.is_push || self.awaited.is_owed();
+        let is_handed_on = match self.reading.is_push {
+            true => !self.reading.is_collected_push,
+            false => self.awaited.is_owed(),
+        };
         (self.reading.end.is_some() && is_handed_on) || self.reading.items_left > 0
     }
 
