@@ -12,8 +12,6 @@ use crate::client::{Client, Flush, Reason};
 /// Cutting goes on until this part of the limit is free. Without that room, stalled clients just
 /// under the limit would let each round have only one message.
 const HEADROOM: usize = 64;
-/// At each look, NO-EVICT clients may together keep this part of `memory-limit`.
-const PROTECTED: usize = 8;
 /// Replies that have yet to be offered to their sockets may always go this far past the limit.
 const TOLERATED_REPLIES: usize = 16 << 20;
 
@@ -130,7 +128,7 @@ impl Server {
 
     /// NO-EVICT exempts a client from `maxmemory-clients`, but not from the memory that there is.
     fn evict_protected_clients(&mut self) {
-        let limit = self.config.memory_limit_bytes() / PROTECTED;
+        let limit = self.config.protected_memory();
         let mut protected = self.clients.select(|client| client.no_evict);
         let mut held: usize = protected.iter().map(|&id| self.clients[id].memory()).sum();
         protected.sort_by_cached_key(|&id| self.clients[id].memory());

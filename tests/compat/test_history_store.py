@@ -304,6 +304,19 @@ def test_a_long_catch_up_goes_at_the_readers_pace_and_a_crowd_shares_it(relay_of
     assert stat(upstream, "total_net_output_bytes") - before < 5 * 1000 * 100
 
 
+@pytest.mark.parametrize("view", ["__since__:0", "__last__", "__group__:g"])
+def test_what_a_relay_holds_for_each_channel_counts_against_its_memory(relay_of, upstream, stack, view):
+    relay = relay_of(upstream, "--memory-limit", "32mb")
+    before, bound = (stat(relay, name, "memory") for name in ("used_memory", "memory_bound_subscriptions"))
+    client = stack.enter_context(Wire(relay.port))
+    for first in range(0, 100_000, 100):
+        reply = client.call("SUBSCRIBE", *[f"{view}:kept.{number}" for number in range(first, first + 100)])
+        if isinstance(reply, redis.exceptions.OutOfMemoryError):
+            break
+        assert all(client.read()[0] == b"subscribe" for _ in range(99))
+    eventually(lambda: bound / 2 < stat(relay, "used_memory", "memory") - before < bound * 1.1, "about the bound")
+
+
 def test_the_documented_rights_are_enough_and_less_is_an_error(relay_of, upstream, listen):
     documented = next(line for line in MANUAL.read_text().splitlines() if line.startswith("ACL SETUSER"))
     assert call(upstream.port, *documented.split()) == b"OK"

@@ -284,7 +284,7 @@ fn tls_connections_wait_while_handshakes_have_their_share() {
     let silent = Vec::from_iter((0..200).map(|_| server.connect()));
     server.await_log("TLS sessions have used their share of memory-limit");
     let mut admin = server.connect_unix("socket");
-    assert_eq!(admin.count("memory_bound_tls"), 8 * MIB);
+    assert_eq!(admin.count("memory_bound_tls"), 32 * MIB / 15 * 3);
     assert!((100..150).contains(&admin.count("connected_clients")));
 
     let mut patient = authority.client(server.connect());
