@@ -59,18 +59,13 @@ impl Clients {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::client::{Address, Limits, Peer};
+    use crate::client::Limits;
     use crate::config::Config;
+    use crate::sim::rig;
 
     fn one_client() -> (Clients, ClientId) {
         let mut clients = Clients::new(Limits::new(&Config::default()));
-        let address = Address::Unix("".into());
-        let peer = Peer {
-            remote: address.clone(),
-            local: address,
-            fd: 0,
-        };
-        let id = clients.create(peer, true);
+        let id = clients.create(rig::peer(), true);
         (clients, id)
     }
 

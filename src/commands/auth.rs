@@ -78,11 +78,8 @@ pub fn log_in_by_certificate(server: &mut Server, id: ClientId, name: &[u8]) {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::client::{Address, Peer};
-    use crate::commands::FAMILIES;
-    use crate::config;
-    use crate::sim::machine::VirtualHost;
+    use crate::sim::rig;
 
     #[test]
     fn protected_mode_refuses_other_machines_until_there_is_a_password() {
@@ -99,15 +96,7 @@ mod tests {
             ("user default on >pw", "192.0.2.1:1", true),
         ];
         for (setting, address, admitted) in cases {
-            let now = Default::default();
-            let random = fastrand::Rng::with_seed(0).into();
-            let host = Box::new(VirtualHost {
-                now,
-                random,
-                looks_per_leap: u32::MAX,
-            });
-            let config = config::from_bytes(setting.as_bytes()).unwrap();
-            let mut server = Server::new(config, FAMILIES, host, &[0; 16], String::new()).unwrap();
+            let mut server = rig::server(setting);
             let remote = Address::Tcp(address.parse().unwrap());
             let refusal = server
                 .accept(Peer {

@@ -4,7 +4,8 @@
 //! The [`author`] says what they ask for, the [`model`] what must come of it, and the [`referee`]
 //! compares after every step. A run depends on nothing but its seed and the code.
 //!
-//! The [`relay`] has a simulation of its own, over a model of [`redis`].
+//! The [`relay`] has a simulation of its own, over a model of [`redis`]. The tests of single parts
+//! borrow a bare server from [`rig`].
 //!
 //! `SIM_SEED=n cargo test --lib sim::` replays one run, and prints what its peers did.
 
@@ -16,6 +17,7 @@ mod model;
 mod redis;
 mod referee;
 mod relay;
+pub mod rig;
 mod scenario;
 mod views;
 mod world;

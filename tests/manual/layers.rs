@@ -246,6 +246,18 @@ fn the_relays_state_machines_do_not_know_the_server() {
     }
 }
 
+#[test]
+fn every_part_of_the_relay_has_a_test_of_its_own() {
+    let parts = files("src/relay/*/mod.rs");
+    assert!(parts.len() >= 7);
+    for part in parts {
+        let name = part.parent().unwrap().file_name().unwrap().display();
+        let sources = files(&format!("src/relay/{name}/**/*.rs"));
+        let has_test = sources.iter().any(|file| read(file).contains("#[test]"));
+        assert!(has_test, "{name}");
+    }
+}
+
 fn is_core(module: &Module) -> bool {
     let core = "pubsub client commands server networking resp output";
     core.split(' ').any(|name| name == module.path[0])
@@ -276,7 +288,16 @@ fn only_the_seam_downcasts() {
 }
 
 /// What the core offers to extensions and does not call itself. A new name here widens the seam.
-const SEAM: &str = "begin_new_epochs capture_reply postpone_executing search_work";
+const SEAM: [&str; 4] = [
+    // Only a relay can miss messages of a channel whose history it keeps.
+    "begin_new_epochs",
+    // Pass-through queues our replies behind the upstream's, or merges the two.
+    "capture_reply",
+    // Only a relay's EXEC may find that it cannot start yet.
+    "postpone_executing",
+    // A relay cannot refuse a name that is too costly to match, so it asks for the cost first.
+    "search_work",
+];
 
 /// A part of the relay is one under any name, so this asks who calls it. The readers in `resp` are
 /// left out: they know only the protocol.
@@ -299,10 +320,7 @@ fn the_core_has_no_function_that_only_the_relay_calls() {
         .filter(|it| is_core(it) && it.path[0] != "resp");
     let functions = core.flat_map(|module| module.code.split("pub fn ").skip(1).map(identifier));
     let relays = functions.filter(|name| elsewhere[name] == 1 && in_relay.contains(name));
-    assert_eq!(
-        BTreeSet::from_iter(relays),
-        BTreeSet::from_iter(words(SEAM))
-    );
+    assert_eq!(BTreeSet::from_iter(relays), BTreeSet::from(SEAM));
 }
 
 #[test]

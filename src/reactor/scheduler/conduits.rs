@@ -12,7 +12,7 @@ use super::{Scheduler, Transport};
 use crate::client::ClientId;
 use crate::networking::keep_input;
 use crate::reactor::socket::{Read, Socket, Stop};
-use crate::relay::passthrough::{self, ConduitId};
+use crate::relay::passthrough::{self, ConduitId, Conduits};
 use crate::server::Server;
 use crate::work::Work;
 
@@ -23,14 +23,14 @@ struct ConduitSocket<T> {
     queued: bool,
 }
 
-pub struct Conduits<T> {
+pub struct ConduitSockets<T> {
     /// By client slot.
     sockets: Vec<Option<ConduitSocket<T>>>,
     /// The slots of those with input to read.
     ready: VecDeque<u32>,
 }
 
-impl<T> Default for Conduits<T> {
+impl<T> Default for ConduitSockets<T> {
     fn default() -> Self {
         Self {
             sockets: Vec::new(),
@@ -39,7 +39,7 @@ impl<T> Default for Conduits<T> {
     }
 }
 
-impl<T: Transport> Conduits<T> {
+impl<T: Transport> ConduitSockets<T> {
     /// Has the conduit of the client in `slot` read, if there is one and it has input.
     #[inline]
     pub fn enqueue(&mut self, slot: u32) {
@@ -52,7 +52,7 @@ impl<T: Transport> Conduits<T> {
     }
 
     pub fn have_work(&self, server: &Server) -> bool {
-        let has_wishes = passthrough::Conduits::find(server)
+        let has_wishes = Conduits::find(server)
             .is_some_and(|wanted| !wanted.changed.is_empty() || wanted.may_connect());
         has_wishes || !self.ready.is_empty()
     }
@@ -77,9 +77,7 @@ impl<T: Transport> Scheduler<T> {
             return;
         };
         if ready.writable && !conduit.socket.is_writable() {
-            passthrough::Conduits::of(server)
-                .changed
-                .push_back(conduit.id.client);
+            Conduits::of(server).changed.push_back(conduit.id.client);
         }
         conduit.socket.event(ready);
         self.conduits.enqueue(slot);
@@ -120,9 +118,9 @@ impl<T: Transport> Scheduler<T> {
 
     /// Also closes the connections of conduits that have ended.
     pub(super) fn write_conduits(&mut self, server: &mut Server) {
-        let changed = passthrough::Conduits::find(server).map_or(0, |it| it.changed.len());
+        let changed = Conduits::find(server).map_or(0, |it| it.changed.len());
         self.in_slice(server, changed, |this, server| {
-            if let Some(id) = passthrough::Conduits::of(server).changed.pop_front() {
+            if let Some(id) = Conduits::of(server).changed.pop_front() {
                 this.write_conduit(server, id);
                 passthrough::account_for_conduit(server, id);
             }
@@ -130,7 +128,7 @@ impl<T: Transport> Scheduler<T> {
     }
 
     fn write_conduit(&mut self, server: &mut Server, id: ClientId) {
-        if let Some(conduit) = passthrough::Conduits::of(server).conduit(id) {
+        if let Some(conduit) = Conduits::of(server).conduit(id) {
             conduit.is_changed = false;
         }
         let Some(place) = self.conduits.sockets.get_mut(id.slot as usize) else {
@@ -146,7 +144,7 @@ impl<T: Transport> Scheduler<T> {
 
 impl<T: Transport> ConduitSocket<T> {
     fn is_wanted(&self, server: &mut Server) -> bool {
-        let conduit = passthrough::Conduits::of(server).conduit(self.id.client);
+        let conduit = Conduits::of(server).conduit(self.id.client);
         conduit.is_some_and(|conduit| conduit.id == self.id)
     }
 
@@ -167,7 +165,7 @@ impl<T: Transport> ConduitSocket<T> {
         if was_handshaking {
             server.note_work(Work::UNKNOWN);
             if !self.socket.transport.is_handshaking() {
-                passthrough::Conduits::of(server).changed.push_back(client);
+                Conduits::of(server).changed.push_back(client);
             }
         }
         true
@@ -176,9 +174,7 @@ impl<T: Transport> ConduitSocket<T> {
     /// A failure is left for the next read to find, behind what the upstream has sent.
     fn write(&mut self, server: &mut Server) {
         let client = self.id.client;
-        let conduit = passthrough::Conduits::of(server)
-            .conduit(client)
-            .expect("it is wanted");
+        let conduit = Conduits::of(server).conduit(client).expect("it is wanted");
         if conduit.output().is_empty() && conduit.is_ending {
             return self.socket.finish();
         }
@@ -188,7 +184,7 @@ impl<T: Transport> ConduitSocket<T> {
             passthrough::conduit_written(server, client, written.bytes);
             server.note_work(Work::writing(written.bytes));
             if has_more {
-                passthrough::Conduits::of(server).changed.push_back(client);
+                Conduits::of(server).changed.push_back(client);
             }
         }
     }

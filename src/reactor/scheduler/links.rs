@@ -31,13 +31,13 @@ struct LinkSocket<T> {
     ending: Option<String>,
 }
 
-pub struct Links<T> {
+pub struct LinkSockets<T> {
     sockets: BTreeMap<LinkId, LinkSocket<T>>,
     /// The link that was served last. The next turn begins after it, so that none starves.
     last: LinkId,
 }
 
-impl<T> Default for Links<T> {
+impl<T> Default for LinkSockets<T> {
     fn default() -> Self {
         Self {
             sockets: BTreeMap::new(),
@@ -46,7 +46,7 @@ impl<T> Default for Links<T> {
     }
 }
 
-impl<T> Links<T> {
+impl<T> LinkSockets<T> {
     pub fn is_empty(&self) -> bool {
         self.sockets.is_empty()
     }
@@ -125,7 +125,7 @@ impl<T: Transport> Scheduler<T> {
         let sockets = self.links.sockets.values();
         let waiting = sockets.filter(|link| link.has_input()).count();
         self.in_slice(server, waiting, |this, server| {
-            let Links { sockets, last } = &mut this.links;
+            let LinkSockets { sockets, last } = &mut this.links;
             let after_last = sockets.range(last.wrapping_add(1)..);
             let mut in_turn = after_last.chain(sockets.iter());
             if let Some((&id, _)) = in_turn.find(|(_, link)| link.has_input())

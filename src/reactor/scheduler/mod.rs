@@ -36,13 +36,13 @@ use crate::relay::Relay;
 use crate::relay::handlers::subscribes_in_vain;
 use crate::server::Server;
 use crate::time::{Nanos, SECOND};
-use conduits::Conduits;
+use conduits::ConduitSockets;
 use connection::{Connection, find};
 use handshakes::Handshakes;
 use interval::Delays;
 use lines::{Line, Lines};
 use linger::Lingering;
-use links::Links;
+use links::LinkSockets;
 use pace::Pace;
 
 /// Outside a shutdown, the cron looks at a reader's headway once in this many runs.
@@ -62,8 +62,8 @@ pub struct Scheduler<T> {
     last_senders: [Option<ClientId>; 2],
     handshakes: Handshakes,
     lingering: Lingering<T>,
-    links: Links<T>,
-    conduits: Conduits<T>,
+    links: LinkSockets<T>,
+    conduits: ConduitSockets<T>,
     pace: Pace,
     /// Called after each step of a turn, so that the simulation can follow in the same order.
     #[cfg(test)]
@@ -83,8 +83,8 @@ impl<T> Default for Scheduler<T> {
             last_senders: [None; 2],
             handshakes: Handshakes::default(),
             lingering: Lingering::default(),
-            links: Links::default(),
-            conduits: Conduits::default(),
+            links: LinkSockets::default(),
+            conduits: ConduitSockets::default(),
             pace: Pace::default(),
             #[cfg(test)]
             observer: Box::new(|_| {}),

@@ -6,9 +6,9 @@ use super::deliver::{deliver, is_quick_to_match};
 use super::names::{is_local, topics_fed_by};
 use super::order::note_beacons_answer;
 use super::outage;
-use super::state::session;
+use super::state::{session, wake};
 use super::store::{self, with_store};
-use crate::client::{ClientId, Kind, Life, ReplyMode, Wait};
+use crate::client::{ClientId, Kind, Life, ReplyMode};
 use crate::commands::show_from;
 use crate::relay::{
     Download, Event, LINK_DOWN, LINK_LOST, LinkId, Message, Model, Received, Relay, Tag, Ticket,
@@ -275,9 +275,7 @@ fn wake_from_upstream(server: &mut Server, id: ClientId) {
     if let Some(answers) = &mut session(server, id).answers {
         answers.is_in_line = false;
     }
-    if server.clients[id].phase.waits_for() == Some(Wait::Extension) {
-        server.clients.wake(id);
-    }
+    wake(server, id);
 }
 
 /// Gives a publish a place among its client's replies.

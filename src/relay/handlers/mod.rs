@@ -56,52 +56,38 @@ pub use order::{next_lost_beacon, note_passed};
 pub use outage::subscribes_in_vain;
 use publish::publish;
 use state::Handlers;
-pub use state::{LostBeacon, link_owes};
+pub use state::{LostBeacon, link_owes, wake};
 use subscribe::subscribe;
 
-/// The rows that a relay changes.
-const HANDLERS: [(&str, Handler, Order); 13] = [
-    (
-        "publish",
-        |server, id, argv| publish(server, id, argv, Kind::Channel),
-        Order::KeptByHandler,
-    ),
-    (
-        "spublish",
-        |server, id, argv| publish(server, id, argv, Kind::Shard),
-        Order::KeptByHandler,
-    ),
-    (
-        "subscribe",
-        |server, id, argv| subscribe(server, id, argv, Kind::Channel),
-        Order::AfterOwedReplies,
-    ),
-    (
-        "psubscribe",
-        |server, id, argv| subscribe(server, id, argv, Kind::Pattern),
-        Order::AfterOwedReplies,
-    ),
-    (
-        "ssubscribe",
-        |server, id, argv| subscribe(server, id, argv, Kind::Shard),
-        Order::AfterOwedReplies,
-    ),
-    ("pubsub|numsub", counts::pubsub, Order::AfterOwedReplies),
-    (
-        "pubsub|shardnumsub",
-        counts::pubsub,
-        Order::AfterOwedReplies,
-    ),
-    ("pubsub|channels", counts::pubsub, Order::AfterOwedReplies),
-    (
-        "pubsub|shardchannels",
-        counts::pubsub,
-        Order::AfterOwedReplies,
-    ),
-    ("pubsub|history", summary::history, Order::AfterOwedReplies),
-    ("exec", exec::exec, Order::AfterOwedReplies),
-    ("hello", connection::hello, Order::AfterOwedReplies),
-    ("ping", connection::ping, Order::AfterOwedReplies),
+/// These may start while earlier replies are owed, so they keep a pipeline full.
+const PIPELINED: &[(&str, Handler)] = &[
+    ("publish", |server, id, argv| {
+        publish(server, id, argv, Kind::Channel)
+    }),
+    ("spublish", |server, id, argv| {
+        publish(server, id, argv, Kind::Shard)
+    }),
+];
+
+/// These wait for earlier replies, as all the rows that do not change do.
+const IN_TURN: &[(&str, Handler)] = &[
+    ("subscribe", |server, id, argv| {
+        subscribe(server, id, argv, Kind::Channel)
+    }),
+    ("psubscribe", |server, id, argv| {
+        subscribe(server, id, argv, Kind::Pattern)
+    }),
+    ("ssubscribe", |server, id, argv| {
+        subscribe(server, id, argv, Kind::Shard)
+    }),
+    ("pubsub|numsub", counts::pubsub),
+    ("pubsub|shardnumsub", counts::pubsub),
+    ("pubsub|channels", counts::pubsub),
+    ("pubsub|shardchannels", counts::pubsub),
+    ("pubsub|history", summary::history),
+    ("exec", exec::exec),
+    ("hello", connection::hello),
+    ("ping", connection::ping),
 ];
 
 /// Makes `server` a relay.
@@ -113,7 +99,14 @@ pub fn install(server: &mut Server, seed: &Seed) {
     server.pubsub.vacated = Some(VecDeque::new());
     store::install(server);
     history::hold_rules(server);
-    for (name, handler, order) in HANDLERS {
-        server.commands.replace_handler(name, handler, order);
+    let table = &mut server.commands;
+    for &(name, handler) in PIPELINED {
+        table.replace_handler(name, handler, Order::KeptByHandler);
+    }
+    for &(name, handler) in IN_TURN {
+        table.replace_handler(name, handler, Order::AfterOwedReplies);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -6,7 +6,7 @@ use super::answers::Answers;
 use super::by_slot::BySlot;
 use super::held_rules::HeldRules;
 use super::waiters::Waiters;
-use crate::client::ClientId;
+use crate::client::{ClientId, Wait};
 use crate::relay::fleet::history::SharedHistory;
 use crate::relay::{Fence, Relay, ReservationId};
 use crate::server::{Extensions, Server};
@@ -130,4 +130,11 @@ pub fn link_owes(server: &Server, id: ClientId) -> bool {
     let handlers = server.extensions.get::<Handlers>();
     let answers = handlers.and_then(|it| it.sessions.get(id)?.answers.as_ref());
     answers.is_some_and(|answers| !answers.is_complete())
+}
+
+/// Has a client's request taken again, if it waits for the relay.
+pub fn wake(server: &mut Server, id: ClientId) {
+    if server.clients[id].phase.waits_for() == Some(Wait::Extension) {
+        server.clients.wake(id);
+    }
 }

@@ -1,7 +1,7 @@
 //! `history-store upstream`, where it meets the server. The work is [`SharedHistory`]'s.
 
-use super::state::Handlers;
-use crate::client::{ClientId, Kind, Wait};
+use super::state::{Handlers, wake};
+use crate::client::{ClientId, Kind};
 use crate::config::{Config, HistoryStore, Retention};
 use crate::pubsub::{Form, Summary};
 use crate::relay::fleet::history::{Parts, Progress, SharedHistory};
@@ -46,12 +46,11 @@ pub fn with_store<T>(
         delegate.memory = store.readers.memory();
         delegate.catching_up = store.readers.catching_up();
     }
-    for id in store.to_wake.drain(..) {
-        if server.clients[id].phase.waits_for() == Some(Wait::Extension) {
-            server.clients.wake(id);
-        }
+    let to_close = std::mem::take(&mut store.to_close);
+    for id in std::mem::take(&mut store.to_wake) {
+        wake(server, id);
     }
-    for id in std::mem::take(&mut store.to_close) {
+    for id in to_close {
         if server.clients[id].is_open() {
             server.close_after_reply(id);
         }

@@ -10,8 +10,8 @@ use super::conduit::keepalive::{Keepalive, SHORTEST_PERIOD};
 use super::conduit::{Conduit, Conduits, Expect, Multi, Patience};
 use super::opening::{UNREACHABLE, warn_of_cluster};
 use super::state::{Passthrough, Refusal, conduit_of, conduit_room, sender, session_of};
-use crate::client::{ClientId, Life, Wait};
-use crate::relay::handlers::outage;
+use crate::client::{ClientId, Life};
+use crate::relay::handlers::{outage, wake};
 use crate::relay::{Loan, Master, Relay};
 use crate::server::Server;
 use crate::time::{Nanos, SECOND};
@@ -83,13 +83,6 @@ fn has_timed_out(server: &mut Server, id: ClientId, conduit: &Conduit) -> bool {
     let quiet = server.now() - conduit.last_active;
     let was_idle = conduit.awaited.len() == 0 && !conduit.has_moved && quiet >= SHORTEST_PERIOD / 2;
     was_idle && server.clients[id].is_listening() && Relay::of(server).topology.is_up()
-}
-
-/// Has a client's request taken again, if it waits for the relay.
-pub fn wake(server: &mut Server, id: ClientId) {
-    if server.clients[id].phase.waits_for() == Some(Wait::Extension) {
-        server.clients.wake(id);
-    }
 }
 
 pub fn is_blocked(server: &Server, id: ClientId) -> bool {

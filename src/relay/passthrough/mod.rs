@@ -48,3 +48,6 @@ pub fn install(server: &mut Server) {
     let state = Passthrough::new(catalog, local_handlers);
     server.extensions.add(&hooks::PassthroughHooks, state);
 }
+
+#[cfg(test)]
+mod tests;

@@ -3,7 +3,7 @@
 //! A conduit is read only as fast as its client reads, so a large reply waits in the upstream's
 //! buffer and not in ours. While the client has only a part of a value, its messages are held back.
 
-use super::closing::{fail, is_blocked, wake};
+use super::closing::{fail, is_blocked};
 use super::conduit::{Conduits, Event, Hold, Trouble};
 use super::login;
 use super::opening::UNREACHABLE;
@@ -11,8 +11,7 @@ use super::order::{adjust_hold, may_lag, release, release_all};
 use super::state::{Passthrough, conduit_of, sender, session_of};
 use crate::client::{Client, ClientId, Flush, Holder, Life, Replier, Wait};
 use crate::relay::Relay;
-use crate::relay::handlers::counts;
-use crate::relay::handlers::outage;
+use crate::relay::handlers::{counts, outage, wake};
 use crate::resp::Protocol;
 use crate::server::Server;
 use crate::work::Work;

@@ -202,3 +202,6 @@ impl Catalog {
         families.filter(|facts| facts.is_passed)
     }
 }
+
+#[cfg(test)]
+mod tests;

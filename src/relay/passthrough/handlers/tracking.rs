@@ -6,8 +6,8 @@
 
 use super::forward::{pass, run_locally, wait_until_ready};
 use crate::client::{ClientId, Replier};
+use crate::relay::handlers::wake;
 use crate::relay::passthrough::catalog::reads_as;
-use crate::relay::passthrough::closing::wake;
 use crate::relay::passthrough::conduit::{Conduits, Expect, Redirect};
 use crate::relay::passthrough::opening::{LATER, UNREACHABLE, insist, wait_until_open};
 use crate::relay::passthrough::state::{Passthrough, conduit_of, sender};

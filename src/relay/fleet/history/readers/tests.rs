@@ -1,11 +1,10 @@
 //! Readers on a bare `PubSub`, with the test in the place of the store.
 
-use std::io::IoSlice;
-
 use super::*;
-use crate::client::{Address, Clients, Kind, Limits, Peer};
+use crate::client::{Clients, Kind, Limits};
 use crate::config::Config;
 use crate::pubsub::{Prefixes, PubSub};
+use crate::sim::rig;
 
 fn id(number: u64) -> Id {
     let epoch = 1.into();
@@ -14,12 +13,7 @@ fn id(number: u64) -> Id {
 
 /// The payloads that have been queued for a client since the last call, each behind its number.
 fn received(clients: &mut Clients, client: ClientId) -> Vec<String> {
-    let mut slices = [IoSlice::new(&[]); 16];
-    let slices = clients[client]
-        .output()
-        .gather(&clients.blocks, &mut slices);
-    let bytes = Vec::from_iter(slices.iter().flat_map(|slice| slice.iter().copied()));
-    clients.written(client, bytes.len());
+    let bytes = rig::take_output(clients, client);
     let lines = str::from_utf8(&bytes).unwrap().lines();
     let messages = lines.filter_map(|line| line.strip_prefix("000000000001-"));
     messages.map(String::from).collect()
@@ -28,13 +22,7 @@ fn received(clients: &mut Clients, client: ClientId) -> Vec<String> {
 #[test]
 fn a_reader_joins_the_live_messages_with_none_missed_or_repeated() {
     let clients = &mut Clients::new(Limits::new(&Config::default()));
-    let address = Address::Unix("".into());
-    let peer = Peer {
-        remote: address.clone(),
-        local: address,
-        fd: 0,
-    };
-    let client = clients.create(peer, true);
+    let client = clients.create(rig::peer(), true);
     let pubsub = &mut PubSub::new(&Default::default(), "");
     pubsub.history.delegate = Some(Default::default());
     pubsub.set_prefixes(Prefixes {
