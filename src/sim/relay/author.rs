@@ -269,8 +269,7 @@ impl Author<'_> {
     fn read_or_write(&mut self) {
         let key = self.pick(&KEYS);
         match self.random.u8(..10) {
-            // No relay can know how much a script publishes.
-            0..2 if !self.scenario.has_output_limit => {
+            0..2 if self.may_publish() => {
                 let channel = self.pick(&CHANNELS);
                 self.say(&format!("EVAL {PUBLISHING_SCRIPT} 0 {channel} #"));
             }

@@ -44,9 +44,7 @@ struct Walk<'a, 'b> {
     /// What the client's own transactions owe it on topics that they also joined or left.
     echoes: BTreeSet<(Kind, &'a [u8], Moment)>,
     last_message: Option<Moment>,
-    /// The frame that is being looked at, and those of the last message and the last reply.
-    at: usize,
-    last_message_at: usize,
+    /// The frame of the last reply.
     last_reply_at: usize,
     /// The steps below this come before some request that has been answered, and which one.
     passed: (usize, usize),
@@ -86,8 +84,6 @@ pub fn check<'a>(
             spells: BTreeMap::new(),
             echoes: BTreeSet::new(),
             last_message: None,
-            at: 0,
-            last_message_at: 0,
             last_reply_at: 0,
             passed: (0, 0),
             surely_passed: (0, 0),
@@ -121,7 +117,6 @@ impl<'a> Walk<'a, '_> {
     fn run(&mut self) {
         let mut invalidations = self.expected.invalidations.iter();
         for (at, frame) in self.client.frames.iter().enumerate() {
-            self.at = at;
             match (frame.meaning, self.messages[at]) {
                 (Meaning::Message(kind), Some(message)) => self.take_message(frame, kind, message),
                 (Meaning::Message(_), None) => {}
@@ -159,7 +154,6 @@ impl<'a> Walk<'a, '_> {
     fn take_message(&mut self, frame: &'a Frame, kind: Kind, message: &'a Message) {
         let text = || show(&frame.bytes);
         let name = frame.words()[1];
-        self.last_message_at = self.at;
         if message.push(kind, name).encoded(self.resp3) != frame.bytes {
             self.report(Fault::WrongBytes, text());
         }
@@ -184,27 +178,20 @@ impl<'a> Walk<'a, '_> {
 
     fn take_invalidation(&mut self, moment: Moment) {
         let (steps, position) = self.passed;
-        let can_fence = |at| !self.is_blocked(at) && !self.is_queuing(at);
-        if Some(moment) < self.last_message && can_fence(self.last_message_at) {
+        if Some(moment) < self.last_message {
             let what = format!(
                 "{moment:?} came after the message of {:?}",
                 self.last_message
             );
             self.report(Fault::OvertakenInvalidation, what);
-        } else if moment.step < steps && can_fence(self.last_reply_at) {
+        } else if moment.step < steps && !self.is_queuing(self.last_reply_at) {
             let what = format!("{moment:?} came after {}", describe(self.client, position));
             self.report(Fault::OvertakenInvalidation, what);
         }
     }
 
-    /// Whether the client's conduit may have been blocked when the frame `at` came. It can answer no
-    /// fence then, and messages must flow all the same. So they can overtake what it is slow to bring.
-    fn is_blocked(&self, at: usize) -> bool {
-        let may_block = |it: &Request| it.is("blpop") || it.is("x");
-        self.client.uses_data && self.open_requests(at).any(may_block)
-    }
-
-    /// The same for a transaction, in which a fence would be queued.
+    /// Whether the frame `at` came inside a transaction. The conduit of a client that is no
+    /// subscriber takes no fence there, so the relay's own QUEUED can overtake an invalidation.
     fn is_queuing(&self, at: usize) -> bool {
         let next = self.open_requests(at).next();
         let follows_multi = |it: &Request| it.is_queued || it.is("exec") || it.is("discard");
@@ -243,8 +230,7 @@ impl<'a> Walk<'a, '_> {
                 Some(served) if request.is("blpop") => step.and(Some(served)),
                 _ => step.map(|step| Moment { step, part: 0 }),
             };
-            if sent.is_some() && sent < self.last_message && !self.is_blocked(self.last_message_at)
-            {
+            if sent.is_some() && sent < self.last_message {
                 self.report(Fault::OvertakenReply, describe(self.client, position));
             }
         }

@@ -107,9 +107,8 @@ impl Replay<'_> {
         let is_forbidden = self.ledger.is_forbidden(client, position);
         let is_missing = !work.is_empty() && work.iter().all(|it| it.step.is_none());
         if let Some(&reply) = request.replies.first() {
-            let mut answers = work.iter().filter_map(|it| it.answer);
-            return Refusal::of(client.frames[reply].value()).is_some()
-                || answers.any(|it| Refusal::of(it).is_some());
+            // An EXEC has run even if a Cluster has refused the publishes of some slots.
+            return Refusal::of(client.frames[reply].value()).is_some();
         }
         if !self.redis.would_run(client.number, &request.words) {
             return false;

@@ -76,8 +76,7 @@ impl Scenario {
             has_store: false,
             has_pauses: seed % 4 == 2,
             has_shutdowns: seed % 5 == 1,
-            // With a Cluster, their messages go to those who are subscribed when they end.
-            subscribes_in_transactions: seed.is_multiple_of(2) && shape != Shape::Cluster,
+            subscribes_in_transactions: seed.is_multiple_of(2),
         }
     }
 
