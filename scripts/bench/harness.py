@@ -4,6 +4,7 @@ import ctypes
 import json
 import platform
 import re
+import socket
 import statistics
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from ..common.client import Unexpected
 TITLES = {"aecast": "aecast", "baseline": "baseline", "redis": "Redis", "valkey": "Valkey", "nats": "NATS"}
 # How long a program may take beyond the length of its run.
 GRACE_SECONDS = 120
+ROUND_TRIPS_PER_SECOND = 15_000
 
 Figures = dict[str, float]
 
@@ -133,6 +135,20 @@ def memory_mib(server: servers.Server) -> Figures:
     """A server's resident memory now, `VmRSS`, and at its peak, `VmHWM`."""
     lines = map(str.split, Path(f"/proc/{server.process.pid}/status").read_text().splitlines())
     return {words[0].rstrip(":"): int(words[1]) / 1024 for words in lines if words[0] in ("VmRSS:", "VmHWM:")}
+
+
+def round_trips(bench: Bench, connection: socket.socket, request: bytes, replies: Sequence[bytes]) -> Figures:
+    """Times one request after another. redis-benchmark rounds to 8 µs, which is too coarse for a difference."""
+    times = []
+    for _ in range(max(100, round(ROUND_TRIPS_PER_SECOND * bench.seconds))):
+        started = time.perf_counter_ns()
+        connection.sendall(request)
+        reply = connection.recv(256)
+        times.append((time.perf_counter_ns() - started) / 1000)
+        if reply not in replies:
+            raise RunFailed(f"unexpected reply {reply!r}")
+    percentiles = statistics.quantiles(times, n=100)
+    return {"p50": percentiles[49], "p99": percentiles[98]}
 
 
 def _version(program: Path | None) -> str:

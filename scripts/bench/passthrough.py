@@ -5,19 +5,16 @@ The relay shares Redis's core, so the pair gets no more hardware than Redis has 
 
 import csv
 import socket
-import statistics
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
 from ..common import servers
-from .harness import Bench, Figures, RunFailed, cpu_us, duration, number, print_header, print_row
+from .harness import Bench, Figures, cpu_us, duration, number, print_header, print_row, round_trips
 
 COMMANDS = {"GET": b"GET key\r\n", "SET": b"SET key xxx\r\n"}
 # Pipeline depth, and requests for each second of a run.
 RUNS = ((1, 80_000), (16, 600_000), (128, 1_200_000))
-ROUND_TRIPS_PER_SECOND = 15_000
 DIRECT, RELAYED = "Redis alone", "relay"
 
 
@@ -85,15 +82,5 @@ def _measure_cpu(bench: Bench, command: str, pipeline: int, requests: int) -> Fi
 
 
 def _measure_latency(bench: Bench, setup: str, request: bytes) -> Figures:
-    """redis-benchmark rounds to 8 µs, which is too coarse for a difference."""
-    times = []
     with _pair(bench) as pair, socket.create_connection(("127.0.0.1", pair[setup].port)) as connection:
-        for _ in range(max(100, round(ROUND_TRIPS_PER_SECOND * bench.seconds))):
-            started = time.perf_counter_ns()
-            connection.sendall(request)
-            reply = connection.recv(256)
-            times.append((time.perf_counter_ns() - started) / 1000)
-            if reply not in (b"+OK\r\n", b"$3\r\nxxx\r\n"):
-                raise RunFailed(f"unexpected reply {reply!r}")
-    percentiles = statistics.quantiles(times, n=100)
-    return {"p50": percentiles[49], "p99": percentiles[98]}
+        return round_trips(bench, connection, request, [b"+OK\r\n", b"$3\r\nxxx\r\n"])

@@ -3,6 +3,7 @@
 The relay shares Redis's core, so the pair gets no more hardware than Redis has alone.
 """
 
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,11 +11,14 @@ from functools import partial
 
 from ..common.client import Unexpected, connect, expect
 from ..common.servers import Server
-from .harness import Bench, Figures, cpu_us, duration, number, print_header, print_row
+from .harness import Bench, Figures, cpu_us, duration, number, print_header, print_row, round_trips
 
 DIRECT = "Redis alone"
 AT_REDIS = "relay, publishers at Redis"
 AT_RELAY = "relay, publishers at the relay"
+PING_AT_REDIS = "of a subscriber, at Redis"
+UNFENCED = "of a client with no subscription, at a relay"
+FENCED = "of a subscriber, at a relay"
 UPSTREAM_TARGET = 50
 SUM_TARGET = 2.5
 PIPELINED_TARGET = 2
@@ -37,6 +41,7 @@ def run(bench: Bench) -> None:
         _print_fan_out(bench)
         _print_patterns(bench)
         _print_latency(bench)
+        _print_fence(bench)
 
 
 def _print_pipelined(bench: Bench) -> None:
@@ -107,6 +112,23 @@ def _print_latency(bench: Bench) -> None:
         for key in ("latency_p50_us", "latency_p99_us"):
             cells += [duration(figures[key]), "" if setup == DIRECT else duration(figures[key] - results[DIRECT][key])]
         print_row(setup, *cells)
+
+
+def _print_fence(bench: Bench) -> None:
+    print_header("What a fence adds to a PING, with one in flight", "PING", "p50", "p99")
+    contestants = {who: partial(_measure_ping, bench, who) for who in (PING_AT_REDIS, UNFENCED, FENCED)}
+    for who, figures in bench.medians("relay", contestants).items():
+        print_row(who, duration(figures["p50"]), duration(figures["p99"]))
+
+
+def _measure_ping(bench: Bench, who: str) -> Figures:
+    with bench.start("redis") as redis, relay_to(bench, redis.port) as relay:
+        server = redis if who == PING_AT_REDIS else relay
+        with socket.create_connection(("127.0.0.1", server.port)) as connection:
+            if who != UNFENCED:
+                connection.sendall(b"SUBSCRIBE news\r\n")
+                connection.recv(256)
+            return round_trips(bench, connection, b"PING\r\n", [b"+PONG\r\n", b"*2\r\n$4\r\npong\r\n$0\r\n\r\n"])
 
 
 def _compare(bench: Bench, *flags: str) -> dict[str, Figures]:

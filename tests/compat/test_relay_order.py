@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import servers
 from middlebox import Middlebox
-from support import DEADLINE_SECONDS, HOST, SERVER, eventually
 from stores import start_relay, start_store, with_redis_6
+from support import DEADLINE_SECONDS, HOST, SERVER, eventually
 from upstreams import Cluster, Wire, call, linked, status, url
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
