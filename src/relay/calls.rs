@@ -125,9 +125,9 @@ impl Relay {
         !self.counts.is_idle()
     }
 
-    /// Whether questions about counts wait for a link.
+    /// Whether questions about counts wait for a link that cannot be opened.
     pub fn cannot_count(&self) -> bool {
-        self.counts.is_cut_off()
+        self.counts.is_cut_off(&self.topology)
     }
 
     /// Returns the clients that have their findings. [`Local`] explains the arguments.

@@ -48,7 +48,7 @@ pub use budget::{Echo, Loan};
 pub use event::{Event, Tag, Ticket};
 use fences::Fences;
 pub use fences::{Fence, Reach};
-use fleet::counts::Counts;
+use fleet::counts::Counter;
 pub use install::install;
 use link::{Arrival, Expect, Question, Role, Transaction, Trouble};
 pub use link::{Limit, Limits, LinkId, Load, Message, frame_cost, is_relay};
@@ -87,7 +87,7 @@ pub struct Relay {
     fences: Fences,
     /// While the main link is up.
     budget: Option<Budget>,
-    counts: Counts,
+    counts: Counter,
     /// As the subscriptions and the messages know them.
     routes: Routes,
 }
@@ -106,7 +106,7 @@ impl Relay {
             messages,
             fences: Fences::default(),
             budget: None,
-            counts: Counts::new(&config, run_id, seed),
+            counts: Counter::new(&config, run_id, seed),
             routes: Routes::default(),
             config,
         }

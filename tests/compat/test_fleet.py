@@ -104,6 +104,13 @@ def test_a_count_waits_out_a_restart_of_the_upstream(stack, start, peer, upstrea
     assert asker.read() == [b"news", 1]
 
 
+def test_a_count_waits_out_a_pause_that_outlasts_the_timeout(start, upstream, listen):
+    relay = joined(start("--upstream", url(upstream.port), "--upstream-timeout", 2))
+    listen(upstream, "subscribe", "news")
+    call(upstream.port, "CLIENT", "PAUSE", 5000, "WRITE")
+    assert call(relay.port, "PUBSUB", "NUMSUB", "news") == [b"news", 1]
+
+
 def test_a_count_that_cannot_be_had_closes_its_client(start, upstream, listen):
     relay = joined(start("--upstream", url(upstream.port), "--upstream-timeout", 3))
     bystander = listen(relay, "subscribe", "news")

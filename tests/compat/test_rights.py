@@ -148,6 +148,17 @@ def test_a_remote_client_is_not_local_through_a_relay(stack, start, peer, upstre
     assert call(store.port, "CONFIG", "GET", "dbfilename")[1] == b"mine.rdb"
 
 
+def test_a_remote_client_is_not_local_under_the_stores_own_name_for_config(stack, start, peer):
+    store = start_store(stack, peer, "--enable-protected-configs", "local", "--rename-command", "CONFIG", "TUNE")
+    relay = start_relay(start, store, "--protected-mode", "no", "--enable-protected-configs", "local")
+    with Talk(relay.port, outside_address()) as remote, Talk(relay.port) as local:
+        for request in ("TUNE SET dbfilename no", "tune set hz 20 DBfilename no", "TUNE SET\0 dbfilename\0 no"):
+            assert remote.call(request).endswith(b"can't set protected config\r\n"), request
+        assert remote.each("MULTI; TUNE SET dbfilename no; EXEC")[-1].startswith(b"-EXECABORT")
+        remote.ok("TUNE SET hz 20")
+        local.ok("TUNE SET dbfilename mine.rdb")
+
+
 def test_monitor_shows_nothing_of_an_unknown_command(start, upstream):
     relay = start_relay(start, upstream)
     with Talk(relay.port) as monitor, Talk(relay.port) as client:

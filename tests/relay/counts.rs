@@ -1,6 +1,7 @@
 //! Several relays in front of one aecast answer as one server.
 
 use super::*;
+use crate::common::Value;
 
 fn fleet() -> (Server, [Server; 2]) {
     let upstream = Server::start(&[]);
@@ -55,6 +56,29 @@ fn without_its_link_a_relay_answers_for_its_own_clients_only_under_keep() {
     wait_for(&relay, "upstream_state", "down");
     let mut asker = relay.connect();
     asker.say("PUBSUB NUMSUB a; PUBSUB CHANNELS").hear("a 1; a");
+}
+
+#[test]
+fn the_lists_of_a_transaction_have_one_limit_together() {
+    let (upstream, [relay, _]) = fleet();
+    let mut asker = relay.connect();
+    asker.ok("CONFIG SET upstream-read-buffer-limit 2mb");
+    let names = Vec::from_iter((0..700).map(|n| format!("{n:.<1000}")));
+    let subscriber =
+        |names: &[String]| upstream.subscriber(&format!("SUBSCRIBE {}", names.join(" ")));
+    let _listeners = Vec::from_iter(names.chunks(50).map(subscriber));
+    for _ in 0..2 {
+        asker
+            .say("MULTI; PUBSUB CHANNELS; PUBSUB CHANNELS; PUBSUB CHANNELS; PUBSUB CHANNELS 7.*")
+            .hear("OK; QUEUED; QUEUED; QUEUED; QUEUED");
+        let lists = asker.call("EXEC");
+        let [first, second, Value::Error(error), narrow] = &lists.list()[..] else {
+            panic!("the third does not fit");
+        };
+        assert!(error.contains("upstream-read-buffer-limit"), "{error}");
+        let lengths = [first, second, narrow].map(|it| it.list().len());
+        assert_eq!(lengths, [700, 700, 1]);
+    }
 }
 
 #[test]

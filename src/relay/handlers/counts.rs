@@ -21,6 +21,7 @@ use crate::server::{Outcome, Server, Stop};
 const LONGEST_ARGUMENT: usize = 256 * 1024;
 /// A transaction holds all its lists in memory until it runs.
 const MOST_LISTS_IN_TRANSACTION: usize = 16;
+const TOO_LONG: &str = "ERR The list of channels does not fit in upstream-read-buffer-limit. Ask with a narrower pattern";
 const WAIT_FOR_FINDINGS: Stop = Stop::Suspend {
     until: Wait::Extension,
     next_argument: 1,
@@ -140,8 +141,11 @@ pub fn reply(server: &mut Server, id: ClientId, argv: &Argv, request: Request) -
             Ok(())
         }
         Request::Channels(kind) if lists_upstream(server, id, argv) => {
-            let channels = next_finding(server).channels;
-            reply_with_channels(server, id, argv, kind, channels)
+            let finding = next_finding(server);
+            if finding.is_too_long {
+                return Err(TOO_LONG.into());
+            }
+            reply_with_channels(server, id, argv, kind, finding.channels)
         }
         Request::Channels(kind) => reply_with_channels(server, id, argv, kind, Vec::new()),
     }

@@ -316,9 +316,9 @@ impl Link {
     }
 
     /// Whether clients wait for a reply about counts.
-    pub fn owes_poll(&self) -> bool {
+    pub fn owes_survey(&self) -> bool {
         let mut expected = self.pending.iter().map(|pending| &pending.expect);
-        expected.any(|it| matches!(it, Expect::Counting(counting) if counting.is_for_poll()))
+        expected.any(|it| matches!(it, Expect::Counting(counting) if counting.is_for_survey()))
     }
 
     fn next_expected(&self) -> Option<&Expect> {

@@ -58,7 +58,7 @@ pub enum Counting {
 
 impl Counting {
     /// Whether this relay's own clients wait for the reply.
-    pub fn is_for_poll(self) -> bool {
+    pub fn is_for_survey(self) -> bool {
         !matches!(self, Self::Joining | Self::Joined | Self::Answer)
     }
 }

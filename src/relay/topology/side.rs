@@ -57,10 +57,20 @@ impl Topology {
     /// A replica that could not be reached is left out until it has answered again.
     fn side_places(&self, role: Role) -> impl Iterator<Item = &Reconnector> {
         let places = self.sides.iter().filter(move |((its_role, to), place)| {
-            let is_away = place.failures > 0 && self.up_link(place).is_none();
-            *its_role == role && !(is_away && self.is_replica(to))
+            *its_role == role && !(self.has_failed(place) && self.is_replica(to))
         });
         places.map(|(_, place)| place)
+    }
+
+    fn has_failed(&self, place: &Reconnector) -> bool {
+        place.failures > 0 && self.up_link(place).is_none()
+    }
+
+    /// Not so when one has just been lost, and has yet to be tried again.
+    pub fn cannot_open_side_links(&self) -> bool {
+        let roles = [Role::Exchange, Role::Query].into_iter();
+        let mut places = roles.flat_map(|role| self.side_places(role));
+        self.is_stopping || !self.is_up() || places.any(|place| self.has_failed(place))
     }
 
     /// Requests may be sent on these at once, behind their greetings.

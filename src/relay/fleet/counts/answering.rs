@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::exchange::{Answer, Question, Tally};
+use super::exchange::{Answer, Figures, Question};
 use crate::client::Kind;
 use crate::relay::subscriptions::Subscriptions;
 use crate::time::{MILLISECOND, Nanos};
@@ -33,8 +33,8 @@ impl Local<'_> {
         self.has_leavers || is_left_upstream
     }
 
-    fn tally(&self, kind: Kind, name: &[u8]) -> Tally {
-        Tally {
+    fn figures(&self, kind: Kind, name: &[u8]) -> Figures {
+        Figures {
             subscribers: (self.subscribers)(kind, name),
             links: self.subscriptions.is_live(kind, name).into(),
         }
@@ -63,7 +63,7 @@ impl Inbox {
         }
     }
 
-    /// This relay's own question is never dropped, since its poll cannot end without the answer.
+    /// This relay's own question is never dropped, since its survey cannot end without the answer.
     pub fn add_own(&mut self, question: Question, now: Nanos) {
         let deadline = now + PATIENCE_WITH_LEAVERS;
         self.questions.push_back(Unanswered { question, deadline });
@@ -79,7 +79,9 @@ impl Inbox {
         let names = question.names.iter();
         let answer = Answer {
             nonce: question.nonce,
-            tallies: names.map(|name| local.tally(question.kind, name)).collect(),
+            figures: names
+                .map(|name| local.figures(question.kind, name))
+                .collect(),
         };
         Some((question.asker, answer))
     }

@@ -1,6 +1,6 @@
 //! The asking side: from what clients want to know to what the whole fleet has.
 //!
-//! One *poll* is under way at a time, and takes in all that clients have asked meanwhile. So a flood
+//! One *survey* is under way at a time, and takes in all that clients have asked meanwhile. So a flood
 //! of clients costs the other relays no more than one client that asks without a pause.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -9,16 +9,20 @@ use std::hash::Hasher;
 use siphasher::sip::SipHasher13;
 
 use super::exchange::{Answer, Names, Question};
-use super::poll::{Count, Poll, Step, Subject};
+use super::survey::{Count, Step, Subject, Survey};
 use crate::client::{ClientId, Kind};
 use crate::dict::Seed;
 use crate::relay::link::Nonce;
 use crate::time::{MILLISECOND, Nanos};
 
-/// How long a poll waits for a relay. With a tick on top, an answer is less than a second late.
+/// How long a survey waits for a relay. With a tick on top, an answer is less than a second late.
 const PATIENCE: Nanos = 700 * MILLISECOND;
-/// A poll that begins this soon after another does not wait again for those who missed that one.
+/// A survey that begins this soon after another does not wait again for those who missed that one.
 const BACK_TO_BACK: Nanos = 10 * MILLISECOND;
+
+/// What a listed name takes besides its bytes: its place in a list that may be half empty, and its
+/// allocation's header.
+const NAME_BYTES: usize = 48;
 
 /// What a client wants to know.
 pub enum Query {
@@ -49,6 +53,15 @@ pub struct Finding {
     pub channels: Vec<Box<[u8]>>,
     /// A lost link has left something out.
     pub is_partial: bool,
+    /// The list had no room, and is empty.
+    pub is_too_long: bool,
+}
+
+impl Finding {
+    fn list_bytes(&self) -> usize {
+        let names = self.channels.iter();
+        names.map(|name| NAME_BYTES + name.len()).sum()
+    }
 }
 
 /// A client, and the how-manieth of all inquiries. A transaction may make several.
@@ -61,26 +74,28 @@ struct Inquiry {
     finding: Finding,
 }
 
-/// Some relays have not answered a poll.
+/// Some relays have not answered a survey.
 #[derive(Clone, Copy)]
 struct Absence {
     due: usize,
     answers: usize,
-    /// When the last poll ended.
+    /// When the last survey ended.
     seen: Nanos,
 }
 
 pub struct Census {
     run_id: Box<[u8]>,
     secret: SipHasher13,
-    /// Numbers both inquiries and polls.
+    /// Numbers both inquiries and surveys.
     serial: u64,
     inquiries: BTreeMap<InquiryId, Inquiry>,
     line: VecDeque<InquiryId>,
-    poll: Option<Poll>,
-    /// Whose names are in the poll, and how many each has.
+    survey: Option<Survey>,
+    /// Whose names are in the survey, and how many each has.
     shares: Vec<(InquiryId, usize)>,
     absence: Option<Absence>,
+    /// Of the lists in all findings together.
+    list_bytes: usize,
 }
 
 /// The clients' side.
@@ -92,9 +107,10 @@ impl Census {
             serial: 0,
             inquiries: BTreeMap::new(),
             line: VecDeque::new(),
-            poll: None,
+            survey: None,
             shares: Vec::new(),
             absence: None,
+            list_bytes: 0,
         }
     }
 
@@ -136,7 +152,9 @@ impl Census {
     /// Takes the finding for the first of a client's queries.
     pub fn take_finding(&mut self, client: ClientId) -> Option<Finding> {
         let (&id, _) = self.inquiries_of(client).next()?;
-        self.inquiries.remove(&id).map(|inquiry| inquiry.finding)
+        let finding = self.inquiries.remove(&id)?.finding;
+        self.list_bytes -= finding.list_bytes();
+        Some(finding)
     }
 
     pub fn forget(&mut self, client: ClientId) {
@@ -148,45 +166,45 @@ impl Census {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.poll.is_none() && self.line.is_empty()
+        self.survey.is_none() && self.line.is_empty()
     }
 }
 
 /// The relays' side.
 impl Census {
-    /// The question to send, if a poll is ready to begin.
+    /// The question to send, if a survey is ready to begin.
     pub fn next_question(&mut self, now: Nanos) -> Option<Question> {
-        if self.poll.is_none() {
+        if self.survey.is_none() {
             self.absence.take_if(|it| now - it.seen > BACK_TO_BACK);
-            self.poll = self.gather();
+            self.survey = self.gather();
         }
-        let poll = self.poll.as_mut().filter(|it| it.step == Step::Ready)?;
+        let survey = self.survey.as_mut().filter(|it| it.step == Step::Ready)?;
         self.serial += 1;
         let mut hasher = self.secret;
         hasher.write_u64(self.serial);
-        poll.begin(hasher.finish().to_le_bytes());
+        survey.begin(hasher.finish().to_le_bytes());
         Some(Question {
             asker: self.run_id.clone(),
-            nonce: poll.nonce,
-            kind: poll.kind,
-            names: poll.subject.names().cloned().unwrap_or_default(),
+            nonce: survey.nonce,
+            kind: survey.kind,
+            names: survey.subject.names().cloned().unwrap_or_default(),
         })
     }
 
     /// Takes as many inquiries from the line as can go together. A listing goes alone.
-    fn gather(&mut self) -> Option<Poll> {
-        let mut poll: Option<Poll> = None;
+    fn gather(&mut self) -> Option<Survey> {
+        let mut survey: Option<Survey> = None;
         while let Some(&id) = self.line.front() {
             if let Some(inquiry) = self.inquiries.get_mut(&id) {
-                let count = match (&mut inquiry.query, &mut poll) {
+                let count = match (&mut inquiry.query, &mut survey) {
                     (Some(Query::Channels(glob)), None) => {
-                        poll = Some(Poll::new(inquiry.kind, Subject::Channels(glob.take())));
+                        survey = Some(Survey::new(inquiry.kind, Subject::Channels(glob.take())));
                         0
                     }
-                    (Some(Query::Subscribers(parts)), poll) => {
+                    (Some(Query::Subscribers(parts)), survey) => {
                         let new =
-                            || Poll::new(inquiry.kind, Subject::Subscribers(Names::default()));
-                        let Some(names) = poll.get_or_insert_with(new).room_for(inquiry.kind)
+                            || Survey::new(inquiry.kind, Subject::Subscribers(Names::default()));
+                        let Some(names) = survey.get_or_insert_with(new).room_for(inquiry.kind)
                         else {
                             break;
                         };
@@ -200,102 +218,125 @@ impl Census {
             }
             self.line.pop_front();
         }
-        poll
+        survey
     }
 
-    /// The poll with this nonce, if it is at `step`.
-    fn poll_at(&mut self, step: Step, nonce: Nonce) -> Option<&mut Poll> {
-        let poll = self.poll.as_mut()?;
-        (poll.nonce == nonce && poll.step == step).then_some(poll)
+    /// The survey with this nonce, if it is at `step`.
+    fn survey_at(&mut self, step: Step, nonce: Nonce) -> Option<&mut Survey> {
+        let survey = self.survey.as_mut()?;
+        (survey.nonce == nonce && survey.step == step).then_some(survey)
     }
 
     /// Learns how many other relays a question has reached. The wait for them begins.
     pub fn reached(&mut self, nonce: Nonce, others: usize, now: Nanos) {
-        if let Some(poll) = self.poll_at(Step::Relays, nonce) {
-            poll.due = Some(others);
-            poll.deadline = now + PATIENCE;
+        if let Some(survey) = self.survey_at(Step::Relays, nonce) {
+            survey.due = Some(others);
+            survey.deadline = now + PATIENCE;
         }
     }
 
     pub fn take_own_answer(&mut self, answer: Answer) {
-        if let Some(poll) = self.poll_at(Step::Relays, answer.nonce) {
-            poll.add_own(answer.tallies);
+        if let Some(survey) = self.survey_at(Step::Relays, answer.nonce) {
+            survey.add_own(answer.figures);
         }
     }
 
     pub fn take_answer(&mut self, answer: Answer) {
-        match self.poll_at(Step::Relays, answer.nonce) {
-            Some(poll) => poll.add_answer(&answer.tallies),
+        match self.survey_at(Step::Relays, answer.nonce) {
+            Some(survey) => survey.add_answer(&answer.figures),
             // A relay that was thought to be absent is there after all.
             None => self.absence = None,
         }
     }
 
-    /// Has the poll begin again, as a link that it needs has failed. Returns whether it does. If the
-    /// poll `may_be_the_cause`, it gets only one more try.
-    pub fn repeat_poll(&mut self, may_be_the_cause: bool) -> bool {
-        let Some(poll) = self.poll.as_mut().filter(|poll| poll.step != Step::Ready) else {
+    /// Has the survey begin again, as a link that it needs has failed. Returns whether it does. If the
+    /// survey `may_be_the_cause`, it gets only one more try.
+    pub fn repeat_survey(&mut self, may_be_the_cause: bool) -> bool {
+        let Some(survey) = self
+            .survey
+            .as_mut()
+            .filter(|survey| survey.step != Step::Ready)
+        else {
             return true;
         };
-        if poll.is_repeat && may_be_the_cause {
-            poll.due = Some(poll.answers);
-            poll.is_partial = true;
+        if survey.is_repeat && may_be_the_cause {
+            survey.due = Some(survey.answers);
+            survey.is_partial = true;
             return false;
         }
-        poll.is_repeat |= may_be_the_cause;
-        poll.step = Step::Ready;
+        survey.is_repeat |= may_be_the_cause;
+        survey.step = Step::Ready;
+        if survey.subject.names().is_none() {
+            self.clear_list();
+        }
         true
     }
 }
 
 /// The upstream's side.
 impl Census {
-    /// The poll, if it is time for it to turn from the relays to the upstream.
-    pub fn turn_to_upstream(&mut self, now: Nanos) -> Option<&Poll> {
-        let poll = self.poll.as_mut().filter(|it| it.step == Step::Relays)?;
-        let due = poll.due?;
+    /// The survey, if it is time for it to turn from the relays to the upstream.
+    pub fn turn_to_upstream(&mut self, now: Nanos) -> Option<&Survey> {
+        let survey = self.survey.as_mut().filter(|it| it.step == Step::Relays)?;
+        let due = survey.due?;
         let expected = match self.absence {
             Some(absence) if absence.due == due => absence.answers,
             _ => due,
         };
-        if !poll.has_own_answer() || (poll.answers < expected && now < poll.deadline) {
+        if !survey.has_own_answer() || (survey.answers < expected && now < survey.deadline) {
             return None;
         }
-        self.absence = (poll.answers < due).then_some(Absence {
+        self.absence = (survey.answers < due).then_some(Absence {
             due,
-            answers: poll.answers,
+            answers: survey.answers,
             seen: now,
         });
-        poll.step = Step::Upstream;
-        Some(poll)
+        survey.step = Step::Upstream;
+        Some(survey)
     }
 
     /// Takes one server's counts, in the order of the names.
     pub fn take_counts(&mut self, nonce: Nonce, counts: impl Iterator<Item = usize>) {
-        if let Some(poll) = self.poll_at(Step::Upstream, nonce) {
-            poll.add_upstream(counts);
+        if let Some(survey) = self.survey_at(Step::Upstream, nonce) {
+            survey.add_upstream(counts);
         }
     }
 
-    /// Takes one name of a server's list.
-    pub fn take_channel(&mut self, nonce: Nonce, name: &[u8]) {
-        if self.poll_at(Step::Upstream, nonce).is_some()
-            && let Some(inquiry) = self.inquiries.get_mut(&self.shares[0].0)
-        {
-            inquiry.finding.channels.push(name.into());
+    /// Takes one name of a server's list. All lists together may take `most_bytes`.
+    pub fn take_channel(&mut self, nonce: Nonce, name: &[u8], most_bytes: usize) {
+        if self.survey_at(Step::Upstream, nonce).is_none() {
+            return;
+        }
+        let inquiry = self.inquiries.get_mut(&self.shares[0].0);
+        let Some(Inquiry { finding, .. }) = inquiry.filter(|it| !it.finding.is_too_long) else {
+            return;
+        };
+        finding.channels.push(name.into());
+        self.list_bytes += NAME_BYTES + name.len();
+        if self.list_bytes > most_bytes {
+            finding.is_too_long = true;
+            self.clear_list();
         }
     }
 
-    /// Ends the poll if it has turned to the upstream. Returns the clients that have nothing more to
+    /// Drops the names that the survey has found so far.
+    fn clear_list(&mut self) {
+        if let Some(Inquiry { finding, .. }) = self.inquiries.get_mut(&self.shares[0].0) {
+            self.list_bytes -= finding.list_bytes();
+            finding.channels = Vec::new();
+        }
+    }
+
+    /// Ends the survey if it has turned to the upstream. Returns the clients that have nothing more to
     /// wait for.
-    pub fn end_poll(&mut self, now: Nanos) -> Vec<ClientId> {
-        let Some(poll) = self.poll.take_if(|poll| poll.step == Step::Upstream) else {
+    pub fn end_survey(&mut self, now: Nanos) -> Vec<ClientId> {
+        let Some(survey) = self.survey.take_if(|survey| survey.step == Step::Upstream) else {
             return Vec::new();
         };
         if let Some(absence) = &mut self.absence {
             absence.seen = now;
         }
-        let mut counts = poll.counts();
+        let mut counts = survey.counts();
         let mut served = Vec::new();
         for (id, names) in std::mem::take(&mut self.shares) {
             let share = Vec::from_iter(counts.by_ref().take(names));
@@ -303,7 +344,7 @@ impl Census {
                 continue;
             };
             inquiry.finding.counts.extend(share);
-            inquiry.finding.is_partial |= poll.is_partial;
+            inquiry.finding.is_partial |= survey.is_partial;
             match &inquiry.query {
                 Some(Query::Subscribers(parts)) if !parts.is_empty() => self.line.push_back(id),
                 _ => inquiry.query = None,
@@ -319,7 +360,7 @@ impl Census {
 
 #[cfg(test)]
 mod tests {
-    use super::super::exchange::Tally;
+    use super::super::exchange::Figures;
     use super::*;
 
     fn client(slot: u32) -> ClientId {
@@ -339,12 +380,12 @@ mod tests {
         let links = subscribers.min(1);
         Answer {
             nonce: question.nonce,
-            tallies: vec![Tally { subscribers, links }; question.names.count],
+            figures: vec![Figures { subscribers, links }; question.names.count],
         }
     }
 
-    /// Begins a poll that reaches two relays, of which one answers.
-    fn poll_with_a_frozen_relay(census: &mut Census, now: Nanos) -> Question {
+    /// Begins a survey that reaches two relays, of which one answers.
+    fn survey_with_a_frozen_relay(census: &mut Census, now: Nanos) -> Question {
         let question = census.next_question(now).unwrap();
         census.reached(question.nonce, 2, now);
         census.take_own_answer(answer(&question, 2));
@@ -353,26 +394,41 @@ mod tests {
     }
 
     #[test]
-    fn clients_share_a_poll_and_only_the_first_of_a_series_waits_for_a_frozen_relay() {
+    fn a_list_that_is_asked_for_again_has_no_name_twice() {
+        let mut census = Census::new("a", &[0; 16]);
+        census.ask(client(1), Kind::Channel, Query::Channels(None));
+        for is_last in [false, true] {
+            let nonce = survey_with_a_frozen_relay(&mut census, 0).nonce;
+            census.turn_to_upstream(PATIENCE).unwrap();
+            census.take_channel(nonce, b"news", 100);
+            assert!(is_last || census.repeat_survey(true));
+        }
+        census.end_survey(PATIENCE);
+        assert_eq!(census.take_finding(client(1)).unwrap().channels.len(), 1);
+        assert_eq!(census.list_bytes, 0);
+    }
+
+    #[test]
+    fn clients_share_a_survey_and_only_the_first_of_a_series_waits_for_a_frozen_relay() {
         let mut census = Census::new("a", &[0; 16]);
         ask(&mut census, 1, "news");
         ask(&mut census, 2, "sport");
-        let first = poll_with_a_frozen_relay(&mut census, 0);
+        let first = survey_with_a_frozen_relay(&mut census, 0);
         assert!(census.turn_to_upstream(PATIENCE - 1).is_none());
         assert!(census.turn_to_upstream(PATIENCE).is_some());
         census.take_counts(first.nonce, [3, 7].into_iter());
-        assert_eq!(census.end_poll(PATIENCE), [client(1), client(2)]);
+        assert_eq!(census.end_survey(PATIENCE), [client(1), client(2)]);
         let found = [1, 2].map(|slot| census.take_finding(client(slot)).unwrap().counts[0]);
         assert_eq!(found.map(|count| count.everywhere), [13, 17]);
 
         ask(&mut census, 1, "news");
-        poll_with_a_frozen_relay(&mut census, PATIENCE);
+        survey_with_a_frozen_relay(&mut census, PATIENCE);
         assert!(census.turn_to_upstream(PATIENCE).is_some());
-        census.end_poll(PATIENCE);
+        census.end_survey(PATIENCE);
 
         ask(&mut census, 2, "news");
         census.take_answer(answer(&first, 1));
-        poll_with_a_frozen_relay(&mut census, PATIENCE);
+        survey_with_a_frozen_relay(&mut census, PATIENCE);
         assert!(census.turn_to_upstream(PATIENCE).is_none(), "it has thawed");
     }
 }

@@ -101,7 +101,7 @@ impl Question {
 
 /// What one relay, or several together, have of one channel.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct Figures {
     pub subscribers: usize,
     /// The links that the upstream counts in their place.
     pub links: usize,
@@ -111,17 +111,17 @@ pub struct Tally {
 pub struct Answer {
     pub nonce: Nonce,
     /// In the order of the question's names.
-    pub tallies: Vec<Tally>,
+    pub figures: Vec<Figures>,
 }
 
 impl Answer {
     pub fn encode(&self) -> Vec<u8> {
         let mut payload = Vec::new();
-        push_header(&mut payload, b'*', 1 + 2 * self.tallies.len());
+        push_header(&mut payload, b'*', 1 + 2 * self.figures.len());
         push_bulk(&mut payload, &self.nonce);
-        for tally in &self.tallies {
-            push_header(&mut payload, b':', tally.subscribers);
-            push_header(&mut payload, b':', tally.links);
+        for one in &self.figures {
+            push_header(&mut payload, b':', one.subscribers);
+            push_header(&mut payload, b':', one.links);
         }
         payload
     }
@@ -129,14 +129,14 @@ impl Answer {
     pub fn decode(payload: &[u8]) -> Option<Self> {
         let mut items = items_of(payload, 1)?;
         let nonce = items.next_text()?.try_into().ok()?;
-        let mut tallies = Vec::new();
+        let mut figures = Vec::new();
         while let Some(subscribers) = items.next() {
-            tallies.push(Tally {
+            figures.push(Figures {
                 subscribers: count_in(subscribers)?,
                 links: count_in(items.next()?)?,
             });
         }
-        Some(Self { nonce, tallies })
+        Some(Self { nonce, figures })
     }
 }
 

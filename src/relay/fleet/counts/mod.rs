@@ -10,15 +10,15 @@
 //! | File | Job |
 //! |---|---|
 //! | `exchange` | the questions and answers between relays |
-//! | `census`, `poll` | asking, and adding up |
+//! | `census`, `survey` | asking, and adding up |
 //! | `answering` | the questions that this relay has yet to answer |
 //! | `standing` | what the upstream allows |
 
 mod answering;
 mod census;
 mod exchange;
-mod poll;
 mod standing;
+mod survey;
 
 use crate::client::{ClientId, Kind};
 use crate::config::{Loss, UpstreamConfig};
@@ -26,43 +26,46 @@ use crate::dict::Seed;
 use crate::relay::link::{Counting, Expect, Link, LinkId, Nonce, Role, is_passing, is_redirection};
 use crate::relay::topology::Topology;
 use crate::resp::reply::Value;
-use crate::time::{MILLISECOND, Nanos};
+use crate::time::{MILLISECOND, Nanos, SECOND};
 use answering::Inbox;
 pub use answering::Local;
 pub use census::{Census, Query};
 use exchange::{Answer, QUESTIONS, Question, answers_to, count_in};
-pub use poll::Count;
-use poll::{Poll, Subject};
 use standing::Standing;
+pub use survey::Count;
+use survey::{Subject, Survey};
 
-/// Polls wait while a link is missing. Under `upstream-loss keep` they do without it after this long.
+/// Surveys wait while a link is missing. Under `upstream-loss keep` they do without it after this long.
 const PATIENCE_WITH_LINKS: Nanos = 1500 * MILLISECOND;
 /// A Cluster's replica that has been silent for this long is left out. No message depends on it.
 const PATIENCE_WITH_REPLICAS: Nanos = 500 * MILLISECOND;
+/// Lists of channels may take this much, however small `upstream-read-buffer-limit` is.
+const LEAST_LIST_BYTES: usize = 2 << 20;
 /// While the exchange's link has this much queued, a question gets no answer.
 const MOST_QUEUED_BYTES: usize = 1 << 20;
 
-pub struct Counts {
+pub struct Counter {
     pub census: Census,
     standing: Standing,
     run_id: Box<[u8]>,
     now: Nanos,
     loss: Loss,
+    most_list_bytes: usize,
     /// The link that hears questions and answers.
     exchange: Option<LinkId>,
-    /// The links for polls are opened when a client first needs them, and then kept.
+    /// The links for surveys are opened when a client first needs them, and then kept.
     keeps_query_links: bool,
-    /// A poll has begun since the links were last chosen.
-    has_polled_lately: bool,
-    /// Since when a link that a poll needs has been missing.
+    /// A survey has begun since the links were last chosen.
+    has_surveyed_lately: bool,
+    /// Since when a link that a survey needs has been missing.
     lacks_link_since: Option<Nanos>,
-    /// The links that owe the poll an answer to PUBSUB.
+    /// The links that owe the survey an answer to PUBSUB.
     owing: Vec<LinkId>,
     inbox: Inbox,
 }
 
 /// The links.
-impl Counts {
+impl Counter {
     pub fn new(config: &UpstreamConfig, run_id: &str, seed: &Seed) -> Self {
         Self {
             census: Census::new(run_id, seed),
@@ -70,9 +73,10 @@ impl Counts {
             run_id: run_id.as_bytes().into(),
             now: 0,
             loss: config.loss,
+            most_list_bytes: most_list_bytes(config),
             exchange: None,
             keeps_query_links: false,
-            has_polled_lately: false,
+            has_surveyed_lately: false,
             lacks_link_since: None,
             owing: Vec::new(),
             inbox: Inbox::default(),
@@ -81,6 +85,7 @@ impl Counts {
 
     pub fn reconfigure(&mut self, config: &UpstreamConfig) {
         self.loss = config.loss;
+        self.most_list_bytes = most_list_bytes(config);
     }
 
     pub fn tick(&mut self, now: Nanos) {
@@ -102,16 +107,16 @@ impl Counts {
         !self.keeps_query_links && !self.census.is_idle()
     }
 
-    /// Whether polls wait for a link.
-    pub fn is_cut_off(&self) -> bool {
-        self.lacks_link_since.is_some()
+    /// Whether surveys wait for a link that cannot be opened.
+    pub fn is_cut_off(&self, topology: &Topology) -> bool {
+        self.lacks_link_since.is_some() && topology.cannot_open_side_links()
     }
 
     /// Tells the topology which side links to keep.
     pub fn choose_links(&mut self, topology: &mut Topology) {
         let client_waits = !self.census.is_idle();
         self.keeps_query_links |= client_waits;
-        let for_a_client = std::mem::take(&mut self.has_polled_lately) || client_waits;
+        let for_a_client = std::mem::take(&mut self.has_surveyed_lately) || client_waits;
         let goes_on = self.exchange.is_some();
         let wants_exchange = goes_on || self.standing.may_try(self.now, for_a_client);
         let home = topology.home_of(QUESTIONS).filter(|_| wants_exchange);
@@ -153,15 +158,18 @@ impl Counts {
         if link.role == Role::Exchange {
             self.standing.has_joined = false;
         }
-        let is_needed = link.role == Role::Exchange || link.is_up() || link.owes_poll();
+        let is_needed = link.role == Role::Exchange || link.is_up() || link.owes_survey();
         if is_needed {
-            // Under `keep` a poll has to end, even if its links never come up.
-            self.repeat_poll(link.is_up() || self.loss == Loss::Keep);
+            // A link that never came up, or on which the upstream has paused, was not lost to the survey.
+            let has_timed_out = link.silent_since.is_some_and(|it| self.now - it >= SECOND);
+            let may_be_the_cause = link.is_up() && !has_timed_out;
+            // Under `keep` no client is closed, so a survey has to end by itself.
+            self.repeat_survey(may_be_the_cause || self.loss == Loss::Keep);
         }
     }
 
-    fn repeat_poll(&mut self, may_be_the_cause: bool) {
-        if self.census.repeat_poll(may_be_the_cause) {
+    fn repeat_survey(&mut self, may_be_the_cause: bool) {
+        if self.census.repeat_survey(may_be_the_cause) {
             self.owing.clear();
         }
     }
@@ -172,7 +180,7 @@ impl Counts {
         match to {
             Counting::Joined if error.is_none() => self.standing.joined(),
             Counting::Joining | Counting::Joined | Counting::Answer => {}
-            Counting::Question(_) if error.is_some() => self.repeat_poll(true),
+            Counting::Question(_) if error.is_some() => self.repeat_survey(true),
             Counting::Question(nonce) => {
                 let receivers = count_in(reply).unwrap_or(0);
                 let others = receivers.saturating_sub(self.standing.has_joined.into());
@@ -187,8 +195,8 @@ impl Counts {
                 self.expect_names(topology, id, nonce, left);
             }
             Counting::Channel { nonce, left } => {
-                self.census
-                    .take_channel(nonce, reply.text().unwrap_or_default());
+                let name = reply.text().unwrap_or_default();
+                self.census.take_channel(nonce, name, self.most_list_bytes);
                 return self.expect_names(topology, id, nonce, left - 1);
             }
         }
@@ -196,7 +204,7 @@ impl Counts {
         match to {
             // The server is busy, for example with a script.
             Counting::Subscribers(_) | Counting::Channels(_) if error != refusal => {
-                self.repeat_poll(true);
+                self.repeat_survey(true);
             }
             Counting::Subscribers(_) | Counting::Channels(_) => {
                 self.standing.counts_answered(refusal);
@@ -226,21 +234,21 @@ impl Counts {
 }
 
 /// Asking.
-impl Counts {
+impl Counter {
     /// Asks and answers as far as can be done now. Returns the clients that have their findings.
     pub fn advance(&mut self, topology: &mut Topology, local: &Local) -> Vec<ClientId> {
         let mut served = Vec::new();
         loop {
             self.answer_questions(topology, local);
-            served.extend(self.continue_poll(topology));
-            if !self.begin_poll(topology) {
+            served.extend(self.continue_survey(topology));
+            if !self.begin_survey(topology) {
                 return served;
             }
         }
     }
 
-    /// Begins a poll if one is ready, and returns whether it did.
-    fn begin_poll(&mut self, topology: &mut Topology) -> bool {
+    /// Begins a survey if one is ready, and returns whether it did.
+    fn begin_survey(&mut self, topology: &mut Topology) -> bool {
         self.note_missing_links(topology);
         let does_without =
             |since| self.loss == Loss::Keep && self.now - since >= PATIENCE_WITH_LINKS;
@@ -249,27 +257,28 @@ impl Counts {
         let Some(question) = question.flatten() else {
             return false;
         };
-        self.has_polled_lately = true;
+        self.has_surveyed_lately = true;
         self.send_question(topology, question);
         true
     }
 
-    /// Takes the poll as far as it can go. Returns the clients that have their findings.
-    fn continue_poll(&mut self, topology: &mut Topology) -> Vec<ClientId> {
+    /// Takes the survey as far as it can go. Returns the clients that have their findings.
+    fn continue_survey(&mut self, topology: &mut Topology) -> Vec<ClientId> {
         let now = self.now;
-        if let Some(poll) = self.census.turn_to_upstream(now) {
+        if let Some(survey) = self.census.turn_to_upstream(now) {
             let links = topology.side_links(Role::Query);
             self.owing
                 .extend(links.filter(|id| !is_frozen_replica(topology, &topology.links[id], now)));
             for id in &self.owing {
-                send_query(topology.links.get_mut(id).expect("it was listed"), poll);
+                send_query(topology.links.get_mut(id).expect("it was listed"), survey);
             }
         }
-        let is_awaited = |link: &Link| link.owes_poll() && !is_frozen_replica(topology, link, now);
+        let is_awaited =
+            |link: &Link| link.owes_survey() && !is_frozen_replica(topology, link, now);
         self.owing
             .retain(|id| topology.links.get(id).is_some_and(is_awaited));
         match self.owing.is_empty() {
-            true => self.census.end_poll(self.now),
+            true => self.census.end_survey(self.now),
             false => Vec::new(),
         }
     }
@@ -300,18 +309,25 @@ impl Counts {
     }
 }
 
+fn most_list_bytes(config: &UpstreamConfig) -> usize {
+    config.read_buffer_limit.max(LEAST_LIST_BYTES)
+}
+
 fn is_frozen_replica(topology: &Topology, link: &Link, now: Nanos) -> bool {
     let is_long = |since| now - since >= PATIENCE_WITH_REPLICAS;
     link.silent_since.is_some_and(is_long) && topology.is_replica(&link.endpoint)
 }
 
-fn send_query(link: &mut Link, poll: &Poll) {
-    let is_shard = poll.kind == Kind::Shard;
-    match &poll.subject {
+fn send_query(link: &mut Link, survey: &Survey) {
+    let is_shard = survey.kind == Kind::Shard;
+    match &survey.subject {
         Subject::Subscribers(names) => {
             let verb: &[u8] = if is_shard { b"SHARDNUMSUB" } else { b"NUMSUB" };
             let words = Vec::from_iter([b"PUBSUB", verb].into_iter().chain(names.iter()));
-            link.send(&words, Expect::Counting(Counting::Subscribers(poll.nonce)));
+            link.send(
+                &words,
+                Expect::Counting(Counting::Subscribers(survey.nonce)),
+            );
         }
         Subject::Channels(glob) => {
             let verb: &[u8] = if is_shard {
@@ -320,13 +336,13 @@ fn send_query(link: &mut Link, poll: &Poll) {
                 b"CHANNELS"
             };
             let words = Vec::from_iter([b"PUBSUB", verb].into_iter().chain(glob.as_deref()));
-            link.send(&words, Expect::Counting(Counting::Channels(poll.nonce)));
+            link.send(&words, Expect::Counting(Counting::Channels(survey.nonce)));
         }
     }
 }
 
 /// Answering.
-impl Counts {
+impl Counter {
     /// Takes a message from the exchange.
     pub fn take_message(&mut self, channel: &[u8], payload: &[u8]) {
         if channel != QUESTIONS {

@@ -158,14 +158,36 @@ fn output_limits(text: &[u8], of_replicas: bool) -> Vec<&[u8]> {
     chosen.flatten().copied().collect()
 }
 
+/// [`check_protected`] for a command that we do not know, which may be the upstream's name for CONFIG.
+pub fn check_renamed(server: &Server, id: ClientId, argv: &Argv) -> Outcome {
+    let is_protected =
+        |name| Config::main_name(before_nul(name)).is_some_and(|it| PROTECTED.contains(&it));
+    let sets = argv
+        .get(1)
+        .is_some_and(|it| before_nul(it).eq_ignore_ascii_case(b"set"));
+    if sets && argv.from(2).step_by(2).any(is_protected) && !may_set_protected(server, id) {
+        return Err("ERR CONFIG SET failed - can't set protected config".into());
+    }
+    Ok(())
+}
+
+fn before_nul(word: &[u8]) -> &[u8] {
+    word.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
+/// Whether a client may set the upstream's protected settings.
+fn may_set_protected(server: &Server, id: ClientId) -> bool {
+    let is_local = server.clients[id].peer.remote.is_local();
+    is_local && is_allowed(server, id, server.config.enable_protected_configs)
+}
+
 /// Refuses a CONFIG SET that the upstream might allow only because the relay is on its machine.
 pub fn check_protected(server: &Server, id: ClientId, argv: &Argv) -> Outcome {
     let is_local = server.clients[id].peer.remote.is_local();
-    let is_enabled = is_allowed(server, id, server.config.enable_protected_configs);
     let names = argv.from(2).step_by(2);
     for name in names.filter(|name| owner_of(name) == Owner::Upstream) {
         let reason = match Config::main_name(name) {
-            Some(known) if PROTECTED.contains(&known) && !(is_local && is_enabled) => {
+            Some(known) if PROTECTED.contains(&known) && !may_set_protected(server, id) => {
                 "can't set protected config"
             }
             None if !is_local => "the relay does not know this setting, which may be protected",

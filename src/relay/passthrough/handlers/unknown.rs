@@ -4,6 +4,7 @@ use super::access;
 use super::batch::may_repeat;
 use super::forward::{first_word, patience_for, send, wait_until_ready};
 use super::publish::{borrow, echo_of, may_echo, note_loan};
+use super::settings::check_renamed;
 use super::tracking::translate_unblock;
 use super::transaction;
 use crate::acl::Categories;
@@ -47,6 +48,9 @@ fn pass_unknown(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: 
     admit(server, id, row, argv, |server| {
         access::check(server, id, facts, argv)
     })?;
+    if facts.is_none() {
+        check_renamed(server, id, argv)?;
+    }
     let may_write = facts.is_none_or(Facts::may_write);
     if server.is_paused_for(may_write) {
         return Err(Stop::Retry(Wait::Unpause));

@@ -1,10 +1,10 @@
-//! One poll of the fleet, and its arithmetic.
+//! One survey of the fleet, and its arithmetic.
 //!
 //! The upstream counts each relay's link as one subscriber. So the links of the relays that have
 //! answered are taken off its count, and their subscribers are added. A relay that has not answered
 //! thus counts as one.
 
-use super::exchange::{Names, Tally};
+use super::exchange::{Figures, Names};
 use crate::client::Kind;
 use crate::relay::link::Nonce;
 use crate::time::Nanos;
@@ -41,7 +41,7 @@ pub struct Count {
     pub here: usize,
 }
 
-pub struct Poll {
+pub struct Survey {
     pub kind: Kind,
     pub subject: Subject,
     pub step: Step,
@@ -55,12 +55,12 @@ pub struct Poll {
     pub answers: usize,
 
     // Each of these has an entry for each name.
-    own: Option<Vec<Tally>>,
-    of_relays: Vec<Tally>,
+    own: Option<Vec<Figures>>,
+    of_relays: Vec<Figures>,
     of_upstream: Vec<usize>,
 }
 
-impl Poll {
+impl Survey {
     pub fn new(kind: Kind, subject: Subject) -> Self {
         Self {
             kind,
@@ -94,7 +94,7 @@ impl Poll {
         self.due = None;
         self.answers = 0;
         self.own = None;
-        self.of_relays = vec![Tally::default(); names];
+        self.of_relays = vec![Figures::default(); names];
         self.of_upstream = vec![0; names];
     }
 
@@ -102,20 +102,20 @@ impl Poll {
         self.own.is_some()
     }
 
-    pub fn add_own(&mut self, tallies: Vec<Tally>) {
-        self.add(&tallies);
-        self.own = Some(tallies);
+    pub fn add_own(&mut self, figures: Vec<Figures>) {
+        self.add(&figures);
+        self.own = Some(figures);
     }
 
-    pub fn add_answer(&mut self, tallies: &[Tally]) {
-        self.add(tallies);
+    pub fn add_answer(&mut self, figures: &[Figures]) {
+        self.add(figures);
         self.answers += 1;
     }
 
-    fn add(&mut self, tallies: &[Tally]) {
-        for (sum, tally) in self.of_relays.iter_mut().zip(tallies) {
-            sum.subscribers += tally.subscribers;
-            sum.links += tally.links;
+    fn add(&mut self, figures: &[Figures]) {
+        for (sum, one) in self.of_relays.iter_mut().zip(figures) {
+            sum.subscribers += one.subscribers;
+            sum.links += one.links;
         }
     }
 
