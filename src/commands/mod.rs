@@ -50,7 +50,7 @@ pub use fast::FastLane;
 pub use info::default_info;
 // The parts from which an extension builds handlers of its own.
 pub use access::{log_refusal, permission};
-pub use arguments::is_allowed;
+pub use arguments::{is_allowed, wrong_arity};
 pub use auth::log_in;
 pub use client::{NAME_LABEL, printable};
 pub use connection::{Hello, hello_command, ping_command};

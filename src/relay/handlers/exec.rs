@@ -8,11 +8,11 @@ use super::intake::issue_tickets;
 use super::names::{check_publish, kind_of};
 use super::order::is_behind;
 use super::publish::wait_until_ready;
-use super::state::session;
+use super::state::{session, suspend};
 use super::store;
 use super::subscribe::{release_reservation, reserve, wait_to_subscribe};
 use super::{counts, early, outage};
-use crate::client::{ClientId, Kind, Transaction, Wait};
+use crate::client::{ClientId, Kind, Transaction};
 use crate::command_table::CommandId;
 use crate::command_table::flag::{PUBLISHES, SHARDED, SUBSCRIBES};
 use crate::commands::{
@@ -22,11 +22,7 @@ use crate::relay::{LINK_LOST, Publish, Relay, Ticket};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 
-const WAIT_FOR_UPSTREAM: Stop = Stop::Suspend {
-    until: Wait::Extension,
-    next_argument: 1,
-};
-
+/// `EXEC`. The transaction stays queued until the upstream has done its part.
 pub fn exec(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let transaction = start_executing(server, id)?;
     let outcome = match prepare(server, id, &transaction) {
@@ -39,7 +35,7 @@ pub fn exec(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
         Err(Stop::Error(cause)) => Err(aborted_because(&cause).into()),
         Err(Stop::Retry(_) | Stop::Suspend { .. }) => {
             server.clients[id].phase.postpone_executing(transaction);
-            return Err(WAIT_FOR_UPSTREAM);
+            return Err(suspend(1));
         }
     };
     server.clients[id].phase.finish_executing();
@@ -80,7 +76,7 @@ fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outc
         return Ok(());
     };
     if !answers.is_complete() {
-        return Err(WAIT_FOR_UPSTREAM);
+        return Err(suspend(1));
     }
     let has_failed = answers.was_forwarded && answers.iter().all(Result::is_err);
     let errors = answers.iter().filter_map(|answer| answer.as_ref().err());
@@ -145,7 +141,7 @@ fn forward_last_group(server: &mut Server, id: ClientId, transaction: &Transacti
         return Ok(());
     }
     if is_behind(server, id, Kind::Shard, true) {
-        return Err(WAIT_FOR_UPSTREAM);
+        return Err(suspend(1));
     }
     session(server, id).answers.get_or_insert_default().unsent = 0;
     forward(server, id, publishes_in(server, transaction), true);

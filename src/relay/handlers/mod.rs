@@ -56,7 +56,7 @@ pub use order::{next_lost_beacon, note_passed};
 pub use outage::subscribes_in_vain;
 use publish::publish;
 use state::Handlers;
-pub use state::{LostBeacon, link_owes, wake};
+pub use state::{LostBeacon, link_owes, suspend, wake};
 use subscribe::subscribe;
 
 /// These may start while earlier replies are owed, so they keep a pipeline full.

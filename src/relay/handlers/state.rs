@@ -9,7 +9,7 @@ use super::waiters::Waiters;
 use crate::client::{ClientId, Wait};
 use crate::relay::fleet::history::SharedHistory;
 use crate::relay::{Fence, Relay, ReservationId};
-use crate::server::{Extensions, Server};
+use crate::server::{Extensions, Server, Stop};
 
 pub struct Handlers {
     pub relay: Relay,
@@ -130,6 +130,15 @@ pub fn link_owes(server: &Server, id: ClientId) -> bool {
     let handlers = server.extensions.get::<Handlers>();
     let answers = handlers.and_then(|it| it.sessions.get(id)?.answers.as_ref());
     answers.is_some_and(|answers| !answers.is_complete())
+}
+
+/// Parks a command that has begun, until the relay [`wake`]s its client.
+pub fn suspend(next_argument: usize) -> Stop {
+    let until = Wait::Extension;
+    Stop::Suspend {
+        until,
+        next_argument,
+    }
 }
 
 /// Has a client's request taken again, if it waits for the relay.

@@ -4,7 +4,7 @@ use super::state::{Handlers, wake};
 use crate::client::{ClientId, Kind};
 use crate::config::{Config, HistoryStore, Retention};
 use crate::pubsub::{Form, Summary};
-use crate::relay::fleet::history::{Parts, Progress, SharedHistory};
+use crate::relay::fleet::history::{Parts, SharedHistory, VisitStatus};
 use crate::relay::{Keys, Readiness, Relay, ReservationId};
 use crate::server::{Hooks, InfoSection, Server, Stop};
 use crate::work::Work;
@@ -83,7 +83,7 @@ pub fn reserve_view(server: &mut Server, id: ClientId, reservation: ReservationI
     if let Some(view) = server.pubsub.view_name(Kind::Channel, name) {
         let group = (view.form == Form::Group).then_some(view.argument);
         with_store(server, |store, parts| {
-            store.add_stop(parts, id, reservation, view.channel, group);
+            store.add_to_visit(parts, id, reservation, view.channel, group);
         });
     }
 }
@@ -91,9 +91,9 @@ pub fn reserve_view(server: &mut Server, id: ClientId, reservation: ReservationI
 /// What the store has said for a client's command. `None` while that has to wait.
 pub fn answer_for(server: &mut Server, id: ClientId) -> Result<Option<Summary>, Stop> {
     let answer = with_store(server, |store, _| match store.continue_visit(id) {
-        Progress::Waiting => Ok(None),
-        Progress::Done(summary) => Ok(Some(summary)),
-        Progress::Refused(error) => Err(error.to_vec().into()),
+        VisitStatus::Waiting => Ok(None),
+        VisitStatus::Done(summary) => Ok(Some(summary)),
+        VisitStatus::Refused(error) => Err(error.to_vec().into()),
     });
     answer.unwrap_or(Ok(Some(Summary::default())))
 }

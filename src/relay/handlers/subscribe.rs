@@ -8,10 +8,10 @@ use super::names::{is_local, refuse_reserved};
 use super::order::is_behind;
 use super::outage::start_waiting;
 use super::prefetch;
-use super::state::{Handlers, Reserving, session};
+use super::state::{Handlers, Reserving, session, suspend};
 use super::store;
 use super::waiters::Need;
-use crate::client::{ClientId, Kind, Wait};
+use crate::client::{ClientId, Kind};
 use crate::commands;
 use crate::relay::subscriptions::may_hear_key_events;
 use crate::relay::{Relay, ReservationId, ReservationStatus};
@@ -120,10 +120,7 @@ pub fn wait_to_subscribe(
     // The fence is asked for first, so that it shares the names' round trip.
     if is_behind(server, id, kind, true) {
         let _ = wait_for_reservation(server, id, next_argument);
-        return Err(Stop::Suspend {
-            until: Wait::Extension,
-            next_argument,
-        });
+        return Err(suspend(next_argument));
     }
     wait_for_reservation(server, id, next_argument)
 }
@@ -143,10 +140,7 @@ pub fn wait_for_reservation(server: &mut Server, id: ClientId, next_argument: us
         return Ok(());
     }
     start_waiting(server, id, Need::Confirmation, server.now());
-    Err(Stop::Suspend {
-        until: Wait::Extension,
-        next_argument,
-    })
+    Err(suspend(next_argument))
 }
 
 /// Ends the reservation of a client's command, if it has one.

@@ -21,7 +21,7 @@ pub fn history(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         }
         let reservation = reservation_of(server, id);
         with_store(server, |store, parts| {
-            store.add_stop(parts, id, reservation, channel, None);
+            store.add_to_visit(parts, id, reservation, channel, None);
         });
     }
     let answer = wait_for_reservation(server, id, 1).and_then(|()| answer_for(server, id));

@@ -78,7 +78,7 @@ impl Channel {
 /// A client's command that needs the store's present word on some channels.
 pub struct Visit {
     pub number: u64,
-    pub stops: Vec<Stop>,
+    pub channels: Vec<VisitedChannel>,
     /// How many of them have been put in line, and how many answered.
     pub asked: usize,
     pub answered: usize,
@@ -88,7 +88,7 @@ pub struct Visit {
 }
 
 /// One channel of a visit.
-pub struct Stop {
+pub struct VisitedChannel {
     pub channel: ChannelName,
     /// The group that the client is about to join, if that is what it does.
     pub group: Option<Box<[u8]>>,

@@ -37,7 +37,7 @@ use crate::time::Nanos;
 use channel::{Channel, ChannelName, Visit, Visitor};
 use readers::Readers;
 use tally::Tally;
-pub use visits::Progress;
+pub use visits::VisitStatus;
 
 /// The parts of the server that the shared history works with.
 pub struct Parts<'a> {

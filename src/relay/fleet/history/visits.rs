@@ -3,14 +3,14 @@
 //! Each needs the answer to a request that was sent after it came. Only then is `$` really now, is
 //! the last message the last, and has a new member its turn. All who come meanwhile share the next.
 
-use super::channel::{Channel, ChannelName, Stop, Visit, Visitor, memory_for};
+use super::channel::{Channel, ChannelName, Visit, VisitedChannel, Visitor, memory_for};
 use super::{Parts, SharedHistory};
 use crate::client::{ClientId, Kind};
 use crate::pubsub::Summary;
 use crate::relay::ReservationId;
 use crate::relay::messages::Keys;
 
-pub enum Progress<'a> {
+pub enum VisitStatus<'a> {
     Waiting,
     Done(Summary),
     Refused(&'a [u8]),
@@ -19,7 +19,7 @@ pub enum Progress<'a> {
 impl SharedHistory {
     /// Adds a channel to a client's visit. The shard channels that it needs join the command's
     /// `reservation`. The channel must have a rule.
-    pub fn add_stop(
+    pub fn add_to_visit(
         &mut self,
         parts: &mut Parts,
         client: ClientId,
@@ -45,13 +45,13 @@ impl SharedHistory {
         self.last_number += 1;
         let visit = self.visits.entry(client).or_insert_with(|| Visit {
             number: self.last_number,
-            stops: Vec::new(),
+            channels: Vec::new(),
             asked: 0,
             answered: 0,
             refusal: None,
             summary: Summary::default(),
         });
-        visit.stops.push(Stop {
+        visit.channels.push(VisitedChannel {
             channel: name,
             group: group.map(Box::from),
         });
@@ -73,28 +73,28 @@ impl SharedHistory {
     }
 
     /// Takes a visit as far as it can go. The command's reservation must have been confirmed.
-    pub fn continue_visit(&mut self, client: ClientId) -> Progress<'_> {
+    pub fn continue_visit(&mut self, client: ClientId) -> VisitStatus<'_> {
         let Some(mut visit) = self.visits.remove(&client) else {
-            return Progress::Done(Summary::default());
+            return VisitStatus::Done(Summary::default());
         };
-        for stop in &visit.stops[visit.asked..] {
-            let channel = self.channel(&stop.channel);
+        for visited in &visit.channels[visit.asked..] {
+            let channel = self.channel(&visited.channel);
             channel.waiting.push(Visitor {
                 client,
                 visit: visit.number,
             });
-            if let Some(group) = &stop.group {
+            if let Some(group) = &visited.group {
                 channel.leases.begin_joining(group);
             }
-            self.look_at(&stop.channel);
+            self.look_at(&visited.channel);
         }
-        visit.asked = visit.stops.len();
+        visit.asked = visit.channels.len();
 
         let visit = self.visits.entry(client).or_insert(visit);
         match &visit.refusal {
-            Some(error) => Progress::Refused(error),
-            None if visit.answered < visit.asked => Progress::Waiting,
-            None => Progress::Done(visit.summary),
+            Some(error) => VisitStatus::Refused(error),
+            None if visit.answered < visit.asked => VisitStatus::Waiting,
+            None => VisitStatus::Done(visit.summary),
         }
     }
 
@@ -103,16 +103,16 @@ impl SharedHistory {
         let Some(visit) = self.visits.remove(&client) else {
             return;
         };
-        for (at, stop) in visit.stops.iter().enumerate() {
-            let channel = self.channel(&stop.channel);
+        for (at, visited) in visit.channels.iter().enumerate() {
+            let channel = self.channel(&visited.channel);
             channel.visits -= 1;
             if channel.visits == 0 {
                 channel.waiting = Vec::new();
             }
-            if let Some(group) = stop.group.as_ref().filter(|_| at < visit.asked) {
+            if let Some(group) = visited.group.as_ref().filter(|_| at < visit.asked) {
                 channel.leases.end_joining(group);
             }
-            self.look_at(&stop.channel);
+            self.look_at(&visited.channel);
         }
     }
 

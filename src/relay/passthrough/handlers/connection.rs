@@ -84,6 +84,7 @@ fn reply_as_upstream(server: &mut Server, id: ClientId, ours: &[u8]) {
     }
 }
 
+/// Makes our reply, once the upstream has accepted what it has to know of the request.
 fn greet_both(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let hello = Hello::parse(argv)?;
     let Some(protocol) = hello.protocol else {

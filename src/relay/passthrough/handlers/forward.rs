@@ -3,7 +3,7 @@
 use crate::acl::Categories;
 use crate::client::{ClientId, ReplyMode, Wait};
 use crate::command_table::CommandId;
-use crate::relay::handlers::link_owes;
+use crate::relay::handlers::{link_owes, suspend};
 use crate::relay::passthrough::catalog::{Facts, parent_of, reads_as};
 use crate::relay::passthrough::conduit::{Conduits, Expect, Multi, Patience};
 use crate::relay::passthrough::opening::{LATER, STOPPING, insist, wait_until_open};
@@ -159,10 +159,7 @@ pub fn ask(server: &mut Server, id: ClientId, words: &[&[u8]]) -> Result<Vec<u8>
         conduit.is_asking = true;
         conduit.send(words, Expect::Answer);
     }
-    Err(Stop::Suspend {
-        until: Wait::Extension,
-        next_argument: 1,
-    })
+    Err(suspend(1))
 }
 
 /// The row of a request that has reached a handler.

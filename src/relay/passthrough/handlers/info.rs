@@ -1,7 +1,7 @@
 //! INFO and ROLE. What they say about the data, and about the server that holds it, is the upstream's.
 
 use super::forward::{ask, local_reply, run_locally};
-use super::merge::{ask_the_same, value};
+use super::merge::{CANNOT_ASK, ask_the_same, value};
 use crate::client::ClientId;
 use crate::relay::passthrough::opening::insist;
 use crate::relay::{Identity, Relay};
@@ -19,7 +19,7 @@ const NOT_OUR_MEMORY: &str = "maxmemory_policy used_memory_dataset used_memory_l
 /// `ROLE`. A transaction that has it goes upstream if it can.
 pub fn role(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     if server.clients[id].phase.is_executing() {
-        return Err("ERR The upstream can't be asked inside this transaction".into());
+        return Err(CANNOT_ASK.into());
     }
     let answer = ask(server, id, &[b"ROLE"]).map_err(|stop| insist(server, id, stop))?;
     server.clients.reply(id).raw(&answer);

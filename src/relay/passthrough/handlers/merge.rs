@@ -6,6 +6,8 @@ use crate::resp::Argv;
 use crate::resp::reply::{self, Value};
 use crate::server::{Outcome, Server, Stop};
 
+pub const CANNOT_ASK: &str = "ERR The upstream can't be asked inside this transaction";
+
 /// Asks the upstream the client's own request, under Redis's `name` for it. If it cannot be asked,
 /// or refuses, the inner error is its reason.
 pub fn ask_the_same(
@@ -25,9 +27,7 @@ pub fn consult(
     words: &[&[u8]],
 ) -> Result<Result<Vec<u8>, Stop>, Stop> {
     if server.clients[id].phase.is_executing() {
-        return Ok(Err(
-            "ERR The upstream can't be asked inside this transaction".into(),
-        ));
+        return Ok(Err(CANNOT_ASK.into()));
     }
     match ask(server, id, words) {
         Ok(answer) => Ok(match value(&answer).error() {

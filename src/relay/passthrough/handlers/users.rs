@@ -5,6 +5,7 @@ use super::forward::{local_reply, run_locally};
 use super::merge::items;
 use crate::acl::Categories;
 use crate::client::ClientId;
+use crate::commands::wrong_arity;
 use crate::relay::passthrough::catalog::{Entry, Facts};
 use crate::relay::passthrough::state::Passthrough;
 use crate::resp::{Argv, OwnedArgv};
@@ -28,7 +29,7 @@ pub fn dryrun(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if let Some(Facts { name, row, .. }) = facts
         && !row.takes(request.len())
     {
-        return Err(format!("ERR wrong number of arguments for '{name}' command").into());
+        return Err(wrong_arity(name));
     }
     let verdict = permission(server, user, facts, &request);
     let mut reply = server.clients.reply(id);
