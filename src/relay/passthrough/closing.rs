@@ -8,11 +8,12 @@ use log::debug;
 
 use super::conduit::keepalive::{Keepalive, SHORTEST_PERIOD};
 use super::conduit::{Conduit, Conduits, Expect, Multi, Patience};
+use super::loans::{write_off_if_overdue, write_off_if_unread};
 use super::opening::{UNREACHABLE, warn_of_cluster};
 use super::state::{Passthrough, Refusal, conduit_of, conduit_room, sender, session_of};
 use crate::client::{ClientId, Life};
 use crate::relay::handlers::{outage, wake};
-use crate::relay::{Loan, Master, Relay};
+use crate::relay::{Master, Relay};
 use crate::server::Server;
 use crate::time::{Nanos, SECOND};
 
@@ -190,7 +191,8 @@ fn visit(server: &mut Server, id: ClientId, keepalive_period: Nanos) {
     }
     let quiet = now - conduit.last_active;
 
-    write_off_loans(server, id, quiet);
+    write_off_if_unread(server, id);
+    write_off_if_overdue(server, id, quiet);
     let conduits = &mut Passthrough::of(&mut server.extensions).conduits;
     let client = &server.clients[id];
     let conduit = conduits.conduit(id).expect("it was listed");
@@ -219,29 +221,6 @@ fn visit(server: &mut Server, id: ClientId, keepalive_period: Nanos) {
             // Unlike PING, HELLO is open to every user.
             conduits.sender(id).send(&[b"HELLO"], Expect::Ignored);
         }
-    }
-}
-
-/// Gives the link's room back for replies that are not read, or do not come. Under a pause the loans
-/// stand, since all their requests will run at once when it ends.
-fn write_off_loans(server: &mut Server, id: ClientId, quiet: Nanos) {
-    let timeout = outage::timeout(server);
-    let conduit = conduit_of(server, id).expect("it was listed");
-    let is_unread = conduit_room(server, id) == 0 && conduit.output().is_empty();
-    if (!is_unread && quiet < timeout / 4) || conduit.loans.iter().all(Loan::is_nothing) {
-        return;
-    }
-    let paused_at = Relay::of(server).topology.suspect_pause();
-    let was_paused = paused_at.is_some_and(|at| server.now() - at < 2 * timeout);
-    if (is_unread || quiet >= timeout) && !was_paused {
-        let conduits = Conduits::of(server);
-        let loans = conduits
-            .conduit(id)
-            .expect("it was listed")
-            .loans
-            .iter_mut();
-        let loans = Vec::from_iter(loans.map(std::mem::take));
-        conduits.stray_loans.extend(loans);
     }
 }
 

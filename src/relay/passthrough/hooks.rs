@@ -59,15 +59,20 @@ impl Hooks for PassthroughHooks {
 
     fn has_work(&self, server: &Server) -> bool {
         let passthrough = server.extensions.get::<Passthrough>();
-        passthrough.is_some_and(|it| !it.held_back.is_empty())
+        passthrough
+            .is_some_and(|it| !it.held_back.is_empty() || !it.conduits.stray_loans.is_empty())
     }
 
     fn before_sleep(&self, server: &mut Server) {
         closing::follow_master(server);
         handlers::wake_redirecting(server);
         order::advance(server);
-        while let Some(loan) = Conduits::of(server).stray_loans.pop() {
-            Relay::of(server).repay(loan);
+        let stray_loans = std::mem::take(&mut Conduits::of(server).stray_loans);
+        if !stray_loans.is_empty() {
+            let relay = Relay::of(server);
+            stray_loans.into_iter().for_each(|loan| relay.repay(loan));
+            // The relay's own hook has run, and others may be waiting for their fence.
+            relay.advance();
         }
     }
 

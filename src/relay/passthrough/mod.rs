@@ -13,6 +13,7 @@
 //! | `conduit` | one connection: its bytes, and what each reply will mean |
 //! | `handlers` | the rows that pass-through changes, and the requests that have no row |
 //! | `order` | keeping messages behind earlier replies and invalidations |
+//! | `loans` | room on the link that no reply will give back |
 //! | `state` | what is kept for each client |
 //! | `opening`, `closing` | a conduit's beginning and its end |
 //! | `login` | who a client is at the upstream |
@@ -23,6 +24,7 @@ mod closing;
 mod conduit;
 mod handlers;
 mod hooks;
+mod loans;
 mod login;
 mod opening;
 mod order;

@@ -5,6 +5,7 @@
 
 use super::closing::{fail, is_blocked};
 use super::conduit::{Conduits, Event, Hold, Trouble};
+use super::loans::write_off_if_unread;
 use super::login;
 use super::opening::UNREACHABLE;
 use super::order::{adjust_hold, may_lag, release, release_all};
@@ -56,6 +57,7 @@ pub fn take_from_conduit(server: &mut Server, id: ClientId, bytes: &[u8]) {
     if needs_beacons_off {
         sender(server, id).stop_beacons();
     }
+    write_off_if_unread(server, id);
     account_for_conduit(server, id);
     server.note_work(Work::copying(bytes.len()));
 
@@ -165,4 +167,5 @@ pub fn conduit_written(server: &mut Server, id: ClientId, length: usize) {
     if was_full && conduit.output().len() < limit {
         wake(server, id);
     }
+    write_off_if_unread(server, id);
 }

@@ -41,12 +41,12 @@ pub struct PauseProbe {
 }
 
 impl Topology {
-    /// Has the main link's server probed, and returns when it was last found to be paused. The link
-    /// itself need not be silent while a pause holds back publishes on conduits.
-    pub fn suspect_pause(&mut self) -> Option<Nanos> {
-        let link = self.links.values_mut().find(|it| it.role == Role::Main)?;
-        link.needs_probe = true;
-        link.paused_at
+    /// Has the main link's server probed. The link itself need not be silent while a pause holds
+    /// back publishes on conduits.
+    pub fn suspect_pause(&mut self) {
+        if let Some(link) = self.links.values_mut().find(|it| it.role == Role::Main) {
+            link.needs_probe = true;
+        }
     }
 
     /// Whether the main link's server has been found paused within `upstream-timeout`.
