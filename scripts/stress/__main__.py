@@ -11,10 +11,10 @@ import sys
 
 from ..common import servers
 from ..common.client import Unexpected
-from . import crowds, faults, limits, memory, scale, slow_readers
+from . import all_bounds, crowds, faults, limits, memory, scale, slow_readers
 from .kit import Result, Row, Subject
 
-ROWS = [*scale.ROWS, *crowds.ROWS, *limits.ROWS, *memory.ROWS, *slow_readers.ROWS, *faults.ROWS]
+ROWS = [*scale.ROWS, *crowds.ROWS, *limits.ROWS, *memory.ROWS, *all_bounds.ROWS, *slow_readers.ROWS, *faults.ROWS]
 TITLES = {"redis": "Redis", "valkey": "Valkey", "aecast": "aecast"}
 
 
