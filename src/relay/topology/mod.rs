@@ -31,6 +31,8 @@ mod roles;
 mod routes;
 mod side;
 mod slots;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
