@@ -14,6 +14,7 @@
 
 mod audit;
 mod author;
+mod bursts;
 mod cable;
 mod client;
 mod counts;

@@ -48,6 +48,22 @@ pub struct Cable {
 }
 
 impl Cable {
+    /// One without TLS, on which nothing goes wrong.
+    pub fn sound(relay: usize, is_link: bool, wire: Shared, connection: Id) -> Self {
+        Self {
+            relay,
+            is_link,
+            wire,
+            connection,
+            session: None,
+            doom: None,
+            lags: false,
+            is_frozen: false,
+            in_transit: Vec::new(),
+            value_bytes: 0,
+        }
+    }
+
     fn is_still(&self) -> bool {
         self.is_frozen || self.wire.borrow().ending == Some(Ending::Reset)
     }

@@ -50,10 +50,14 @@ impl Node {
             random: random.fork().into(),
             looks_per_leap: random.choice([2, 20, 1000]).unwrap(),
         };
+        Self::on(host, settings, random.u128(..))
+    }
+
+    /// `key` makes its hash seed and its id.
+    pub fn on(host: VirtualHost, settings: &str, key: u128) -> Self {
         let config = from_bytes(settings.as_bytes()).unwrap();
         let connector = Connector::new(&config.upstream).unwrap();
         let commands = families(config.present_as);
-        let key = random.u128(..);
         let seed = key.to_le_bytes();
         let run_id = format!("{key:040x}");
         let mut server = Server::new(config, &commands, Box::new(host), &seed, run_id).unwrap();

@@ -281,18 +281,10 @@ impl World {
                 self.relays[relay].refuse(wish);
                 continue;
             }
-            let cable = Cable {
-                relay,
-                is_link,
-                wire: self.wire(),
-                connection: self.upstream.accept(&wish.host),
-                session: self.identity.as_ref().map(Identity::accept),
-                doom: is_damaged.then(|| Doom::new(&mut self.random)),
-                lags: false,
-                is_frozen: false,
-                in_transit: Vec::new(),
-                value_bytes: 0,
-            };
+            let connection = self.upstream.accept(&wish.host);
+            let mut cable = Cable::sound(relay, is_link, self.wire(), connection);
+            cable.session = self.identity.as_ref().map(Identity::accept);
+            cable.doom = is_damaged.then(|| Doom::new(&mut self.random));
             self.tally.add("conduits", (!is_link).into());
             self.tally.add("TLS sessions", self.scenario.tls.into());
             self.relays[relay].grant(wish, &cable.wire);
