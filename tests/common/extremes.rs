@@ -22,6 +22,8 @@ pub const SERVER_FAULT: &str = "The server is at fault";
 /// Set for a test's first try. Many tests wait for what a small limit has refused.
 const HURRY: &str = "EXTREME_HURRY";
 const LARGEST: [&str; 2] = ["18446744073709551615", "9223372036854775807"];
+/// These allow no subscription, or no kept message, and would end many tests at their first line.
+const LEAVE_NOTHING: [&str; 3] = ["maxmemory 1", "history-memory 1", "history-memory 0"];
 /// Most tests sleep more than they compute.
 const TESTS_AT_ONCE: usize = 4;
 
@@ -109,8 +111,7 @@ pub fn each_extreme() -> Vec<Extreme> {
 pub fn all_at(end: End, extremes: &[Extreme]) -> Extreme {
     // In reverse, as the smallest value of a setting is listed first and the last flag prevails.
     let alike = extremes.iter().rev().filter(|extreme| extreme.end == end);
-    // That one would refuse every SUBSCRIBE, and so end most tests at their first line.
-    let alike = alike.filter(|extreme| extreme.title() != "maxmemory 1");
+    let alike = alike.filter(|extreme| !LEAVE_NOTHING.contains(&&*extreme.title()));
     Extreme {
         end,
         name: "all".into(),
@@ -122,7 +123,7 @@ pub fn all_at(end: End, extremes: &[Extreme]) -> Extreme {
 pub struct Suite {
     /// Tests of a limit that they do not set themselves. They are left out where it is lifted.
     pub need_the_defaults: &'static [&'static str],
-    /// Tests that wait for a message without being told that it was refused.
+    /// Tests that wait for a message that is refused or not kept, or write and do not read.
     pub may_wait: &'static [&'static str],
     /// Those that `make test` has time for.
     pub sample: &'static [&'static str],

@@ -27,6 +27,45 @@ def test_a_pause_that_outlasts_the_timeout_costs_no_link(start, stack, upstream,
     assert status(relay)["losses"] == 0
 
 
+@pytest.mark.parametrize(
+    ("rights", "prefix"),
+    [("&app:* +@pubsub", ""), ("&app:news +spublish +ssubscribe +multi +exec", "s")],
+    ids=["no-multi", "no-publish"],
+)
+def test_a_pause_is_seen_by_a_user_with_few_rights(start, upstream, listen, rights, prefix):
+    call(upstream.port, "ACL", "SETUSER", "relay", "on", ">secret", "+ping", *rights.split())
+    relay = linked(start("--upstream", url(upstream.port, "relay:secret@"), "--upstream-timeout", 3, *OPEN))
+    subscriber = listen(relay, f"{prefix}subscribe", "app:news")
+    call(upstream.port, "CLIENT", "PAUSE", 4000, "WRITE")
+    assert call(relay.port, f"{prefix}publish", "app:news", "end") == 1
+    assert subscriber.payloads(b"end") == []
+
+
+@pytest.mark.parametrize("mode", ["WRITE", "ALL"])
+def test_a_first_data_command_and_a_count_wait_out_a_pause(start, stack, upstream, listen, mode):
+    relay = linked(start("--upstream", url(upstream.port), "--upstream-timeout", 3, "--upstream-passthrough", "yes"))
+    listen(relay, "subscribe", "news")
+    writer, counter = (stack.enter_context(Wire(relay.port)) for _ in range(2))
+    call(upstream.port, "CLIENT", "PAUSE", 4500, mode)
+    writer.send(("SET", "key", "value"))
+    assert counter.call("PUBSUB", "NUMSUB", "news") == [b"news", 1]
+    assert writer.read() == b"OK"
+
+
+def test_a_master_that_is_demoted_during_its_pause_is_left(start, stack, peer, listen):
+    old = stack.enter_context(servers.running(peer, *QUICK_SYNC))
+    new = stack.enter_context(servers.running(peer, *QUICK_SYNC, "--replicaof", HOST, str(old.port)))
+    relay = linked(start("--upstream", url(old.port), url(new.port)))
+    cut, publisher = listen(relay, "subscribe", "news"), stack.enter_context(Wire(relay.port))
+    call(old.port, "CLIENT", "PAUSE", 600_000, "WRITE")
+    publisher.send(("PUBLISH", "news", "held"))
+    eventually(lambda: status(relay)["queue_publishes"] == 1, "the publish to go up")
+    call(new.port, "REPLICAOF", "NO", "ONE")
+    call(old.port, "REPLICAOF", HOST, new.port)
+    assert (cut.payloads(), publisher.read()) == ([], None)
+    assert status(linked(relay))["address"] == f"{HOST}:{new.port}"
+
+
 def test_a_pause_costs_no_link_of_a_relay_behind_another(start, upstream, listen):
     inner = linked(start("--upstream", url(upstream.port)))
     outer = linked(start("--upstream", url(inner.port), "--upstream-timeout", 4))

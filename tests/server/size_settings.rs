@@ -10,7 +10,11 @@ const SUITE: Suite = Suite {
         "protocol::a_protocol_error_follows",
         "released::a_rewritten_config",
     ],
-    may_wait: &["clients::client_reply_silences"],
+    may_wait: &[
+        "clients::client_reply_silences",
+        "history",
+        "limits::a_32_mib_pipeline",
+    ],
     sample: &["multi::", "tls::a_shutdown", "tls::large"],
 };
 

@@ -117,9 +117,15 @@ pub fn subscribes_in_vain(server: &mut Server, id: ClientId) -> bool {
         && relay.subscriptions.missing_from(reservation) > 0
 }
 
-/// No link is opened during a shutdown, so there is then nothing to wait for.
+/// No link is opened during a shutdown, so there is then nothing to wait for. A pause holds back
+/// the question to the other relays, and is waited out however long it lasts.
 fn counts_in_vain(server: &mut Server, waiter: Waiter) -> bool {
-    (is_overdue(server, waiter) || server.is_shutting_down()) && Relay::of(server).cannot_count()
+    if server.now() - waiter.since >= timeout(server) / 4 {
+        Relay::of(server).topology.suspect_pause();
+    }
+    let is_paused = Relay::of(server).topology.was_paused_lately();
+    let is_late = (is_overdue(server, waiter) && !is_paused) || server.is_shutting_down();
+    is_late && Relay::of(server).cannot_count()
 }
 
 fn is_overdue(server: &Server, waiter: Waiter) -> bool {
