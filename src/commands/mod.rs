@@ -59,7 +59,7 @@ pub use inspect::names_like;
 pub use multi::{execute, recheck, run_queued, start_executing};
 pub use observe::{show_from, show_to_monitors};
 pub use pubsub::{check_names, check_publish, subscribe};
-pub use reject::{aborted_because, reject};
+pub use reject::{aborted_because, turn_back};
 pub use reports::{history, reply_summary};
 
 use crate::command_table::Family;

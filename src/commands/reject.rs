@@ -38,12 +38,7 @@ pub fn turn_back(
 
 /// Refuses a request. That spoils a transaction, and ends it if the request was its EXEC.
 #[cold]
-pub fn reject(
-    server: &mut Server,
-    id: ClientId,
-    number: Option<CommandId>,
-    text: &[u8],
-) -> Progress {
+fn reject(server: &mut Server, id: ClientId, number: Option<CommandId>, text: &[u8]) -> Progress {
     if let Some(number) = number {
         server.stats.commands[number].rejected += 1;
     }

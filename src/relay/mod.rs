@@ -1,10 +1,9 @@
 //! The relay: with `upstream` set, another server orders the messages and this one fans them out.
 //!
-//! This is a state machine, with no sockets and no clock. Bytes, requests and ticks go in. Out come
-//! bytes, wishes to connect, messages and [`Event`]s. Of local clients it knows only their ids.
-//!
-//! [`Relay`] owns its parts, and hands what one of them reports to the others. Each
-//! imports only from those above it here.
+//! [`Relay`] is a state machine, with no sockets and no clock. Bytes, requests and ticks go in. Out
+//! come bytes, wishes to connect, messages and [`Event`]s. Of local clients it knows only their ids.
+//! It owns the parts in this table, and hands what one of them reports to the others. Each imports
+//! only from those above it.
 //!
 //! | Part | Job |
 //! |---|---|
@@ -14,9 +13,15 @@
 //! | `messages` | publishes going up, and messages coming down |
 //! | `fences` | knowing that all earlier messages have come down |
 //! | `scripts`, `budget` | room on the link for the messages of requests that take a conduit |
-//! | `fleet` | what several relays have between them |
-//! | `passthrough` | the commands that we lack, sent up a connection of the client's own |
+//! | `fleet::counts` | asking the other relays of the upstream for their subscribers |
+//!
+//! These are built on it, in this order, and join it to the server's clients:
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `fleet::history` | history and groups that the upstream keeps for all its relays |
 //! | `handlers` | the rows of the command table that a relay replaces |
+//! | `passthrough` | the commands that we lack, sent up a connection of the client's own |
 
 mod budget;
 mod calls;

@@ -6,26 +6,22 @@
 use super::deliver::count_receivers;
 use super::names::is_local;
 use super::outage;
-use super::state::{Handlers, session};
+use super::state::{Handlers, session, suspend, wake};
 use super::waiters::Need;
-use crate::client::{ClientId, Kind, Wait};
+use crate::client::{ClientId, Kind};
 use crate::command_table::CommandId;
 use crate::commands::{names_like, permission};
 use crate::relay::Relay;
 use crate::relay::fleet::counts::{Count, Query};
 use crate::relay::fleet::is_reserved;
 use crate::resp::Argv;
-use crate::server::{Outcome, Server, Stop};
+use crate::server::{Outcome, Server};
 
 /// A longer name or glob is looked for only here. No upstream has a limit below this.
 const LONGEST_ARGUMENT: usize = 256 * 1024;
 /// A transaction holds all its lists in memory until it runs.
 const MOST_LISTS_IN_TRANSACTION: usize = 16;
 const TOO_LONG: &str = "ERR The list of channels does not fit in upstream-read-buffer-limit. Ask with a narrower pattern";
-const WAIT_FOR_FINDINGS: Stop = Stop::Suspend {
-    until: Wait::Extension,
-    next_argument: 1,
-};
 
 /// What one of the PUBSUB subcommands asks for.
 #[derive(Clone, Copy)]
@@ -119,11 +115,11 @@ fn lists_upstream(server: &mut Server, id: ClientId, argv: &Argv) -> bool {
 fn wait_for_findings(server: &mut Server, id: ClientId) -> Outcome {
     if !Relay::of(server).census().is_done_for(id) {
         outage::start_waiting(server, id, Need::Counts, server.now());
-        return Err(WAIT_FOR_FINDINGS);
+        return Err(suspend(1));
     }
     if Relay::of(server).census().has_partial_finding(id) && !outage::prefers_errors(server) {
         outage::give_up(server, id, outage::LOST);
-        return Err(WAIT_FOR_FINDINGS);
+        return Err(suspend(1));
     }
     Ok(())
 }
@@ -186,7 +182,7 @@ fn reply_with_channels(
     }
     let mut names = names_like(&server.pubsub, argv, kind)?;
     names.extend(elsewhere.iter().map(|name| &**name));
-    server.clients.reply(id).bulks(names.into_iter());
+    server.clients.reply(id).bulks(names);
     Ok(())
 }
 
@@ -209,9 +205,7 @@ pub fn advance(server: &mut Server) {
     let has_leavers = has_vacated || relay.subscriptions.has_released_reservations();
     let subscribers = |kind, name: &[u8]| server.pubsub.count_listeners(kind, name);
     for id in relay.advance_counts(now, has_leavers, &subscribers) {
-        if server.clients[id].phase.waits_for() == Some(Wait::Extension) {
-            server.clients.wake(id);
-        }
+        wake(server, id);
     }
 }
 

@@ -9,7 +9,7 @@ use super::tracking::translate_unblock;
 use super::transaction;
 use crate::acl::Categories;
 use crate::client::{ClientId, Wait};
-use crate::commands::{admit, reject, show_to_monitors};
+use crate::commands::{admit, show_to_monitors, turn_back};
 use crate::relay::Echo;
 use crate::relay::handlers::note_passed;
 use crate::relay::passthrough::catalog::{Entry, Facts, UNLISTED};
@@ -34,11 +34,7 @@ pub fn take_unknown(server: &mut Server, id: ClientId, argv: &Argv) -> Option<Pr
             Progress::Accepted
         }
         Ok(()) => Progress::Done,
-        Err(Stop::Error(text)) => reject(server, id, None, &text),
-        Err(Stop::Retry(until) | Stop::Suspend { until, .. }) => {
-            server.clients[id].phase.park(until, None);
-            Progress::Parked
-        }
+        Err(stop) => turn_back(server, id, None, stop),
     })
 }
 
