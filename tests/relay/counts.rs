@@ -72,7 +72,7 @@ fn the_lists_of_a_transaction_have_one_limit_together() {
             .say("MULTI; PUBSUB CHANNELS; PUBSUB CHANNELS; PUBSUB CHANNELS; PUBSUB CHANNELS 7.*")
             .hear("OK; QUEUED; QUEUED; QUEUED; QUEUED");
         let lists = asker.call("EXEC");
-        let [first, second, Value::Error(error), narrow] = &lists.list()[..] else {
+        let [first, second, Value::Error(error), narrow] = lists.list() else {
             panic!("the third does not fit");
         };
         assert!(error.contains("upstream-read-buffer-limit"), "{error}");
