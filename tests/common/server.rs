@@ -1,12 +1,14 @@
 //! The server under test, as a child process in a folder of its own.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
@@ -17,12 +19,24 @@ use super::{Connection, PATIENCE, eventually};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_aecast-server");
 
+/// A loopback port that refuses connections until a server is started on it.
+///
+/// A socket stays bound to it, so the kernel gives it to no other test. That socket does not listen,
+/// so on Linux it is not in the way of a server, which sets `SO_REUSEADDR`.
 pub fn free_port() -> u16 {
-    TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port()
+    /// More than all tests take while one of them runs.
+    const RESERVED_PORTS: usize = if cfg!(target_os = "linux") { 128 } else { 0 };
+    static RESERVATIONS: Mutex<VecDeque<Socket>> = Mutex::new(VecDeque::new());
+
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_reuse_address(true).unwrap();
+    let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+    socket.bind(&any_port.into()).unwrap();
+    let port = socket.local_addr().unwrap().as_socket().unwrap().port();
+    let mut reservations = RESERVATIONS.lock().unwrap();
+    reservations.push_front(socket);
+    reservations.truncate(RESERVED_PORTS);
+    port
 }
 
 /// It is killed when dropped.
