@@ -117,12 +117,9 @@ pub fn subscribes_in_vain(server: &mut Server, id: ClientId) -> bool {
         && relay.subscriptions.missing_from(reservation) > 0
 }
 
-/// No link is opened during a shutdown, so there is then nothing to wait for. A pause holds back
-/// the question to the other relays, and is waited out however long it lasts.
+/// No link is opened during a shutdown, so there is then nothing to wait for. A pause may hold
+/// back even a side link's login, and is waited out however long it lasts.
 fn counts_in_vain(server: &mut Server, waiter: Waiter) -> bool {
-    if server.now() - waiter.since >= timeout(server) / 4 {
-        Relay::of(server).topology.suspect_pause();
-    }
     let is_paused = Relay::of(server).topology.was_paused_lately();
     let is_late = (is_overdue(server, waiter) && !is_paused) || server.is_shutting_down();
     is_late && Relay::of(server).cannot_count()
