@@ -84,6 +84,31 @@ def test_a_link_that_the_network_drops_is_not_taken_for_paused(start, stack, ups
     assert "no answer" in status(linked(relay))["last_error"]
 
 
+def test_nor_is_it_when_the_relays_password_has_changed(start, stack, upstream, listen):
+    call(upstream.port, "ACL", "SETUSER", "relay", "on", ">secret", "&*", "+@all")
+    network = stack.enter_context(Middlebox(upstream.port))
+    relay = linked(start("--upstream", url(network.port, "relay:secret@"), "--upstream-timeout", 3, *OPEN))
+    subscriber = listen(relay, "subscribe", "news")
+    call(upstream.port, "ACL", "SETUSER", "relay", "resetpass")
+    network.drop_silently()
+    assert subscriber.payloads() == []
+
+
+def test_a_wrong_new_password_behind_a_publish_costs_no_link(start, stack, upstream, listen):
+    """Redis sends no error for an AUTH while it has other output for the connection."""
+    call(upstream.port, "ACL", "SETUSER", "relay", "on", ">secret", "&*", "+@all")
+    relay = linked(start("--upstream", url(upstream.port, "relay:secret@"), *OPEN))
+    subscriber, publisher = listen(relay, "subscribe", "news"), stack.enter_context(Wire(relay.port))
+    call(upstream.port, "CLIENT", "PAUSE", 600_000, "WRITE")
+    publisher.send(("PUBLISH", "news", "held"))
+    eventually(lambda: status(relay)["queue_publishes"] == 1, "the publish to go up")
+    assert call(relay.port, "CONFIG", "SET", "upstream", url(upstream.port, "relay:wrong@")) == b"OK"
+    call(upstream.port, "CLIENT", "UNPAUSE")
+    assert (publisher.read(), publisher.call("PUBLISH", "news", "end")) == (1, 1)
+    assert subscriber.payloads(b"end") == [b"held"]
+    assert "refuses the new login" in status(relay)["last_error"]
+
+
 def test_one_url_is_followed_to_the_new_master(start, stack, peer, listen):
     old = stack.enter_context(servers.running(peer, *QUICK_SYNC))
     new = stack.enter_context(servers.running(peer, *QUICK_SYNC, "--replicaof", HOST, str(old.port)))

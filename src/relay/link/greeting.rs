@@ -33,7 +33,7 @@ impl Link {
         if role == Role::PauseProbe {
             // Under CLIENT PAUSE ALL, only a request that is wrong gets an answer.
             link.ask(&[b"PUBLISH"], Question::IsRunning);
-            link.ask(&hello, Question::IsRunning);
+            link.ask(&hello, Question::ProbeLogin);
             link.ask(&[b"MULTI"], Question::Multi);
             return link;
         }
@@ -44,10 +44,12 @@ impl Link {
         link
     }
 
-    /// Logs in again, if `login` is not the one in use.
+    /// Logs in again, if `login` is not the one in use. Redis sends no error for a wrong password
+    /// while it has other output for the connection, so a HELLO shows where that error would be.
     pub fn log_in(&mut self, login: Credentials) {
         if self.login != login {
-            self.ask(&auth(&login), Question::Login);
+            self.add(&auth(&login), Expect::Question(Question::Login));
+            self.send(&[b"HELLO", b"3"], Expect::Anything);
             self.login = login;
         }
     }

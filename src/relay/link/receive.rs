@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::Link;
 use super::Role;
 use super::repair::Repaired;
-use super::request::{Change, Counting, Expect, TopicName};
+use super::request::{Change, Counting, Expect, Question, TopicName};
 use crate::client::Kind;
 use crate::resp::reply::{self, Items, Reply, Unreadable, Value};
 
@@ -147,6 +147,12 @@ impl Link {
                 let name = topic.name.as_ref().into();
                 let kind = topic.kind;
                 Ok(Arrival::NotUnsubscribed(TopicName { kind, name }, error))
+            }
+            // This answers the HELLO behind the AUTH, whose error Redis has left out.
+            (Expect::Question(Question::Login), Value::Map(_)) => {
+                let login = self.take_expected().expect("it was seen");
+                self.take_expected();
+                Ok(Arrival::Reply(login, Value::Error(b"WRONGPASS")))
             }
             _ if reply.error().is_some() || fits(expect, reply) => {
                 let expect = self.take_expected().expect("it was seen");

@@ -84,7 +84,8 @@ pub enum Question {
     IsAecast,
     /// A request of a pause probe, any answer to which will do.
     IsRunning,
-    /// That probe's MULTI.
+    /// That probe's HELLO, and its MULTI.
+    ProbeLogin,
     Multi,
 }
 

@@ -25,7 +25,13 @@ impl Topology {
             Question::Members => self.learn_members(id, reply),
             Question::Slots => self.learn_slots(id, reply)?,
             Question::Info | Question::IsAecast => self.learn_kind(id, question, reply),
-            Question::IsRunning | Question::Multi => self.take_probes_answer(id, question, reply),
+            // Redis leaves this refusal out, and the missing answer would look like a pause.
+            Question::ProbeLogin if !matches!(reply, Value::Map(_)) => {
+                return Err("it refuses the login".into());
+            }
+            Question::IsRunning | Question::ProbeLogin | Question::Multi => {
+                self.take_probes_answer(id, question, reply)
+            }
             Question::Master => self.learn_master(id, reply)?,
         }
         Ok(())

@@ -117,8 +117,8 @@ impl Topology {
         let waiting = waiting.map(|it| (it.kind, it.channel.as_ref().to_vec()));
         let link = self.links.get_mut(&id).expect("it replied");
         let mut ask = |words: &[&[u8]]| link.ask(words, Question::IsRunning);
-        // It is wrong, and so is answered under any pause.
-        ask(&[b"PUBLISH"]);
+        // It is wrong, and so is answered under any pause. A relay would hold a wrong PUBLISH back.
+        ask(&[b"ECHO"]);
         match waiting {
             Some((Kind::Shard, channel)) if is_queuing => ask(&[b"SPUBLISH", &channel, b""]),
             Some((_, channel)) if is_queuing => ask(&[b"PUBLISH", &channel, b""]),

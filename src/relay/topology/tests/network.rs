@@ -225,7 +225,7 @@ impl Server {
         let is_publish = verb.ends_with("PUBLISH");
         let reply = match (self.state, verb) {
             (State::Stalled, _) => return None,
-            _ if is_publish && words.len() != 3 => "-ERR",
+            (_, "PUBLISH" | "ECHO") if words.len() == 1 => "-ERR",
             _ if self.forbidden.contains(&verb) => "-NOPERM",
             _ if is_publish && !words[1].starts_with(self.channels) => "-NOPERM",
             (State::AllPaused, _) => return None,
