@@ -2,11 +2,16 @@
 
 use std::collections::VecDeque;
 
-use super::exchange::{Answer, Figures, Question};
+use super::Counter;
+use super::exchange::{Answer, Figures, QUESTIONS, Question, answers_to};
 use crate::client::Kind;
+use crate::relay::link::{Counting, Expect};
 use crate::relay::subscriptions::Subscriptions;
+use crate::relay::topology::Topology;
 use crate::time::{MILLISECOND, Nanos};
 
+/// While the exchange's link has this much queued, a question gets no answer.
+const MOST_QUEUED_BYTES: usize = 1 << 20;
 /// How long an answer waits for the upstream to hear of the subscribers that have left.
 const PATIENCE_WITH_LEAVERS: Nanos = 200 * MILLISECOND;
 /// Each relay has one question under way. Past this many, a question gets no answer.
@@ -84,5 +89,34 @@ impl Inbox {
                 .collect(),
         };
         Some((question.asker, answer))
+    }
+}
+
+impl Counter {
+    /// Takes a message from the exchange.
+    pub fn take_message(&mut self, channel: &[u8], payload: &[u8]) {
+        if channel != QUESTIONS {
+            if let Some(answer) = Answer::decode(payload) {
+                self.census.take_answer(answer);
+            }
+        } else if let Some(question) = Question::decode(payload)
+            && question.asker != self.run_id
+        {
+            self.inbox.add(question, self.now);
+        }
+    }
+
+    pub(super) fn answer_questions(&mut self, topology: &mut Topology, local: &Local) {
+        while let Some((asker, answer)) = self.inbox.answer_next(local, self.now) {
+            if asker == self.run_id {
+                self.census.take_own_answer(answer);
+                continue;
+            }
+            let link = self.exchange.and_then(|id| topology.links.get_mut(&id));
+            if let Some(link) = link.filter(|link| link.queued_bytes() < MOST_QUEUED_BYTES) {
+                let words: [&[u8]; 3] = [b"SPUBLISH", &answers_to(&asker), &answer.encode()];
+                link.send(&words, Expect::Counting(Counting::Answer));
+            }
+        }
     }
 }

@@ -10,39 +10,33 @@
 //! | File | Job |
 //! |---|---|
 //! | `exchange` | the questions and answers between relays |
-//! | `census`, `survey` | asking, and adding up |
+//! | `asking` | the steps of one survey, over the links that this file keeps |
+//! | `census`, `survey` | what clients want to know, and adding it up |
 //! | `answering` | the questions that this relay has yet to answer |
 //! | `standing` | what the upstream allows |
 
 mod answering;
+mod asking;
 mod census;
 mod exchange;
 mod standing;
 mod survey;
 
-use crate::client::{ClientId, Kind};
 use crate::config::{Loss, UpstreamConfig};
 use crate::dict::Seed;
 use crate::relay::link::{Counting, Expect, Link, LinkId, Nonce, Role, is_passing, is_redirection};
 use crate::relay::topology::Topology;
 use crate::resp::reply::Value;
-use crate::time::{MILLISECOND, Nanos, SECOND};
+use crate::time::{Nanos, SECOND};
 use answering::Inbox;
 pub use answering::Local;
 pub use census::{Census, Query};
-use exchange::{Answer, QUESTIONS, Question, answers_to, count_in};
+use exchange::{QUESTIONS, answers_to, count_in};
 use standing::Standing;
 pub use survey::Count;
-use survey::{Subject, Survey};
 
-/// Surveys wait while a link is missing. Under `upstream-loss keep` they do without it after this long.
-const PATIENCE_WITH_LINKS: Nanos = 1500 * MILLISECOND;
-/// A Cluster's replica that has been silent for this long is left out. No message depends on it.
-const PATIENCE_WITH_REPLICAS: Nanos = 500 * MILLISECOND;
 /// Lists of channels may take this much, however small `upstream-read-buffer-limit` is.
 const LEAST_LIST_BYTES: usize = 2 << 20;
-/// While the exchange's link has this much queued, a question gets no answer.
-const MOST_QUEUED_BYTES: usize = 1 << 20;
 
 pub struct Counter {
     pub census: Census,
@@ -64,7 +58,6 @@ pub struct Counter {
     inbox: Inbox,
 }
 
-/// The links.
 impl Counter {
     pub fn new(config: &UpstreamConfig, run_id: &str, seed: &Seed) -> Self {
         Self {
@@ -233,140 +226,6 @@ impl Counter {
     }
 }
 
-/// Asking.
-impl Counter {
-    /// Asks and answers as far as can be done now. Returns the clients that have their findings.
-    pub fn advance(&mut self, topology: &mut Topology, local: &Local) -> Vec<ClientId> {
-        let mut served = Vec::new();
-        loop {
-            self.answer_questions(topology, local);
-            served.extend(self.continue_survey(topology));
-            if !self.begin_survey(topology) {
-                return served;
-            }
-        }
-    }
-
-    /// Begins a survey if one is ready, and returns whether it did.
-    fn begin_survey(&mut self, topology: &mut Topology) -> bool {
-        self.note_missing_links(topology);
-        let does_without =
-            |since| self.loss == Loss::Keep && self.now - since >= PATIENCE_WITH_LINKS;
-        let may_ask = self.lacks_link_since.is_none_or(does_without);
-        let question = may_ask.then(|| self.census.next_question(self.now));
-        let Some(question) = question.flatten() else {
-            return false;
-        };
-        self.has_surveyed_lately = true;
-        self.send_question(topology, question);
-        true
-    }
-
-    /// Takes the survey as far as it can go. Returns the clients that have their findings.
-    fn continue_survey(&mut self, topology: &mut Topology) -> Vec<ClientId> {
-        let now = self.now;
-        if let Some(survey) = self.census.turn_to_upstream(now) {
-            let links = topology.side_links(Role::Query);
-            self.owing
-                .extend(links.filter(|id| !is_frozen_replica(topology, &topology.links[id], now)));
-            for id in &self.owing {
-                send_query(topology.links.get_mut(id).expect("it was listed"), survey);
-            }
-        }
-        let is_awaited =
-            |link: &Link| link.owes_survey() && !is_frozen_replica(topology, link, now);
-        self.owing
-            .retain(|id| topology.links.get(id).is_some_and(is_awaited));
-        match self.owing.is_empty() {
-            true => self.census.end_survey(self.now),
-            false => Vec::new(),
-        }
-    }
-
-    fn note_missing_links(&mut self, topology: &Topology) {
-        // A Cluster may have left the slot of the questions to no node.
-        let may_join = !self.standing.was_refused() && topology.home_of(QUESTIONS).is_some();
-        let is_joining = may_join && !self.standing.has_joined;
-        let lacks_one = !topology.is_up() || is_joining || topology.lacks_side_link(Role::Query);
-        let since = self.lacks_link_since.unwrap_or(self.now);
-        self.lacks_link_since = lacks_one.then_some(since);
-    }
-
-    /// It goes by a link that has no subscription, since Valkey 9 tears a long message that returns
-    /// to its own publisher.
-    fn send_question(&mut self, topology: &mut Topology, question: Question) {
-        let home = topology
-            .home_of(QUESTIONS)
-            .filter(|_| self.standing.has_joined);
-        match home.and_then(|home| topology.side_link_to(Role::Query, &home)) {
-            Some(link) => {
-                let expect = Expect::Counting(Counting::Question(question.nonce));
-                link.send(&[b"SPUBLISH", QUESTIONS, &question.encode()], expect);
-            }
-            None => self.census.reached(question.nonce, 0, self.now),
-        }
-        self.inbox.add_own(question, self.now);
-    }
-}
-
 fn most_list_bytes(config: &UpstreamConfig) -> usize {
     config.read_buffer_limit.max(LEAST_LIST_BYTES)
-}
-
-fn is_frozen_replica(topology: &Topology, link: &Link, now: Nanos) -> bool {
-    let is_long = |since| now - since >= PATIENCE_WITH_REPLICAS;
-    link.silent_since.is_some_and(is_long) && topology.is_replica(&link.endpoint)
-}
-
-fn send_query(link: &mut Link, survey: &Survey) {
-    let is_shard = survey.kind == Kind::Shard;
-    match &survey.subject {
-        Subject::Subscribers(names) => {
-            let verb: &[u8] = if is_shard { b"SHARDNUMSUB" } else { b"NUMSUB" };
-            let words = Vec::from_iter([b"PUBSUB", verb].into_iter().chain(names.iter()));
-            link.send(
-                &words,
-                Expect::Counting(Counting::Subscribers(survey.nonce)),
-            );
-        }
-        Subject::Channels(glob) => {
-            let verb: &[u8] = if is_shard {
-                b"SHARDCHANNELS"
-            } else {
-                b"CHANNELS"
-            };
-            let words = Vec::from_iter([b"PUBSUB", verb].into_iter().chain(glob.as_deref()));
-            link.send(&words, Expect::Counting(Counting::Channels(survey.nonce)));
-        }
-    }
-}
-
-/// Answering.
-impl Counter {
-    /// Takes a message from the exchange.
-    pub fn take_message(&mut self, channel: &[u8], payload: &[u8]) {
-        if channel != QUESTIONS {
-            if let Some(answer) = Answer::decode(payload) {
-                self.census.take_answer(answer);
-            }
-        } else if let Some(question) = Question::decode(payload)
-            && question.asker != self.run_id
-        {
-            self.inbox.add(question, self.now);
-        }
-    }
-
-    fn answer_questions(&mut self, topology: &mut Topology, local: &Local) {
-        while let Some((asker, answer)) = self.inbox.answer_next(local, self.now) {
-            if asker == self.run_id {
-                self.census.take_own_answer(answer);
-                continue;
-            }
-            let link = self.exchange.and_then(|id| topology.links.get_mut(&id));
-            if let Some(link) = link.filter(|link| link.queued_bytes() < MOST_QUEUED_BYTES) {
-                let words: [&[u8]; 3] = [b"SPUBLISH", &answers_to(&asker), &answer.encode()];
-                link.send(&words, Expect::Counting(Counting::Answer));
-            }
-        }
-    }
 }
