@@ -154,8 +154,11 @@ def test_scripts_whose_replies_are_not_read_keep_no_room(
     """If their room came back only with the cron, so many would outlast the deadline."""
     listen(relay, "subscribe", "feed")
     call(upstream.port, "SET", "large", b"x" * 2**20)
-    stack.enter_context(Wire(relay.port)).send(
-        *[("GET", "large")] * 30, *[("EVAL", "redis.call('INCR', 'n')", 0)] * 30_000
-    )
-    eventually(lambda: call(upstream.port, "GET", "n") == b"30000", "the scripts")
+    requests = [("GET", "large")] * 30 + [
+        ("EVAL", "redis.call('INCR', 'n')", 0)
+    ] * 60_000
+    deaf = stack.enter_context(Wire(relay.port))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(deaf.send, *requests)
+        eventually(lambda: call(upstream.port, "GET", "n") == b"60000", "the scripts")
     assert call(relay.port, "EVAL", "return 1", 0) == 1

@@ -28,7 +28,9 @@ pub fn may_lag(client: &Client, conduit: &Conduit) -> bool {
 pub fn adjust_hold(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
     let client = &server.clients[id];
     // Behind a part of a reply only a message can come, since later replies wait their turn.
-    let is_exposed = conduit.reading.is_push || client.is_listening();
+    // A client that is closing has no subscriptions left, but may have messages still.
+    let has_messages = client.is_listening() || server.clients.held_bytes(id) > 0;
+    let is_exposed = conduit.reading.is_push || has_messages;
     if may_lag(client, conduit) || (is_exposed && conduit.is_inside_value()) {
         server.clients.hold_output(id, Replier::Extension);
     } else {
