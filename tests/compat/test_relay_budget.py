@@ -20,16 +20,12 @@ CHANNELS = [f"job:{n}" for n in range(WORKERS)]
 
 @pytest.fixture
 def upstream(stack, peer):
-    return stack.enter_context(
-        servers.running(peer, *LIMIT, "--enable-debug-command", "yes")
-    )
+    return stack.enter_context(servers.running(peer, *LIMIT, "--enable-debug-command", "yes"))
 
 
 @pytest.fixture
 def relay(start, upstream):
-    return linked(
-        start("--upstream", url(upstream.port), "--upstream-passthrough", "yes")
-    )
+    return linked(start("--upstream", url(upstream.port), "--upstream-passthrough", "yes"))
 
 
 def connect_workers(stack, relay):
@@ -46,17 +42,11 @@ def stall(stack, upstream):
 
 def lengths_heard(subscribers):
     with ThreadPoolExecutor(len(subscribers)) as pool:
-        return [
-            message and len(message[-1]) for message in pool.map(Wire.read, subscribers)
-        ]
+        return [message and len(message[-1]) for message in pool.map(Wire.read, subscribers)]
 
 
-@pytest.mark.parametrize(
-    "way", ["eval", "fcall", "transaction", "pipeline", "after-small-ones"]
-)
-def test_scripts_that_publish_far_more_than_their_arguments(
-    stack, upstream, relay, listen, way
-):
+@pytest.mark.parametrize("way", ["eval", "fcall", "transaction", "pipeline", "after-small-ones"])
+def test_scripts_that_publish_far_more_than_their_arguments(stack, upstream, relay, listen, way):
     call(upstream.port, "FUNCTION", "LOAD", LIBRARY)
     script = ("FCALL", "report", 0) if way == "fcall" else ("EVAL", SCRIPT, 0)
     subscribers = [listen(relay, "subscribe", channel) for channel in CHANNELS]
@@ -67,28 +57,19 @@ def test_scripts_that_publish_far_more_than_their_arguments(
         assert lengths_heard(subscribers) == [1] * WORKERS
 
     stall(stack, upstream)
-    for worker, channel in zip(
-        [workers[0]] * WORKERS if way == "pipeline" else workers, CHANNELS, strict=True
-    ):
+    for worker, channel in zip([workers[0]] * WORKERS if way == "pipeline" else workers, CHANNELS, strict=True):
         request = (*script, channel, SIZE)
-        worker.send(
-            *([("MULTI",), request, ("EXEC",)] if way == "transaction" else [request])
-        )
+        worker.send(*([("MULTI",), request, ("EXEC",)] if way == "transaction" else [request]))
     assert lengths_heard(subscribers) == [SIZE] * WORKERS
     assert status(relay)["losses"] == 0
 
 
 def test_writes_that_cause_many_keyspace_events(stack, upstream, relay, listen):
-    keys = [
-        [f"{channel}:{n:0>1000}" for n in range(SIZE // 1024)] for channel in CHANNELS
-    ]
+    keys = [[f"{channel}:{n:0>1000}" for n in range(SIZE // 1024)] for channel in CHANNELS]
     for own in keys:
         call(upstream.port, "MSET", *[word for key in own for word in (key, "v")])
     call(upstream.port, "CONFIG", "SET", "notify-keyspace-events", "Kg")
-    subscribers = [
-        listen(relay, "psubscribe", f"__keyspace@0__:{channel}:*")
-        for channel in CHANNELS
-    ]
+    subscribers = [listen(relay, "psubscribe", f"__keyspace@0__:{channel}:*") for channel in CHANNELS]
     workers = connect_workers(stack, relay)
 
     # A paused request has been read whole, so all of them run together.
@@ -101,16 +82,7 @@ def test_writes_that_cause_many_keyspace_events(stack, upstream, relay, listen):
 
 
 def test_loans_outlast_a_long_pause(start, stack, upstream, listen):
-    relay = linked(
-        start(
-            "--upstream",
-            url(upstream.port),
-            "--upstream-passthrough",
-            "yes",
-            "--upstream-timeout",
-            3,
-        )
-    )
+    relay = linked(start("--upstream", url(upstream.port), "--upstream-passthrough", "yes", "--upstream-timeout", 3))
     subscribers = [listen(relay, "subscribe", channel) for channel in CHANNELS[:3]]
     workers = connect_workers(stack, relay)
     payload = b"x" * 3 * 2**20
@@ -121,24 +93,10 @@ def test_loans_outlast_a_long_pause(start, stack, upstream, listen):
     assert status(relay)["losses"] == 0
 
 
-def test_a_conduit_that_the_network_drops_keeps_no_room_for_ever(
-    start, stack, upstream, listen
-):
+def test_a_conduit_that_the_network_drops_keeps_no_room_for_ever(start, stack, upstream, listen):
     network = stack.enter_context(Middlebox(upstream.port))
-    relay = linked(
-        start(
-            "--upstream",
-            url(network.port),
-            "--upstream-passthrough",
-            "yes",
-            "--upstream-timeout",
-            3,
-        )
-    )
-    subscriber, worker = (
-        listen(relay, "subscribe", "feed"),
-        stack.enter_context(Wire(relay.port)),
-    )
+    relay = linked(start("--upstream", url(network.port), "--upstream-passthrough", "yes", "--upstream-timeout", 3))
+    subscriber, worker = (listen(relay, "subscribe", "feed"), stack.enter_context(Wire(relay.port)))
     worker.call("GET", "k")
     network.drop_silently("conduit")
     worker.send(("GET", "k"), ("PUBLISH", "feed", b"x" * 2**20))
@@ -148,15 +106,11 @@ def test_a_conduit_that_the_network_drops_keeps_no_room_for_ever(
     assert status(relay)["losses"] == 0
 
 
-def test_scripts_whose_replies_are_not_read_keep_no_room(
-    stack, upstream, relay, listen
-):
+def test_scripts_whose_replies_are_not_read_keep_no_room(stack, upstream, relay, listen):
     """If their room came back only with the cron, so many would outlast the deadline."""
     listen(relay, "subscribe", "feed")
     call(upstream.port, "SET", "large", b"x" * 2**20)
-    requests = [("GET", "large")] * 30 + [
-        ("EVAL", "redis.call('INCR', 'n')", 0)
-    ] * 60_000
+    requests = [("GET", "large")] * 30 + [("EVAL", "redis.call('INCR', 'n')", 0)] * 60_000
     deaf = stack.enter_context(Wire(relay.port))
     with ThreadPoolExecutor(1) as pool:
         pool.submit(deaf.send, *requests)

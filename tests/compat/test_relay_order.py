@@ -23,18 +23,13 @@ class Resp3:
     """Gives replies and pushes alike, in the order in which they came, as strings and lists."""
 
     def __init__(self, stack, node):
-        self.socket = stack.enter_context(
-            socket.create_connection((HOST, node.port), DEADLINE_SECONDS)
-        )
+        self.socket = stack.enter_context(socket.create_connection((HOST, node.port), DEADLINE_SECONDS))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.file = stack.enter_context(self.socket.makefile("rb"))
         self.run(("HELLO", "3"))
 
     def send(self, *commands):
-        for_one = (
-            [f"*{len(words)}", *(f"${len(word)}\r\n{word}" for word in words), ""]
-            for words in commands
-        )
+        for_one = ([f"*{len(words)}", *(f"${len(word)}\r\n{word}" for word in words), ""] for words in commands)
         self.socket.sendall("".join("\r\n".join(lines) for lines in for_one).encode())
 
     def read(self):
@@ -56,9 +51,7 @@ class Resp3:
 def relay(request, start, stack, upstream):
     """One with pass-through, and with one road that lags."""
     network = stack.enter_context(Middlebox(upstream.port, {request.param: LAG}))
-    return linked(
-        start("--upstream", url(network.port), "--upstream-passthrough", "yes")
-    )
+    return linked(start("--upstream", url(network.port), "--upstream-passthrough", "yes"))
 
 
 @pytest.fixture
@@ -69,9 +62,7 @@ def direct(stack, upstream):
 def test_an_unsubscribe_loses_no_message_that_was_answered(stack, relay, direct):
     subscriber, other = Resp3(stack, relay), Resp3(stack, relay)
     for _ in range(ROUNDS):
-        seen = subscriber.run(
-            ("SUBSCRIBE", "feed"), PUBLISH, ("UNSUBSCRIBE", "feed"), pushes=1
-        )
+        seen = subscriber.run(("SUBSCRIBE", "feed"), PUBLISH, ("UNSUBSCRIBE", "feed"), pushes=1)
         assert seen == [JOINED, "1", MESSAGE, LEFT]
         for publisher in (other, direct):
             subscriber.run(("SUBSCRIBE", "feed"))
@@ -79,13 +70,8 @@ def test_an_unsubscribe_loses_no_message_that_was_answered(stack, relay, direct)
             assert subscriber.run(("UNSUBSCRIBE",), pushes=1) == [MESSAGE, LEFT]
 
 
-@pytest.mark.parametrize(
-    ("last", "reply"),
-    [("PING", "PONG"), ("RESET", "RESET"), ("QUIT", "OK"), ("DBSIZE", "0")],
-)
-def test_no_reply_overtakes_a_message_that_was_answered(
-    stack, relay, direct, last, reply
-):
+@pytest.mark.parametrize(("last", "reply"), [("PING", "PONG"), ("RESET", "RESET"), ("QUIT", "OK"), ("DBSIZE", "0")])
+def test_no_reply_overtakes_a_message_that_was_answered(stack, relay, direct, last, reply):
     for _ in range(ROUNDS):
         subscriber = Resp3(stack, relay)
         subscriber.run(("DBSIZE",), ("SUBSCRIBE", "feed"))
@@ -114,20 +100,14 @@ def join_and_leave(stack, relay, size=1, readers=0):
     bystander.run(join)
     out, among = str(readers + 1), str(readers + 2)
     cases = [
-        (
-            [a, join, b, ("PUBLISH", "unheard", "x"), b, leave, c],
-            [out, JOINED, among, "0", among, LEFT, out],
-            "bb",
-        ),
+        ([a, join, b, ("PUBLISH", "unheard", "x"), b, leave, c], [out, JOINED, among, "0", among, LEFT, out], "bb"),
         ([a, join], [out, JOINED], ""),
         ([leave, c], [LEFT, out], ""),
         ([join, b], [JOINED, among], "b"),
         ([b, leave], [among, LEFT], "b"),
     ]
     for steps, replies, own in cases:
-        seen = client.run(("MULTI",), *steps, ("EXEC",), ("PING",), pushes=len(own))[
-            len(steps) + 1 :
-        ]
+        seen = client.run(("MULTI",), *steps, ("EXEC",), ("PING",), pushes=len(own))[len(steps) + 1 :]
         assert seen == [replies, *map(heard.get, own), "PONG"]
     assert bystander.run(("PING",), pushes=8) == [*map(heard.get, "abbcacbb"), "PONG"]
     bystander.run(leave)
@@ -140,26 +120,13 @@ def test_a_transaction_that_joins_and_leaves_gets_what_redis_gives(stack, relay,
 
 @with_redis_6
 def test_it_does_so_wherever_the_upstream_puts_the_messages(start, stack, peer):
-    network = stack.enter_context(
-        Middlebox(start_store(stack, peer).port, {"link": 0.001}, pieces=True)
-    )
+    network = stack.enter_context(Middlebox(start_store(stack, peer).port, {"link": 0.001}, pieces=True))
     join_and_leave(stack, linked(start("--upstream", url(network.port))))
 
 
 @pytest.mark.parametrize("store", ["memory", "upstream"])
 def test_it_does_so_on_a_channel_with_history(start, stack, upstream, store):
-    relay = linked(
-        start(
-            "--upstream",
-            url(upstream.port),
-            "--history",
-            "feed",
-            100,
-            600,
-            "--history-store",
-            store,
-        )
-    )
+    relay = linked(start("--upstream", url(upstream.port), "--history", "feed", 100, 600, "--history-store", store))
     reader = Resp3(stack, relay)
     reader.run(("SUBSCRIBE", "__since__:0:feed"))
     join_and_leave(stack, relay, readers=1)
@@ -175,71 +142,33 @@ def test_it_does_so_in_a_cluster(start, stack, peer):
     join_and_leave(stack, relay)
 
     client, (near, far) = Resp3(stack, relay), (cluster.channel_at(n) for n in (0, 1))
-    before, after, other = (
-        ("SPUBLISH", near, "before"),
-        ("SPUBLISH", near, "after"),
-        ("SPUBLISH", far, "x"),
-    )
+    before, after, other = (("SPUBLISH", near, "before"), ("SPUBLISH", near, "after"), ("SPUBLISH", far, "x"))
     for _ in range(ROUNDS):
         client.run(("SSUBSCRIBE", near))
         steps = [before, other, ("SUNSUBSCRIBE", near), ("PUBLISH", "feed", "x"), after]
-        seen = client.run(("MULTI",), *steps, ("EXEC",), ("PING",), pushes=1)[
-            len(steps) + 1 :
-        ]
-        assert seen == [
-            ["1", "0", ["sunsubscribe", near, "0"], "0", "0"],
-            ["smessage", near, "before"],
-            "PONG",
-        ]
-        steps = [
-            other,
-            ("SUBSCRIBE", "feed"),
-            ("PUBLISH", "feed", "x"),
-            other,
-            ("UNSUBSCRIBE",),
-        ]
-        seen = client.run(("MULTI",), *steps, ("EXEC",), ("PING",), pushes=1)[
-            len(steps) + 1 :
-        ]
+        seen = client.run(("MULTI",), *steps, ("EXEC",), ("PING",), pushes=1)[len(steps) + 1 :]
+        assert seen == [["1", "0", ["sunsubscribe", near, "0"], "0", "0"], ["smessage", near, "before"], "PONG"]
+        steps = [other, ("SUBSCRIBE", "feed"), ("PUBLISH", "feed", "x"), other, ("UNSUBSCRIBE",)]
+        seen = client.run(("MULTI",), *steps, ("EXEC",), ("PING",), pushes=1)[len(steps) + 1 :]
         assert seen == [["0", JOINED, "1", "0", LEFT], MESSAGE, "PONG"]
 
 
 def test_an_echo_that_comes_in_pieces_keeps_its_place(start, stack, upstream):
-    network = stack.enter_context(
-        Middlebox(upstream.port, {"link": 0.001}, pieces=True)
-    )
+    network = stack.enter_context(Middlebox(upstream.port, {"link": 0.001}, pieces=True))
     subscriber = Resp3(stack, linked(start("--upstream", url(network.port))))
     for _ in range(ROUNDS):
         publish = ("PUBLISH", "feed", "x")
-        seen = subscriber.run(
-            ("SUBSCRIBE", "feed"),
-            publish,
-            ("PING",),
-            publish,
-            ("UNSUBSCRIBE",),
-            pushes=2,
-        )
+        seen = subscriber.run(("SUBSCRIBE", "feed"), publish, ("PING",), publish, ("UNSUBSCRIBE",), pushes=2)
         assert seen == [JOINED, "1", MESSAGE, "PONG", "1", MESSAGE, LEFT]
 
 
-def test_a_reply_comes_before_the_message_that_its_command_caused(
-    stack, relay, upstream
-):
+def test_a_reply_comes_before_the_message_that_its_command_caused(stack, relay, upstream):
     call(upstream.port, "CONFIG", "SET", "notify-keyspace-events", "K$")
     subscriber = Resp3(stack, relay)
     subscriber.run(("SUBSCRIBE", "feed"))
     for _ in range(ROUNDS):
-        transaction = [
-            ("MULTI",),
-            ("SET", "k", "v"),
-            ("PUBLISH", "feed", "x"),
-            ("EXEC",),
-        ]
-        assert subscriber.run(*transaction, ("GET", "k"), pushes=1)[3:] == [
-            ["OK", "1"],
-            MESSAGE,
-            "v",
-        ]
+        transaction = [("MULTI",), ("SET", "k", "v"), ("PUBLISH", "feed", "x"), ("EXEC",)]
+        assert subscriber.run(*transaction, ("GET", "k"), pushes=1)[3:] == [["OK", "1"], MESSAGE, "v"]
     subscriber.run(("SUBSCRIBE", "__keyspace@0__:k"))
     for _ in range(ROUNDS):
         seen = subscriber.run(("SET", "k", "v"), ("GET", "k"), pushes=1)
@@ -252,11 +181,7 @@ def test_an_invalidation_comes_before_a_later_message_or_pong(stack, relay, dire
     for _ in range(ROUNDS):
         cache.run(("GET", "key"))
         direct.run(("SET", "key", "new"))
-        assert cache.run(("PING",), ("GET", "other"), pushes=1) == [
-            INVALIDATION,
-            "PONG",
-            "",
-        ]
+        assert cache.run(("PING",), ("GET", "other"), pushes=1) == [INVALIDATION, "PONG", ""]
     cache.run(("SUBSCRIBE", "feed"))
     for _ in range(ROUNDS):
         cache.run(("GET", "key"))
@@ -265,30 +190,21 @@ def test_an_invalidation_comes_before_a_later_message_or_pong(stack, relay, dire
 
 
 waits = pytest.mark.parametrize(
-    "waiting",
-    [[("BLPOP", "jobs", "0")], [("MULTI",), ("GET", "other")]],
-    ids=["blocked", "queuing"],
+    "waiting", [[("BLPOP", "jobs", "0")], [("MULTI",), ("GET", "other")]], ids=["blocked", "queuing"]
 )
 
 
 def begin_waiting(client, upstream, waiting):
     """Has a client track a prefix and subscribe, and then leaves its conduit unable to answer."""
-    client.run(
-        ("CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", "key"), ("SUBSCRIBE", "feed")
-    )
+    client.run(("CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", "key"), ("SUBSCRIBE", "feed"))
     is_blocking = len(waiting) == 1
     client.run(*waiting, pushes=-is_blocking)
     if is_blocking:
-        eventually(
-            lambda: b"blocked_clients:1" in call(upstream.port, "INFO", "clients"),
-            "the BLPOP",
-        )
+        eventually(lambda: b"blocked_clients:1" in call(upstream.port, "INFO", "clients"), "the BLPOP")
 
 
 @waits
-def test_an_invalidation_comes_first_while_the_conduit_cannot_answer(
-    stack, relay, upstream, direct, waiting
-):
+def test_an_invalidation_comes_first_while_the_conduit_cannot_answer(stack, relay, upstream, direct, waiting):
     client = Resp3(stack, relay)
     begin_waiting(client, upstream, waiting)
     for _ in range(ROUNDS):
@@ -304,26 +220,19 @@ def test_an_invalidation_comes_first_while_the_conduit_cannot_answer(
     assert b"beacon" not in b"".join(call(upstream.port, "PUBSUB", "SHARDCHANNELS"))
 
 
-def test_a_blocked_subscriber_is_served_before_a_later_message(
-    stack, relay, upstream, direct
-):
+def test_a_blocked_subscriber_is_served_before_a_later_message(stack, relay, upstream, direct):
     client = Resp3(stack, relay)
     client.run(("SUBSCRIBE", "feed"))
     for _ in range(ROUNDS):
         client.send(("BLPOP", "jobs", "0"))
-        eventually(
-            lambda: b"blocked_clients:1" in call(upstream.port, "INFO", "clients"),
-            "the BLPOP",
-        )
+        eventually(lambda: b"blocked_clients:1" in call(upstream.port, "INFO", "clients"), "the BLPOP")
         direct.run(("RPUSH", "jobs", "job"), ("PUBLISH", "feed", "x"))
         assert client.take(2) == [["jobs", "job"], MESSAGE]
 
 
 @waits
 @pytest.mark.parametrize("without", ["-ssubscribe", "-spublish"])
-def test_messages_flow_where_the_upstream_refuses_beacons(
-    start, stack, upstream, direct, waiting, without
-):
+def test_messages_flow_where_the_upstream_refuses_beacons(start, stack, upstream, direct, waiting, without):
     direct.run(("ACL", "SETUSER", "default", without))
     client = Resp3(stack, start_relay(start, upstream))
     begin_waiting(client, upstream, waiting)
@@ -332,18 +241,10 @@ def test_messages_flow_where_the_upstream_refuses_beacons(
         assert client.read() == MESSAGE
 
 
-@pytest.mark.parametrize(
-    "reading",
-    [[("GET", "key")], [("MULTI",), ("GET", "key"), ("EXEC",)]],
-    ids=["get", "multi"],
-)
+@pytest.mark.parametrize("reading", [[("GET", "key")], [("MULTI",), ("GET", "key"), ("EXEC",)]], ids=["get", "multi"])
 def test_no_fence_uses_up_a_client_caching(stack, relay, direct, reading):
     cache = Resp3(stack, relay)
-    cache.run(
-        ("CLIENT", "TRACKING", "ON", "OPTIN"),
-        ("SUBSCRIBE", "feed"),
-        ("CLIENT", "CACHING", "YES"),
-    )
+    cache.run(("CLIENT", "TRACKING", "ON", "OPTIN"), ("SUBSCRIBE", "feed"), ("CLIENT", "CACHING", "YES"))
     direct.run(("PUBLISH", "feed", "x"))
     assert cache.read() == MESSAGE
     cache.run(*reading, ("GET", "other"))
@@ -353,12 +254,8 @@ def test_no_fence_uses_up_a_client_caching(stack, relay, direct, reading):
 
 @pytest.mark.parametrize("road", ["transaction", "pipeline", "script"])
 def test_publishes_by_conduit_share_the_links_budget(start, stack, peer, listen, road):
-    upstream = stack.enter_context(
-        servers.running(peer, "--enable-debug-command", "yes")
-    )
-    relay = linked(
-        start("--upstream", url(upstream.port), "--upstream-passthrough", "yes")
-    )
+    upstream = stack.enter_context(servers.running(peer, "--enable-debug-command", "yes"))
+    relay = linked(start("--upstream", url(upstream.port), "--upstream-passthrough", "yes"))
     payload, channels = b"x" * 512 * 1024, [f"job:{n}" for n in range(100)]
     subscribers = [listen(relay, "subscribe", channel) for channel in channels]
     workers = [stack.enter_context(Wire(relay.port)) for _ in channels]
@@ -371,15 +268,7 @@ def test_publishes_by_conduit_share_the_links_budget(start, stack, peer, listen,
         requests = {
             "transaction": [("MULTI",), write, publish, ("EXEC",)],
             "pipeline": [write, publish],
-            "script": [
-                (
-                    "EVAL",
-                    "return redis.call('PUBLISH', ARGV[1], ARGV[2])",
-                    0,
-                    channel,
-                    payload,
-                )
-            ],
+            "script": [("EVAL", "return redis.call('PUBLISH', ARGV[1], ARGV[2])", 0, channel, payload)],
         }
         worker.send(*requests[road])
         return subscriber.read() == [b"message", channel.encode(), payload]
@@ -390,19 +279,8 @@ def test_publishes_by_conduit_share_the_links_budget(start, stack, peer, listen,
     assert status(relay)["losses"] == 0
 
 
-def test_a_worker_that_blocks_or_does_not_read_keeps_no_room_from_others(
-    start, stack, upstream, listen
-):
-    relay = linked(
-        start(
-            "--upstream",
-            url(upstream.port),
-            "--upstream-passthrough",
-            "yes",
-            "--upstream-timeout",
-            600,
-        )
-    )
+def test_a_worker_that_blocks_or_does_not_read_keeps_no_room_from_others(start, stack, upstream, listen):
+    relay = linked(start("--upstream", url(upstream.port), "--upstream-passthrough", "yes", "--upstream-timeout", 600))
     subscriber, large = listen(relay, "subscribe", "feed"), b"x" * 5 * 2**20
     call(upstream.port, "SET", "large", large)
     blocked, deaf = (stack.enter_context(Wire(relay.port)) for _ in range(2))
@@ -414,12 +292,8 @@ def test_a_worker_that_blocks_or_does_not_read_keeps_no_room_from_others(
 
 
 @pytest.mark.parametrize("data", [[], [("SET", "k", "v")]], ids=["link", "conduit"])
-def test_a_long_transaction_is_weighed_by_the_patterns_that_match(
-    start, stack, upstream, listen, data
-):
-    relay = linked(
-        start("--upstream", url(upstream.port), "--upstream-passthrough", "yes")
-    )
+def test_a_long_transaction_is_weighed_by_the_patterns_that_match(start, stack, upstream, listen, data):
+    relay = linked(start("--upstream", url(upstream.port), "--upstream-passthrough", "yes"))
     listen(relay, "psubscribe", *[f"other.{n}.*" for n in range(16)])
     requests = [("MULTI",), *data, *[("PUBLISH", "feed", "x" * 100)] * 9700, ("EXEC",)]
     client = stack.enter_context(Wire(relay.port))
@@ -427,15 +301,9 @@ def test_a_long_transaction_is_weighed_by_the_patterns_that_match(
     assert [client.read() for _ in requests][-1][len(data) :] == [0] * 9700
 
 
-def test_a_subscriber_that_is_closed_gets_no_message_inside_a_reply(
-    start, stack, upstream, direct
-):
-    network = stack.enter_context(
-        Middlebox(upstream.port, {"conduit": LAG}, pieces=True)
-    )
-    relay = linked(
-        start("--upstream", url(network.port), "--upstream-passthrough", "yes")
-    )
+def test_a_subscriber_that_is_closed_gets_no_message_inside_a_reply(start, stack, upstream, direct):
+    network = stack.enter_context(Middlebox(upstream.port, {"conduit": LAG}, pieces=True))
+    relay = linked(start("--upstream", url(network.port), "--upstream-passthrough", "yes"))
     subscriber, keys = Resp3(stack, relay), 100
     subscriber.run(("DBSIZE",), ("SUBSCRIBE", "feed"))
     subscriber.send(("MGET", *["key"] * keys))
