@@ -111,7 +111,7 @@ fn a_relay_with_a_tls_upstream_works_at_the_ends_of_every_size_setting() {
 }
 
 const SUITE: Suite = Suite {
-    need_the_defaults: &["memory::what_is_kept_for_the_upstream"],
+    need_the_defaults: &["memory::"],
     may_wait: &["history::"],
     sample: &["ordering::a_pipeline", "passthrough::no"],
 };

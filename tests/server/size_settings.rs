@@ -14,6 +14,7 @@ const SUITE: Suite = Suite {
         "clients::client_reply_silences",
         "history",
         "limits::a_32_mib_pipeline",
+        "memory::the_count_for_subscriptions",
     ],
     sample: &["multi::", "tls::a_shutdown", "tls::large"],
 };
