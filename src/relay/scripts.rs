@@ -2,8 +2,8 @@
 //!
 //! The method is TCP's for the capacity of a path: begin with little in flight, and allow more for
 //! as long as that goes well. A new script is taken to fill half of the window, so two calls run at
-//! once. After *n* calls, about √*n* do. But no more run at once than fill the window with what came
-//! down the link while the last ones ran.
+//! once. Every eight calls let one more run with them. But no more run at once than fill the window
+//! with what came down the link while the last ones ran.
 //!
 //! A message does not say who has published it, so others' messages count against a script too.
 //! That errs on the safe side, and it is also when the link has least room to spare.
@@ -11,8 +11,10 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
 
+/// So many calls have to go well before one more may run at once.
+const CALLS_PER_STEP: usize = 8;
 /// The calls that a new script is credited with.
-const HEAD_START: usize = 4;
+const HEAD_START: usize = 2 * CALLS_PER_STEP;
 /// An application may write a new script for each call. Past this many, all others share a record.
 const MOST_SCRIPTS: usize = 1024;
 const OTHERS: Script = Script(0);
@@ -41,7 +43,7 @@ impl Scripts {
     /// What one call is taken to bring down a link whose window has `window_bytes`.
     pub fn guess(&self, script: Script, window_bytes: usize) -> usize {
         let good_calls = self.good_calls.get(&self.record_for(script));
-        let at_once = good_calls.unwrap_or(&HEAD_START).isqrt();
+        let at_once = good_calls.unwrap_or(&HEAD_START) / CALLS_PER_STEP;
         (window_bytes / at_once).min(LARGEST_GUESS)
     }
 
@@ -57,7 +59,7 @@ impl Scripts {
         let most_at_once = (window_bytes / bytes_per_call).max(1);
         let record = self.record_for(script);
         let good_calls = self.good_calls.entry(record).or_insert(HEAD_START);
-        *good_calls = (*good_calls + calls).min(most_at_once.saturating_pow(2));
+        *good_calls = (*good_calls + calls).min(most_at_once.saturating_mul(CALLS_PER_STEP));
     }
 
     fn record_for(&self, script: Script) -> Script {
@@ -77,8 +79,8 @@ mod tests {
         let script = Script::called(b"a");
         let mut scripts = Scripts::default();
         let steps = [
-            (96, 0, 10, "trust grows with the root of the calls"),
-            (9900, 10, 100, "and goes on growing"),
+            (64, 0, 10, "trust grows with the calls"),
+            (9920, 10, 1250, "and goes on growing"),
             (2, WINDOW / 4, 4, "large messages end it at once"),
             (12, 0, 5, "it has to be earned again"),
             (1, 3 * WINDOW, 1, "one that overfills the window goes alone"),
@@ -93,7 +95,7 @@ mod tests {
     #[test]
     fn scripts_that_are_never_repeated_earn_trust_together() {
         let mut scripts = Scripts::default();
-        for number in 0..MOST_SCRIPTS + 96 {
+        for number in 0..MOST_SCRIPTS + 64 {
             scripts.learn(Script::called(&number.to_le_bytes()), 1, 0, WINDOW);
         }
         assert_eq!(scripts.good_calls.len(), MOST_SCRIPTS + 1);
