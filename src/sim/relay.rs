@@ -41,9 +41,9 @@ use ledger::Ledger;
 use world::{RELAYS, World};
 
 const QUICK_SEEDS: u64 = 30;
-/// Runs in which a receiver leaves while an EXEC waits for the other links of a Cluster, and in
-/// which a pause probe lags.
-const RARE_SEEDS: [u64; 2] = [1005, 385];
+/// Runs in which a receiver leaves while an EXEC waits for the other links of a Cluster, a pause
+/// probe lags, a subscription fails inside an EXEC, and a subscriber is closed while it is owed one.
+const RARE_SEEDS: [u64; 4] = [1005, 385, 2244, 2285];
 const ACTIONS: usize = 1500;
 const ACTIONS_PER_AUDIT: usize = 250;
 

@@ -8,7 +8,7 @@ import servers
 from middlebox import Middlebox
 from stores import start_relay, start_store, with_redis_6
 from support import DEADLINE_SECONDS, HOST, SERVER, eventually
-from upstreams import Cluster, Wire, call, linked, status, url
+from upstreams import PATIENT, Cluster, Wire, call, linked, status, url
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 LAG = 0.01
@@ -239,6 +239,17 @@ def test_messages_flow_where_the_upstream_refuses_beacons(start, stack, upstream
     for _ in range(ROUNDS):
         direct.run(("PUBLISH", "feed", "x"))
         assert client.read() == MESSAGE
+
+
+def test_a_lost_link_lets_no_message_overtake_its_reply(start, stack, upstream):
+    network = stack.enter_context(Middlebox(upstream.port, {"conduit": 0.5}))
+    relay = linked(start("--upstream", url(network.port), "--upstream-passthrough", "yes", *PATIENT))
+    subscriber = Resp3(stack, relay)
+    subscriber.run(("SUBSCRIBE", "feed"), ("DBSIZE",))
+    subscriber.send(PUBLISH)
+    eventually(lambda: status(relay)["messages_received"] == 1, "the message")
+    call(upstream.port, "CLIENT", "KILL", "TYPE", "pubsub")
+    assert subscriber.take(2) == ["1", MESSAGE]
 
 
 @pytest.mark.parametrize("reading", [[("GET", "key")], [("MULTI",), ("GET", "key"), ("EXEC",)]], ids=["get", "multi"])

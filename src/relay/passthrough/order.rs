@@ -20,7 +20,10 @@ use crate::server::Server;
 /// Whether the conduit may have something that is older than what the client's output gets next.
 #[inline]
 pub fn may_lag(client: &Client, conduit: &Conduit) -> bool {
-    conduit.hold.is_tracking || (conduit.awaited.is_owed() && client.is_subscribed())
+    // A client that is closing has no subscriptions left, but its last messages keep their place.
+    let has_last_messages = !client.is_open() && client.is_held_by(Replier::Extension);
+    let has_messages = client.is_subscribed() || has_last_messages;
+    conduit.hold.is_tracking || (conduit.awaited.is_owed() && has_messages)
 }
 
 /// Holds a client's output or lets it go, as its conduit's state now demands.
@@ -28,7 +31,6 @@ pub fn may_lag(client: &Client, conduit: &Conduit) -> bool {
 pub fn adjust_hold(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
     let client = &server.clients[id];
     // Behind a part of a reply only a message can come, since later replies wait their turn.
-    // A client that is closing has no subscriptions left, but may have messages still.
     let has_messages = client.is_listening() || server.clients.held_bytes(id) > 0;
     let is_exposed = conduit.reading.is_push || has_messages;
     if may_lag(client, conduit) || (is_exposed && conduit.is_inside_value()) {

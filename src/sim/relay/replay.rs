@@ -92,6 +92,9 @@ impl Replay<'_> {
             self.expected[id].replies.push(Vec::new());
             if self.was_refused(client, position) {
                 self.refuse(client, position);
+            } else if has_failed_in_exec(client, position) {
+                self.redis.run(id, &Words::from([b"PING".to_vec()]));
+                self.collect();
             } else {
                 self.redis.run(id, &client.requests[position].words);
                 self.collect();
@@ -143,6 +146,20 @@ impl Replay<'_> {
             }
         }
     }
+}
+
+/// Whether a queued subscription has an error for its item in EXEC's array. Under `upstream-loss
+/// keep`, that is how a client learns that it has not been made.
+fn has_failed_in_exec(client: &Client, position: usize) -> bool {
+    let (earlier, rest) = client.requests.split_at(position);
+    if !rest[0].is_queued || rest[0].form_of("subscribe").is_none() {
+        return false;
+    }
+    let place = earlier.iter().rev().take_while(|it| it.is_queued).count();
+    let exec = rest.iter().find(|it| !it.is_queued);
+    let reply = exec.and_then(|exec| exec.replies.first());
+    let item = reply.and_then(|&at| client.frames[at].value().items().nth(place));
+    item.is_some_and(|item| item.error().is_some())
 }
 
 impl Expected {
