@@ -242,14 +242,14 @@ def test_messages_flow_where_the_upstream_refuses_beacons(start, stack, upstream
 
 
 def test_a_lost_link_lets_no_message_overtake_its_reply(start, stack, upstream):
-    network = stack.enter_context(Middlebox(upstream.port, {"conduit": 0.5}))
+    network = stack.enter_context(Middlebox(upstream.port, {"conduit": 0.1}, pieces=True))
     relay = linked(start("--upstream", url(network.port), "--upstream-passthrough", "yes", *PATIENT))
     subscriber = Resp3(stack, relay)
     subscriber.run(("SUBSCRIBE", "feed"), ("DBSIZE",))
-    subscriber.send(PUBLISH)
+    subscriber.send(("DBSIZE",), PUBLISH)
     eventually(lambda: status(relay)["messages_received"] == 1, "the message")
     call(upstream.port, "CLIENT", "KILL", "TYPE", "pubsub")
-    assert subscriber.take(2) == ["1", MESSAGE]
+    assert subscriber.take(3) == ["0", "1", MESSAGE]
 
 
 @pytest.mark.parametrize("reading", [[("GET", "key")], [("MULTI",), ("GET", "key"), ("EXEC",)]], ids=["get", "multi"])
