@@ -1,13 +1,22 @@
 //! How every lane recognises a run of like requests.
 
+use log::{Level, log_enabled};
+
 use crate::pubsub::BATCH_MESSAGES;
 use crate::resp::Repeat;
-use crate::server::Ran;
+use crate::server::{Ran, Server};
+use crate::work::Work;
 
 /// A batch ends once it has this many bytes of requests.
 const BATCH_BYTES: usize = 16 * 1024;
 /// The longest count in a reply or a confirmation.
 pub const LONGEST_COUNT: usize = ":4294967295\r\n".len();
+
+/// Whether a monitor, the slow log or the trace has to see each request by itself.
+#[inline]
+pub fn is_watched(server: &Server) -> bool {
+    server.work_per_streak() == Work::NONE || log_enabled!(Level::Trace)
+}
 
 /// Requests of `WORDS` words each, which lie one behind the other in a client's input.
 pub struct Batch<'a, const WORDS: usize> {

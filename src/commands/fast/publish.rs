@@ -2,9 +2,7 @@
 //!
 //! Inside MULTI a batch is queued as it came, so that EXEC can run it as a batch again.
 
-use log::{Level, log_enabled};
-
-use super::batch::{Batch, LONGEST_COUNT};
+use super::batch::{Batch, LONGEST_COUNT, is_watched};
 use crate::client::{Client, ClientId, Kind, Transaction};
 use crate::command_table::CommandId;
 use crate::commands::access::{permission, work_to_check};
@@ -145,8 +143,7 @@ fn publish_batch(
 fn may_batch(server: &Server, client: &Client) -> bool {
     let limits = &server.clients.limits;
     let most_backlog = limits.reply_backlog.min(limits.of(client).lowest());
-    let is_watched = server.work_per_streak() == Work::NONE || log_enabled!(Level::Trace);
-    !is_watched
+    !is_watched(server)
         && !server.clients.needs_writes()
         // A message to the publisher itself has its place between two replies.
         && !client.is_subscribed()

@@ -3,9 +3,7 @@
 //! It is only for a client that no check could refuse, and a [`Repeat`] is too short for a pattern
 //! that would be. A confirmation repeats its request's name, which is copied and not encoded again.
 
-use log::{Level, log_enabled};
-
-use super::batch::{Batch, LONGEST_COUNT};
+use super::batch::{Batch, LONGEST_COUNT, is_watched};
 use crate::client::{ClientId, Kind};
 use crate::command_table::{CommandId, flag};
 use crate::commands::observe::record_call;
@@ -128,8 +126,7 @@ pub fn takes(command: &Command) -> bool {
 
 fn may_batch(server: &Server, id: ClientId) -> bool {
     let client = &server.clients[id];
-    let is_watched = server.work_per_streak() == Work::NONE || log_enabled!(Level::Trace);
-    !is_watched
+    !is_watched(server)
         && !client.phase.is_in_transaction()
         && !client.monitor
         && !server.is_shutting_down()
