@@ -28,6 +28,8 @@ pub enum Event {
     Answered { tag: Tag, reply: Option<Box<[u8]>> },
     /// A message from the scripts of `history-store upstream`.
     Notice { channel: Name, payload: Box<[u8]> },
+    /// The payload of a message that a client's conduit has published, to mark its place.
+    Marker(Box<[u8]>),
 }
 
 /// Whose publish it is, and the how-manieth of theirs.
@@ -52,6 +54,8 @@ impl Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tag {
     History(u64),
+    /// The SSUBSCRIBE to the relay's channel for markers.
+    Markers,
     /// A fence that goes up the link and comes down a client's conduit.
     Beacon {
         client: ClientId,

@@ -56,10 +56,11 @@ pub use fences::{Fence, Reach};
 use fleet::counts::Counter;
 pub use install::install;
 use link::{Arrival, Expect, Question, Role, Transaction, Trouble};
-pub use link::{Limit, Limits, LinkId, Load, Message, frame_cost, is_relay};
+pub use link::{Limit, Limits, LinkId, Load, Message, frame_cost, is_passing, is_relay};
 use messages::Messages;
 pub use messages::{
-    Download, Keep, Keys, LINK_DOWN, LINK_LOST, Model, Publish, Readiness, UNSETTLED, store_error,
+    Download, Keep, Keys, LINK_DOWN, LINK_LOST, MARKERS, Model, Publish, Readiness, UNSETTLED,
+    store_error,
 };
 pub use passthrough::ConduitId;
 pub use scripts::Script;

@@ -55,6 +55,7 @@ const AIMS: &[&str] = &[
     "aborted by WATCH",
     "pops that waited",
     "invalidations",
+    "close calls by marker",
     "forbidden",
     "too long",
     "refused while away",

@@ -1,7 +1,10 @@
 """A client of a relay sees Redis's order, however the link and its own conduit lag."""
 
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import product
 
 import pytest
 import servers
@@ -17,6 +20,7 @@ PUBLISH = ("EVAL", "return redis.call('PUBLISH', 'feed', 'x')", "0")
 MESSAGE = ["message", "feed", "x"]
 JOINED, LEFT = ["subscribe", "feed", "1"], ["unsubscribe", "feed", "0"]
 INVALIDATION = ["invalidate", ["key"]]
+READINGS = [[("GET", "key")], [("MULTI",), ("GET", "key"), ("EXEC",)]]
 
 
 class Resp3:
@@ -252,7 +256,7 @@ def test_a_lost_link_lets_no_message_overtake_its_reply(start, stack, upstream):
     assert subscriber.take(3) == ["0", "1", MESSAGE]
 
 
-@pytest.mark.parametrize("reading", [[("GET", "key")], [("MULTI",), ("GET", "key"), ("EXEC",)]], ids=["get", "multi"])
+@pytest.mark.parametrize("reading", READINGS, ids=["get", "multi"])
 def test_no_fence_uses_up_a_client_caching(stack, relay, direct, reading):
     cache = Resp3(stack, relay)
     cache.run(("CLIENT", "TRACKING", "ON", "OPTIN"), ("SUBSCRIBE", "feed"), ("CLIENT", "CACHING", "YES"))
@@ -261,6 +265,108 @@ def test_no_fence_uses_up_a_client_caching(stack, relay, direct, reading):
     cache.run(*reading, ("GET", "other"))
     direct.run(("SET", "other", "new"), ("SET", "key", "new"), ("PUBLISH", "feed", "x"))
     assert cache.read() == INVALIDATION
+
+
+@pytest.mark.parametrize(
+    ("between", "is_tracked"),
+    [
+        ([("PING",)], False),
+        ([("PUBLISH", "feed", "x")], False),
+        ([("MULTI",), ("EXEC",)], False),
+        ([("GET",)], False),
+        ([("CLIENT", "ID")], True),
+        ([("CLIENT", "GETREDIR")], True),
+        ([("CLIENT", "ID"), ("ECHO", "x")], False),
+    ],
+)
+def test_a_client_caching_is_used_up_as_in_redis(start, stack, upstream, direct, between, is_tracked):
+    relay = start_relay(start, upstream)
+    for server, reading in product((upstream, relay), READINGS):
+        cache = Resp3(stack, server)
+        cache.run(("CLIENT", "TRACKING", "ON", "OPTIN"), ("SUBSCRIBE", "news"))
+        for request in [("CLIENT", "CACHING", "YES"), *between, *reading]:
+            cache.run(request)
+        direct.run(("SET", "key", "new"), ("PUBLISH", "news", "x"))
+        assert (cache.read() == INVALIDATION) == is_tracked, (server, reading)
+
+
+COUNT = ("EVAL", "return redis.call('PUBLISH', 'feed', redis.call('INCR', 'key'))", "0")
+
+
+@contextmanager
+def counting(client):
+    """Has a client add to `key` and announce each new value, in one step, as fast as it can."""
+    done = threading.Event()
+
+    def count():
+        while not done.is_set():
+            client.run(*[COUNT] * 4)
+
+    with ThreadPoolExecutor(1) as pool:
+        counter = pool.submit(count)
+        try:
+            yield
+        finally:
+            done.set()
+        counter.result()
+
+
+def is_message(value):
+    return isinstance(value, list) and value[:1] == ["message"]
+
+
+@pytest.mark.parametrize(
+    ("requests", "at_once"),
+    [([("GET", "key")], 1), ([("GET", "key")] * 2000, 2000), (READINGS[1], 3), (READINGS[1], 1)],
+    ids=["get", "pipeline", "transaction", "transaction in steps"],
+)
+def test_a_snapshot_holds_the_messages_before_it_and_no_others(start, stack, upstream, direct, requests, at_once):
+    client = Resp3(stack, start_relay(start, upstream))
+    client.run(("SUBSCRIBE", "feed"))
+    with counting(direct):
+        last_heard, races = client.read()[-1], 0
+        while races < ROUNDS:
+            heard_before = last_heard
+            for at in range(0, len(requests), at_once):
+                client.send(*requests[at : at + at_once])
+                for _ in range(at_once):
+                    while is_message(reply := client.read()):
+                        last_heard = reply[-1]
+                    assert reply in ("OK", "QUEUED", last_heard, [last_heard])
+            races += last_heard != heard_before
+
+
+def test_a_transaction_that_is_aborted_leaves_the_next_its_place(stack, relay, direct):
+    client = Resp3(stack, relay)
+    client.run(("SUBSCRIBE", "feed"))
+    for _ in range(3):
+        client.run(("WATCH", "key"))
+        direct.run(("SET", "key", "new"), ("PUBLISH", "feed", "x"))
+        assert client.run(("MULTI",), ("GET", "key"), ("EXEC",), pushes=1) == [MESSAGE, "OK", "QUEUED", ""]
+        assert client.run(("WATCH", "key"), ("MULTI",), ("EXEC",), ("ECHO", "x")) == ["OK", "OK", [], "x"]
+        assert client.run(("MULTI",), PUBLISH, ("EXEC",), pushes=1) == ["OK", "QUEUED", ["1"], MESSAGE]
+
+
+@pytest.mark.parametrize("without", ["-ssubscribe", "-spublish"])
+def test_data_commands_run_where_the_upstream_refuses_markers(start, stack, upstream, direct, without):
+    direct.run(("SET", "key", "v"), ("ACL", "SETUSER", "default", without))
+    relay = start_relay(start, upstream)
+    for reading in READINGS:
+        client = Resp3(stack, relay)
+        client.run(("SUBSCRIBE", "feed"))
+        for _ in range(2):
+            direct.run(PUBLISH)
+            seen = client.run(*reading, pushes=1)
+            assert seen[0] == MESSAGE and seen[-1] in ("v", ["v"])
+
+
+def test_a_user_who_may_not_publish_markers_is_not_logged_as_refused(start, stack, upstream, direct):
+    relay = start_relay(start, upstream)
+    for server in (upstream, relay):
+        call(server.port, "ACL", "SETUSER", "app", "on", ">pw", "~*", "&feed", "+@all")
+    client = Resp3(stack, relay)
+    assert client.run(("AUTH", "app", "pw"), ("SUBSCRIBE", "feed"), ("GET", "key")) == ["OK", JOINED, ""]
+    assert direct.run(("ACL", "LOG")) == [[]]
 
 
 @pytest.mark.parametrize("road", ["transaction", "pipeline", "script"])

@@ -287,6 +287,9 @@ fn no_message_lands_inside_a_reply_or_a_push() {
     rig.link.gets("SUBSCRIBE c").reply(">subscribe c 1");
     client.hear("subscribe c 1").say("LRANGE l 0 -1");
     rig.link.passes_fence();
+    let request = rig.link.next();
+    assert!(request.starts_with("SSUBSCRIBE __aecast__:marker:"));
+    rig.link.reply("-NOPERM not for you");
     conduit.gets("LRANGE l 0 -1");
 
     let mut received = 0;

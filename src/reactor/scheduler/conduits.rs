@@ -151,7 +151,7 @@ impl<T: Transport> ConduitSocket<T> {
     /// One read. Returns whether there was room for it.
     fn read(&mut self, server: &mut Server, space: &mut [u8]) -> bool {
         let client = self.id.client;
-        let room = passthrough::conduit_room(server, client).min(space.len());
+        let room = passthrough::room_to_read(server, client).min(space.len());
         if room == 0 || !self.is_wanted(server) {
             return false;
         }

@@ -4,9 +4,8 @@ use super::answers::{Answer, Due};
 use super::counts::{self, Receivers};
 use super::deliver::{deliver, is_quick_to_match};
 use super::names::{is_local, topics_fed_by};
-use super::order::note_beacons_answer;
 use super::outage;
-use super::state::{session, wake};
+use super::state::{Handlers, session, wake};
 use super::store::{self, with_store};
 use crate::client::{ClientId, Kind, Life, ReplyMode};
 use crate::commands::show_from;
@@ -212,10 +211,7 @@ pub fn act_on_events(server: &mut Server) -> Option<ClientId> {
                     store.take_answer(parts, number, reply.as_deref())
                 });
             }
-            Event::Answered {
-                tag: Tag::Beacon { client, place },
-                reply,
-            } => note_beacons_answer(server, client, place, reply.as_deref()),
+            Event::Answered { .. } | Event::Marker(_) => tell_listener(server, &event),
             Event::Notice { channel, payload } => {
                 let work = with_store(server, |store, parts| {
                     store.take_notice(parts, &channel, &payload)
@@ -223,6 +219,7 @@ pub fn act_on_events(server: &mut Server) -> Option<ClientId> {
                 server.note_work(work.unwrap_or_default());
             }
             Event::Down => {
+                tell_listener(server, &event);
                 server.pubsub.history.begin_new_epochs();
                 with_store(server, |store, _| store.main_link_lost());
                 // A relay behind this one must not go on saying that it is up.
@@ -233,6 +230,12 @@ pub fn act_on_events(server: &mut Server) -> Option<ClientId> {
         }
     }
     exec
+}
+
+fn tell_listener(server: &mut Server, event: &Event) {
+    if let Some(listener) = Handlers::of(&mut server.extensions).listener {
+        listener(server, event);
+    }
 }
 
 fn awaits_exec(server: &mut Server, id: ClientId) -> bool {

@@ -52,11 +52,11 @@ pub use by_slot::BySlot;
 pub use hooks::CONDUITS_FIELD;
 pub use intake::take_from_link;
 pub use names::check_publish;
-pub use order::{next_lost_beacon, note_passed};
+pub use order::note_passed;
 pub use outage::subscribes_in_vain;
 use publish::publish;
 use state::Handlers;
-pub use state::{LostBeacon, link_owes, suspend, wake};
+pub use state::{link_owes, set_listener, suspend, wake};
 use subscribe::subscribe;
 
 /// These may start while earlier replies are owed, so they keep a pipeline full.

@@ -5,7 +5,7 @@
 //! get them. One fence serves all the requests that had been read by then, until one of those does
 //! something upstream that may cause a message.
 
-use super::state::{Fenced, Handlers, LostBeacon, session};
+use super::state::{Fenced, Handlers, session};
 use crate::client::{ClientId, Kind};
 use crate::command_table::{CommandId, flag};
 use crate::commands::{check_publish, permission};
@@ -88,26 +88,4 @@ pub fn note_passed(server: &mut Server, id: ClientId, may_publish: bool) {
     } else if let Some(fenced) = &mut session.fenced {
         fenced.has_passed_a_command = true;
     }
-}
-
-/// Takes the upstream's answer to a beacon, of which there is none if the link was lost.
-pub fn note_beacons_answer(
-    server: &mut Server,
-    client: ClientId,
-    place: u64,
-    reply: Option<&[u8]>,
-) {
-    let was_refused = reply.is_some_and(|reply| reply.starts_with(b"-"));
-    if was_refused || matches!(reply, None | Some(b":0\r\n")) {
-        let lost = LostBeacon {
-            client,
-            place,
-            was_refused,
-        };
-        Handlers::of(&mut server.extensions).lost_beacons.push(lost);
-    }
-}
-
-pub fn next_lost_beacon(server: &mut Server) -> Option<LostBeacon> {
-    Handlers::of(&mut server.extensions).lost_beacons.pop()
 }

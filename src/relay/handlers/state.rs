@@ -8,7 +8,7 @@ use super::held_rules::HeldRules;
 use super::waiters::Waiters;
 use crate::client::{ClientId, Wait};
 use crate::relay::fleet::history::SharedHistory;
-use crate::relay::{Fence, Relay, ReservationId};
+use crate::relay::{Event, Fence, Relay, ReservationId};
 use crate::server::{Extensions, Server, Stop};
 
 pub struct Handlers {
@@ -17,10 +17,13 @@ pub struct Handlers {
     pub waiters: Waiters,
     pub prefetches: Prefetches,
     pub held_rules: HeldRules,
-    pub lost_beacons: Vec<LostBeacon>,
+    /// Takes the events that concern conduits. Only with pass-through.
+    pub listener: Option<Listener>,
     /// Only with `history-store upstream`.
     pub store: Option<SharedHistory>,
 }
+
+pub type Listener = fn(&mut Server, &Event);
 
 /// What one client waits for from the upstream.
 #[derive(Default)]
@@ -44,13 +47,6 @@ pub struct Fenced {
     pub bytes_in: u64,
     /// A command has been passed since. Its reply may show the effects of later publishers.
     pub has_passed_a_command: bool,
-}
-
-/// A fence for a client's conduit, which was published on the link and has reached nobody.
-pub struct LostBeacon {
-    pub client: ClientId,
-    pub place: u64,
-    pub was_refused: bool,
 }
 
 /// The reservation of the command that a client is parked at.
@@ -82,7 +78,7 @@ impl Handlers {
             waiters: Waiters::default(),
             prefetches: Prefetches::default(),
             held_rules: HeldRules::default(),
-            lost_beacons: Vec::new(),
+            listener: None,
             store: None,
         }
     }
@@ -97,10 +93,7 @@ impl Handlers {
         let relay = &self.relay;
         let is_untidy =
             relay.subscriptions.has_released_reservations() || relay.subscriptions.is_reconciling();
-        is_untidy
-            || relay.has_events()
-            || !self.lost_beacons.is_empty()
-            || !self.prefetches.due.is_empty()
+        is_untidy || relay.has_events() || !self.prefetches.due.is_empty()
     }
 }
 
@@ -116,6 +109,10 @@ impl Relay {
     pub fn find(server: &Server) -> Option<&Self> {
         Some(&server.extensions.get::<Handlers>()?.relay)
     }
+}
+
+pub fn set_listener(server: &mut Server, listener: Listener) {
+    Handlers::of(&mut server.extensions).listener = Some(listener);
 }
 
 /// The client must be connected.

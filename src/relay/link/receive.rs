@@ -7,6 +7,7 @@ use super::Role;
 use super::repair::Repaired;
 use super::request::{Change, Counting, Expect, Question, TopicName};
 use crate::client::Kind;
+use crate::relay::event::Tag;
 use crate::resp::reply::{self, Items, Reply, Unreadable, Value};
 
 const OUT_OF_STEP: &str = "it sent a reply that answers no request";
@@ -180,6 +181,7 @@ fn fits(expect: &Expect, reply: Value) -> bool {
         }
         (Expect::Change(Change::Unsubscribe(_)) | Expect::Anything, Value::Push(_)) => true,
         (Expect::Counting(Counting::Joining | Counting::Joined), Value::Push(_)) => true,
+        (Expect::Tagged(Tag::Markers), Value::Push(_)) => true,
         (Expect::Change(Change::Subscribe { .. } | Change::Unsubscribe(_)), _)
         | (_, Value::Push(_)) => false,
         (Expect::Publish(_), _) => matches!(reply, Value::Integer(_)),

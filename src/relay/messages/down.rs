@@ -7,6 +7,9 @@ use crate::relay::link::{Link, LinkId, Links, Message, Role};
 use crate::relay::subscriptions::Topics;
 use crate::resp::Repeat;
 
+/// How the name of a relay's shard channel for markers begins.
+pub const MARKERS: &[u8] = b"__aecast__:marker:";
+
 /// Tells a new message from a further copy of the last one.
 ///
 /// The upstream sends a message once for the channel and once for each matching pattern, with
@@ -84,6 +87,10 @@ impl Messages {
                 channel: channel.into(),
                 payload: message.payload.into(),
             });
+            return None;
+        }
+        if message.kind == Kind::Shard && channel.starts_with(MARKERS) {
+            self.events.push_back(Event::Marker(message.payload.into()));
             return None;
         }
         self.received += 1;

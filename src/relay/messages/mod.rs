@@ -27,6 +27,7 @@ use crate::hash_slot::Slot;
 use crate::time::{MILLISECOND, Nanos};
 pub use answers::{LINK_LOST, UNSETTLED};
 pub use batch::{Download, Model, Upload};
+pub use down::MARKERS;
 pub use keep::{ANNOUNCEMENTS, Keep, Keys, compact, store_error};
 pub use up::{LINK_DOWN, Publish, Readiness};
 

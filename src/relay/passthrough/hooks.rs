@@ -2,8 +2,9 @@
 
 use super::conduit::Conduits;
 use super::state::Passthrough;
-use super::{closing, handlers, order};
+use super::{closing, handlers, order, traffic};
 use crate::client::{ClientId, Kind};
+use crate::command_table::CommandId;
 use crate::relay::Relay;
 use crate::relay::handlers::CONDUITS_FIELD;
 use crate::resp::{Argv, Repeat};
@@ -37,6 +38,19 @@ impl Hooks for PassthroughHooks {
         handlers::owes(server, id).then_some(0)
     }
 
+    fn keeps_waiting(
+        &self,
+        server: &mut Server,
+        id: ClientId,
+        row: Option<CommandId>,
+        _: &Argv,
+    ) -> bool {
+        if let Some(row) = row {
+            handlers::note_request(server, id, row);
+        }
+        false
+    }
+
     fn owes_replies(&self, server: &Server, id: ClientId) -> bool {
         handlers::owes(server, id)
     }
@@ -59,13 +73,13 @@ impl Hooks for PassthroughHooks {
 
     fn has_work(&self, server: &Server) -> bool {
         let passthrough = server.extensions.get::<Passthrough>();
-        passthrough
-            .is_some_and(|it| !it.held_back.is_empty() || !it.conduits.stray_loans.is_empty())
+        passthrough.is_some_and(Passthrough::has_work)
     }
 
     fn before_sleep(&self, server: &mut Server) {
         closing::follow_master(server);
         handlers::wake_redirecting(server);
+        traffic::resume_conduits(server);
         order::advance(server);
         let stray_loans = std::mem::take(&mut Conduits::of(server).stray_loans);
         if !stray_loans.is_empty() {

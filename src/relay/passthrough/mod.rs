@@ -13,11 +13,12 @@
 //! | `conduit` | one connection: its bytes, and what each reply will mean |
 //! | `handlers` | the rows that pass-through changes, and the requests that have no row |
 //! | `order` | keeping messages behind earlier replies and invalidations |
+//! | `markers` | keeping a subscriber's replies behind earlier messages, and no others |
 //! | `loans` | room on the link that no reply will give back |
 //! | `state` | what is kept for each client |
 //! | `opening`, `closing` | a conduit's beginning and its end |
 //! | `login` | who a client is at the upstream |
-//! | `hooks`, `traffic` | what the core and the scheduler call |
+//! | `hooks`, `signals`, `traffic` | what the core, the relay and the scheduler call |
 
 mod catalog;
 mod closing;
@@ -26,19 +27,21 @@ mod handlers;
 mod hooks;
 mod loans;
 mod login;
+mod markers;
 mod opening;
 mod order;
+mod signals;
 mod state;
 mod traffic;
 
+use crate::relay::handlers::set_listener;
 use crate::server::Server;
 use catalog::Catalog;
 pub use closing::{lose_conduit, notice_hang_up};
 pub use conduit::{ConduitId, Conduits};
 use state::Passthrough;
-pub use state::conduit_room;
 pub use traffic::{
-    account_for_conduit, conduit_written, must_read_while_parked, note_held_output,
+    account_for_conduit, conduit_written, must_read_while_parked, note_held_output, room_to_read,
     take_from_conduit,
 };
 
@@ -47,7 +50,8 @@ pub fn install(server: &mut Server) {
     let local_handlers = handlers::replace_rows(server);
     let ours = server.commands.ids().map(|row| server.commands[row].name);
     let catalog = Catalog::new(ours, &server.config.renames);
-    let state = Passthrough::new(catalog, local_handlers);
+    let state = Passthrough::new(catalog, local_handlers, &server.run_id);
+    set_listener(server, signals::take_signal);
     server.extensions.add(&hooks::PassthroughHooks, state);
 }
 

@@ -13,7 +13,7 @@
 use super::conduit::{Beacons, Conduit, Conduits, Expect, Hold, Multi, Patience};
 use super::state::{Passthrough, conduit_of, conduit_room, sender};
 use crate::client::{Client, ClientId, Kind, Replier};
-use crate::relay::handlers::{LostBeacon, next_lost_beacon, note_passed};
+use crate::relay::handlers::note_passed;
 use crate::relay::{Reach, Relay, Tag};
 use crate::server::Server;
 
@@ -93,20 +93,6 @@ fn mark(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
 /// Sends fences for the output that has been held since the last turn, and acts on those of the
 /// link that have passed.
 pub fn advance(server: &mut Server) {
-    while let Some(LostBeacon {
-        client,
-        place,
-        was_refused,
-    }) = next_lost_beacon(server)
-    {
-        if conduit_of(server, client).is_some_and(|it| it.hold.beacon == Some(place)) {
-            with_conduit(server, client, |server, id, conduit| {
-                conduit.hold.beacon = None;
-                conduit.hold.has_no_beacons |= was_refused;
-                fence_by_link(server, id, conduit);
-            });
-        }
-    }
     while let Some(id) = Passthrough::of(&mut server.extensions)
         .held_back
         .pop_front()
@@ -172,6 +158,19 @@ fn send_beacon(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
     relay.request(link, Tag::Beacon { client: id, place }, &words, 0);
 }
 
+/// Takes the upstream's answer to a beacon, of which there is none if the link was lost.
+pub fn take_beacons_answer(server: &mut Server, id: ClientId, place: u64, reply: Option<&[u8]>) {
+    let was_refused = reply.is_some_and(|reply| reply.starts_with(b"-"));
+    let is_lost = was_refused || matches!(reply, None | Some(b":0\r\n"));
+    if is_lost && conduit_of(server, id).is_some_and(|it| it.hold.beacon == Some(place)) {
+        with_conduit(server, id, |server, id, conduit| {
+            conduit.hold.beacon = None;
+            conduit.hold.has_no_beacons |= was_refused;
+            fence_by_link(server, id, conduit);
+        });
+    }
+}
+
 fn fence_by_link(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
     if conduit.hold.link_fence.is_none() && !conduit.is_inside_value() {
         let fence = Relay::of(server).fence(Reach::MainLink, None);
@@ -183,7 +182,7 @@ fn fence_by_link(server: &mut Server, id: ClientId, conduit: &mut Conduit) {
 }
 
 /// The place at the end of a client's held output.
-fn held_up_to(server: &Server, id: ClientId, conduit: &Conduit) -> u64 {
+pub fn held_up_to(server: &Server, id: ClientId, conduit: &Conduit) -> u64 {
     conduit.hold.released + server.clients.held_bytes(id) as u64
 }
 

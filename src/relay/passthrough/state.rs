@@ -7,14 +7,15 @@ use super::conduit::keepalive::Keepalive;
 use super::conduit::{Conduit, Conduits};
 use crate::client::ClientId;
 use crate::config::{Credentials, Endpoint};
-use crate::relay::Fence;
 use crate::relay::handlers::BySlot;
+use crate::relay::{Fence, MARKERS};
 use crate::server::{Extensions, Handler, Server};
 use crate::time::Nanos;
 
 pub struct Passthrough {
     pub conduits: Conduits,
     pub keepalive: Keepalive,
+    pub marker_channel: MarkerChannel,
     pub catalog: Catalog,
     pub sessions: BySlot<Session>,
     /// By row of the command table: the handler that it had before.
@@ -34,6 +35,23 @@ pub struct Passthrough {
     pub has_warned_of_cluster: bool,
     /// A shutdown waits for passed commands, which may yet publish.
     pub is_draining: bool,
+}
+
+/// The relay's shard channel for markers.
+pub struct MarkerChannel {
+    pub name: Vec<u8>,
+    pub subscription: Subscription,
+    /// The number of the last marker on any conduit.
+    pub sent: u64,
+    /// The clients whose conduits had stopped for a marker, and may go on.
+    pub resumable: Vec<ClientId>,
+}
+
+/// The link subscribes to that channel when a client first needs a marker.
+pub enum Subscription {
+    Absent { next_attempt: Nanos },
+    Asked { waiters: Vec<ClientId> },
+    Confirmed,
 }
 
 /// What outlasts a client's conduits.
@@ -64,10 +82,16 @@ pub struct Refusal {
 }
 
 impl Passthrough {
-    pub fn new(catalog: Catalog, local_handlers: Vec<Option<Handler>>) -> Self {
+    pub fn new(catalog: Catalog, local_handlers: Vec<Option<Handler>>, run_id: &str) -> Self {
         Self {
             conduits: Conduits::default(),
             keepalive: Keepalive::default(),
+            marker_channel: MarkerChannel {
+                name: [MARKERS, run_id.as_bytes()].concat(),
+                subscription: Subscription::Absent { next_attempt: 0 },
+                sent: 0,
+                resumable: Vec::new(),
+            },
             catalog,
             sessions: BySlot::default(),
             local_handlers,
@@ -88,10 +112,22 @@ impl Passthrough {
         extensions.get_mut().expect("pass-through is on")
     }
 
+    pub fn has_work(&self) -> bool {
+        !self.held_back.is_empty()
+            || !self.conduits.stray_loans.is_empty()
+            || !self.marker_channel.resumable.is_empty()
+    }
+
     /// Drops all that is kept of a client.
     pub fn forget(&mut self, id: ClientId) {
         self.conduits.close(id);
         *self.sessions.get_mut(id) = Session::default();
+    }
+}
+
+impl MarkerChannel {
+    pub fn of(server: &mut Server) -> &mut Self {
+        &mut Passthrough::of(&mut server.extensions).marker_channel
     }
 }
 
@@ -126,7 +162,7 @@ pub fn sender(server: &mut Server, id: ClientId) -> &mut Conduit {
     Conduits::of(server).sender(id)
 }
 
-/// How many bytes may be read from a client's conduit now.
+/// How many more bytes a client can take from its conduit.
 pub fn conduit_room(server: &Server, id: ClientId) -> usize {
     /// One read takes this much, and none is made while the client has as much yet to be sent.
     const WINDOW: usize = 128 * 1024;

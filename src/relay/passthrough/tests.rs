@@ -1,7 +1,8 @@
 //! Pass-through on a bare server, with the test in the place of the upstream.
 
 use super::{Conduits, conduit_written, take_from_conduit};
-use crate::client::ClientId;
+use crate::client::{ClientId, Kind};
+use crate::relay::Relay;
 use crate::sim::rig::{RelayRig, bytes, text};
 
 fn sent_up_conduit(rig: &mut RelayRig, id: ClientId) -> String {
@@ -50,4 +51,65 @@ fn a_request_for_the_link_waits_until_the_conduit_owes_nothing() {
     assert_eq!(rig.sent_up_link(), "*1 PING *2 SUBSCRIBE news");
     rig.link_says("+PONG >3 $9 subscribe $4 news :1");
     assert_eq!(rig.sent_to_client(client), "value *3 subscribe news :1");
+}
+
+/// A RESP3 subscriber whose `GET key` has gone up behind a marker, and that marker as it comes down.
+fn subscriber_with_get_in_flight() -> (RelayRig, ClientId, String) {
+    let mut rig = RelayRig::new("upstream-passthrough yes");
+    let client = rig.connect();
+    rig.client_says(client, &["HELLO 3", "SUBSCRIBE news"]);
+    rig.link_says("+PONG >3 $9 subscribe $4 news :1");
+    rig.client_says(client, &["GET key"]);
+    Conduits::of(&mut rig.server).next_to_connect().unwrap();
+    sent_up_conduit(&mut rig, client);
+    conduit_says(&mut rig, client, "%1 $2 id :5");
+    let channel = format!("__aecast__:marker:{}", rig.server.run_id);
+    assert!(
+        rig.sent_up_link()
+            .ends_with(&format!("SSUBSCRIBE {channel}"))
+    );
+    rig.link_says(&format!(">3 +ssubscribe +{channel} :1"));
+    let request = format!("*3 SPUBLISH {channel} 0.1.1 *2 GET key");
+    assert_eq!(sent_up_conduit(&mut rig, client), request);
+    rig.sent_to_client(client);
+    (rig, client, format!(">3 +smessage +{channel} +0.1.1"))
+}
+
+#[test]
+fn a_reply_takes_the_place_of_its_marker_whichever_road_is_faster() {
+    for is_link_first in [true, false] {
+        let (mut rig, client, marker) = subscriber_with_get_in_flight();
+        let link = format!(">3 +message +news +early {marker} >3 +message +news +late");
+        if is_link_first {
+            rig.link_says(&link);
+        }
+        conduit_says(&mut rig, client, ":1 +value");
+        if !is_link_first {
+            assert_eq!(rig.sent_to_client(client), "");
+            rig.link_says(&link);
+        }
+        let expected = ">3 message news early +value >3 message news late";
+        assert_eq!(rig.sent_to_client(client), expected);
+    }
+}
+
+#[test]
+fn a_reply_waits_for_no_marker_that_cannot_come() {
+    for answer in [":0", "-NOPERM"] {
+        let (mut rig, client, _) = subscriber_with_get_in_flight();
+        conduit_says(&mut rig, client, &format!("{answer} +value"));
+        assert_eq!(rig.sent_to_client(client), "+value");
+    }
+    let (mut rig, client, marker) = subscriber_with_get_in_flight();
+    conduit_says(&mut rig, client, ":1 +value");
+    for forged in ["0.1.2", "0.0.1", "4000000000.1.1", "0.1", ""] {
+        rig.link_says(&marker.replace("0.1.1", forged));
+    }
+    rig.link_says(">3 +message +news +early");
+    assert_eq!(rig.sent_to_client(client), "");
+    let relay = Relay::of(&mut rig.server);
+    let link = relay.link_for(Kind::Channel, b"").unwrap();
+    relay.fail(link, "the test has cut it");
+    rig.settle();
+    assert_eq!(rig.sent_to_client(client), ">3 message news early +value");
 }

@@ -7,9 +7,10 @@ use super::closing::{fail, is_blocked};
 use super::conduit::{Conduits, Event, Hold, Trouble};
 use super::loans::write_off_if_unread;
 use super::login;
+use super::markers::awaits_marker;
 use super::opening::UNREACHABLE;
 use super::order::{adjust_hold, may_lag, release, release_all};
-use super::state::{Passthrough, conduit_of, sender, session_of};
+use super::state::{MarkerChannel, Passthrough, conduit_of, conduit_room, sender, session_of};
 use crate::client::{Client, ClientId, Flush, Holder, Life, Replier, Wait};
 use crate::relay::Relay;
 use crate::relay::handlers::{counts, outage, wake};
@@ -19,6 +20,14 @@ use crate::work::Work;
 
 /// The kernel takes this much at once only while the peer reads, so that is a sign of life.
 const LARGE_WRITE: usize = 32 * 1024;
+
+/// How many bytes may be read from a client's conduit now.
+pub fn room_to_read(server: &Server, id: ClientId) -> usize {
+    match awaits_marker(server, id) {
+        true => 0,
+        false => conduit_room(server, id),
+    }
+}
 
 /// Takes what was read from a client's conduit.
 pub fn take_from_conduit(server: &mut Server, id: ClientId, bytes: &[u8]) {
@@ -69,6 +78,17 @@ pub fn take_from_conduit(server: &mut Server, id: ClientId, bytes: &[u8]) {
             let reason = "it refused the client's login, database or transaction";
             let error = login::explain(server, id, error);
             fail(server, id, reason, &error);
+        }
+    }
+}
+
+/// Goes on with the replies whose markers have come.
+pub fn resume_conduits(server: &mut Server) {
+    for id in std::mem::take(&mut MarkerChannel::of(server).resumable) {
+        if awaits_marker(server, id) {
+            take_from_conduit(server, id, &[]);
+            // Its socket may have more.
+            Conduits::of(server).changed.push_back(id);
         }
     }
 }

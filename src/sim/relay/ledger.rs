@@ -8,6 +8,7 @@ use super::client::{Client, Place, Request};
 use super::fault::{Fault, Findings, Harm, show};
 use super::scenario::{Scenario, Sequence};
 use crate::client::Kind;
+use crate::relay::MARKERS;
 use crate::resp::reply::Value;
 use crate::sim::model::Tally;
 use crate::sim::redis::{Redis, is_forbidden};
@@ -116,6 +117,15 @@ impl<'a> Ledger<'a> {
     pub fn horizon_of(&self, request: &Request) -> usize {
         let earlier = self.horizons.range(..request.sent.time).next_back();
         earlier.map_or(0, |(_, &steps)| steps)
+    }
+
+    /// The step of the last marker that the connection of `step` had published by then.
+    pub fn marker_for(&self, step: usize) -> Option<usize> {
+        let connection_of = |step: usize| self.upstream.steps[step].connection;
+        let newest_first = self.upstream.messages.iter().rev();
+        let markers = newest_first.filter(|it| it.channel.starts_with(MARKERS));
+        let mut steps = markers.map(|marker| marker.moment.step);
+        steps.find(|&it| it <= step && connection_of(it) == connection_of(step))
     }
 
     /// Whether the relay's own user upstream lacks a name in a request, or in its transaction.

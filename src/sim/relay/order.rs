@@ -38,6 +38,7 @@ struct Walk<'a, 'b> {
     expected: &'b Expected,
     sequence: Sequence<'a>,
     findings: &'b mut Findings,
+    tally: &'b mut Tally,
     /// By frame.
     messages: Vec<Option<&'a Message>>,
     spells: BTreeMap<(Kind, &'a [u8]), Spell<'a>>,
@@ -48,8 +49,8 @@ struct Walk<'a, 'b> {
     last_reply_at: usize,
     /// The steps below this come before some request that has been answered, and which one.
     passed: (usize, usize),
-    /// The same, as far as a relay can know it of other clients' messages. If one is published while
-    /// a pipeline is on its way up a conduit, nothing on either road shows which came first.
+    /// The same, as far as a relay can know it of other clients' messages. The network may part a
+    /// request from its marker, and nothing on either road shows what was published between them.
     surely_passed: (usize, usize),
     /// How many steps there have been up to the client's own last one.
     own_steps: usize,
@@ -80,6 +81,7 @@ pub fn check<'a>(
             expected,
             sequence,
             findings,
+            tally,
             messages: messages.iter().map(|it| it.filter(belongs)).collect(),
             spells: BTreeMap::new(),
             echoes: BTreeSet::new(),
@@ -224,7 +226,10 @@ impl<'a> Walk<'a, '_> {
         if work.iter().all(|it| it.sequence == self.sequence) {
             self.passed = self.passed.max((earliest, position));
             let has_two_roads = self.client.uses_data && self.client.is_at_a_relay();
-            let sure = if has_two_roads { horizon } else { earliest };
+            let sure = match has_two_roads {
+                true => self.known_on_two_roads(horizon, step),
+                false => earliest,
+            };
             self.surely_passed = self.surely_passed.max((sure, position));
             let sent = match self.expected.moment_of_reply(position) {
                 Some(served) if request.is("blpop") => step.and(Some(served)),
@@ -239,6 +244,18 @@ impl<'a> Walk<'a, '_> {
         } else if frame.value().error().is_none() && !request.is_queued {
             self.follow_state(at, position, earliest);
         }
+    }
+
+    /// The steps that a relay can tell to be ahead of a request, which ran in `step` if it has one.
+    fn known_on_two_roads(&mut self, horizon: usize, step: Option<usize>) -> usize {
+        let marker = step.and_then(|step| self.ledger.marker_for(step));
+        let Some(marker) = marker.filter(|&marker| marker > horizon) else {
+            return horizon;
+        };
+        let is_close = |it: Moment| (horizon..marker).contains(&it.step);
+        let was_needed = self.last_message.is_some_and(is_close);
+        self.tally.add("close calls by marker", was_needed.into());
+        marker
     }
 
     /// A transaction changes subscriptions in its own `step`, if it has one, between its publishes.

@@ -28,6 +28,8 @@ pub enum Expect {
     TrackingState,
     /// If it is an array, these are its items.
     Exec(Box<Queue>),
+    /// The first of those items, if it is for a marker. The array's header is sent in its place.
+    MarkerInExec(u64),
 
     // These answer requests of our own.
     /// One whose outcome does not matter.
@@ -45,6 +47,9 @@ pub enum Expect {
     /// To SSUBSCRIBE and to SUNSUBSCRIBE, for beacons. Unless it is an error, it is a push.
     Beacons,
     BeaconsOff,
+    /// To the marker of this number, and to one that a transaction queues.
+    Marker(u64),
+    MarkerQueued,
     /// One that the client's suspended command needs.
     Answer,
 
@@ -63,7 +68,7 @@ impl Expect {
         matches!(
             self,
             Reply | Local(_) | Replaced(_) | Receivers(_) | Select(_) | SetName(_) | Exec(_)
-        ) || matches!(self, Redirected(_) | TrackingState)
+        ) || matches!(self, Redirected(_) | TrackingState | MarkerInExec(_))
     }
 
     /// Whether it is dealt with as soon as it is first, and not when a reply comes.

@@ -7,6 +7,7 @@ mod awaited;
 mod beacon;
 mod ids;
 pub mod keepalive;
+mod marker;
 mod replies;
 mod table;
 
@@ -23,6 +24,8 @@ pub use awaited::{Expect, Queue};
 pub use beacon::Beacons;
 use ids::Ids;
 pub use ids::Redirect;
+use marker::Markers;
+pub use marker::{Marker, Right};
 pub use replies::{Event, Trouble};
 pub use table::Conduits;
 
@@ -104,6 +107,14 @@ pub struct Hold {
     pub link_fence: Option<(Fence, u64)>,
 }
 
+/// A CLIENT CACHING that waits for its command.
+#[derive(Clone, Copy)]
+pub struct Caching {
+    pub choice: &'static [u8],
+    /// How many requests of the client's come before that command.
+    pub after_requests: u64,
+}
+
 /// The value that is coming in.
 #[derive(Default)]
 pub struct Reading {
@@ -134,6 +145,7 @@ pub struct Conduit {
     pub loans: VecDeque<Loan>,
     pub hold: Hold,
     pub beacons: Beacons,
+    pub markers: Markers,
     pub reading: Reading,
     /// That of its client, unless it takes invalidations for a RESP2 subscriber.
     pub protocol: Protocol,
@@ -151,8 +163,7 @@ pub struct Conduit {
     /// The upstream has accepted a MULTI from this login.
     pub takes_multi: bool,
     pub is_watching: bool,
-    /// The argument of the client's CLIENT CACHING, until the command that it is meant for.
-    pub caching: Option<&'static [u8]>,
+    pub caching: Option<Caching>,
     /// A command has left something there that a new conduit would lack, such as tracked keys.
     pub has_lasting_state: bool,
     /// Its client has left. The upstream is told so once the output is written.
@@ -181,6 +192,7 @@ impl Conduit {
             loans: VecDeque::new(),
             hold: Hold::default(),
             beacons: Beacons::Unused,
+            markers: Markers::default(),
             reading: Reading::default(),
             protocol: Protocol::Resp2,
             ids: Ids::default(),
@@ -209,9 +221,19 @@ impl Conduit {
         self.encode(words[0], words[1..].iter().copied());
         self.awaited.push(expect, false);
         // The upstream takes this request for the one that CLIENT CACHING was meant for.
-        if let Some(choice) = self.caching {
+        if let Some(Caching { choice, .. }) = self.caching {
             self.encode(b"CLIENT", [b"CACHING", choice].into_iter());
             self.awaited.push(Expect::Ignored, false);
+        }
+    }
+
+    /// Uses up a CLIENT CACHING whose command the relay has answered itself. The client has made
+    /// `requests` so far.
+    #[inline]
+    pub fn drop_unused_caching(&mut self, requests: u64) {
+        let unused = self.caching.take_if(|it| it.after_requests < requests);
+        if unused.is_some() {
+            self.send(&[b"HELLO"], Expect::Ignored);
         }
     }
 
@@ -263,6 +285,7 @@ impl Conduit {
 
     pub fn consume_output(&mut self, length: usize) {
         self.written += length;
+        self.markers.is_unwritten = false;
         // Moving the rest only when it is the smaller half keeps the cost linear.
         if self.written > self.output.len() / 2 {
             drop_front(&mut self.output, std::mem::take(&mut self.written));

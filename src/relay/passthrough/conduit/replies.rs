@@ -2,10 +2,10 @@
 
 use super::awaited::Expect;
 use super::beacon::OwnPush;
-use super::{Beacons, Conduit, Multi, Patience, Reading};
+use super::{Beacons, Conduit, Multi, Patience, Reading, Right};
 use crate::commands::aborted_because;
 use crate::relay::handlers::counts::PassedPublish;
-use crate::relay::{Loan, store_error};
+use crate::relay::{Loan, is_passing, store_error};
 use crate::resp::reply::{self, ReplyEnd, Unreadable, Value};
 use crate::resp::scalar_length;
 
@@ -153,6 +153,12 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
         let reading = &mut self.conduit.reading;
         let next = self.conduit.awaited.first();
         if reading.end.is_none() {
+            if let Some(&(Expect::Marker(number) | Expect::MarkerInExec(number))) =
+                next.map(|next| &next.expect)
+                && self.conduit.markers.must_wait(number, bytes)
+            {
+                return Ok(0);
+            }
             reading.is_push = bytes[0] == b'>';
             let may_be_ours = self.conduit.beacons != Beacons::Unused;
             reading.is_collected_push =
@@ -205,7 +211,9 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
         if let Some(Expect::Exec(items)) = awaited.pop() {
             awaited.prepend(*items, is_wanted);
         }
-        if is_wanted {
+        let first_item = awaited.first().filter(|_| count > 0);
+        let is_marked = first_item.is_some_and(|it| matches!(it.expect, Expect::MarkerInExec(_)));
+        if is_wanted && !is_marked {
             (self.report)(Event::Output(&bytes[..head.length]));
         }
         self.conduit.reading.items_left = count;
@@ -316,6 +324,25 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
                 return Err(Trouble::Broken("it has not abandoned the transaction"));
             }
             (Expect::Beacons | Expect::BeaconsOff, Some(_)) => conduit.beacons = Beacons::Refused,
+            (Expect::Marker(_), Some(error)) if is_passing(&error) => {}
+            (Expect::Marker(_), Some(_)) => conduit.markers.right = Right::Refused,
+            (Expect::Marker(number), None) => {
+                conduit.markers.right = Right::Granted;
+                if let Some(place) = conduit.markers.take_place(number) {
+                    (self.report)(Event::Release(place));
+                }
+            }
+            // The client's transaction would be aborted for what it has not asked for.
+            (Expect::MarkerQueued, Some(error)) if error.starts_with(b"NOPERM") => {
+                return Err(Trouble::Refused(error));
+            }
+            (Expect::MarkerInExec(number), error) => {
+                let place = conduit.markers.take_place(number);
+                if let Some(place) = place.filter(|_| error.is_none()) {
+                    (self.report)(Event::Release(place));
+                }
+                reply = format!("*{}\r\n", conduit.reading.items_left).into();
+            }
             (Expect::Redirected(redirect), None) => conduit.ids.redirect = Some(*redirect),
             (Expect::TrackingState, None) => conduit.ids.translate(&mut reply),
             (Expect::Select(db), None) => (self.report)(Event::Selected(db)),

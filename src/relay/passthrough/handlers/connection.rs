@@ -12,7 +12,7 @@ use crate::commands::{Hello, log_in, permission};
 use crate::config::Credentials;
 use crate::relay::Relay;
 use crate::relay::passthrough::closing::lose_conduit;
-use crate::relay::passthrough::conduit::{Conduits, Expect};
+use crate::relay::passthrough::conduit::{Conduits, Expect, Right};
 use crate::relay::passthrough::login::note_acceptance;
 use crate::relay::passthrough::opening::{LATER, insist, open, send_labels};
 use crate::relay::passthrough::state::{Login, Passthrough, conduit_of, sender, session_of};
@@ -191,6 +191,7 @@ fn note_change(server: &mut Server, id: ClientId, login: Option<Credentials>) {
     if !start_afresh(server, id) {
         let conduit = Passthrough::of(&mut server.extensions).conduits.sender(id);
         conduit.takes_multi = false;
+        conduit.markers.right = Right::Untried;
         send_labels(conduit, &server.clients[id]);
     }
 }

@@ -6,6 +6,7 @@ use crate::command_table::CommandId;
 use crate::relay::handlers::{link_owes, suspend};
 use crate::relay::passthrough::catalog::{Facts, parent_of, reads_as};
 use crate::relay::passthrough::conduit::{Conduits, Expect, Multi, Patience};
+use crate::relay::passthrough::markers;
 use crate::relay::passthrough::opening::{LATER, STOPPING, insist, wait_until_open};
 use crate::relay::passthrough::order::before_request;
 use crate::relay::passthrough::state::{Passthrough, conduit_of, sender, session_of};
@@ -28,7 +29,11 @@ pub fn is_in_use(server: &mut Server, id: ClientId) -> bool {
 /// Lets a command go on once the client's conduit can take a request.
 #[inline]
 pub fn wait_until_ready(server: &mut Server, id: ClientId) -> Outcome {
-    check_ready(server, id).map_err(|stop| insist(server, id, stop))
+    check_ready(server, id).map_err(|stop| insist(server, id, stop))?;
+    if server.clients[id].is_subscribed() {
+        markers::wait_for_channel(server, id)?;
+    }
+    Ok(())
 }
 
 /// The same, but with an error if the upstream is away.
@@ -70,15 +75,24 @@ pub fn first_word<'a>(name: &'a str, argv: &'a Argv) -> &'a [u8] {
 /// owed the reply.
 #[inline]
 pub fn send(server: &mut Server, id: ClientId, name: &[u8], argv: &Argv, expect: Expect) {
+    let requests = server.clients[id].traffic.commands;
+    sender(server, id).drop_unused_caching(requests);
     before_request(server, id);
+    let is_subscribed = server.clients[id].is_subscribed();
+    if is_subscribed {
+        markers::mark_request(server, id);
+    }
     let is_wanted = server.clients[id].reply_mode == ReplyMode::On;
     let conduit = sender(server, id);
     conduit.is_in_use = true;
-    conduit.caching = None;
+    conduit.caching.take_if(|it| it.after_requests == requests);
     let before = conduit.output().len();
     conduit.encode(name, argv.from(1));
     conduit.awaited.push(expect, is_wanted);
     let length = conduit.output().len() - before;
+    if is_subscribed {
+        markers::end_write_if_full(server, id);
+    }
     server.note_work(Work::copying(length));
 }
 

@@ -35,7 +35,7 @@ pub use batch::pass_batch;
 pub use forward::{defer_error, defer_status, owes};
 use forward::{pass, run_in_passing, run_locally};
 use publish::publish;
-pub use tracking::wake_redirecting;
+pub use tracking::{note_request, wake_redirecting};
 pub use unknown::take_unknown;
 
 use crate::resp::Argv;

@@ -6,9 +6,10 @@
 
 use super::forward::{pass, run_locally, wait_until_ready};
 use crate::client::{ClientId, Replier};
+use crate::command_table::CommandId;
 use crate::relay::handlers::wake;
 use crate::relay::passthrough::catalog::reads_as;
-use crate::relay::passthrough::conduit::{Conduits, Expect, Redirect};
+use crate::relay::passthrough::conduit::{Caching, Conduits, Expect, Redirect};
 use crate::relay::passthrough::opening::{LATER, UNREACHABLE, insist, wait_until_open};
 use crate::relay::passthrough::state::{Passthrough, conduit_of, sender};
 use crate::resp::{Argv, OwnedArgv, Protocol, parse_integer};
@@ -151,8 +152,29 @@ pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
 pub fn caching(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     pass(server, id, argv, Expect::Reply)?;
     let choice = ["yes", "no"].into_iter().find(|it| reads_as(&argv[2], it));
-    sender(server, id).caching = choice.map(str::as_bytes);
+    let after_requests = server.clients[id].traffic.commands + 1;
+    if let Some(choice) = choice.map(str::as_bytes) {
+        sender(server, id).caching = Some(Caching {
+            choice,
+            after_requests,
+        });
+    }
     Ok(())
+}
+
+/// Takes note of a request that has a row. A CLIENT CACHING is never meant for CLIENT itself.
+#[inline]
+pub fn note_request(server: &mut Server, id: ClientId, row: CommandId) {
+    if !server.commands[row].name.starts_with("client|") {
+        return;
+    }
+    let requests = server.clients[id].traffic.commands;
+    if let Some(conduit) = Conduits::of(server).conduit(id)
+        && let Some(caching) = &mut conduit.caching
+        && caching.after_requests == requests
+    {
+        caching.after_requests += 1;
+    }
 }
 
 /// `CLIENT GETREDIR`, `CLIENT TRACKINGINFO`.

@@ -21,6 +21,7 @@ use crate::commands::{NAME_LABEL, aborted_because, printable, recheck};
 use crate::relay::handlers::counts::{Request, list_only_here};
 use crate::relay::passthrough::catalog::{Entry, Facts, parent_of};
 use crate::relay::passthrough::conduit::{Expect, Multi, Patience, Queued};
+use crate::relay::passthrough::markers::{mark_transaction, try_marker};
 use crate::relay::passthrough::opening::LATER;
 use crate::relay::passthrough::state::{conduit_of, sender};
 
@@ -40,6 +41,10 @@ pub fn multi(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     }
     if has_multi(server, id) {
         abandon(server, id);
+    }
+    if conduit_of(server, id).is_some() {
+        let requests = server.clients[id].traffic.commands;
+        sender(server, id).drop_unused_caching(requests);
     }
     run_in_passing(server, id, argv)
 }
@@ -308,7 +313,12 @@ fn open(server: &mut Server, id: ClientId) -> Outcome {
     let is_subscribed = server.clients[id].is_subscribed();
     let conduit = sender(server, id);
     match &conduit.multi {
-        Multi::Open(_) => Ok(()),
+        Multi::Open(queued) => {
+            if is_subscribed && queued.items.len() == 0 {
+                mark_transaction(server, id);
+            }
+            Ok(())
+        }
         Multi::Asked => Err(LATER),
         Multi::Refused(error) => Err(error.clone().into()),
         Multi::Closed => {
@@ -316,9 +326,11 @@ fn open(server: &mut Server, id: ClientId) -> Outcome {
             if is_subscribed && conduit.hold.is_tracking {
                 conduit.start_beacons();
             }
+            let awaits_marker = is_subscribed && try_marker(server, id);
+            let conduit = sender(server, id);
             conduit.caching = None;
             conduit.send(&[b"MULTI"], Expect::Multi);
-            conduit.multi = match conduit.takes_multi {
+            conduit.multi = match conduit.takes_multi && !awaits_marker {
                 true => Multi::Open(Box::default()),
                 false => Multi::Asked,
             };
