@@ -5,7 +5,9 @@
 //! messages have come down.
 //!
 //! What a script publishes can only be [guessed](super::scripts). Guesses have a window's worth of
-//! room to themselves, so that the link's own publishes never wait for one.
+//! room to themselves, so that the link's own publishes never wait for one. A script that has long
+//! published little may yet publish much, so the number of *callers* is limited too. A caller is a
+//! client, with all the calls that it sends in one go.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::AddAssign;
@@ -16,7 +18,7 @@ use super::link::{Link, LinkId};
 use super::scripts::{Script, Scripts};
 use crate::client::ClientId;
 
-/// Guesses that are back are fenced once they take this part of their room, before it runs out.
+/// Loans that are back are fenced once they take this part of the room, before it runs out.
 const FENCE_AHEAD: usize = 4;
 
 /// What a request may bring down the link.
@@ -46,12 +48,14 @@ impl AddAssign for Echo {
 struct Room {
     echo_bytes: usize,
     guessed_bytes: usize,
+    callers: usize,
 }
 
 impl AddAssign for Room {
     fn add_assign(&mut self, other: Self) {
         self.echo_bytes += other.echo_bytes;
         self.guessed_bytes += other.guessed_bytes;
+        self.callers += other.callers;
     }
 }
 
@@ -103,8 +107,11 @@ pub struct Budget {
     /// All that has come down it.
     pub received_bytes: u64,
     scripts: Scripts,
-    /// The guesses in all loans that are out.
+    /// The guesses and the callers in all loans that are out.
     guessed_bytes: usize,
+    callers: usize,
+    /// The last to borrow for a script in this turn.
+    last_caller: Option<ClientId>,
     /// Those who wait for room.
     line: VecDeque<Borrower>,
     in_line: BTreeSet<ClientId>,
@@ -123,6 +130,8 @@ impl Budget {
             received_bytes: 0,
             scripts: Scripts::default(),
             guessed_bytes: 0,
+            callers: 0,
+            last_caller: None,
             line: VecDeque::new(),
             in_line: BTreeSet::new(),
             claimed: None,
@@ -143,8 +152,13 @@ impl Budget {
         if let Some(too_little) = room.take_if(|room| room.echo_bytes < echo.bytes) {
             self.free(link, too_little);
         }
-        if room.is_none() && self.line.is_empty() {
-            room = self.take(link, &echo);
+        let is_call = !echo.scripts.is_empty();
+        let is_new_caller = is_call && self.last_caller != Some(client);
+        // While the window has room, the line is only for new callers.
+        let size = link.peer.limits.window();
+        let has_room = self.claimed.is_none() && link.window.has_room(echo.bytes, size);
+        if room.is_none() && (self.line.is_empty() || (has_room && !is_new_caller)) {
+            room = self.take(link, &echo, is_new_caller);
         }
         let Some(room) = room else {
             if self.in_line.insert(client) {
@@ -152,6 +166,9 @@ impl Budget {
             }
             return None;
         };
+        if is_call {
+            self.last_caller = Some(client);
+        }
         Some(Loan {
             link: Some(self.link),
             room,
@@ -161,21 +178,26 @@ impl Budget {
     }
 
     /// Takes room for the borrower who comes first. If it has to wait, it must stay first.
-    fn take(&mut self, link: &mut Link, echo: &Echo) -> Option<Room> {
+    fn take(&mut self, link: &mut Link, echo: &Echo, is_new_caller: bool) -> Option<Room> {
         let size = link.peer.limits.window();
         if self.claimed.is_none() {
             let guess = |&script| self.scripts.guess(script, size.echo_bytes);
             let guessed_bytes = echo.scripts.iter().map(guess).sum();
             // A guess that is larger than its room goes alone.
             let has_company = self.guessed_bytes > 0 && guessed_bytes > 0;
-            if has_company && self.guessed_bytes + guessed_bytes > size.echo_bytes {
+            let is_too_much = has_company && self.guessed_bytes + guessed_bytes > size.echo_bytes;
+            let is_too_many = is_new_caller && self.callers >= link.peer.limits.most_callers();
+            if is_too_much || is_too_many {
                 return None;
             }
+            let callers = usize::from(is_new_caller);
+            self.callers += callers;
             self.guessed_bytes += guessed_bytes;
             link.window.claim(echo.bytes, size);
             self.claimed = Some(Room {
                 echo_bytes: echo.bytes,
                 guessed_bytes,
+                callers,
             });
         }
         self.claimed.take_if(|_| !link.window.has_claim())
@@ -183,8 +205,17 @@ impl Budget {
 
     fn free(&mut self, link: &mut Link, room: Room) {
         self.guessed_bytes -= room.guessed_bytes;
+        self.callers -= room.callers;
         link.window
             .repay(room.echo_bytes, link.peer.limits.window());
+    }
+
+    /// For a client that has been told to wait, if it has, and will not ask again.
+    pub fn withdraw(&mut self, link: &mut Link, client: ClientId) {
+        self.in_line.remove(&client);
+        if let Some(grant) = self.grants.remove(&client) {
+            self.free(link, grant.room);
+        }
     }
 
     /// Takes back a loan whose request has run, or never will.
@@ -210,7 +241,11 @@ impl Budget {
             return;
         };
         let is_awaited = !self.line.is_empty() || link.window.held_groups() > 0;
-        if is_awaited || room.guessed_bytes >= link.peer.limits.window().echo_bytes / FENCE_AHEAD {
+        let limits = link.peer.limits;
+        let bytes = room.echo_bytes.max(room.guessed_bytes);
+        let is_much = bytes >= limits.window().echo_bytes / FENCE_AHEAD
+            || room.callers > limits.most_callers() / FENCE_AHEAD;
+        if is_awaited || is_much {
             self.fence(fences);
         }
     }
@@ -224,6 +259,7 @@ impl Budget {
 
     /// Frees the room that fences have cleared, and wakes those who get it.
     pub fn advance(&mut self, link: &mut Link, fences: &Fences, events: &mut VecDeque<Event>) {
+        self.last_caller = None;
         while let Some(&(fence, _)) = self.fenced.front()
             && fences.has_passed(fence)
         {
@@ -231,10 +267,14 @@ impl Budget {
             self.settle(link, repayment);
         }
         while let Some(Borrower { client, echo }) = self.line.pop_front() {
-            let Some(room) = self.take(link, &echo) else {
+            let Some(room) = self.take(link, &echo, !echo.scripts.is_empty()) else {
                 return self.line.push_front(Borrower { client, echo });
             };
-            self.in_line.remove(&client);
+            let has_withdrawn = !self.in_line.remove(&client);
+            if has_withdrawn {
+                self.free(link, room);
+                continue;
+            }
             let is_old = false;
             self.grants.insert(client, Grant { room, is_old });
             events.push_back(Event::Wake(client));
@@ -271,5 +311,55 @@ impl Budget {
     /// Ends the account of a link that is lost.
     pub fn close(self, events: &mut VecDeque<Event>) {
         events.extend(self.line.iter().map(|it| Event::Wake(it.client)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn client(slot: u32) -> ClientId {
+        let generation = 0;
+        ClientId { slot, generation }
+    }
+
+    /// Repays a loan, and lets its fence pass at once.
+    fn end(budget: &mut Budget, link: &mut Link, loan: Loan) -> usize {
+        budget.repay(loan);
+        let repayment = budget.unfenced.take().unwrap();
+        budget.settle(link, repayment);
+        let mut woken = VecDeque::new();
+        budget.advance(link, &Fences::default(), &mut woken);
+        woken.len()
+    }
+
+    #[test]
+    fn a_client_that_withdraws_keeps_no_room_from_those_behind_it() {
+        let (mut budget, link) = (Budget::new(1), &mut Link::for_test());
+        let all = Echo::of(link.peer.limits.window().echo_bytes);
+        let loan = budget.borrow(link, client(0), all.clone()).unwrap();
+        for slot in 1..=3 {
+            assert_eq!(budget.borrow(link, client(slot), all.clone()), None);
+        }
+        budget.withdraw(link, client(1));
+        assert_eq!(end(&mut budget, link, loan), 1);
+        budget.withdraw(link, client(2));
+        budget.advance(link, &Fences::default(), &mut VecDeque::new());
+        assert!(budget.borrow(link, client(3), all).is_some());
+    }
+
+    #[test]
+    fn a_trusted_script_has_only_so_many_callers_and_each_may_pipeline() {
+        let (mut budget, link) = (Budget::new(1), &mut Link::for_test());
+        let script = Script::called(b"a");
+        budget.scripts.learn(script, 100_000, 0, 1 << 20);
+        let scripts = vec![script];
+        let call = Echo { bytes: 1, scripts };
+        let mut borrow = |slot, echo: &Echo| budget.borrow(link, client(slot), echo.clone());
+        let mut loans = Vec::from_iter((0..100).filter_map(|slot| borrow(slot, &call)));
+        assert_eq!(loans.len(), 22);
+        assert!(borrow(21, &call).is_some(), "it is the last caller");
+        assert!(borrow(100, &Echo::of(1)).is_some(), "it calls no script");
+        assert_eq!(end(&mut budget, link, loans.remove(0)), 1);
     }
 }

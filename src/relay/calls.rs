@@ -100,6 +100,13 @@ impl Relay {
         budget.borrow(link.expect("it is up"), client, echo)
     }
 
+    pub fn withdraw(&mut self, client: ClientId) {
+        if let Some(budget) = &mut self.budget {
+            let link = self.topology.links.get_mut(&budget.link());
+            budget.withdraw(link.expect("it is up"), client);
+        }
+    }
+
     /// Takes note that `length` bytes from a link have been acted on.
     pub fn count_received(&mut self, id: LinkId, length: usize) {
         if let Some(budget) = self.budget.as_mut().filter(|it| it.link() == id) {

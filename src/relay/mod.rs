@@ -64,6 +64,7 @@ pub use messages::{
 };
 pub use passthrough::ConduitId;
 pub use scripts::Script;
+use scripts::Silent;
 use subscriptions::Subscriptions;
 pub use subscriptions::{ReservationId, ReservationStatus};
 pub use topology::{Identity, Master};
@@ -93,6 +94,7 @@ pub struct Relay {
     fences: Fences,
     /// While the main link is up.
     budget: Option<Budget>,
+    silent_scripts: Silent,
     counts: Counter,
     /// As the subscriptions and the messages know them.
     routes: Routes,
@@ -112,6 +114,7 @@ impl Relay {
             messages,
             fences: Fences::default(),
             budget: None,
+            silent_scripts: Silent::default(),
             counts: Counter::new(&config, run_id, seed),
             routes: Routes::default(),
             config,

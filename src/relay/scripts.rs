@@ -7,8 +7,10 @@
 //!
 //! A message does not say who has published it, so others' messages count against a script too.
 //! That errs on the safe side, and it is also when the link has least room to spare.
+//!
+//! Most scripts publish nothing, as their text shows. Those are [`Silent`], and need no guess.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hasher};
 
 /// So many calls have to go well before one more may run at once.
@@ -17,6 +19,7 @@ const CALLS_PER_STEP: usize = 8;
 const HEAD_START: usize = 2 * CALLS_PER_STEP;
 /// An application may write a new script for each call. Past this many, all others share a record.
 const MOST_SCRIPTS: usize = 1024;
+const PUBLISH: &[u8] = b"publish";
 const OTHERS: Script = Script(0);
 /// No guess is larger, so that an upstream without a limit has room for any number.
 const LARGEST_GUESS: usize = 1 << 30;
@@ -31,6 +34,37 @@ impl Script {
         hasher.write(word);
         Self(hasher.finish())
     }
+}
+
+/// The scripts that are known not to name PUBLISH or SPUBLISH, both by text and by digest.
+#[derive(Default)]
+pub struct Silent {
+    scripts: BTreeSet<Script>,
+}
+
+impl Silent {
+    /// Takes note of a script's text, and returns what stands for it.
+    pub fn read(&mut self, text: &[u8]) -> Script {
+        let script = Script::called(text);
+        if !self.scripts.contains(&script) && !text.windows(PUBLISH.len()).any(is_publish) {
+            if self.scripts.len() >= 2 * MOST_SCRIPTS {
+                self.scripts.clear();
+            }
+            let digest = hex::encode(openssl::sha::sha1(text));
+            let by_digest = Script::called(digest.as_bytes());
+            self.scripts.extend([script, by_digest]);
+        }
+        script
+    }
+
+    /// Whether a call publishes nothing. A script may take a command's name from its `arguments`.
+    pub fn has<'a>(&self, script: Script, mut arguments: impl Iterator<Item = &'a [u8]>) -> bool {
+        self.scripts.contains(&script) && !arguments.any(is_publish)
+    }
+}
+
+fn is_publish(word: &[u8]) -> bool {
+    word.eq_ignore_ascii_case(PUBLISH) || word.eq_ignore_ascii_case(b"spublish")
 }
 
 #[derive(Default)]
@@ -89,6 +123,25 @@ mod tests {
             scripts.learn(script, calls, calls * bytes_per_call, WINDOW);
             assert_eq!(scripts.guess(script, WINDOW), WINDOW / at_once, "{why}");
             assert_eq!(scripts.guess(Script::called(b"new"), WINDOW), WINDOW / 2);
+        }
+    }
+
+    #[test]
+    fn a_call_is_silent_only_if_its_text_is_known_and_nothing_names_a_publish() {
+        let mut silent = Silent::default();
+        let texts = ["return 1", "redis.call('sPublish', 'a', 'b')"];
+        texts.iter().for_each(|it| _ = silent.read(it.as_bytes()));
+        let cases = [
+            (texts[0], "publisher", true),
+            ("e0e1f9fabfc9d4800c877a703b823ac0578ff8db", "", true),
+            (texts[0], "SPUBLISH", false),
+            (texts[1], "", false),
+            ("return 2", "", false),
+        ];
+        for (word, argument, expected) in cases {
+            let script = Script::called(word.as_bytes());
+            let is_silent = silent.has(script, [argument.as_bytes()].into_iter());
+            assert_eq!(is_silent, expected, "{word} {argument}");
         }
     }
 

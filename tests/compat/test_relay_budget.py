@@ -45,7 +45,7 @@ def lengths_heard(subscribers):
         return [message and len(message[-1]) for message in pool.map(Wire.read, subscribers)]
 
 
-@pytest.mark.parametrize("way", ["eval", "fcall", "transaction", "pipeline", "after-small-ones"])
+@pytest.mark.parametrize("way", ["eval", "fcall", "transaction", "pipeline", "after-small-ones", "trusted"])
 def test_scripts_that_publish_far_more_than_their_arguments(stack, upstream, relay, listen, way):
     call(upstream.port, "FUNCTION", "LOAD", LIBRARY)
     script = ("FCALL", "report", 0) if way == "fcall" else ("EVAL", SCRIPT, 0)
@@ -55,6 +55,9 @@ def test_scripts_that_publish_far_more_than_their_arguments(stack, upstream, rel
         for worker, channel in zip(workers, CHANNELS, strict=True):
             worker.call(*script, channel, 1)
         assert lengths_heard(subscribers) == [1] * WORKERS
+    if way == "trusted":
+        workers[0].send(*[(*script, "unheard", 1)] * 2000)
+        assert [workers[0].read() for _ in range(2000)] == [None] * 2000
 
     stall(stack, upstream)
     for worker, channel in zip([workers[0]] * WORKERS if way == "pipeline" else workers, CHANNELS, strict=True):

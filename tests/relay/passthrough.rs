@@ -1,6 +1,7 @@
 //! `upstream-passthrough`, against an upstream that follows a script. tests/compat has real ones.
 
 mod rights;
+mod room;
 
 use std::io::Write;
 

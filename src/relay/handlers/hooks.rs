@@ -55,6 +55,7 @@ impl Hooks for RelayHooks {
 
     fn client_stopped(&self, server: &mut Server, id: ClientId) {
         release_reservation(server, id);
+        Relay::of(server).withdraw(id);
     }
 
     fn client_freed(&self, server: &mut Server, id: ClientId) {

@@ -87,6 +87,11 @@ impl Limits {
         }
     }
 
+    /// How many clients may run scripts at once, so that each could publish a MiB without warning.
+    pub fn most_callers(&self) -> usize {
+        ((self.hard_output - self.window().echo_bytes) / frame_cost(MIB)).max(2)
+    }
+
     /// [`Self::check`] for a publish with `bytes` of channel and payload, whoever listens here.
     /// A message that no subscriber could take would cost other relays their links.
     #[inline]

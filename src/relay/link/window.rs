@@ -107,6 +107,12 @@ impl Window {
         self.claim.is_some()
     }
 
+    /// Whether a claim would be met at once.
+    pub fn has_room(&self, echo_bytes: usize, size: Load) -> bool {
+        let fits = self.in_flight.echo_bytes + echo_bytes <= size.echo_bytes;
+        fits && self.held_groups() == 0 && !self.has_claim()
+    }
+
     pub fn repay(&mut self, echo_bytes: usize, size: Load) {
         self.in_flight.echo_bytes -= echo_bytes;
         self.release(size);

@@ -2,9 +2,11 @@
 //!
 //! Their messages still come down the link, which the upstream cuts if it falls behind. So they are
 //! held to the link's limits, and borrow room in its window. So do scripts, which may publish, and
-//! writes whose keyspace events the link may carry.
+//! writes whose keyspace events the link may carry. The links of other relays carry them too, so a
+//! message takes room even if nobody listens here.
 
 use super::forward::{owes, pass, patience_for, run_locally, wait_until_ready};
+use crate::acl::Categories;
 use crate::client::{ClientId, Kind};
 use crate::relay::handlers::check_publish;
 use crate::relay::handlers::counts::PassedPublish;
@@ -26,6 +28,8 @@ const EVENT_BYTES: usize = 32;
 /// overtake the write that it announces, and the pipeline need not stop.
 pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Outcome {
     if !owes(server, id) {
+        // The replies may have come while it waited for room.
+        Relay::of(server).withdraw(id);
         return run_locally(server, id, argv);
     }
     // Only the link gives a subscriber its own message right behind the count.
@@ -34,7 +38,7 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     if !Relay::of(server).topology.is_up() || server.clients[id].is_subscribed() || is_kept {
         return Err(LATER);
     }
-    let echo_bytes = weigh(server, kind, argv)?;
+    let echo_bytes = weigh(server, kind, argv)?.max(one_copy(argv));
     wait_until_ready(server, id)?;
     let loan = borrow(server, id, Echo::of(echo_bytes))?;
     let expect = receivers(server, kind, argv);
@@ -44,22 +48,31 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     Ok(())
 }
 
-/// Whether a data command can bring anything down the link, as the relay is subscribed now.
+/// What a publish brings down the link of another relay.
+pub fn one_copy(argv: &Argv) -> usize {
+    frame_cost(argv[1].len() + argv[2].len())
+}
+
+/// Whether a data command's arguments can tell of something that will come down a link.
 #[inline]
 pub fn may_echo(server: &Server, facts: &Facts) -> bool {
+    facts.categories.contains(Categories::SCRIPTING)
+        || (hears_key_events(server) && facts.may_write())
+}
+
+#[inline]
+fn hears_key_events(server: &Server) -> bool {
     let relay = Relay::find(server).expect("the server is a relay");
-    let counts = &relay.subscriptions.topics.counts;
-    (counts.hearing_key_events > 0 && facts.may_write())
-        || (counts.confirmed > 0 && facts.runs_script())
+    relay.subscriptions.topics.counts.hearing_key_events > 0
 }
 
 /// What a data command for which [`may_echo`] holds may bring.
-pub fn echo_of(facts: &Facts, argv: &Argv) -> Echo {
+pub fn echo_of(server: &mut Server, facts: &Facts, argv: &Argv) -> Echo {
     if facts.runs_script() {
-        return Echo {
-            bytes: frame_cost(argv.from(2).map(<[u8]>::len).sum()),
-            scripts: vec![Script::called(&argv[1])],
-        };
+        return echo_of_call(server, facts, argv);
+    }
+    if facts.name == "script|load" {
+        Relay::of(server).silent_scripts.read(&argv[2]);
     }
     // One that blocks would keep the room for as long, and changes only a key or two.
     if patience_for(Some(facts), argv) == Patience::Blocking {
@@ -69,6 +82,21 @@ pub fn echo_of(facts: &Facts, argv: &Argv) -> Echo {
     let keys = facts.keys_in(argv).unwrap_or_default();
     let events = keys.iter().map(|key| key.name.len() + EVENT_BYTES);
     Echo::of(2 * events.map(frame_cost).sum::<usize>())
+}
+
+fn echo_of_call(server: &mut Server, facts: &Facts, argv: &Argv) -> Echo {
+    let causes_events = hears_key_events(server) && facts.may_write();
+    let silent = &mut Relay::of(server).silent_scripts;
+    let script = match facts.name {
+        "eval" | "eval_ro" => silent.read(&argv[1]),
+        _ => Script::called(&argv[1]),
+    };
+    let bytes = match silent.has(script, argv.from(3)) && !causes_events {
+        true => 0,
+        false => frame_cost(argv.from(2).map(<[u8]>::len).sum()),
+    };
+    let scripts = vec![script];
+    Echo { bytes, scripts }
 }
 
 /// Lets a request go on, once the link has room for its echo.

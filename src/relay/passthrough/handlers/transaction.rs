@@ -12,7 +12,7 @@ use super::forward::{
     wait_until_ready,
 };
 use super::info::concerns_data;
-use super::publish::{borrow, check_echo, note_loan, receivers, weigh};
+use super::publish::{borrow, check_echo, note_loan, one_copy, receivers, weigh};
 use super::settings::{check_protected, is_all_data};
 use super::tracking::{note_tracking, redirect_position};
 use crate::client::{ClientId, Kind, Reason, Transaction, Wait};
@@ -356,7 +356,9 @@ fn meaning(
             } else {
                 Kind::Shard
             };
-            queued(server, id).echo_bytes += weigh(server, kind, argv)?;
+            let echo_bytes = weigh(server, kind, argv)?;
+            queued(server, id).echo_bytes += echo_bytes;
+            queued(server, id).side_echo.bytes += one_copy(argv).saturating_sub(echo_bytes);
             receivers(server, kind, argv)
         }
         "client|tracking" if is_about_data("client|tracking", argv) => Expect::Reply,

@@ -53,7 +53,7 @@ fn pass_unknown(server: &mut Server, id: ClientId, facts: Option<&Facts>, argv: 
     }
     wait_until_ready(server, id)?;
     let echoing = facts.filter(|facts| may_echo(server, facts));
-    let echo = echoing.map_or_else(Echo::default, |facts| echo_of(facts, argv));
+    let echo = echoing.map_or_else(Echo::default, |facts| echo_of(server, facts, argv));
     let mut loan = None;
     if server.clients[id].phase.is_in_transaction() {
         transaction::join(server, id, argv, may_write, echo)?;
