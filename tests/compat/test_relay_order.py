@@ -156,6 +156,23 @@ def test_it_does_so_in_a_cluster(start, stack, peer):
         seen = client.run(("MULTI",), *steps, ("EXEC",), ("PING",), pushes=1)[len(steps) + 1 :]
         assert seen == [["0", JOINED, "1", "0", LEFT], MESSAGE, "PONG"]
 
+    bystander = Resp3(stack, relay)
+    bystander.run(("SSUBSCRIBE", near), ("SSUBSCRIBE", far))
+    both_before, both_after = ([("SPUBLISH", name, word) for name in (near, far)] for word in ("before", "after"))
+    for leave in [("SUNSUBSCRIBE", near), ("SUNSUBSCRIBE", far)], [("SUNSUBSCRIBE",), ("PING",)]:
+        client.run(("SSUBSCRIBE", near), ("SSUBSCRIBE", far))
+        steps = [*both_before, *leave, *both_after, ("SUBSCRIBE", "feed"), ("PUBLISH", "feed", "x"), ("UNSUBSCRIBE",)]
+        client.send(("MULTI",), *steps, ("EXEC",), ("ECHO", "end"))
+        seen = list(iter(client.read, "end"))
+        heard = [it for it in seen if it[0] in ("message", "smessage")]
+        assert sorted(heard) == sorted([MESSAGE, ["smessage", near, "before"], ["smessage", far, "before"]])
+        replies = next(it for it in seen if it[0] == "2")
+        assert [it for it in replies if it in ("0", "1", "2")][:4] == ["2", "2", "1", "1"]
+        assert [it[2] for it in replies if it[0] == "sunsubscribe"] == ["1", "0"]
+        heard = bystander.run(("PING",), pushes=4)[:-1]
+        for name in (near, far):
+            assert [payload for _, channel, payload in heard if channel == name] == ["before", "after"]
+
 
 def test_an_echo_that_comes_in_pieces_keeps_its_place(start, stack, upstream):
     network = stack.enter_context(Middlebox(upstream.port, {"link": 0.001}, pieces=True))

@@ -20,8 +20,12 @@ pub struct Answers {
     pub was_forwarded: bool,
     /// The numbers of those whose messages that EXEC [delivers itself](super::early).
     pub early: Vec<u64>,
-    /// So many are not sent until the others have their answers.
+    /// Further groups of such numbers. The last is sent next, once all before it have their answers.
+    pub later: Vec<Vec<u64>>,
+    /// How many those groups have.
     pub unsent: usize,
+    /// The shard channels that the client has left ahead of that EXEC.
+    pub left: Vec<Box<[u8]>>,
 }
 
 struct Place {

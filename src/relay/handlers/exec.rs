@@ -4,6 +4,9 @@
 //! transaction of their own. Once it has answered those, the commands run here, and each publish
 //! only reports its answer. If the upstream refuses, nothing runs.
 
+use std::collections::BTreeSet;
+
+use super::early::{answers_of, publishes_in};
 use super::intake::issue_tickets;
 use super::names::{check_publish, kind_of};
 use super::order::is_behind;
@@ -28,6 +31,7 @@ pub fn exec(server: &mut Server, id: ClientId, _: &Argv) -> Outcome {
     let outcome = match prepare(server, id, &transaction) {
         Ok(()) => {
             early::confirm(server, id);
+            early::rejoin(server, id);
             execute(server, id, &transaction, run_prepared);
             Ok(())
         }
@@ -71,7 +75,7 @@ fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outc
         counts::prepare(server, id, transaction.commands())?;
         forward_queued(server, id, transaction)?;
     }
-    forward_last_group(server, id, transaction)?;
+    forward_later_groups(server, id, transaction)?;
     let Some(answers) = &session(server, id).answers else {
         return Ok(());
     };
@@ -100,11 +104,6 @@ fn reserve_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
     }
 }
 
-fn publishes_in<'a>(server: &Server, transaction: &'a Transaction) -> Vec<(CommandId, Argv<'a>)> {
-    let publishes = |&(number, _): &(CommandId, Argv)| server.commands[number].has(PUBLISHES);
-    transaction.commands().filter(publishes).collect()
-}
-
 fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
     let queued = publishes_in(server, transaction);
     let readiness = queued.iter().map(|(number, argv)| {
@@ -120,49 +119,63 @@ fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
     }
     wait_until_ready(server, id, worst)?;
 
-    let early = early::choose(server, id, transaction);
+    let later = early::choose(server, id, transaction);
+    let chosen = BTreeSet::from_iter(later.concat());
+    let others = Vec::from_iter((0..queued.len() as u64).filter(|it| !chosen.contains(it)));
     issue_tickets(server, id, queued.len());
-    let answers = session(server, id).answers.get_or_insert_default();
+    let answers = answers_of(server, id);
     answers.for_exec = true;
-    answers.early = early;
-    if answers.early.len() < queued.len() {
-        answers.unsent = answers.early.len();
-        forward(server, id, queued, false);
+    answers.later = later;
+    answers.unsent = chosen.len();
+    if others.is_empty() {
+        forward_next_group(server, id, &queued);
     } else {
-        forward(server, id, queued, true);
+        forward(server, id, &queued, &others, false);
     }
     Ok(())
 }
 
-/// In a Cluster, the publishes that EXEC delivers [`early`] wait for the messages of the others.
-fn forward_last_group(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
-    let answers = &session(server, id).answers;
-    if answers.as_ref().is_none_or(|answers| answers.unsent == 0) {
-        return Ok(());
-    }
-    if is_behind(server, id, Kind::Shard, true) {
-        return Err(suspend(1));
-    }
-    session(server, id).answers.get_or_insert_default().unsent = 0;
-    forward(server, id, publishes_in(server, transaction), true);
-    Ok(())
-}
-
-/// Sends those of a transaction's publishes that are early, or else the others.
-fn forward(server: &mut Server, id: ClientId, queued: Vec<(CommandId, Argv)>, early: bool) {
-    let mut publishes = Vec::new();
-    for (number, (row, argv)) in (0..).zip(&queued) {
-        let answers = session(server, id).answers.get_or_insert_default();
-        if answers.early.binary_search(&number).is_ok() != early {
-            continue;
+/// In a Cluster, each group that is delivered [`early`] waits for the messages of those before it.
+fn forward_later_groups(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
+    while let Some(answers) = &session(server, id).answers
+        && answers.unsent > 0
+    {
+        if answers.is_complete() {
+            early::run_ahead(server, id, transaction);
         }
+        if is_behind(server, id, Kind::Shard, true) {
+            return Err(suspend(1));
+        }
+        forward_next_group(server, id, &publishes_in(server, transaction));
+    }
+    Ok(())
+}
+
+fn forward_next_group(server: &mut Server, id: ClientId, queued: &[(CommandId, Argv)]) {
+    let answers = answers_of(server, id);
+    let group = answers.later.pop().expect("some are unsent");
+    answers.unsent -= group.len();
+    answers.early = group.clone();
+    forward(server, id, queued, &group, true);
+}
+
+/// Sends those of a transaction's publishes that have these `numbers`.
+fn forward(
+    server: &mut Server,
+    id: ClientId,
+    queued: &[(CommandId, Argv)],
+    numbers: &[u64],
+    early: bool,
+) {
+    let mut publishes = Vec::new();
+    for &number in numbers {
+        let (row, argv) = &queued[number as usize];
         let kind = kind_of(server.commands[*row]);
         let channel = &argv[1];
         let verdict =
             recheck(server, id, *row, argv).and_then(|()| check_publish(server, kind, channel));
         if let Err(Stop::Error(error)) = verdict {
-            let answers = session(server, id).answers.get_or_insert_default();
-            answers.fill(number, 1, &Err(error.into()));
+            answers_of(server, id).fill(number, 1, &Err(error.into()));
             continue;
         }
         let ticket = Ticket {
