@@ -280,7 +280,6 @@ impl Relay {
     /// Starts a shutdown.
     pub fn wind_down(&mut self) {
         self.topology.wind_down();
-        self.subscriptions.is_stopping = true;
         self.follow_topology();
     }
 

@@ -38,6 +38,21 @@ fn pubsub_covers_all_relays_and_the_upstream() {
 }
 
 #[test]
+fn a_relay_that_shuts_down_does_not_go_on_counting_for_subscribers_that_are_gone() {
+    let (_mock, relay, mut link) = mock::Mock::linked(&["--shutdown-timeout", "600"]);
+    let [mut subscriber, mut publisher] = [(); 2].map(|()| relay.connect());
+    subscriber.say("SUBSCRIBE a");
+    link.gets("SUBSCRIBE a").reply(">subscribe a 1");
+    // The shutdown waits for its answer.
+    publisher.say("PUBLISH b x");
+    link.gets("PUBLISH b x");
+    relay.signal("TERM");
+    relay.await_log("SIGTERM");
+    drop(subscriber);
+    while link.read() != "UNSUBSCRIBE a" {}
+}
+
+#[test]
 fn a_transaction_counts_its_own_subscriptions() {
     let (_upstream, [here, there]) = fleet();
     let _others = [&there, &there].map(|it| it.subscriber("SUBSCRIBE a"));

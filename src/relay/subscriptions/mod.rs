@@ -54,8 +54,6 @@ pub struct Subscriptions {
     pub topics: Topics,
     /// The shard channels that were lost without their links.
     pub losses: u64,
-    /// In a shutdown no more changes are sent.
-    pub is_stopping: bool,
 
     routes: Routes,
     /// Has an entry for each link of the routes.
@@ -74,7 +72,6 @@ impl Subscriptions {
             events: VecDeque::new(),
             topics: Topics::new(seed),
             losses: 0,
-            is_stopping: false,
             routes: Routes::default(),
             links: BTreeMap::new(),
             worklist: Default::default(),

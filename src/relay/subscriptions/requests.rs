@@ -25,9 +25,7 @@ impl Subscriptions {
             let has_some = !changes.to_subscribe.is_empty() || !changes.to_unsubscribe.is_empty();
             has_some && changes.queued_bytes < room
         };
-        while !self.is_stopping
-            && let Some((&id, changes)) = self.links.iter_mut().find(|(_, it)| is_due(it))
-        {
+        while let Some((&id, changes)) = self.links.iter_mut().find(|(_, it)| is_due(it)) {
             let link = links.get_mut(&id).expect("it is up");
             // One of each in turn, so that neither kind waits for all of the other.
             let joining = changes.to_subscribe.first().copied();
