@@ -364,6 +364,15 @@ def test_a_transaction_that_is_aborted_leaves_the_next_its_place(stack, relay, d
         assert client.run(("MULTI",), PUBLISH, ("EXEC",), pushes=1) == ["OK", "QUEUED", ["1"], MESSAGE]
 
 
+@pytest.mark.parametrize("again", [[], [("WATCH", "other")]], ids=["multi", "watch"])
+def test_an_exec_that_is_refused_ends_a_watch(start, stack, upstream, direct, again):
+    for server in (upstream, start_relay(start, upstream)):
+        client = Resp3(stack, server)
+        assert client.run(("WATCH", "key"), ("EXEC", "wrong"))[1].startswith("EXECABORT")
+        direct.run(("SET", "key", "new"))
+        assert client.run(*again, *READINGS[1])[-1] == ["new"], server
+
+
 @pytest.mark.parametrize("without", ["-ssubscribe", "-spublish"])
 def test_data_commands_run_where_the_upstream_refuses_markers(start, stack, upstream, direct, without):
     direct.run(("SET", "key", "v"), ("ACL", "SETUSER", "default", without))

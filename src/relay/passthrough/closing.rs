@@ -30,7 +30,8 @@ pub fn lose_conduit(server: &mut Server, id: ClientId, reason: &str) {
 /// Behind a blocking command that could be for ever, so the upstream is shown the end of the input.
 /// If it answers all the same, nothing had blocked, and the client's other requests still run.
 pub fn notice_hang_up(server: &mut Server, id: ClientId) {
-    if is_blocked(server, id) {
+    // This is said at each visit, and a change to the conduit can bring the next visit about.
+    if is_blocked(server, id) && conduit_of(server, id).is_some_and(|it| !it.is_ending) {
         sender(server, id).is_ending = true;
     }
 }

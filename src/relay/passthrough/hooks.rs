@@ -2,7 +2,7 @@
 
 use super::conduit::Conduits;
 use super::state::Passthrough;
-use super::{closing, handlers, order, traffic};
+use super::{closing, handlers, markers, order, traffic};
 use crate::client::{ClientId, Kind};
 use crate::command_table::CommandId;
 use crate::relay::Relay;
@@ -91,6 +91,7 @@ impl Hooks for PassthroughHooks {
     }
 
     fn cron(&self, server: &mut Server) {
+        markers::cron(server);
         closing::cron(server);
     }
 

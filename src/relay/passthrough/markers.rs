@@ -18,7 +18,7 @@ use super::state::{MarkerChannel, Passthrough, Subscription, conduit_of, sender}
 use crate::client::{ClientId, Kind};
 use crate::commands::permission;
 use crate::relay::handlers::{note_passed, wake};
-use crate::relay::{Echo, Relay, Tag, frame_cost};
+use crate::relay::{Echo, Reach, Relay, Tag, frame_cost};
 use crate::resp::OwnedArgv;
 use crate::server::{Outcome, Server};
 use crate::time::{Nanos, SECOND};
@@ -161,13 +161,37 @@ pub fn take_confirmation(server: &mut Server, reply: Option<&[u8]>) {
     set_subscription(server, outcome);
 }
 
+/// All that the link has brought was ahead of the markers that are still under way.
 pub fn main_link_lost(server: &mut Server) {
     set_subscription(server, Subscription::Absent { next_attempt: 0 });
     for id in Conduits::of(server).clients() {
         let place = held_up_to(server, id, conduit_of(server, id).expect("it was listed"));
         let conduit = Conduits::of(server).conduit(id).expect("it was listed");
-        conduit.markers.note_loss(place);
+        conduit.markers.give_up(place);
         resume_later(server, id);
+    }
+}
+
+/// Ends the wait for markers that do not reach the link, as when a name leads to several servers.
+pub fn cron(server: &mut Server) {
+    for id in Conduits::of(server).clients() {
+        if !awaits_marker(server, id) {
+            continue;
+        }
+        let fence = sender(server, id).markers.fence;
+        match fence {
+            None => {
+                let fence = Relay::of(server).fence(Reach::MainLink, None);
+                sender(server, id).markers.fence = Some(fence);
+            }
+            Some(fence) if Relay::of(server).has_passed(fence) => {
+                let markers = &mut sender(server, id).markers;
+                markers.right = Right::Refused;
+                markers.give_up(0);
+                resume_later(server, id);
+            }
+            Some(_) => {}
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Pass-through on a bare server, with the test in the place of the upstream.
 
-use super::{Conduits, conduit_written, take_from_conduit};
+use super::{Conduits, conduit_written, markers, take_from_conduit};
 use crate::client::{ClientId, Kind};
 use crate::relay::Relay;
 use crate::sim::rig::{RelayRig, bytes, text};
@@ -94,12 +94,28 @@ fn a_reply_takes_the_place_of_its_marker_whichever_road_is_faster() {
 }
 
 #[test]
-fn a_reply_waits_for_no_marker_that_cannot_come() {
-    for answer in [":0", "-NOPERM"] {
-        let (mut rig, client, _) = subscriber_with_get_in_flight();
-        conduit_says(&mut rig, client, &format!("{answer} +value"));
-        assert_eq!(rig.sent_to_client(client), "+value");
-    }
+fn a_reply_waits_for_no_marker_that_was_refused() {
+    let (mut rig, client, _) = subscriber_with_get_in_flight();
+    conduit_says(&mut rig, client, "-NOPERM +value");
+    assert_eq!(rig.sent_to_client(client), "+value");
+}
+
+#[test]
+fn a_marker_that_a_fence_overtakes_is_given_up() {
+    let (mut rig, client, _) = subscriber_with_get_in_flight();
+    conduit_says(&mut rig, client, ":0 +value");
+    markers::cron(&mut rig.server);
+    rig.settle();
+    assert_eq!(rig.sent_up_link(), "*1 PING");
+    assert_eq!(rig.sent_to_client(client), "");
+    rig.link_says(">3 +message +news +late +PONG");
+    markers::cron(&mut rig.server);
+    rig.settle();
+    assert_eq!(rig.sent_to_client(client), "+value >3 message news late");
+}
+
+#[test]
+fn a_marker_is_awaited_until_the_link_is_lost() {
     let (mut rig, client, marker) = subscriber_with_get_in_flight();
     conduit_says(&mut rig, client, ":1 +value");
     for forged in ["0.1.2", "0.0.1", "4000000000.1.1", "0.1", ""] {

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 
 use super::{Conduit, Expect, Multi};
+use crate::relay::Fence;
 
 /// Whether the client's user may publish markers.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub struct Markers {
     pub is_unwritten: bool,
     /// Reading has stopped at the reply to one that has yet to arrive.
     pub is_awaited: bool,
+    /// If this passes before that one has arrived, it never will.
+    pub fence: Option<Fence>,
     last_sent: u64,
     last_arrived: u64,
     arrivals: VecDeque<Arrival>,
@@ -42,16 +45,19 @@ impl Markers {
         }
     }
 
-    /// Takes note that the link is lost. All that it has brought was ahead of those still under way.
-    pub fn note_loss(&mut self, place: u64) {
+    /// Waits no longer for those that are under way, and takes them to be at `place`.
+    pub fn give_up(&mut self, place: u64) {
         self.note_arrival(self.last_sent, place);
     }
 
     /// Whether the reply to a marker, which begins with `reply`, cannot be taken yet.
     pub(super) fn must_wait(&mut self, number: u64, reply: &[u8]) -> bool {
-        let has_receiver = matches!(reply, [b':', b'1'..=b'9', ..]);
-        self.is_awaited = has_receiver && self.last_arrived < number;
-        self.is_awaited || reply == b":"
+        let is_published = reply.starts_with(b":");
+        self.is_awaited = is_published && self.last_arrived < number;
+        if !self.is_awaited {
+            self.fence = None;
+        }
+        self.is_awaited
     }
 
     /// The place of a marker whose reply is being taken.

@@ -123,7 +123,7 @@ pub struct Reading {
     pub is_push: bool,
     /// It is a push that is handed on only once it is whole.
     pub is_collected_push: bool,
-    /// A header that is not all here, to be read again with the next bytes.
+    /// A header that is not all here, or what waits for a marker. It is read again later.
     pub unscanned: Vec<u8>,
     /// So much of a reply that we have to look at.
     pub collected: Vec<u8>,
@@ -304,7 +304,8 @@ impl Conduit {
             .capacity()
             .saturating_sub(IDLE_BYTES)
             .max(self.output.len());
-        output + self.reading.collected.len() + self.awaited.size() + transaction
+        let input = self.reading.collected.len() + self.reading.unscanned.len();
+        output + input + self.awaited.size() + transaction
     }
 
     /// Whether a new conduit, with the client's login, database and name, could take its place.

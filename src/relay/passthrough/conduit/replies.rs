@@ -327,7 +327,9 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
             (Expect::Marker(_), Some(error)) if is_passing(&error) => {}
             (Expect::Marker(_), Some(_)) => conduit.markers.right = Right::Refused,
             (Expect::Marker(number), None) => {
-                conduit.markers.right = Right::Granted;
+                if conduit.markers.right == Right::Untried {
+                    conduit.markers.right = Right::Granted;
+                }
                 if let Some(place) = conduit.markers.take_place(number) {
                     (self.report)(Event::Release(place));
                 }

@@ -39,9 +39,7 @@ pub fn multi(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if server.clients[id].phase.is_in_transaction() {
         return pass_misplaced(server, id, argv);
     }
-    if has_multi(server, id) {
-        abandon(server, id);
-    }
+    abandon_if_refused(server, id);
     if conduit_of(server, id).is_some() {
         let requests = server.clients[id].traffic.commands;
         sender(server, id).drop_unused_caching(requests);
@@ -65,9 +63,24 @@ pub fn watch(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if server.clients[id].phase.is_in_transaction() {
         return pass_misplaced(server, id, argv);
     }
+    abandon_if_refused(server, id);
     pass(server, id, argv, Expect::Reply)?;
-    sender(server, id).is_watching = true;
+    set_watching(server, id, true);
     Ok(())
+}
+
+/// The core keeps no keys for this, but its note shows when it has ended the watch.
+fn set_watching(server: &mut Server, id: ClientId, is_watching: bool) {
+    sender(server, id).is_watching = is_watching;
+    server.clients[id].watched_keys = is_watching.then(Box::default);
+}
+
+/// An EXEC that the core refuses ends the transaction and the watch, and reaches no handler of ours.
+fn abandon_if_refused(server: &mut Server, id: ClientId) {
+    let is_watching = conduit_of(server, id).is_some_and(|conduit| conduit.is_watching);
+    if has_multi(server, id) || (is_watching && server.clients[id].watched_keys.is_none()) {
+        abandon(server, id);
+    }
 }
 
 /// MULTI or WATCH inside a transaction is an error, after which Redis goes on and Valkey aborts.
@@ -97,7 +110,7 @@ pub fn unwatch(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
         return run_in_turn(server, id, argv);
     }
     pass(server, id, argv, Expect::Reply)?;
-    sender(server, id).is_watching = false;
+    set_watching(server, id, false);
     Ok(())
 }
 
@@ -130,9 +143,9 @@ pub fn exec(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     if let Ok(loan) = outcome {
         note_loan(server, id, loan);
     }
+    set_watching(server, id, false);
     let conduit = sender(server, id);
     conduit.multi = Multi::Closed;
-    conduit.is_watching = false;
     // It may hold a script.
     conduit.patience = conduit.patience.max(Patience::Slow);
     Ok(())
@@ -167,6 +180,7 @@ fn has_multi(server: &mut Server, id: ClientId) -> bool {
 fn abandon(server: &mut Server, id: ClientId) {
     if conduit_of(server, id).is_some() {
         sender(server, id).abandon_transaction();
+        set_watching(server, id, false);
     }
 }
 
