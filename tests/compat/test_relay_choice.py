@@ -29,7 +29,7 @@ def test_a_pause_that_outlasts_the_timeout_costs_no_link(start, stack, upstream,
 
 @pytest.mark.parametrize(
     ("rights", "prefix"),
-    [("&app:* +@pubsub", ""), ("&app:news +spublish +ssubscribe +multi +exec", "s")],
+    [("&app:news +@pubsub", ""), ("&app:news +spublish +ssubscribe +multi +exec", "s")],
     ids=["no-multi", "no-publish"],
 )
 def test_a_pause_is_seen_by_a_user_with_few_rights(start, upstream, listen, rights, prefix):
@@ -39,6 +39,21 @@ def test_a_pause_is_seen_by_a_user_with_few_rights(start, upstream, listen, righ
     call(upstream.port, "CLIENT", "PAUSE", 4000, "WRITE")
     assert call(relay.port, f"{prefix}publish", "app:news", "end") == 1
     assert subscriber.payloads(b"end") == []
+
+
+def test_a_pause_is_seen_by_relays_that_could_not_connect_again(start, stack, peer, listen):
+    cases = [("CONFIG SET maxclients 1", "WRITE"), ("CONFIG SET maxclients 1", "ALL"), ("ACL SETUSER relay off", "WRITE")]
+    flags, waiting = ("--user", "relay", "on", ">secret", "&*", "+@all"), []
+    for obstacle, mode in cases:
+        upstream = stack.enter_context(servers.running(peer, *flags))
+        relay = linked(start("--upstream", url(upstream.port, "relay:secret@"), "--upstream-timeout", 2, *OPEN))
+        subscriber, publisher = listen(relay, "subscribe", "news"), stack.enter_context(Wire(relay.port))
+        with Wire(upstream.port) as admin:
+            eventually(lambda admin=admin: b"aecast-standby-" in admin.call("CLIENT", "LIST"), "the standby")
+            assert admin.call(*obstacle.split()) == admin.call("CLIENT", "PAUSE", 4500, mode) == b"OK"
+        publisher.send(("PUBLISH", "news", "end"))
+        waiting.append((subscriber, publisher))
+    assert [(subscriber.payloads(b"end"), publisher.read()) for subscriber, publisher in waiting] == [([], 1)] * 3
 
 
 @pytest.mark.parametrize("mode", ["WRITE", "ALL"])

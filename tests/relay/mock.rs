@@ -12,7 +12,7 @@ use crate::{relay_to, wait_for, words};
 
 pub struct Mock {
     pub port: u16,
-    /// All connections but the side links.
+    /// All connections but the side links and the standbys.
     accepted: mpsc::Receiver<TcpStream>,
     /// The thread that listens, and what stops it when dropped.
     listening: Option<(JoinHandle<()>, mpsc::Sender<()>)>,
@@ -36,16 +36,17 @@ fn listen(listener: TcpListener, accepted: mpsc::Sender<TcpStream>, stop: mpsc::
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let mut start = [0; 512];
         let length = socket.peek(&mut start).unwrap_or(0);
-        if String::from_utf8_lossy(&start[..length]).contains("aecast-counts-") {
-            thread::spawn(|| refuse_counts(socket));
+        let start = String::from_utf8_lossy(&start[..length]);
+        if start.contains("aecast-counts-") || start.contains("aecast-standby-") {
+            thread::spawn(|| refuse_all(socket));
         } else {
             _ = accepted.send(socket);
         }
     }
 }
 
-/// Lets a side link log in, and refuses all that it asks.
-fn refuse_counts(socket: TcpStream) {
+/// Lets a side link or a standby log in, and refuses all that it asks.
+fn refuse_all(socket: TcpStream) {
     let lines = BufReader::new(&socket).lines().map_while(Result::ok);
     for (number, _) in lines.filter(|line| line.starts_with('*')).enumerate() {
         let reply = match number {

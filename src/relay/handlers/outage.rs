@@ -25,6 +25,14 @@ pub fn timeout(server: &Server) -> Nanos {
     Nanos::from(server.config.upstream.timeout) * SECOND
 }
 
+/// Has the upstream probed for a pause, if a request has `waited` for a good part of its time. The
+/// link alone would show a pause only after its next heartbeat, which may be too late.
+pub fn suspect_pause(server: &mut Server, waited: Nanos) {
+    if waited >= timeout(server) / 4 {
+        Relay::of(server).topology.suspect_pause();
+    }
+}
+
 /// Closes a client once it has the replies that it can still be given, and records why.
 pub fn give_up(server: &mut Server, id: ClientId, reason: Reason) {
     if server.clients[id].is_open() {
@@ -120,6 +128,7 @@ pub fn subscribes_in_vain(server: &mut Server, id: ClientId) -> bool {
 /// No link is opened during a shutdown, so there is then nothing to wait for. A pause may hold
 /// back even a side link's login, and is waited out however long it lasts.
 fn counts_in_vain(server: &mut Server, waiter: Waiter) -> bool {
+    suspect_pause(server, server.now() - waiter.since);
     let is_paused = Relay::of(server).topology.was_paused_lately();
     let is_late = (is_overdue(server, waiter) && !is_paused) || server.is_shutting_down();
     is_late && Relay::of(server).cannot_count()

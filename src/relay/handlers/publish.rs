@@ -14,7 +14,7 @@ use crate::client::{ClientId, Kind, Wait};
 use crate::command_table::CommandId;
 use crate::command_table::flag::PUBLISHES;
 use crate::relay::fleet::is_reserved;
-use crate::relay::{LINK_DOWN, Publish, Readiness, Relay, is_relay};
+use crate::relay::{LINK_DOWN, Publish, Readiness, Relay, may_probe};
 use crate::resp::{Argv, Repeat};
 use crate::server::{Outcome, Server, Stop};
 use crate::work::Work;
@@ -161,7 +161,7 @@ fn report_publish(
 pub fn is_held_by_pause(server: &mut Server, id: ClientId, row: Option<CommandId>) -> bool {
     let client = &server.clients[id];
     let is_probe = client.phase.is_in_transaction()
-        && is_relay(&client.name)
+        && may_probe(&client.name)
         && row.is_some_and(|row| server.commands[row].has(PUBLISHES));
     if !is_probe {
         return false;

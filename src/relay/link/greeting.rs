@@ -11,6 +11,7 @@ use crate::time::{Nanos, SECOND};
 
 /// How the client name of every relay's links begins.
 pub const NAME_PREFIX: &str = crate::config::RELAY_NAME_PREFIX;
+pub const STANDBY_NAME_PREFIX: &str = "aecast-standby-";
 pub const HEARTBEAT: Nanos = SECOND;
 
 #[derive(Debug, PartialEq)]
@@ -31,10 +32,7 @@ impl Link {
         hello.extend([b"SETNAME", name.as_bytes()]);
         let mut link = Self::new(role, endpoint, login.clone());
         if role == Role::PauseProbe {
-            // Under CLIENT PAUSE ALL, only a request that is wrong gets an answer.
-            link.ask(&[b"PUBLISH"], Question::IsRunning);
-            link.ask(&hello, Question::ProbeLogin);
-            link.ask(&[b"MULTI"], Question::Multi);
+            link.begin_probe(&hello);
             return link;
         }
         link.ask(&hello, Question::Greeting);
@@ -42,6 +40,14 @@ impl Link {
             link.ask_for(Limit::Argument);
         }
         link
+    }
+
+    /// Sends the first write of a pause probe.
+    pub fn begin_probe(&mut self, hello: &[&[u8]]) {
+        // Under CLIENT PAUSE ALL, only a request that is wrong gets an answer.
+        self.ask(&[b"PUBLISH"], Question::IsRunning);
+        self.ask(hello, Question::ProbeLogin);
+        self.ask(&[b"MULTI"], Question::Multi);
     }
 
     /// Logs in again, if `login` is not the one in use. Redis sends no error for a wrong password
@@ -121,6 +127,11 @@ impl Link {
 /// Whether a client of this name is the link of a relay.
 pub fn is_relay(name: &[u8]) -> bool {
     name.starts_with(NAME_PREFIX.as_bytes())
+}
+
+/// Whether a client of this name may be the pause probe of a relay.
+pub fn may_probe(name: &[u8]) -> bool {
+    is_relay(name) || name.starts_with(STANDBY_NAME_PREFIX.as_bytes())
 }
 
 fn auth(login: &Credentials) -> [&[u8]; 3] {

@@ -23,12 +23,12 @@ use std::net::SocketAddr;
 use crate::config::{Credentials, Endpoint};
 use crate::resp::{push_bulk, push_header};
 use crate::time::Nanos;
-pub use greeting::{HEARTBEAT, Health, NAME_PREFIX, is_relay};
+pub use greeting::{HEARTBEAT, Health, NAME_PREFIX, STANDBY_NAME_PREFIX, is_relay, may_probe};
 pub use limits::{Limit, Limits, frame_cost, request_cost};
 pub use receive::{Arrival, Message, Trouble, is_passing, is_redirection};
 use repair::Repairer;
 pub use request::{
-    Change, Counting, Expect, Forward, Nonce, Question, Spare, TopicName, Transaction,
+    Change, Counting, Expect, Forward, Nonce, Question, Spare, TopicName, Transaction, Trial,
 };
 pub use window::Load;
 use window::Window;
@@ -54,6 +54,8 @@ pub enum Role {
     Probe,
     /// Finds out whether the server of a silent link is under CLIENT PAUSE.
     PauseProbe,
+    /// Is kept open to do the same.
+    Standby,
     /// A side link that hears the other relays' questions about counts, and their answers.
     Exchange,
     /// A side link that asks for counts.
@@ -63,6 +65,10 @@ pub enum Role {
 impl Role {
     pub fn is_side(self) -> bool {
         matches!(self, Self::Exchange | Self::Query)
+    }
+
+    pub fn is_for_pauses(self) -> bool {
+        matches!(self, Self::PauseProbe | Self::Standby)
     }
 
     /// Whether losing such a link can lose a message.
@@ -140,8 +146,11 @@ pub struct Link {
     pub is_paused: bool,
     /// When its server was last found to be paused.
     pub paused_at: Option<Nanos>,
-    /// It is to be probed even if it is not silent, since a publish on a conduit has no answer.
+    /// It is to be probed even if it is not silent, since another connection has no answer.
     pub needs_probe: bool,
+    /// The last standby that was opened for it, and when another may be.
+    pub standby: Option<LinkId>,
+    pub next_standby: Nanos,
     next_heartbeat: Nanos,
     pub transaction: Option<Transaction>,
     pub repairer: Repairer,
@@ -176,6 +185,8 @@ impl Link {
             is_paused: false,
             paused_at: None,
             needs_probe: false,
+            standby: None,
+            next_standby: 0,
             next_heartbeat: 0,
             transaction: None,
             repairer: Repairer::default(),

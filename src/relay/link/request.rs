@@ -87,6 +87,22 @@ pub enum Question {
     /// That probe's HELLO, and its MULTI.
     ProbeLogin,
     Multi,
+    Trial(Trial),
+}
+
+/// The ways in which a pause probe tries a publish that nobody hears. All but the first really run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Trial {
+    /// In a transaction that is then given up.
+    Queued,
+    /// On a shard channel, which no pattern matches, of a name that a rule such as `&app:*` allows.
+    LongerName,
+    /// For a user or a server without shard channels.
+    OwnChannel,
+    /// For a user with only exact names: it asks whether the shard channel of the same name has
+    /// subscribers, and publishes there if not.
+    Listeners,
+    SameName,
 }
 
 /// A request that changes what the link is subscribed to.

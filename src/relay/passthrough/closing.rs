@@ -205,6 +205,8 @@ fn visit(server: &mut Server, id: ClientId, keepalive_period: Nanos) {
         let is_late = conduit.patience == Patience::Prompt && !is_held;
         if quiet >= timeout && (is_late || conduit.is_ending || client.life() == Life::Draining) {
             lose_conduit(server, id, "no answer within upstream-timeout");
+        } else if !conduit.is_in_use {
+            outage::suspect_pause(server, quiet);
         }
     } else if !conduit.is_in_use {
         if quiet >= KEPT_FOR_QUESTIONS {

@@ -23,10 +23,9 @@ pub fn write_off_if_unread(server: &mut Server, id: ClientId) {
 
 /// For a conduit on which nothing has moved for `quiet`. The network may have dropped it.
 pub fn write_off_if_overdue(server: &mut Server, id: ClientId, quiet: Nanos) {
-    let timeout = outage::timeout(server);
-    if quiet >= timeout / 4 && conduit_of(server, id).is_some_and(has_loans) {
-        Relay::of(server).topology.suspect_pause();
-        if quiet >= timeout {
+    if conduit_of(server, id).is_some_and(has_loans) {
+        outage::suspect_pause(server, quiet);
+        if quiet >= outage::timeout(server) {
             write_off(server, id);
         }
     }

@@ -29,7 +29,7 @@ impl Topology {
             Question::ProbeLogin if !matches!(reply, Value::Map(_)) => {
                 return Err("it refuses the login".into());
             }
-            Question::IsRunning | Question::ProbeLogin | Question::Multi => {
+            Question::IsRunning | Question::ProbeLogin | Question::Multi | Question::Trial(_) => {
                 self.take_probes_answer(id, question, reply)
             }
             Question::Master => self.learn_master(id, reply)?,

@@ -4,7 +4,7 @@ use log::{debug, info, warn};
 
 use super::{Mode, News, Topology};
 use crate::config::{Credentials, Endpoint};
-use crate::relay::link::{HEARTBEAT, Link, LinkId, NAME_PREFIX, Role, Stage};
+use crate::relay::link::{HEARTBEAT, Link, LinkId, NAME_PREFIX, Role, STANDBY_NAME_PREFIX, Stage};
 
 /// While the upstream stays away, about one attempt a minute is logged.
 const FAILURES_PER_WARNING: usize = 25;
@@ -13,9 +13,10 @@ const SIDE_NAME_PREFIX: &str = "aecast-counts-";
 
 impl Topology {
     pub(super) fn add_link(&mut self, role: Role, endpoint: Endpoint) -> LinkId {
-        let name = match role.is_side() {
-            true => &self.name.replace(NAME_PREFIX, SIDE_NAME_PREFIX),
-            false => &self.name,
+        let name = match role {
+            Role::Exchange | Role::Query => &self.name.replace(NAME_PREFIX, SIDE_NAME_PREFIX),
+            Role::Standby => &self.name.replace(NAME_PREFIX, STANDBY_NAME_PREFIX),
+            _ => &self.name,
         };
         let link = Link::open(role, endpoint, self.login_for(role), name);
         self.last_link = self.last_link.wrapping_add(1);
@@ -81,7 +82,7 @@ impl Topology {
     /// Gives a link up.
     pub fn fail(&mut self, id: LinkId, reason: &str) {
         let link = self.links.remove(&id);
-        let Some(link) = link.filter(|link| link.role != Role::PauseProbe) else {
+        let Some(link) = link.filter(|link| !link.role.is_for_pauses()) else {
             return;
         };
         let is_news = self.plan_reconnection(&link);
@@ -109,7 +110,7 @@ impl Topology {
         let choices = match link.role {
             Role::Main => self.masters.len(),
             Role::Discovery => self.discovery_endpoints().len(),
-            Role::Shard | Role::PauseProbe | Role::Probe | Role::Exchange | Role::Query => 1,
+            _ => 1,
         };
         // A discovery link has done its job only if it has led somewhere.
         let was_useful = link.role != Role::Discovery || self.main.link.is_some();

@@ -11,7 +11,7 @@
 //! | `identity` | what that server says of itself |
 //! | `discovery`, `slots` | finding the masters of a Sentinel or a Cluster |
 //! | `probes`, `roles` | noticing that a server which answers is the wrong one |
-//! | `pauses` | noticing that one which is silent is only paused |
+//! | `pauses`, `standby` | noticing that one which is silent is only paused |
 //! | `heartbeats` | asking again each second, and giving up on silence |
 //! | `lifecycle` | a link comes up, and is lost |
 //! | `side` | further links to the same servers, which carry no messages |
@@ -31,6 +31,7 @@ mod roles;
 mod routes;
 mod side;
 mod slots;
+mod standby;
 #[cfg(test)]
 mod tests;
 
@@ -183,7 +184,7 @@ impl Topology {
             Role::Main => &mut self.main,
             Role::Discovery => &mut self.discovery,
             Role::Shard => self.shards.entry(to.clone()).or_default(),
-            Role::PauseProbe => unreachable!("it is never opened again"),
+            Role::PauseProbe | Role::Standby => unreachable!("it belongs to another link"),
             Role::Probe => self.probes.entry(to.clone()).or_default(),
             Role::Exchange | Role::Query => self.sides.entry((role, to.clone())).or_default(),
         }

@@ -13,7 +13,8 @@ impl Topology {
     /// Opens the links that are due, and returns them: each needs a connection. The main link waits
     /// while the last one `is_clearing_up`.
     pub fn open_links(&mut self, is_clearing_up: bool) -> Vec<(LinkId, Endpoint)> {
-        let mut opened = self.open_pause_probes();
+        let mut opened = self.start_pause_probes();
+        opened.extend(self.open_standbys());
         if self.is_stopping {
             return opened;
         }
@@ -54,6 +55,10 @@ impl Topology {
     pub fn reconfigure(&mut self, config: &UpstreamConfig) {
         self.config = config.clone();
         for id in Vec::from_iter(self.links.keys().copied()) {
+            // An AUTH would disturb a probe. If a standby's user is deleted, a new one is opened.
+            if self.links[&id].role.is_for_pauses() {
+                continue;
+            }
             let login = self.login_for(self.links[&id].role);
             self.links
                 .get_mut(&id)

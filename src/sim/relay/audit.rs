@@ -143,8 +143,10 @@ impl World {
             // Even under `keep` a relay gives up on a SUBSCRIBE whose client may have gone.
             let subscribes = |it: &Request| it.form_of("subscribe").is_some() || it.is("exec");
             let may_be_gone = client.farewell.is_some() && next.is_some_and(subscribes);
+            let waits_for_counts = next.is_some_and(|it| it.is("pubsub"));
             if (may_have_missed && (!self.scenario.keeps || may_be_gone))
                 || (harm.links && client.uses_data)
+                || (harm.links && waits_for_counts && !self.scenario.keeps)
             {
                 continue;
             }

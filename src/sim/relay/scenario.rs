@@ -103,7 +103,9 @@ impl Scenario {
     pub fn most_links(&self) -> usize {
         // One side link hears the other relays, and one asks each master for counts.
         let side_links = if self.shape == Shape::Cluster { 4 } else { 2 };
+        let standbys = if self.shape == Shape::Cluster { 4 } else { 1 };
         side_links
+            + standbys
             + match self.shape {
                 Shape::Single => 1,
                 // The others ask a Sentinel, or the other URLs, who is the master.

@@ -3,9 +3,11 @@
 //! Neither is a harm. A pause must cost nobody anything but time. A shutdown closes a relay's
 //! clients, but each has first been told all that it is owed.
 
+use super::author::Persona;
 use super::client::{Client, Place};
 use super::fault::{Fault, Findings};
 use super::ledger::{Ledger, describe};
+use super::scenario::{Faults, Scenario};
 use super::world::World;
 use crate::sim::redis::Pause;
 
@@ -93,6 +95,33 @@ pub fn check_unanswered(ledger: &Ledger, client: &Client, findings: &mut Finding
         if work.iter().any(|it| it.step.is_some()) {
             let evidence = format!("{}: it ran in a shutdown", describe(client, position));
             findings.add(Fault::PhantomRequest, evidence);
+        }
+    }
+}
+
+#[test]
+fn a_pause_is_seen_in_time_wherever_it_falls_between_two_heartbeats() {
+    for request in ["SET k0 v", "PUBSUB NUMSUB a"] {
+        for ticks in 0..10 {
+            let mut world = World::with(0, |seed, random| Scenario {
+                passthrough: true,
+                tls: false,
+                faults: Faults::None,
+                keeps: false,
+                ..Scenario::new(seed, random)
+            });
+            world.let_time_pass(10 + ticks);
+            world.relays[0].set_timeout(1);
+            let who = world.connect(Some(0), Persona::PLAIN);
+            world.author(who).greet();
+            world.settle();
+            world.upstream.pause = Some(Pause::All);
+            world.author(who).say(request);
+            world.let_time_pass(LONG_PAUSE_TICKS);
+            world.unpause();
+            world.let_time_pass(LONG_PAUSE_TICKS);
+            let unanswered = world.clients[who].unanswered();
+            assert!(unanswered.is_empty(), "{request} after {ticks}");
         }
     }
 }

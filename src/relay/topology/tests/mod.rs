@@ -116,38 +116,94 @@ fn a_lost_link_is_made_again_to_wherever_the_name_then_leads() {
 
 #[test]
 fn a_pause_costs_no_link_whatever_rights_the_user_lacks() {
-    let cases: [(&[&str], &str, Kind); 6] = [
-        (&[], "", Kind::Channel),
-        (&["PING"], "app:", Kind::Channel),
-        (&["PUBLISH"], "app:", Kind::Shard),
-        (&["MULTI", "SPUBLISH"], "", Kind::Channel),
-        (&["MULTI"], "app:", Kind::Channel),
-        (&["MULTI", "PUBLISH"], "app:", Kind::Shard),
+    let cases: [(&[&str], &str, Kind); 7] = [
+        (&[], "*", Kind::Channel),
+        (&["PING"], "app:*", Kind::Channel),
+        (&["PUBLISH"], "app:*", Kind::Shard),
+        (&["MULTI", "SPUBLISH"], "*", Kind::Channel),
+        (&["MULTI"], "app:*", Kind::Channel),
+        (&["MULTI"], "app:news", Kind::Channel),
+        (&["MULTI", "PUBLISH"], "app:*", Kind::Shard),
     ];
     for (forbidden, channels, kind) in cases {
         for pause in [State::WritesPaused, State::AllPaused] {
-            let mut network = linked(ONE_URL);
-            network.servers[0].forbidden = forbidden;
-            network.servers[0].channels = channels;
-            network.servers[0].state = pause;
-            network.publish(kind, "app:news");
-            network.wait(60 * SECOND);
-            assert!(
-                network.topology.was_paused_lately(),
-                "{forbidden:?} {pause:?}"
-            );
-            network.servers[0].state = State::Running;
-            network.wait(10 * SECOND);
-            assert_eq!(
-                network.topology.counters.losses, 0,
-                "{forbidden:?} {pause:?}"
-            );
-            let published = network.servers[0].published.iter();
-            let mut published = published.filter(|it| !it.ends_with("__aecast__:pause"));
-            assert_eq!(published.next().unwrap(), "app:news");
-            assert_eq!(published.next(), None, "a probe reaches no subscriber");
+            for is_full in [false, true] {
+                let mut network = linked(ONE_URL);
+                network.wait(SECOND);
+                network.servers[0].forbidden = forbidden;
+                network.servers[0].channels = Some(channels);
+                network.servers[0].is_full = is_full;
+                // The second pause finds the standby as the first has left it.
+                for _ in 0..2 {
+                    let case = format!("{forbidden:?} {channels} {pause:?} {is_full}");
+                    sit_out(&mut network, pause, kind, &case);
+                }
+            }
         }
     }
+}
+
+fn sit_out(network: &mut Network, pause: State, kind: Kind, case: &str) {
+    network.servers[0].state = pause;
+    network.publish(kind, "app:news");
+    network.wait(60 * SECOND);
+    assert!(network.topology.was_paused_lately(), "{case}");
+    network.servers[0].state = State::Running;
+    network.wait(10 * SECOND);
+    assert_eq!(network.topology.counters.losses, 0, "{case}");
+
+    let mut published = std::mem::take(&mut network.servers[0].published);
+    published.retain(|it| !it.ends_with("__aecast__:pause"));
+    let own = match kind {
+        Kind::Shard => "SPUBLISH app:news",
+        _ => "PUBLISH app:news",
+    };
+    if network.servers[0].channels == Some("app:news") {
+        published.retain(|it| it != "SPUBLISH app:news");
+    }
+    assert_eq!(published, [own], "a probe reaches no subscriber: {case}");
+}
+
+#[test]
+fn a_probe_leaves_a_shard_channel_with_subscribers_alone() {
+    let mut network = linked(ONE_URL);
+    network.servers[0].forbidden = &["MULTI"];
+    network.servers[0].channels = Some("news");
+    network.servers[0].shard_listeners = 1;
+    network.dropped.insert(network.main_link());
+    network.publish(Kind::Channel, "news");
+    network.time_until(|it| it.linked_to().is_none());
+    assert_eq!(network.servers[0].published, [""; 0]);
+}
+
+#[test]
+fn a_link_that_dies_during_a_pause_is_given_up() {
+    let cases = [
+        (State::Running, false, "the pause ends"),
+        (State::Stalled, true, "a full server falls silent"),
+    ];
+    for (state, is_full, what) in cases {
+        let mut network = linked(ONE_URL);
+        network.wait(SECOND);
+        network.servers[0].is_full = is_full;
+        network.servers[0].state = State::WritesPaused;
+        network.publish(Kind::Channel, "news");
+        network.wait(10 * SECOND);
+        network.dropped.extend(network.topology.links.keys());
+        network.servers[0].state = state;
+        network.servers[0].is_full = false;
+        let time = network.time_until(|it| it.linked_to().is_none());
+        assert!(time <= 5 * SECOND + TICK, "{what}: {time}");
+    }
+}
+
+#[test]
+fn a_standby_that_the_network_has_dropped_hides_no_pause() {
+    let mut network = linked(ONE_URL);
+    network.wait(SECOND);
+    let standby = network.topology.links[&network.main_link()].standby;
+    network.dropped.insert(standby.unwrap());
+    sit_out(&mut network, State::WritesPaused, Kind::Channel, "");
 }
 
 #[test]
@@ -166,8 +222,10 @@ fn a_pause_may_widen_at_any_step_of_a_probe() {
 #[test]
 fn a_link_that_is_dead_is_never_taken_for_paused() {
     for state in [State::Running, State::Busy, State::Stalled] {
-        for forbidden in [&[][..], &["MULTI"]] {
+        for (forbidden, is_full) in [(&[][..], false), (&["MULTI"], false), (&[], true)] {
             let mut network = linked(ONE_URL);
+            network.wait(SECOND);
+            network.servers[0].is_full = is_full;
             network.servers[0].state = state;
             network.servers[0].forbidden = forbidden;
             // The name now leads to another server, and that one is paused.

@@ -9,6 +9,7 @@ use crate::relay::event::Ticket;
 use crate::relay::link::{Arrival, Expect, Forward, LinkId};
 use crate::relay::topology::Topology;
 use crate::resp::reply;
+use crate::stringmatch::string_match;
 use crate::time::{MILLISECOND, Nanos, SECOND};
 
 pub const TICK: Nanos = 100 * MILLISECOND;
@@ -31,14 +32,18 @@ pub enum State {
 pub struct Server {
     pub state: State,
     pub is_replica: bool,
+    /// It turns new connections away, as at `maxclients`.
+    pub is_full: bool,
     /// If it is a Sentinel, the master that it names.
     pub watches: Option<u8>,
     /// If it is in a Cluster, the masters of the lower and the upper half of the slots.
     pub shards: Option<[u8; 2]>,
-    /// The commands that its user lacks, and the beginning of the channels that it has.
+    /// The commands that its user lacks, and its rule for channels.
     pub forbidden: &'static [&'static str],
-    pub channels: &'static str,
-    /// The channels that were published on for real.
+    pub channels: Option<&'static str>,
+    /// The subscribers of each shard channel.
+    pub shard_listeners: usize,
+    /// The verbs and channels of the publishes that have run.
     pub published: Vec<String>,
 }
 
@@ -46,6 +51,7 @@ struct Connection {
     server: usize,
     requests: VecDeque<Vec<String>>,
     is_queuing: bool,
+    is_new: bool,
 }
 
 pub struct Network {
@@ -167,6 +173,7 @@ impl Network {
             server: address.ip().octets()[3].into(),
             requests: VecDeque::new(),
             is_queuing: false,
+            is_new: true,
         };
         self.connections.insert(id, connection);
     }
@@ -182,6 +189,9 @@ impl Network {
             return;
         } else if server.state == State::Down {
             return self.topology.fail(id, "refused");
+        } else if std::mem::take(&mut connection.is_new) && server.is_full {
+            self.hand_in(id, b"-ERR max number of clients reached\r\n");
+            return self.topology.fail(id, "closed");
         }
         while let Ok(request) = reply::parse(link.output()) {
             let words = request.value.items().filter_map(reply::Value::text);
@@ -226,8 +236,12 @@ impl Server {
         let reply = match (self.state, verb) {
             (State::Stalled, _) => return None,
             (_, "PUBLISH" | "ECHO") if words.len() == 1 => "-ERR",
+            (_, "EXEC") => {
+                *is_queuing = false;
+                "-EXECABORT"
+            }
             _ if self.forbidden.contains(&verb) => "-NOPERM",
-            _ if is_publish && !words[1].starts_with(self.channels) => "-NOPERM",
+            _ if is_publish && !self.allows(&words[1]) => "-NOPERM",
             (State::AllPaused, _) => return None,
             (State::WritesPaused, _) if is_publish => return None,
             (_, "HELLO") => return Some(self.greeting()),
@@ -238,15 +252,21 @@ impl Server {
             (State::Busy, _) => "-BUSY",
             _ if *is_queuing => "+QUEUED",
             _ if is_publish => {
-                self.published.push(words[1].clone());
+                self.published.push(words[..2].join(" "));
                 ":0"
             }
             (_, "SENTINEL") => return Some(format!("*2 +10.0.0.{} +6379", self.watches?)),
             (_, "CLUSTER") if words[1] == "SLOTS" => return Some(self.slots()),
+            (_, "PUBSUB") => return Some(format!("*2 +{} :{}", words[2], self.shard_listeners)),
             (_, "PING" | "SUBSCRIBE") => "+OK",
             _ => "-NOPERM",
         };
         Some(reply.into())
+    }
+
+    fn allows(&self, channel: &str) -> bool {
+        self.channels
+            .is_none_or(|rule| string_match(rule.as_bytes(), channel.as_bytes()))
     }
 
     fn greeting(&self) -> String {

@@ -1,0 +1,52 @@
+//! Each link that carries messages has a *standby*: a connection to the same server that is logged
+//! in and says nothing. It is there for a [pause probe](super::pauses), since a server that is full,
+//! or whose password has changed, would not take a new one.
+
+use super::Topology;
+use crate::config::Endpoint;
+use crate::relay::link::{Link, LinkId, Role, Stage};
+use crate::time::{Nanos, SECOND};
+
+/// A refused login is a line in the upstream's ACL LOG, and a link does well without a standby.
+const BETWEEN_ATTEMPTS: Nanos = 10 * SECOND;
+
+impl Topology {
+    /// Closes the standbys whose links are gone, and returns those that need a connection.
+    pub(super) fn open_standbys(&mut self) -> Vec<(LinkId, Endpoint)> {
+        let in_use = Vec::from_iter(self.links.values().filter_map(|link| link.standby));
+        self.links
+            .retain(|id, link| link.role != Role::Standby || in_use.contains(id));
+
+        let is_due = |(_, link): &(&LinkId, &Link)| {
+            link.role.carries_messages()
+                && link.stage != Stage::Greeting
+                && link.standby.is_none_or(|id| !self.links.contains_key(&id))
+                && self.now >= link.next_standby
+                && !self.is_stopping
+        };
+        let due = Vec::from_iter(self.links.iter().filter(is_due).map(|(&id, _)| id));
+        let open = |id| {
+            let (standby, endpoint) = self.add_link_beside(id, Role::Standby);
+            let link = self.links.get_mut(&id).expect("it was listed");
+            link.standby = Some(standby);
+            link.next_standby = self.now + BETWEEN_ATTEMPTS;
+            (standby, endpoint)
+        };
+        due.into_iter().map(open).collect()
+    }
+
+    pub(super) fn idle_standby(&self, id: LinkId) -> Option<LinkId> {
+        let standby = self.links[&id].standby?;
+        self.links.get(&standby)?.is_idle().then_some(standby)
+    }
+
+    /// Adds a link to the very server that another leads to. What a second server behind the same
+    /// name does would say nothing of that one.
+    pub(super) fn add_link_beside(&mut self, other: LinkId, role: Role) -> (LinkId, Endpoint) {
+        let endpoint = self.links[&other].endpoint.clone();
+        let address = self.links[&other].address;
+        let id = self.add_link(role, endpoint.clone());
+        self.links.get_mut(&id).expect("it was added").address = address;
+        (id, endpoint)
+    }
+}
