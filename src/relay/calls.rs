@@ -92,6 +92,13 @@ impl Relay {
         self.fences.has_passed(fence)
     }
 
+    /// Whether the main link's last message may have more of its transaction behind it.
+    pub fn is_amid_messages(&self) -> bool {
+        let link = self.messages.streaming;
+        let link = link.and_then(|id| self.topology.links.get(&id));
+        link.is_some_and(|link| !link.is_paused)
+    }
+
     pub fn borrow(&mut self, client: ClientId, echo: Echo) -> Option<Loan> {
         let Some(budget) = &mut self.budget else {
             return Some(Loan::default());

@@ -43,7 +43,9 @@ use world::{RELAYS, World};
 const QUICK_SEEDS: u64 = 30;
 /// Runs in which a receiver leaves while an EXEC waits for the other links of a Cluster, a pause
 /// probe lags, a subscription fails inside an EXEC, and a subscriber is closed while it is owed one.
-const RARE_SEEDS: [u64; 4] = [1005, 385, 2244, 2285];
+/// In the last three, a shard's link or a new cover ends a subscriber's wait in the middle of another
+/// client's transaction, and side links time out in a pause under `upstream-loss keep`.
+const RARE_SEEDS: [u64; 7] = [1005, 385, 2244, 2285, 10287, 13869, 13758];
 const ACTIONS: usize = 1500;
 const ACTIONS_PER_AUDIT: usize = 250;
 

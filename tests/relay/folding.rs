@@ -20,10 +20,10 @@ fn nothing_is_given_up_before_its_cover_is_confirmed() {
 
     second.say("PSUBSCRIBE app.2.*");
     link.gets("PSUBSCRIBE app.*")
-        .reply(">pmessage app.1.* app.1.x old; >psubscribe app.* 2")
-        .reply(">pmessage app.* app.1.x both; >pmessage app.1.* app.1.x both")
-        .reply(">pmessage app.* app.1.x both; >pmessage app.1.* app.1.x both");
+        .reply(">pmessage app.1.* app.1.x old; >psubscribe app.* 2");
     second.hear("psubscribe app.2.* 1");
+    link.reply(">pmessage app.* app.1.x both; >pmessage app.1.* app.1.x both")
+        .reply(">pmessage app.* app.1.x both; >pmessage app.1.* app.1.x both");
     link.gets("PUNSUBSCRIBE app.1.*")
         .reply(">punsubscribe app.1.* 1; >pmessage app.* app.3.x unwanted")
         .reply(">pmessage app.* app.2.x new");

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use super::early::{answers_of, publishes_in};
 use super::intake::issue_tickets;
 use super::names::{check_publish, kind_of};
-use super::order::is_behind;
+use super::order::{is_behind, would_split};
 use super::publish::wait_until_ready;
 use super::state::{session, suspend};
 use super::store;
@@ -17,7 +17,7 @@ use super::subscribe::{release_reservation, reserve, wait_to_subscribe};
 use super::{counts, early, outage};
 use crate::client::{ClientId, Kind, Transaction};
 use crate::command_table::CommandId;
-use crate::command_table::flag::{PUBLISHES, SHARDED, SUBSCRIBES};
+use crate::command_table::flag::{PUBLISHES, SHARDED, SUBSCRIBES, WHILE_SUBSCRIBED};
 use crate::commands::{
     aborted_because, call, execute, permission, recheck, run_queued, start_executing,
 };
@@ -77,7 +77,9 @@ fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outc
     }
     forward_later_groups(server, id, transaction)?;
     let Some(answers) = &session(server, id).answers else {
-        return Ok(());
+        // One that publishes cannot wait like this, or its own messages would overtake its reply.
+        let waits = transaction.has(WHILE_SUBSCRIBED) && would_split(server, id);
+        return if waits { Err(suspend(1)) } else { Ok(()) };
     };
     if !answers.is_complete() {
         return Err(suspend(1));

@@ -27,7 +27,28 @@ pub fn keeps_waiting(
     }
     // These are the commands that end subscriptions, and PING.
     let is_strict = row.is_some_and(|row| server.commands[row].has(flag::WHILE_SUBSCRIBED));
-    is_behind(server, id, Kind::Channel, is_strict)
+    is_behind(server, id, Kind::Channel, is_strict) || (is_strict && would_split(server, id))
+}
+
+/// Whether a change of subscriptions could now fall between the messages of another client's
+/// transaction. If so, the client will be woken.
+///
+/// Only a reply on the link is sure to stand outside a transaction, and a request mostly runs right at
+/// one. But it may have waited for something else, such as another link of a Cluster. It then takes
+/// one more fence. It takes no third, since in a crowd not all get to run before the link goes on.
+pub fn would_split(server: &mut Server, id: ClientId) -> bool {
+    let request = server.clients[id].traffic.commands;
+    if let Some((refenced, fence)) = session(server, id).refenced
+        && refenced == request
+    {
+        return !Relay::of(server).has_passed(fence);
+    }
+    if !Relay::of(server).is_amid_messages() {
+        return false;
+    }
+    let fence = Relay::of(server).fence(Reach::MainLink, Some(id));
+    session(server, id).refenced = Some((request, fence));
+    true
 }
 
 /// Whether a request is about to take the link. A publish's answer has its place among the messages

@@ -35,6 +35,8 @@ pub struct Session {
     /// Its command may list this relay's channels, but not the upstream's.
     pub lists_only_here: bool,
     pub fenced: Option<Fenced>,
+    /// The further fence that a request has taken, with the count of requests before that one.
+    pub refenced: Option<(u64, Fence)>,
     /// It has had a subscription that may bring keyspace notifications.
     pub hears_key_events: bool,
 }

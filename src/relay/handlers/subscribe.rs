@@ -5,7 +5,7 @@
 
 use super::history::{follow_rules, glob_for, refuse_views};
 use super::names::{is_local, refuse_reserved};
-use super::order::is_behind;
+use super::order::{is_behind, would_split};
 use super::outage::start_waiting;
 use super::prefetch;
 use super::state::{Handlers, Reserving, session, suspend};
@@ -41,7 +41,10 @@ pub fn subscribe(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> 
     }
     reserve_arguments(server, id, argv, kind)?;
     let next_argument = argv.resumed_at().unwrap_or(1);
-    let confirmation = wait_to_subscribe(server, id, kind, next_argument);
+    let mut confirmation = wait_to_subscribe(server, id, kind, next_argument);
+    if confirmation.is_ok() && would_split(server, id) {
+        confirmation = Err(suspend(next_argument));
+    }
     if matches!(confirmation, Err(Stop::Suspend { .. })) {
         prefetch::schedule(server, id);
     }

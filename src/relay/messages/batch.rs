@@ -226,12 +226,16 @@ impl Messages {
         if let Some(last) = download.messages[..published].last() {
             self.received += published as u64;
             self.note_last_message(id, topics, last);
+            if self.routes.main.link() == Some(id) {
+                self.streaming = Some(id);
+            }
         }
         let Some(link) = links.get_mut(&id).filter(|_| accepted > 0) else {
             return bytes;
         };
         if ends_with_answer && link.role == Role::Main {
             self.deduplicator.close();
+            self.streaming = None;
         }
         link.publishes -= accepted;
         link.redirecting &= link.publishes > 0;

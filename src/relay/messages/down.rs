@@ -48,6 +48,9 @@ impl Messages {
         topics: &mut Topics,
         message: Message<'a>,
     ) -> Option<Message<'a>> {
+        if link.role == Role::Main {
+            self.streaming = Some(id);
+        }
         let channel = &*message.channel;
         let is_new = match &message.pattern {
             Some(pattern) => self.is_first_copy(id, topics, pattern, channel),

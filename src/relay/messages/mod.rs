@@ -57,6 +57,8 @@ pub struct Messages {
     publishers: Vec<ClientId>,
     /// Something has happened that may let those go on.
     has_news: bool,
+    /// The main link, if the last thing on it was a message.
+    pub streaming: Option<LinkId>,
     deduplicator: down::Deduplicator,
     pub early: early::Early,
 }
@@ -88,6 +90,7 @@ impl Messages {
     pub fn note_reply(&mut self, id: LinkId, link: &Link) {
         if link.role == Role::Main {
             self.deduplicator.close();
+            self.streaming = None;
         }
         self.early.note_reply(id);
         self.note_room(link);

@@ -4,7 +4,6 @@ use super::exchange::{QUESTIONS, Question};
 use super::survey::{Subject, Survey};
 use super::{Counter, Local};
 use crate::client::{ClientId, Kind};
-use crate::config::Loss;
 use crate::relay::link::{Counting, Expect, Link, Role};
 use crate::relay::topology::Topology;
 use crate::time::{MILLISECOND, Nanos};
@@ -30,8 +29,7 @@ impl Counter {
     /// Begins a survey if one is ready, and returns whether it did.
     fn begin_survey(&mut self, topology: &mut Topology) -> bool {
         self.note_missing_links(topology);
-        let does_without =
-            |since| self.loss == Loss::Keep && self.now - since >= PATIENCE_WITH_LINKS;
+        let does_without = |since| self.must_make_do() && self.now - since >= PATIENCE_WITH_LINKS;
         let may_ask = self.lacks_link_since.is_none_or(does_without);
         let question = may_ask.then(|| self.census.next_question(self.now));
         let Some(question) = question.flatten() else {
@@ -64,6 +62,7 @@ impl Counter {
     }
 
     pub(super) fn note_missing_links(&mut self, topology: &Topology) {
+        self.is_paused = topology.was_paused_lately();
         // A Cluster may have left the slot of the questions to no node.
         let may_join = !self.standing.was_refused() && topology.home_of(QUESTIONS).is_some();
         let is_joining = may_join && !self.standing.has_joined;

@@ -44,6 +44,8 @@ pub struct Counter {
     run_id: Box<[u8]>,
     now: Nanos,
     loss: Loss,
+    /// Side links time out under a pause, which even `upstream-loss keep` waits out.
+    is_paused: bool,
     most_list_bytes: usize,
     /// The link that hears questions and answers.
     exchange: Option<LinkId>,
@@ -66,6 +68,7 @@ impl Counter {
             run_id: run_id.as_bytes().into(),
             now: 0,
             loss: config.loss,
+            is_paused: false,
             most_list_bytes: most_list_bytes(config),
             exchange: None,
             keeps_query_links: false,
@@ -156,9 +159,13 @@ impl Counter {
             // A link that never came up, or on which the upstream has paused, was not lost to the survey.
             let has_timed_out = link.silent_since.is_some_and(|it| self.now - it >= SECOND);
             let may_be_the_cause = link.is_up() && !has_timed_out;
-            // Under `keep` no client is closed, so a survey has to end by itself.
-            self.repeat_survey(may_be_the_cause || self.loss == Loss::Keep);
+            self.repeat_survey(may_be_the_cause || self.must_make_do());
         }
+    }
+
+    /// Under `keep` no client is closed, so a survey has to end by itself.
+    fn must_make_do(&self) -> bool {
+        self.loss == Loss::Keep && !self.is_paused
     }
 
     fn repeat_survey(&mut self, may_be_the_cause: bool) {
