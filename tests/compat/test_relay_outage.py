@@ -55,6 +55,16 @@ def test_requests_wait_out_a_restart(start, upstream, peer, stack):
     assert [client.read() for client in clients] == [0, [b"subscribe", b"news", 1], 1]
 
 
+def test_a_data_command_waits_for_an_upstream_that_is_full(start, upstream, stack):
+    relay = linked(start("--upstream", url(upstream.port), *ON, *PATIENT))
+    admin, client = (stack.enter_context(Wire(server.port)) for server in (upstream, relay))
+    assert admin.call("CONFIG", "SET", "maxclients", 1) == b"OK"
+    client.send(("INCR", "count"))
+    eventually(lambda: "maxclients'" in relay.log.read_text(), "the warning")
+    assert admin.call("CONFIG", "SET", "maxclients", 100) == b"OK"
+    assert client.read() == 1
+
+
 def test_requests_that_wait_in_vain_close_their_clients(start, upstream):
     relay = linked(start("--upstream", url(upstream.port), "--upstream-timeout", 1, *ON))
     kill(upstream)

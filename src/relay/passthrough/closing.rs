@@ -15,10 +15,12 @@ use crate::client::{ClientId, Life};
 use crate::relay::handlers::{outage, wake};
 use crate::relay::{Master, Relay};
 use crate::server::Server;
-use crate::time::{Nanos, SECOND};
+use crate::time::{MILLISECOND, Nanos, SECOND};
 
 /// A conduit that only carries questions is kept this long for the next.
 const KEPT_FOR_QUESTIONS: Nanos = 2 * SECOND;
+/// A command that may block is taken to have done so after this much silence.
+const TAKEN_FOR_BLOCKED: Nanos = 250 * MILLISECOND;
 
 /// Gives up a client's conduit, whose connection failed or could not be made.
 pub fn lose_conduit(server: &mut Server, id: ClientId, reason: &str) {
@@ -28,10 +30,18 @@ pub fn lose_conduit(server: &mut Server, id: ClientId, reason: &str) {
 /// Takes note that a parked client has closed its connection, which is not read from for now.
 ///
 /// Behind a blocking command that could be for ever, so the upstream is shown the end of the input.
-/// If it answers all the same, nothing had blocked, and the client's other requests still run.
+/// If it answers all the same, nothing had blocked, and the client's other requests still run,
+/// on a new conduit. If they need this one's state, it is first given a moment to answer.
 pub fn notice_hang_up(server: &mut Server, id: ClientId) {
+    let now = server.now();
     // This is said at each visit, and a change to the conduit can bring the next visit about.
-    if is_blocked(server, id) && conduit_of(server, id).is_some_and(|it| !it.is_ending) {
+    if !is_blocked(server, id) || conduit_of(server, id).is_some_and(|it| it.is_ending) {
+        return;
+    }
+    let conduit = Conduits::of(server).conduit(id).expect("it is blocked");
+    conduit.has_hung_up = true;
+    let has_blocked = !conduit.has_moved && now - conduit.last_active >= TAKEN_FOR_BLOCKED;
+    if has_blocked || !conduit.has_state() {
         sender(server, id).is_ending = true;
     }
 }
@@ -192,6 +202,9 @@ fn visit(server: &mut Server, id: ClientId, keepalive_period: Nanos) {
     }
     let quiet = now - conduit.last_active;
 
+    if conduit.has_hung_up {
+        notice_hang_up(server, id);
+    }
     write_off_if_unread(server, id);
     write_off_if_overdue(server, id, quiet);
     let conduits = &mut Passthrough::of(&mut server.extensions).conduits;

@@ -9,11 +9,13 @@ use crate::client::{Client, ClientId, Reason, Wait};
 use crate::relay::handlers::outage;
 use crate::relay::{Master, Relay};
 use crate::server::{Outcome, Server, Stop};
-use crate::time::{MILLISECOND, Nanos};
+use crate::time::{MILLISECOND, Nanos, SECOND};
 
 /// LOADING is the code by which client libraries know that they should try again later.
 pub const UNREACHABLE: &str = "LOADING The upstream can't be reached, so the command was not run";
 pub const STOPPING: &str = "LOADING The server is shutting down, so the command was not run";
+/// Redis says this only to a new connection, which it then closes. Our client's is not new.
+const FULL: &[u8] = b"ERR max number of clients";
 const NO_CLUSTER: &str =
     "ERR The upstream is a Cluster, with which upstream-passthrough cannot work";
 
@@ -21,6 +23,7 @@ const NO_CLUSTER: &str =
 pub const LATER: Stop = Stop::Retry(Wait::Extension);
 /// For so long after a failure, commands get its error without a new attempt.
 const BETWEEN_ATTEMPTS: Nanos = 100 * MILLISECOND;
+const BETWEEN_WARNINGS: Nanos = 60 * SECOND;
 
 /// Lets a command go on once the client has a conduit that is in step with it.
 ///
@@ -52,13 +55,18 @@ pub fn wait_until_open(server: &mut Server, id: ClientId) -> Outcome {
 }
 
 /// What becomes of a command that cannot do without the upstream, and has met `stop`. If that says
-/// that the upstream is away, it waits. If the client's login is out of date, it is closed.
+/// that the upstream is away or full, it waits. If the client's login is out of date, it is
+/// closed.
 #[cold]
 pub fn insist(server: &mut Server, id: ClientId, stop: Stop) -> Stop {
     let is_error = |text: &str| matches!(&stop, Stop::Error(error) if **error == *text.as_bytes());
+    let is_full = matches!(&stop, Stop::Error(error) if error.starts_with(FULL));
+    if is_full {
+        warn_of_full_upstream(server);
+    }
     if is_error(STOPPING) {
         outage::turn_away(server, id)
-    } else if is_error(UNREACHABLE) && !outage::prefers_errors(server) {
+    } else if (is_error(UNREACHABLE) || is_full) && !outage::prefers_errors(server) {
         let now = server.now();
         let refusal = &session_of(server, id).refusal;
         let since = refusal.as_ref().map_or(now, |refusal| refusal.since);
@@ -121,6 +129,17 @@ pub fn send_labels(conduit: &mut Conduit, client: &Client) {
     }
     if client.no_touch {
         conduit.send(&[b"CLIENT", b"NO-TOUCH", b"ON"], Expect::Ignored);
+    }
+}
+
+fn warn_of_full_upstream(server: &mut Server) {
+    let now = server.now();
+    let next_warning = &mut Passthrough::of(&mut server.extensions).next_warning;
+    if now >= *next_warning {
+        *next_warning = now + BETWEEN_WARNINGS;
+        warn!(
+            "The upstream has reached its 'maxclients', and takes no connection for data commands"
+        );
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Passthrough {
     /// Some conduit waits to be told where.
     pub has_unrouted: bool,
     pub has_warned_of_cluster: bool,
+    /// When the log may next say that the upstream is full.
+    pub next_warning: Nanos,
     /// A shutdown waits for passed commands, which may yet publish.
     pub is_draining: bool,
 }
@@ -102,6 +104,7 @@ impl Passthrough {
             server_changes: 0,
             has_unrouted: false,
             has_warned_of_cluster: false,
+            next_warning: 0,
             is_draining: false,
         }
     }

@@ -9,6 +9,7 @@ use super::fault::{Fault, Findings};
 use super::ledger::{Ledger, describe};
 use super::scenario::{Faults, Scenario};
 use super::world::World;
+use crate::sim::machine::Ending;
 use crate::sim::redis::Pause;
 
 /// Three times the shortest `upstream-timeout`.
@@ -99,17 +100,50 @@ pub fn check_unanswered(ledger: &Ledger, client: &Client, findings: &mut Finding
     }
 }
 
+/// With pass-through, on a network that does no harm.
+fn calm_world() -> World {
+    World::with(0, |seed, random| Scenario {
+        passthrough: true,
+        tls: false,
+        faults: Faults::None,
+        keeps: false,
+        has_strict_acl: false,
+        ..Scenario::new(seed, random)
+    })
+}
+
+#[test]
+fn requests_behind_a_pop_run_after_a_hang_up_unless_it_blocks() {
+    for state in ["WATCH k0", "CLIENT TRACKING ON", "PING"] {
+        for has_item in [true, false] {
+            let mut world = calm_world();
+            world.start();
+            let who = world.connect(Some(0), Persona::PLAIN);
+            world.author(who).greet();
+            world.author(who).say(state);
+            world.author(who).say("MGET k0");
+            if has_item {
+                world.author(who).say("RPUSH l0 item");
+            }
+            world.let_time_pass(10);
+            for request in ["BLPOP l0 0", "MULTI", "SET k1 v", "EXEC", "INFO keyspace"] {
+                world.author(who).say(request);
+            }
+            world.clients[who].wire.borrow_mut().end(Ending::HalfClose);
+            world.let_time_pass(5);
+            let client = &world.clients[who];
+            assert!(client.is_closed(), "{state}");
+            let expected = if has_item { 0 } else { 5 };
+            assert_eq!(client.unanswered().len(), expected, "{state}");
+        }
+    }
+}
+
 #[test]
 fn a_pause_is_seen_in_time_wherever_it_falls_between_two_heartbeats() {
     for request in ["SET k0 v", "PUBSUB NUMSUB a"] {
         for ticks in 0..10 {
-            let mut world = World::with(0, |seed, random| Scenario {
-                passthrough: true,
-                tls: false,
-                faults: Faults::None,
-                keeps: false,
-                ..Scenario::new(seed, random)
-            });
+            let mut world = calm_world();
             world.let_time_pass(10 + ticks);
             world.relays[0].set_timeout(1);
             let who = world.connect(Some(0), Persona::PLAIN);

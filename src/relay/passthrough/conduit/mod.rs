@@ -166,6 +166,8 @@ pub struct Conduit {
     pub caching: Option<Caching>,
     /// A command has left something there that a new conduit would lack, such as tracked keys.
     pub has_lasting_state: bool,
+    /// Its client has closed its connection behind a command that may block, and has more to run.
+    pub has_hung_up: bool,
     /// Its client has left. The upstream is told so once the output is written.
     pub is_ending: bool,
 
@@ -205,6 +207,7 @@ impl Conduit {
             is_watching: false,
             caching: None,
             has_lasting_state: false,
+            has_hung_up: false,
             is_ending: false,
             last_active: now,
             has_moved: false,
@@ -311,8 +314,12 @@ impl Conduit {
     /// Whether a new conduit, with the client's login, database and name, could take its place.
     pub fn is_replaceable(&self) -> bool {
         let is_busy = self.awaited.is_owed() || self.is_asking || self.is_inside_value();
-        let has_transaction = self.is_watching || !matches!(self.multi, Multi::Closed);
-        !is_busy && !has_transaction && !self.has_lasting_state
+        !is_busy && !self.has_state()
+    }
+
+    /// Whether the upstream has something for it that a new conduit would lack.
+    pub fn has_state(&self) -> bool {
+        self.is_watching || !matches!(self.multi, Multi::Closed) || self.has_lasting_state
     }
 
     /// Drops what the upstream has queued and watches.
