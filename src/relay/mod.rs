@@ -178,6 +178,7 @@ impl Relay {
         let mut message = None;
         match arrival {
             Arrival::Message(it) if link.role.carries_messages() => {
+                link.has_resumed = true;
                 let topics = &mut self.subscriptions.topics;
                 message = self.messages.take(id, link, topics, it);
             }

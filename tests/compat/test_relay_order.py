@@ -1,5 +1,6 @@
 """A client of a relay sees Redis's order, however the link and its own conduit lag."""
 
+import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -41,7 +42,7 @@ class Resp3:
         kind, text = line[0], line[1:-2]
         if kind in "*>%":
             return [self.read() for _ in range(int(text) * (2 if kind == "%" else 1))]
-        return self.file.read(int(text) + 2)[:-2].decode() if kind == "$" else text
+        return self.file.read(int(text) + 2)[:-2].decode() if kind in "$=" else text
 
     def take(self, count):
         return [self.read() for _ in range(count)]
@@ -384,6 +385,24 @@ def test_data_commands_run_where_the_upstream_refuses_markers(start, stack, upst
             direct.run(PUBLISH)
             seen = client.run(*reading, pushes=1)
             assert seen[0] == MESSAGE and seen[-1] in ("v", ["v"])
+
+
+def test_no_marker_holds_a_read_back_once_a_pause_is_known(start, stack, upstream, direct):
+    relay = start_relay(start, upstream)
+    first, second = Resp3(stack, relay), Resp3(stack, relay)
+    for client in (first, second):
+        client.run(("SUBSCRIBE", "feed"), ("GET", "key"))
+
+    def connections():
+        return int(re.search(r"total_connections_received:(\d+)", direct.run(("INFO", "stats"))[0])[1])
+
+    direct.run(("CLIENT", "PAUSE", "600000", "WRITE"))
+    first.send(("GET", "key"))
+    before = connections()
+    eventually(lambda: connections() >= before + 3, "further checks for the pause")
+    assert second.run(("GET", "key")) == [""]
+    direct.run(("CLIENT", "UNPAUSE"))
+    assert first.read() == ""
 
 
 def test_a_user_who_may_not_publish_markers_is_not_logged_as_refused(start, stack, upstream, direct):

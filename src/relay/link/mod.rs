@@ -146,6 +146,8 @@ pub struct Link {
     pub is_paused: bool,
     /// When its server was last found to be paused.
     pub paused_at: Option<Nanos>,
+    /// It has brought a message since.
+    pub has_resumed: bool,
     /// It is to be probed even if it is not silent, since another connection has no answer.
     pub needs_probe: bool,
     /// The last standby that was opened for it, and when another may be.
@@ -184,6 +186,7 @@ impl Link {
             probed_at: 0,
             is_paused: false,
             paused_at: None,
+            has_resumed: false,
             needs_probe: false,
             standby: None,
             next_standby: 0,

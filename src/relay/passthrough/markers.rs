@@ -17,7 +17,7 @@ use super::order::held_up_to;
 use super::state::{MarkerChannel, Passthrough, Subscription, conduit_of, sender};
 use crate::client::{ClientId, Kind};
 use crate::commands::permission;
-use crate::relay::handlers::{note_passed, wake};
+use crate::relay::handlers::{note_passed, outage, wake};
 use crate::relay::{Echo, Reach, Relay, Tag, frame_cost};
 use crate::resp::OwnedArgv;
 use crate::server::{Outcome, Server};
@@ -66,7 +66,7 @@ fn may_publish_here(server: &mut Server, id: ClientId) -> bool {
 /// A pause lets no message through, and would hold a read back behind its marker.
 fn wants_markers(server: &mut Server, id: ClientId) -> bool {
     sender(server, id).markers.right != Right::Refused
-        && !Relay::of(server).topology.was_paused_lately()
+        && !Relay::of(server).topology.may_be_paused()
 }
 
 fn uses_markers(server: &mut Server, id: ClientId) -> bool {
@@ -172,26 +172,28 @@ pub fn main_link_lost(server: &mut Server) {
     }
 }
 
-/// Ends the wait for markers that do not reach the link, as when a name leads to several servers.
 pub fn cron(server: &mut Server) {
     for id in Conduits::of(server).clients() {
-        if !awaits_marker(server, id) {
-            continue;
+        let conduit = conduit_of(server, id).expect("it was listed");
+        if conduit.markers.is_awaited {
+            give_up_if_overtaken(server, id);
+        } else if conduit.expects_marker() && !conduit.has_moved {
+            let quiet = server.now() - conduit.last_active;
+            outage::suspect_pause(server, quiet);
         }
-        let fence = sender(server, id).markers.fence;
-        match fence {
-            None => {
-                let fence = Relay::of(server).fence(Reach::MainLink, None);
-                sender(server, id).markers.fence = Some(fence);
-            }
-            Some(fence) if Relay::of(server).has_passed(fence) => {
-                let markers = &mut sender(server, id).markers;
-                markers.right = Right::Refused;
-                markers.give_up(0);
-                resume_later(server, id);
-            }
-            Some(_) => {}
-        }
+    }
+}
+
+/// Ends the wait for a marker that does not reach the link, as when a name leads to several servers.
+fn give_up_if_overtaken(server: &mut Server, id: ClientId) {
+    let fence = sender(server, id).markers.fence;
+    let fence = fence.unwrap_or_else(|| Relay::of(server).fence(Reach::MainLink, None));
+    sender(server, id).markers.fence = Some(fence);
+    if Relay::of(server).has_passed(fence) {
+        let markers = &mut sender(server, id).markers;
+        markers.right = Right::Refused;
+        markers.give_up(0);
+        resume_later(server, id);
     }
 }
 

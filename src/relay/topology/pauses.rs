@@ -64,6 +64,11 @@ impl Topology {
         paused_at.is_some_and(|at| self.now < at + self.timeout())
     }
 
+    /// The same, unless a message has shown that the pause is over.
+    pub fn may_be_paused(&self) -> bool {
+        self.was_paused_lately() && self.main_link().is_some_and(|link| !link.has_resumed)
+    }
+
     /// Starts a probe for each link that needs one. Returns those that need a connection.
     pub(super) fn start_pause_probes(&mut self) -> Vec<(LinkId, Endpoint)> {
         let patience = SUSPICIOUS.min(self.timeout() / 4);
@@ -223,6 +228,7 @@ impl Topology {
             return;
         };
         link.paused_at = Some(self.now);
+        link.has_resumed = false;
         if probe.is_about(link) {
             link.excuse(probe.last_fence);
         }

@@ -76,6 +76,12 @@ pub struct Marker<'a> {
 }
 
 impl Conduit {
+    /// Whether the upstream's next reply is to a marker.
+    pub fn expects_marker(&self) -> bool {
+        let next = self.awaited.first().map(|next| &next.expect);
+        matches!(next, Some(Expect::Marker(_) | Expect::MarkerQueued))
+    }
+
     /// In a transaction, it becomes a first command of which the client learns nothing.
     pub fn send_marker(&mut self, marker: &Marker) {
         let Marker {
