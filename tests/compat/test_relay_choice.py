@@ -86,8 +86,10 @@ def test_a_pause_costs_no_link_of_a_relay_behind_another(start, upstream, listen
     outer = linked(start("--upstream", url(inner.port), "--upstream-timeout", 4))
     subscriber = listen(outer, "subscribe", "news")
     call(upstream.port, "CLIENT", "PAUSE", 5500, "WRITE")
-    assert call(outer.port, "PUBLISH", "news", "end") == 1
-    assert subscriber.payloads(b"end") == []
+    with Wire(outer.port) as counter:
+        counter.send(("PUBSUB", "NUMSUB", "news"))
+        assert call(outer.port, "PUBLISH", "news", "end") == 1
+        assert (subscriber.payloads(b"end"), counter.read()) == ([], [b"news", 1])
 
 
 def test_a_link_that_the_network_drops_is_not_taken_for_paused(start, stack, upstream, listen):

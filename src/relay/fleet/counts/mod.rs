@@ -151,10 +151,11 @@ impl Counter {
 
     /// Takes note that a link is gone, with all that it had not answered.
     pub fn link_lost(&mut self, link: &Link) {
-        if link.role == Role::Exchange {
-            self.standing.has_joined = false;
-        }
-        let is_needed = link.role == Role::Exchange || link.is_up() || link.owes_survey();
+        let is_needed = match link.role {
+            // An attempt to join that fails has cost the survey nothing.
+            Role::Exchange => std::mem::take(&mut self.standing.has_joined),
+            _ => link.is_up() || link.owes_survey(),
+        };
         if is_needed {
             // A link that never came up, or on which the upstream has paused, was not lost to the survey.
             let has_timed_out = link.silent_since.is_some_and(|it| self.now - it >= SECOND);
@@ -223,13 +224,15 @@ impl Counter {
 
     /// Closing the link ends the subscriptions, so that no other relay waits for this one.
     fn leave_exchange(&mut self, topology: &mut Topology, refusal: Option<&[u8]>) {
+        if std::mem::take(&mut self.standing.has_joined) {
+            self.repeat_survey(true);
+        }
         if let Some(error) = refusal {
             self.standing.exchange_refused(error, self.now);
         }
         if let Some(id) = self.exchange.take() {
             topology.fail(id, "it has refused the exchange of counts");
         }
-        self.standing.has_joined = false;
     }
 }
 
