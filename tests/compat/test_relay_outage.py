@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 
 import pytest
+import redis
 import servers
 from support import DEADLINE_SECONDS, HOST, SERVER, connect, eventually
 from upstreams import PATIENT, Wire, call, linked, status, url
@@ -63,6 +64,24 @@ def test_a_data_command_waits_for_an_upstream_that_is_full(start, upstream, stac
     eventually(lambda: "maxclients'" in relay.log.read_text(), "the warning")
     assert admin.call("CONFIG", "SET", "maxclients", 100) == b"OK"
     assert client.read() == 1
+
+
+def test_an_upstream_that_is_out_of_memory_costs_no_subscriber_and_no_rule(start, stack, listen):
+    upstream = stack.enter_context(servers.running("redis"))
+    relay = linked(start("--upstream", url(upstream.port), "--upstream-max-patterns", 2))
+    steady, leaving = listen(relay, "psubscribe", "app.1.*"), listen(relay, "psubscribe", "app.2.*", "app.3.*")
+    eventually(lambda: call(upstream.port, "PUBSUB", "NUMPAT") == 1, "the cover")
+    call(upstream.port, "CONFIG", "SET", "maxmemory", 1)
+    leaving.close()
+    eventually(lambda: b"errorstat_OOM" in call(upstream.port, "INFO", "errorstats"), "the exact pattern's refusal")
+    assert isinstance(call(relay.port, "SUBSCRIBE", "news"), redis.OutOfMemoryError)
+    assert call(relay.port, "CONFIG", "SET", "history", "log.* 10 600") == b"OK"
+    eventually(lambda: "history rule: OOM" in relay.log.read_text(), "the rule's refusal")
+
+    call(upstream.port, "CONFIG", "SET", "maxmemory", 0)
+    eventually(lambda: status(relay)["subscriptions_pending"] == 0, "the rule's pattern")
+    call(upstream.port, "PUBLISH", "app.1.x", "end")
+    assert steady.payloads(b"end") == []
 
 
 def test_requests_that_wait_in_vain_close_their_clients(start, upstream):

@@ -112,6 +112,12 @@ impl Subscriptions {
                 self.reconcile(key);
             }
             Some(error) if is_redirection(error) || is_passing(error) => self.retry_later(key),
+            // Those who are asking get the error, as at Redis. But memory will be freed, so a cover,
+            // a history rule or an earlier subscriber must not be given up for it.
+            Some(error) if error.starts_with(b"OOM ") => {
+                self.reservations.refuse(key, error, &mut self.events);
+                self.retry_later(key);
+            }
             Some(error) => self.refused(id, key, error),
         }
     }
