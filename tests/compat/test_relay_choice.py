@@ -1,5 +1,6 @@
 """A relay stays with an upstream that is only paused, and leaves one that is the wrong one."""
 
+import re
 import time
 from contextlib import ExitStack
 
@@ -146,6 +147,19 @@ def test_one_url_is_followed_to_the_new_master(start, stack, peer, listen):
     call(linked(relay).port, "PUBLISH", "news", "end")
     assert direct.payloads(b"end") == []
     assert call(relay.port, "SET", "key", "new") == b"OK"
+
+
+def test_data_connections_follow_a_link_that_was_lost_in_the_failover(start, stack, peer):
+    old, new = (stack.enter_context(servers.running(peer)) for _ in range(2))
+    name = stack.enter_context(Middlebox(old.port))
+    relay = linked(start("--upstream", url(name.port), "--upstream-passthrough", "yes"))
+    writer = stack.enter_context(Wire(relay.port))
+    assert writer.call("SET", "key", "old") == b"OK"
+    with Wire(old.port) as admin:
+        links = re.findall(rb"id=(\d+) .* name=aecast-relay-", admin.call("CLIENT", "LIST"))
+        name.target = new.port
+        admin.send(*[("CLIENT", "KILL", "ID", link) for link in links], ("REPLICAOF", HOST, new.port))
+        assert writer.read() is None
 
 
 @pytest.mark.parametrize("rights", ["+@all", "+@pubsub"])

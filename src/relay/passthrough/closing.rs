@@ -155,8 +155,24 @@ pub fn follow_master(server: &mut Server) {
     Passthrough::of(&mut server.extensions).master = master;
 }
 
+/// A link that was lost may have come back at a new master, while the old one keeps its conduits.
+/// What they publish there would reach nobody, so each is to ask for its server's role.
+fn follow_link(server: &mut Server, clients: &[ClientId]) {
+    let relay = Relay::of(server);
+    let reconnects = relay.topology.counters.reconnects;
+    let is_at_master = relay.identity().is_some_and(|it| !it.is_replica);
+    let passthrough = Passthrough::of(&mut server.extensions);
+    if std::mem::replace(&mut passthrough.reconnects, reconnects) != reconnects {
+        for &id in clients {
+            let conduit = passthrough.conduits.conduit(id).expect("it was listed");
+            conduit.is_older_than_link = is_at_master;
+        }
+    }
+}
+
 pub fn cron(server: &mut Server) {
     let clients = Conduits::of(server).clients();
+    follow_link(server, &clients);
     let kept_alive = clients
         .iter()
         .filter(|&&id| must_stay_open(server, id))
@@ -225,6 +241,9 @@ fn visit(server: &mut Server, id: ClientId, keepalive_period: Nanos) {
         if quiet >= KEPT_FOR_QUESTIONS {
             conduits.close(id);
         }
+    } else if conduit.is_older_than_link && matches!(conduit.multi, Multi::Closed) {
+        conduit.is_older_than_link = false;
+        conduits.sender(id).send(&[b"HELLO"], Expect::Role);
     } else if quiet >= SHORTEST_PERIOD {
         conduit.shrink();
         // The upstream's `timeout` must not take a client for idle that only talks to us.

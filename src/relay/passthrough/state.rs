@@ -28,8 +28,9 @@ pub struct Passthrough {
     pub awaited_targets: BTreeMap<ClientId, ClientId>,
     /// Where conduits lead, when that was last known.
     pub master: Option<Endpoint>,
-    /// The relay's count of these when it was last looked at.
+    /// The relay's counts of these when they were last looked at.
     pub server_changes: u64,
+    pub reconnects: u64,
     /// Some conduit waits to be told where.
     pub has_unrouted: bool,
     pub has_warned_of_cluster: bool,
@@ -102,6 +103,7 @@ impl Passthrough {
             awaited_targets: BTreeMap::new(),
             master: None,
             server_changes: 0,
+            reconnects: 0,
             has_unrouted: false,
             has_warned_of_cluster: false,
             next_warning: 0,

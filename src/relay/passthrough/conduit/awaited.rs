@@ -38,6 +38,8 @@ pub enum Expect {
     Setup,
     /// The same, for a HELLO that changes nothing. So NOPERM is no failure.
     Greeting,
+    /// To a HELLO that asks whether the server is still the master.
+    Role,
     /// To the EXEC that abandons a transaction.
     Aborted,
     /// To a call of the script that keeps a message, which a transaction has in a publish's place.

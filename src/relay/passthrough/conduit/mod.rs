@@ -166,6 +166,8 @@ pub struct Conduit {
     pub caching: Option<Caching>,
     /// A command has left something there that a new conduit would lack, such as tracked keys.
     pub has_lasting_state: bool,
+    /// The link has been made again since, so the upstream's name may lead elsewhere by now.
+    pub is_older_than_link: bool,
     /// Its client has closed its connection behind a command that may block, and has more to run.
     pub has_hung_up: bool,
     /// Its client has left. The upstream is told so once the output is written.
@@ -207,6 +209,7 @@ impl Conduit {
             is_watching: false,
             caching: None,
             has_lasting_state: false,
+            is_older_than_link: false,
             has_hung_up: false,
             is_ending: false,
             last_active: now,

@@ -307,6 +307,11 @@ impl<Report: FnMut(Event)> Intake<'_, Report> {
                 conduit.ids.learn(&reply);
                 conduit.setups -= 1;
             }
+            (Expect::Role, None)
+                if reply::parse(&reply)?.value.field("role") == Some(b"replica") =>
+            {
+                return Err(Trouble::Broken("its server is no longer the master"));
+            }
             (Expect::Greeting, Some(error)) if error.starts_with(b"NOPERM") => conduit.setups -= 1,
             (Expect::Multi, error) if matches!(conduit.multi, Multi::Asked) => {
                 conduit.takes_multi = error.is_none();
