@@ -42,8 +42,9 @@ impl Redis {
         ends
     }
 
-    pub fn unpause(&mut self) {
-        self.pause = None;
+    /// Also runs the requests that are no longer held.
+    pub fn set_pause(&mut self, pause: Option<Pause>) {
+        self.pause = pause;
         self.run_waiting_requests();
     }
 }

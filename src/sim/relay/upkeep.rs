@@ -23,15 +23,15 @@ impl World {
         if self.cables.iter().any(|it| it.is_link && it.is_frozen) {
             return false;
         }
-        self.upstream.pause = self
-            .random
-            .choice([Pause::Writes, Pause::Writes, Pause::All]);
+        let pauses = [Pause::Writes, Pause::Writes, Pause::All];
+        self.upstream.set_pause(self.random.choice(pauses));
+        self.follow_overflows();
         self.tally.add("pauses", 1);
         true
     }
 
     pub fn unpause(&mut self) {
-        self.upstream.unpause();
+        self.upstream.set_pause(None);
         self.follow_overflows();
     }
 
