@@ -15,7 +15,7 @@ use std::ops::AddAssign;
 use super::event::Event;
 use super::fences::{Fence, Fences, Reach};
 use super::link::{Link, LinkId};
-use super::scripts::{Script, Scripts};
+use super::scripts::{Allowance, Script, Scripts};
 use crate::client::ClientId;
 
 /// Loans that are back are fenced once they take this part of the room, before it runs out.
@@ -107,6 +107,7 @@ pub struct Budget {
     /// All that has come down it.
     pub received_bytes: u64,
     scripts: Scripts,
+    allowance: Allowance,
     /// The guesses and the callers in all loans that are out.
     guessed_bytes: usize,
     callers: usize,
@@ -129,6 +130,7 @@ impl Budget {
             link,
             received_bytes: 0,
             scripts: Scripts::default(),
+            allowance: Allowance::default(),
             guessed_bytes: 0,
             callers: 0,
             last_caller: None,
@@ -166,6 +168,8 @@ impl Budget {
             }
             return None;
         };
+        // Its turn in the line must not set room aside again.
+        self.in_line.remove(&client);
         if is_call {
             self.last_caller = Some(client);
         }
@@ -186,7 +190,7 @@ impl Budget {
             // A guess that is larger than its room goes alone.
             let has_company = self.guessed_bytes > 0 && guessed_bytes > 0;
             let is_too_much = has_company && self.guessed_bytes + guessed_bytes > size.echo_bytes;
-            let is_too_many = is_new_caller && self.callers >= link.peer.limits.most_callers();
+            let is_too_many = is_new_caller && self.callers >= self.most_callers(link);
             if is_too_much || is_too_many {
                 return None;
             }
@@ -201,6 +205,10 @@ impl Budget {
             });
         }
         self.claimed.take_if(|_| !link.window.has_claim())
+    }
+
+    fn most_callers(&self, link: &Link) -> usize {
+        link.peer.limits.safe_callers() + self.allowance.extra_callers
     }
 
     fn free(&mut self, link: &mut Link, room: Room) {
@@ -244,7 +252,7 @@ impl Budget {
         let limits = link.peer.limits;
         let bytes = room.echo_bytes.max(room.guessed_bytes);
         let is_much = bytes >= limits.window().echo_bytes / FENCE_AHEAD
-            || room.callers > limits.most_callers() / FENCE_AHEAD;
+            || room.callers > self.most_callers(link) / FENCE_AHEAD;
         if is_awaited || is_much {
             self.fence(fences);
         }
@@ -275,6 +283,7 @@ impl Budget {
                 self.free(link, room);
                 continue;
             }
+            self.allowance.waits += room.callers;
             let is_old = false;
             self.grants.insert(client, Grant { room, is_old });
             events.push_back(Event::Wake(client));
@@ -293,6 +302,7 @@ impl Budget {
     }
 
     pub fn tick(&mut self, link: &Link, fences: &mut Fences) {
+        self.allowance.tick(link.peer.limits.safe_callers());
         // A link whose requests all wait for loans must not be taken for a dead one.
         let window = &link.window;
         if window.held_groups() > 0 && window.held_bytes() == window.queued_bytes() {

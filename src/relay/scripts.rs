@@ -10,7 +10,7 @@
 //!
 //! Most scripts publish nothing, as their text shows. Those are [`Silent`], and need no guess.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
 
 /// So many calls have to go well before one more may run at once.
@@ -36,30 +36,58 @@ impl Script {
     }
 }
 
-/// The scripts that are known not to name PUBLISH or SPUBLISH, both by text and by digest.
+/// How many clients may call scripts at once, beyond the number that is always safe.
+///
+/// Over a slow network that number would limit a steady load. So it rises while callers keep having to
+/// wait, and falls back when they do not. A crowd that comes suddenly meets the safe number.
+#[derive(Default)]
+pub struct Allowance {
+    pub extra_callers: usize,
+    /// The callers that have got through the line since the last tick.
+    pub waits: usize,
+}
+
+impl Allowance {
+    pub fn tick(&mut self, safe_callers: usize) {
+        let callers = safe_callers + self.extra_callers;
+        if std::mem::take(&mut self.waits) > 2 * callers {
+            self.extra_callers += callers.div_ceil(4);
+        } else {
+            self.extra_callers -= self.extra_callers.div_ceil(4);
+        }
+    }
+}
+
+/// Which scripts name neither PUBLISH nor SPUBLISH.
 #[derive(Default)]
 pub struct Silent {
-    scripts: BTreeSet<Script>,
+    /// For each text that has been read, and for the digests of those that are silent.
+    verdicts: BTreeMap<Script, bool>,
 }
 
 impl Silent {
     /// Takes note of a script's text, and returns what stands for it.
     pub fn read(&mut self, text: &[u8]) -> Script {
         let script = Script::called(text);
-        if !self.scripts.contains(&script) && !text.windows(PUBLISH.len()).any(is_publish) {
-            if self.scripts.len() >= 2 * MOST_SCRIPTS {
-                self.scripts.clear();
-            }
+        if self.verdicts.contains_key(&script) {
+            return script;
+        }
+        if self.verdicts.len() >= 2 * MOST_SCRIPTS {
+            self.verdicts.clear();
+        }
+        let is_silent = !text.windows(PUBLISH.len()).any(is_publish);
+        self.verdicts.insert(script, is_silent);
+        if is_silent {
             let digest = hex::encode(openssl::sha::sha1(text));
-            let by_digest = Script::called(digest.as_bytes());
-            self.scripts.extend([script, by_digest]);
+            self.verdicts
+                .insert(Script::called(digest.as_bytes()), true);
         }
         script
     }
 
     /// Whether a call publishes nothing. A script may take a command's name from its `arguments`.
     pub fn has<'a>(&self, script: Script, mut arguments: impl Iterator<Item = &'a [u8]>) -> bool {
-        self.scripts.contains(&script) && !arguments.any(is_publish)
+        self.verdicts.get(&script) == Some(&true) && !arguments.any(is_publish)
     }
 }
 
@@ -124,6 +152,26 @@ mod tests {
             assert_eq!(scripts.guess(script, WINDOW), WINDOW / at_once, "{why}");
             assert_eq!(scripts.guess(Script::called(b"new"), WINDOW), WINDOW / 2);
         }
+    }
+
+    #[test]
+    fn only_a_load_that_lasts_is_allowed_more_callers() {
+        let mut allowance = Allowance::default();
+        let mut after = |ticks, waits| {
+            for _ in 0..ticks {
+                allowance.waits = waits;
+                allowance.tick(20);
+            }
+            allowance.extra_callers
+        };
+        assert_eq!(
+            after(10, 40),
+            0,
+            "few get through while the upstream stalls"
+        );
+        assert_eq!(after(1, 1000), 5);
+        assert_eq!(after(9, 1000), 174);
+        assert_eq!(after(20, 0), 0);
     }
 
     #[test]

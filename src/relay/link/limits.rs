@@ -88,7 +88,7 @@ impl Limits {
     }
 
     /// How many clients may run scripts at once, so that each could publish a MiB without warning.
-    pub fn most_callers(&self) -> usize {
+    pub fn safe_callers(&self) -> usize {
         ((self.hard_output - self.window().echo_bytes) / frame_cost(MIB)).max(2)
     }
 
