@@ -211,8 +211,14 @@ impl Relay {
         self.messages.early.are_next(client, count)
     }
 
-    pub fn delivered_early(&mut self, kind: Kind, channel: &[u8], payload: &[u8]) {
-        self.messages.early.expect(kind, channel, payload);
+    pub fn delivered_early(
+        &mut self,
+        client: ClientId,
+        kind: Kind,
+        channel: &[u8],
+        payload: &[u8],
+    ) {
+        self.messages.early.expect(client, kind, channel, payload);
     }
 
     #[inline]

@@ -119,7 +119,7 @@ pub fn run_ahead(server: &mut Server, id: ClientId, transaction: &Transaction) {
             if group.binary_search(&number).is_ok() && answers_of(server, id).is_accepted(number) {
                 let receivers = count_receivers(server, Kind::Shard, &argv[1]);
                 answers_of(server, id).note_early_receivers(number, 1, receivers);
-                deliver_early(server, Kind::Shard, &argv[1], &argv[2]);
+                deliver_early(server, id, Kind::Shard, &argv[1], &argv[2]);
             }
             number += 1;
         } else if command.name == "sunsubscribe" && is_allowed(server) {
@@ -157,7 +157,13 @@ pub fn answers_of(server: &mut Server, id: ClientId) -> &mut Answers {
     session(server, id).answers.get_or_insert_default()
 }
 
-pub fn deliver_early(server: &mut Server, kind: Kind, channel: &[u8], payload: &[u8]) {
+pub fn deliver_early(
+    server: &mut Server,
+    id: ClientId,
+    kind: Kind,
+    channel: &[u8],
+    payload: &[u8],
+) {
     deliver(server, kind, channel, payload);
-    Relay::of(server).delivered_early(kind, channel, payload);
+    Relay::of(server).delivered_early(id, kind, channel, payload);
 }

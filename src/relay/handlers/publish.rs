@@ -150,7 +150,7 @@ fn report_publish(
     }
     server.clients.reply(id).count(here + elsewhere);
     if delivers {
-        deliver_early(server, kind, channel, payload);
+        deliver_early(server, id, kind, channel, payload);
     }
     Ok(())
 }

@@ -152,8 +152,10 @@ impl Messages {
         if !self.redirected.is_empty() {
             self.give_up_overtaken(&forward);
         }
-        self.early
-            .note_accepted(forward.ticket.client, forward.count);
+        if forward.ticket.needs_multi {
+            self.early
+                .note_accepted(forward.ticket.client, forward.count);
+        }
         self.events.push_back(Event::Accepted {
             ticket: forward.ticket,
             count: forward.count,

@@ -32,8 +32,9 @@ struct Accepted {
 pub struct Early {
     /// The link of the last reply.
     replied: LinkId,
-    /// The last to be accepted, unless their link has brought a message since.
-    accepted: Option<Accepted>,
+    /// For each link the last to be accepted, unless it has brought a message since. A Cluster's
+    /// other links go on answering in the middle of a reply to EXEC.
+    accepted: Vec<Accepted>,
     /// Only those that the upstream has a subscription for will come.
     echoes: VecDeque<Echo>,
     postponed: VecDeque<(LinkId, Message<'static>)>,
@@ -50,30 +51,32 @@ impl Early {
         }
     }
 
-    /// Takes note that the last reply has accepted `count` publishes.
-    #[inline]
+    /// Takes note that the last reply has accepted `count` publishes that EXEC is to deliver.
     pub fn note_accepted(&mut self, client: ClientId, count: usize) {
         let link = self.replied;
-        let earlier = self
-            .accepted
-            .filter(|it| it.link == link && it.client == client);
-        self.accepted = Some(Accepted {
+        let earlier = self.accepted_of(client).filter(|it| it.link == link);
+        self.accepted
+            .retain(|it| it.link != link && it.client != client);
+        self.accepted.push(Accepted {
             link,
             client,
             count: count + earlier.map_or(0, |it| it.count),
         });
     }
 
+    fn accepted_of(&self, client: ClientId) -> Option<Accepted> {
+        self.accepted.iter().find(|it| it.client == client).copied()
+    }
+
     /// Whether the echoes of a client's last `count` publishes are the next messages on their link.
     pub fn are_next(&self, client: ClientId, count: usize) -> bool {
-        self.accepted
-            .is_some_and(|it| it.client == client && it.count >= count)
+        self.accepted_of(client).is_some_and(|it| it.count >= count)
     }
 
     /// Has the echo dropped of a publish for which [`Self::are_next`] holds.
-    pub fn expect(&mut self, kind: Kind, channel: &[u8], payload: &[u8]) {
+    pub fn expect(&mut self, client: ClientId, kind: Kind, channel: &[u8], payload: &[u8]) {
         self.echoes.push_back(Echo {
-            link: self.accepted.expect("they are next").link,
+            link: self.accepted_of(client).expect("they are next").link,
             kind,
             channel: channel.into(),
             payload: payload.into(),
@@ -83,7 +86,7 @@ impl Early {
     /// Takes note of a new message, and returns whether it has been delivered already.
     #[inline]
     pub fn is_echo(&mut self, link: LinkId, message: &Message) -> bool {
-        self.accepted.take_if(|it| it.link == link);
+        self.accepted.retain(|it| it.link != link);
         while let Some(at) = self.echoes.iter().position(|echo| echo.link == link) {
             let echo = self.echoes.remove(at).expect("it was found");
             let is_it = echo.kind == message.kind && *echo.channel == *message.channel;
@@ -110,10 +113,29 @@ impl Early {
 
     /// Forgets what it had of links that are lost.
     pub fn tidy(&mut self, links: &Links) {
+        self.accepted.retain(|it| links.contains_key(&it.link));
         self.echoes.retain(|echo| links.contains_key(&echo.link));
         self.postponed.retain(|(link, _)| links.contains_key(link));
         if self.postponed.is_empty() {
             self.postponed.shrink_to_fit();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn answers_on_another_link_do_not_part_those_of_a_transaction() {
+        let generation = 0;
+        let [one, other] = [1, 2].map(|slot| ClientId { slot, generation });
+        let mut early = Early::default();
+        for (link, client) in [(1, one), (2, other), (1, one)] {
+            early.note_reply(link);
+            early.note_accepted(client, 1);
+        }
+        assert!(early.are_next(one, 2) && early.are_next(other, 1));
+        assert!(!early.are_next(one, 3));
     }
 }
