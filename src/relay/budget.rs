@@ -283,7 +283,9 @@ impl Budget {
                 self.free(link, room);
                 continue;
             }
-            self.allowance.waits += room.callers;
+            if !self.line.is_empty() {
+                self.allowance.waits += room.callers;
+            }
             let is_old = false;
             self.grants.insert(client, Grant { room, is_old });
             events.push_back(Event::Wake(client));

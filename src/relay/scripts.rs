@@ -43,7 +43,7 @@ impl Script {
 #[derive(Default)]
 pub struct Allowance {
     pub extra_callers: usize,
-    /// The callers that have got through the line since the last tick.
+    /// The callers that have got through the line since the last tick, with others still behind them.
     pub waits: usize,
 }
 
