@@ -4,6 +4,7 @@ use super::exchange::{QUESTIONS, Question};
 use super::survey::{Subject, Survey};
 use super::{Counter, Local};
 use crate::client::{ClientId, Kind};
+use crate::config::Loss;
 use crate::relay::link::{Counting, Expect, Link, Role};
 use crate::relay::topology::Topology;
 use crate::time::{MILLISECOND, Nanos};
@@ -59,6 +60,11 @@ impl Counter {
             true => self.census.end_survey(self.now),
             false => Vec::new(),
         }
+    }
+
+    /// Under `keep` no client is closed, so a survey has to end by itself.
+    pub(super) fn must_make_do(&self) -> bool {
+        self.loss == Loss::Keep && !self.is_paused
     }
 
     pub(super) fn note_missing_links(&mut self, topology: &Topology) {

@@ -164,11 +164,6 @@ impl Counter {
         }
     }
 
-    /// Under `keep` no client is closed, so a survey has to end by itself.
-    fn must_make_do(&self) -> bool {
-        self.loss == Loss::Keep && !self.is_paused
-    }
-
     fn repeat_survey(&mut self, may_be_the_cause: bool) {
         if self.census.repeat_survey(may_be_the_cause) {
             self.owing.clear();
