@@ -45,8 +45,13 @@ impl World {
 
     /// A pause that outlasts `upstream-timeout`, on a network that does not lag meanwhile.
     pub fn pause_for_long(&mut self) {
+        let was_paused = self.upstream.pause.is_some();
         if !self.pause() {
             return;
+        }
+        // The silence so far, lag included, would count against the new timeout.
+        if was_paused {
+            self.let_time_pass(LONG_PAUSE_TICKS);
         }
         self.relays.iter_mut().for_each(|it| it.set_timeout(1));
         for _ in 0..LONG_PAUSE_TICKS {
