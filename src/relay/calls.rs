@@ -5,7 +5,7 @@ use super::fleet::counts::{Census, Local};
 use super::link::{Expect, Link};
 use super::messages::{ANNOUNCEMENTS, Upload};
 use super::{Download, Identity, Limits, LinkId, Model, Publish, Readiness, Relay};
-use super::{Echo, Fence, Limit, Load, Loan, Message, Reach, Tag, Ticket};
+use super::{Echo, Fence, Limit, Loan, Message, Reach, Tag, Ticket};
 use crate::client::{ClientId, Kind};
 use crate::config::Endpoint;
 use crate::resp::Repeat;
@@ -179,19 +179,38 @@ impl Relay {
         self.messages.wake_when_ready(client)
     }
 
+    /// Whether publishes that go together have to wait for the patterns to be folded. The upstream
+    /// sends a copy for each pattern that matches, and those copies would cost the link.
+    #[inline]
+    pub fn is_folding_for<'a>(
+        &mut self,
+        publishes: impl Iterator<Item = (Kind, &'a [u8], &'a [u8])> + Clone,
+    ) -> bool {
+        if !self.subscriptions.topics.may_overlap() {
+            return false;
+        }
+        let limits = self.limits();
+        let topics = &mut self.subscriptions.topics;
+        let mut sizes = publishes
+            .map(|(kind, channel, payload)| (kind, channel, channel.len() + payload.len()));
+        let worst = sizes.clone().map(|(.., bytes)| topics.worst_echo(bytes));
+        if limits.check_echo(worst.sum()).is_ok() {
+            return false;
+        }
+        let exact = sizes.clone();
+        let exact = exact.map(|(kind, channel, bytes)| topics.exact_echo(kind, channel, bytes));
+        limits.check_echo(exact.sum()).is_err()
+            && sizes.any(|(kind, channel, _)| topics.overlap_on(kind, channel))
+            && self.subscriptions.fold_overlap()
+    }
+
     /// The most that a publish brings down the main link, unless that would be too much.
     pub fn weigh(&mut self, kind: Kind, channel: &[u8], payload: &[u8]) -> Result<usize, Limit> {
         let limits = self.limits();
         let bytes = channel.len() + payload.len();
         limits.check_one(channel.len().max(payload.len()), bytes)?;
         let echo_bytes = self.subscriptions.topics.exact_echo(kind, channel, bytes);
-        limits.check(
-            0,
-            Load {
-                request_bytes: 0,
-                echo_bytes,
-            },
-        )?;
+        limits.check_echo(echo_bytes)?;
         Ok(echo_bytes)
     }
 

@@ -56,7 +56,7 @@ pub use fences::{Fence, Reach};
 use fleet::counts::Counter;
 pub use install::install;
 use link::{Arrival, Expect, Question, Role, Transaction, Trouble};
-pub use link::{Limit, Limits, LinkId, Load, Message, frame_cost, is_passing, is_relay, may_probe};
+pub use link::{Limit, Limits, LinkId, Message, frame_cost, is_passing, is_relay, may_probe};
 use messages::Messages;
 pub use messages::{
     Download, Keep, Keys, LINK_DOWN, LINK_LOST, MARKERS, Model, Publish, Readiness, UNSETTLED,

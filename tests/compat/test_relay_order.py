@@ -463,6 +463,21 @@ def test_a_long_transaction_is_weighed_by_the_patterns_that_match(start, stack, 
     assert [client.read() for _ in requests][-1][len(data) :] == [0] * 9700
 
 
+@pytest.mark.parametrize("data", [[], [("SET", "k", "v")]], ids=["link", "conduit"])
+@pytest.mark.parametrize("in_transaction", [False, True], ids=["alone", "transaction"])
+def test_patterns_that_overlap_are_folded_for_a_large_message(start, stack, upstream, listen, data, in_transaction):
+    relay, payload = start_relay(start, upstream), b"x" * 4 * 2**20
+    subscribers = [listen(relay, "psubscribe", "feed" + "*" * stars) for stars in range(1, 9)]
+    requests = [*data, ("PUBLISH", "feed", payload)]
+    requests = [("MULTI",), *requests, ("EXEC",)] if in_transaction else requests
+    client = stack.enter_context(Wire(relay.port))
+    client.send(*requests)
+    last = [client.read() for _ in requests][-1]
+    assert (last[-1] if in_transaction else last) == len(subscribers)
+    assert all(subscriber.read()[-1] == payload for subscriber in subscribers)
+    assert status(relay)["losses"] == 0
+
+
 def test_a_subscriber_that_is_closed_gets_no_message_inside_a_reply(start, stack, upstream, direct):
     network = stack.enter_context(Middlebox(upstream.port, {"conduit": LAG}, pieces=True))
     relay = linked(start("--upstream", url(network.port), "--upstream-passthrough", "yes"))

@@ -10,7 +10,7 @@ use super::early::{answers_of, publishes_in};
 use super::intake::issue_tickets;
 use super::names::{check_publish, kind_of};
 use super::order::{is_behind, would_split};
-use super::publish::wait_until_ready;
+use super::publish::{wait_for_folding, wait_until_ready};
 use super::state::{session, suspend};
 use super::store;
 use super::subscribe::{release_reservation, reserve, wait_to_subscribe};
@@ -120,6 +120,10 @@ fn forward_queued(server: &mut Server, id: ClientId, transaction: &Transaction) 
         return Err(outage::turn_away(server, id));
     }
     wait_until_ready(server, id, worst)?;
+    let kinds = Vec::from_iter(queued.iter().map(|it| kind_of(server.commands[it.0])));
+    let messages = kinds.iter().zip(&queued);
+    let messages = messages.map(|(&kind, (_, argv))| (kind, &argv[1], &argv[2]));
+    wait_for_folding(server, id, messages)?;
 
     let later = early::choose(server, id, transaction);
     let chosen = BTreeSet::from_iter(later.concat());

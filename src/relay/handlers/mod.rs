@@ -55,6 +55,7 @@ pub use names::check_publish;
 pub use order::note_passed;
 pub use outage::subscribes_in_vain;
 use publish::publish;
+pub use publish::wait_for_folding;
 use state::Handlers;
 pub use state::{link_owes, set_listener, suspend, wake};
 use subscribe::subscribe;

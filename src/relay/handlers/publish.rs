@@ -41,6 +41,7 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     }
     let readiness = store::readiness(server, kind, channel);
     wait_until_ready(server, id, readiness)?;
+    wait_for_folding(server, id, std::iter::once((kind, channel, payload)))?;
 
     let ticket = issue_ticket(server, id);
     let rule = store::rule_for(server, kind, channel);
@@ -172,6 +173,19 @@ pub fn is_held_by_pause(server: &mut Server, id: ClientId, row: Option<CommandId
         relay.wake_when_ready(id);
     }
     is_paused
+}
+
+/// Lets publishes that go together go on, unless they fit the link only once patterns are folded.
+#[inline]
+pub fn wait_for_folding<'a>(
+    server: &mut Server,
+    id: ClientId,
+    publishes: impl Iterator<Item = (Kind, &'a [u8], &'a [u8])> + Clone,
+) -> Outcome {
+    match Relay::of(server).is_folding_for(publishes) {
+        true => wait_until_ready(server, id, Readiness::Later),
+        false => Ok(()),
+    }
 }
 
 /// Lets a publish go on, or has it wait for the link or for room there.

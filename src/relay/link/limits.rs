@@ -103,6 +103,15 @@ impl Limits {
         self.check(longest_argument, load)
     }
 
+    /// [`Self::check`] for messages whose requests take another road, or have been checked.
+    pub fn check_echo(&self, echo_bytes: usize) -> Result<(), Limit> {
+        let load = Load {
+            request_bytes: 0,
+            echo_bytes,
+        };
+        self.check(0, load)
+    }
+
     /// The limit that requests would pass even if they were alone on the link.
     pub fn check(&self, longest_argument: usize, load: Load) -> Result<(), Limit> {
         let left_for_others = self.hard_output / 10;

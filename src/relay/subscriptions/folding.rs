@@ -41,6 +41,8 @@ pub struct Folding {
     pub planned_for: Option<usize>,
     /// An ACL allows all patterns or only those that it lists, so one refusal speaks for all covers.
     pub is_refused: bool,
+    /// The ticks since a message had too many copies for the link. Even a few are folded from then on.
+    pub ticks_since_overlap: Option<u32>,
 }
 
 impl Folding {
@@ -63,12 +65,14 @@ impl Folding {
             self.prefixes.remove(pattern);
             self.patterns -= 1;
             self.long_patterns -= usize::from(pattern.len() > LONGEST_EXACT_PATTERN);
+            self.ticks_since_overlap.take_if(|_| self.patterns < 2);
             self.planned_for = None;
         }
     }
 
     pub fn is_crowded(&self, most: usize) -> bool {
-        most > 0 && (self.patterns > most || self.long_patterns > 0)
+        let has_overlap = self.ticks_since_overlap.is_some();
+        most > 0 && (self.patterns > most || self.long_patterns > 0 || has_overlap)
     }
 
     pub fn should_fold(&self, most: usize) -> bool {

@@ -12,7 +12,22 @@ use super::folding::Cover;
 use super::topics::{Key, State};
 use crate::client::Kind;
 
+/// A publish waits at most so many ticks for folding. An upstream that is full takes no cover.
+const OVERLAP_PATIENCE: u32 = 50;
+
 impl Subscriptions {
+    /// Folds even a few patterns, since a message matches several. Returns whether that is worth
+    /// waiting for.
+    pub fn fold_overlap(&mut self) -> bool {
+        if self.folding.ticks_since_overlap.is_none() {
+            self.folding.ticks_since_overlap = Some(0);
+            self.folding.planned_for = None;
+        }
+        self.plan_covers_if_stale();
+        let is_recent = self.folding.ticks_since_overlap < Some(OVERLAP_PATIENCE);
+        is_recent && self.folding.should_fold(self.max_patterns)
+    }
+
     /// Ends a change that is confirmed, and begins one if a pattern waits for it.
     pub(super) fn advance_folding(&mut self) {
         if self.folding.next.is_none() && !self.folding.awaiting.is_empty() {

@@ -253,6 +253,17 @@ impl Topics {
         self.count_patterns(kind, channel, |it| matches!(it.state, State::Confirmed(_)))
     }
 
+    /// Whether a message can come by more than one pattern.
+    #[inline]
+    pub fn may_overlap(&self) -> bool {
+        self.held.count > 1
+    }
+
+    /// Whether one on this channel does.
+    pub fn overlap_on(&mut self, kind: Kind, channel: &[u8]) -> bool {
+        self.count_patterns(kind, channel, |_| true) > 1
+    }
+
     fn count_patterns(&mut self, kind: Kind, channel: &[u8], counts: fn(&Topic) -> bool) -> usize {
         // Where the patterns cost too much to try, the count comes out high, and so never 0.
         if kind != Kind::Channel || self.held.count == 0 || !self.held.passes.can_afford(channel) {

@@ -192,7 +192,9 @@ impl World {
             return assert_eq!(held, wanted, "{kind:?} at relay {relay}");
         }
         assert!(held.len() <= self.scenario.max_patterns);
-        assert!(wanted.len() > self.scenario.max_patterns);
+        // Under a low output limit, the copies of one message can be reason enough.
+        let is_tight = self.scenario.has_output_limit && wanted.len() > 1;
+        assert!(wanted.len() > self.scenario.max_patterns || is_tight);
         for channel in CHANNELS {
             let matches = |pattern: &&&Bytes| string_match(pattern, channel.as_bytes());
             let least = usize::from(wanted.iter().any(|it| matches(&it)));

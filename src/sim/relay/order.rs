@@ -248,7 +248,9 @@ impl<'a> Walk<'a, '_> {
 
     /// The steps that a relay can tell to be ahead of a request, which ran in `step` if it has one.
     fn known_on_two_roads(&mut self, horizon: usize, step: Option<usize>) -> usize {
-        let marker = step.and_then(|step| self.ledger.marker_for(step));
+        // A marker that was under way when the link was lost does not come down the next one.
+        let may_be_lost = self.ledger.scenario.keeps && self.ledger.harm_to(self.client).links;
+        let marker = step.and_then(|step| self.ledger.marker_for(step).filter(|_| !may_be_lost));
         let Some(marker) = marker.filter(|&marker| marker > horizon) else {
             return horizon;
         };

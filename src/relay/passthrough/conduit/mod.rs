@@ -81,9 +81,7 @@ pub struct Queued {
     /// The commands again, as the ACL is asked a second time at EXEC.
     pub commands: Transaction,
     pub may_write: bool,
-    /// What its messages will take in the upstream's output for the link.
-    pub echo_bytes: usize,
-    /// What its scripts and keyspace events may add to that.
+    /// What it may bring down the link, beside the messages of its publishes.
     pub side_echo: Echo,
     /// The error that EXEC will end with, for a command that could not be sent.
     pub obstacle: Option<Vec<u8>>,

@@ -10,12 +10,12 @@ use crate::acl::Categories;
 use crate::client::{ClientId, Kind};
 use crate::relay::handlers::check_publish;
 use crate::relay::handlers::counts::PassedPublish;
-use crate::relay::handlers::store;
+use crate::relay::handlers::{store, wait_for_folding};
 use crate::relay::passthrough::catalog::Facts;
 use crate::relay::passthrough::conduit::{Expect, Patience};
 use crate::relay::passthrough::opening::LATER;
 use crate::relay::passthrough::state::sender;
-use crate::relay::{Echo, Keep, Limit, Load, Loan, Relay, Script, frame_cost};
+use crate::relay::{Echo, Keep, Limit, Loan, Relay, Script, frame_cost};
 use crate::resp::Argv;
 use crate::server::{Outcome, Server, Stop};
 
@@ -38,19 +38,15 @@ pub fn publish(server: &mut Server, id: ClientId, argv: &Argv, kind: Kind) -> Ou
     if !Relay::of(server).topology.is_up() || server.clients[id].is_subscribed() || is_kept {
         return Err(LATER);
     }
-    let echo_bytes = weigh(server, kind, argv)?.max(one_copy(argv));
+    check(server, kind, argv)?;
+    let echo = weigh(server, id, &[(kind, argv)])?;
     wait_until_ready(server, id)?;
-    let loan = borrow(server, id, Echo::of(echo_bytes))?;
+    let loan = borrow(server, id, echo)?;
     let expect = receivers(server, kind, argv);
     pass(server, id, argv, expect)?;
     note_loan(server, id, loan);
     Relay::of(server).count_forwarded();
     Ok(())
-}
-
-/// What a publish brings down the link of another relay.
-pub fn one_copy(argv: &Argv) -> usize {
-    frame_cost(argv[1].len() + argv[2].len())
 }
 
 /// Whether a data command's arguments can tell of something that will come down a link.
@@ -122,29 +118,41 @@ pub fn note_loan(server: &mut Server, id: ClientId, loan: Loan) {
     }
 }
 
-/// Checks a publish, and returns what its message will take in the upstream's output for the link.
-pub fn weigh(server: &mut Server, kind: Kind, argv: &Argv) -> Result<usize, Stop> {
+/// Refuses a publish that cannot be sent, whoever listens.
+pub fn check(server: &mut Server, kind: Kind, argv: &Argv) -> Outcome {
     check_publish(server, kind, &argv[1])?;
-    let echo_bytes = Relay::of(server).weigh(kind, &argv[1], &argv[2]);
-    let mut echo_bytes = echo_bytes.map_err(Limit::error)?;
-    if store::rule_for(server, kind, &argv[1]).is_some() {
-        let limits = Relay::of(server).limits();
-        let extra = Keep::extra_load(&argv[1], argv.from(2), &limits);
-        echo_bytes += extra.map_err(Limit::error)?.echo_bytes;
-    }
-    Ok(echo_bytes)
+    let (channel, payload) = (argv[1].len(), argv[2].len());
+    let limits = Relay::of(server).limits();
+    let verdict = limits.check_one(channel.max(payload), channel + payload);
+    verdict.map_err(Limit::error)?;
+    extra_for_keeping(server, kind, argv).map(drop)
 }
 
-/// Refuses messages that would cost the link if they came together.
-pub fn check_echo(server: &mut Server, echo_bytes: usize) -> Outcome {
-    let load = Load {
-        request_bytes: 0,
-        echo_bytes,
-    };
-    Ok(Relay::of(server)
-        .limits()
-        .check(0, load)
-        .map_err(Limit::error)?)
+fn extra_for_keeping(server: &mut Server, kind: Kind, argv: &Argv) -> Result<usize, Stop> {
+    if store::rule_for(server, kind, &argv[1]).is_none() {
+        return Ok(0);
+    }
+    let extra = Keep::extra_load(&argv[1], argv.from(2), &Relay::of(server).limits());
+    Ok(extra.map_err(Limit::error)?.echo_bytes)
+}
+
+/// The room to borrow for publishes that run together, unless they would cost the link.
+pub fn weigh(server: &mut Server, id: ClientId, publishes: &[(Kind, &Argv)]) -> Result<Echo, Stop> {
+    let messages = publishes.iter();
+    let messages = messages.map(|&(kind, argv)| (kind, &argv[1], &argv[2]));
+    wait_for_folding(server, id, messages)?;
+    let mut on_this_link = 0;
+    let mut room = 0;
+    for &(kind, argv) in publishes {
+        let copies = Relay::of(server).weigh(kind, &argv[1], &argv[2]);
+        let echo_bytes = copies.map_err(Limit::error)? + extra_for_keeping(server, kind, argv)?;
+        let on_another_link = frame_cost(argv[1].len() + argv[2].len());
+        on_this_link += echo_bytes;
+        room += echo_bytes.max(on_another_link);
+    }
+    let verdict = Relay::of(server).limits().check_echo(on_this_link);
+    verdict.map_err(Limit::error)?;
+    Ok(Echo::of(room))
 }
 
 /// What the reply to a publish will mean.

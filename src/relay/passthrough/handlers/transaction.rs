@@ -12,7 +12,7 @@ use super::forward::{
     wait_until_ready,
 };
 use super::info::concerns_data;
-use super::publish::{borrow, check_echo, note_loan, one_copy, receivers, weigh};
+use super::publish::{borrow, check, note_loan, receivers, weigh};
 use super::settings::{check_protected, is_all_data};
 use super::tracking::{note_tracking, redirect_position};
 use crate::client::{ClientId, Kind, Reason, Transaction, Wait};
@@ -29,7 +29,7 @@ use crate::relay::Keep;
 use crate::relay::handlers::{note_passed, store};
 use crate::relay::{Echo, Loan, Relay};
 use crate::resp::Argv;
-use crate::server::{Outcome, Server, Stop};
+use crate::server::{Outcome, Server, Stop, kind_of};
 
 /// In the place of a row, for a command that has none.
 const PASSED: CommandId = CommandId::MAX;
@@ -138,7 +138,7 @@ pub fn exec(server: &mut Server, id: ClientId, argv: &Argv) -> Outcome {
     let queued = std::mem::take(queued(server, id));
     let items = Box::new(queued.items);
     send(server, id, b"EXEC", argv, Expect::Exec(items));
-    let may_publish = queued.echo_bytes > 0 || !queued.side_echo.scripts.is_empty();
+    let may_publish = queued.commands.has(flag::PUBLISHES) || !queued.side_echo.scripts.is_empty();
     note_passed(server, id, may_publish);
     if let Ok(loan) = outcome {
         note_loan(server, id, loan);
@@ -246,19 +246,27 @@ fn prepare_exec(server: &mut Server, id: ClientId) -> Result<Loan, Stop> {
         return Err(obstacle.into());
     }
     let commands = std::mem::take(&mut queued(server, id).commands);
-    let replies = replies_for(server, id, &commands);
+    let outcome = weigh_all(server, id, &commands)
+        .and_then(|echo| Ok((echo, replies_for(server, id, &commands)?)));
     queued(server, id).commands = commands;
-    queued(server, id).items.set_replacements(replies?);
-    let echo_bytes = queued(server, id).echo_bytes;
-    check_echo(server, echo_bytes)?;
-    let mut echo = queued(server, id).side_echo.clone();
-    echo.bytes += echo_bytes;
+    let (mut echo, replies) = outcome?;
+    queued(server, id).items.set_replacements(replies);
+    echo += queued(server, id).side_echo.clone();
     let loan = borrow(server, id, echo)?;
     if let Err(refusal) = recheck_all(server, id) {
         Relay::of(server).repay(loan);
         return Err(refusal);
     }
     Ok(loan)
+}
+
+/// What a transaction's publishes bring down the link, as the relay is subscribed by now.
+fn weigh_all(server: &mut Server, id: ClientId, commands: &Transaction) -> Result<Echo, Stop> {
+    let own = commands.commands().filter(|&(number, _)| number != PASSED);
+    let own = own.map(|(number, argv)| (server.commands[number], argv));
+    let own = Vec::from_iter(own.filter(|(command, _)| command.has(flag::PUBLISHES)));
+    let publishes = own.iter().map(|(command, argv)| (kind_of(command), argv));
+    weigh(server, id, &Vec::from_iter(publishes))
 }
 
 /// The rules may have changed. The upstream cannot be told to skip one command, so none runs.
@@ -273,6 +281,7 @@ fn recheck_all(server: &mut Server, id: ClientId) -> Outcome {
             access::check(server, id, None, &argv)?;
         }
     }
+    queued(server, id).commands = commands;
     Ok(())
 }
 
@@ -364,15 +373,9 @@ fn meaning(
         note_tracking(server, id, argv);
     }
     Ok(match server.commands[number].name {
-        name @ ("publish" | "spublish") => {
-            let kind = if name == "publish" {
-                Kind::Channel
-            } else {
-                Kind::Shard
-            };
-            let echo_bytes = weigh(server, kind, argv)?;
-            queued(server, id).echo_bytes += echo_bytes;
-            queued(server, id).side_echo.bytes += one_copy(argv).saturating_sub(echo_bytes);
+        "publish" | "spublish" => {
+            let kind = kind_of(server.commands[number]);
+            check(server, kind, argv)?;
             receivers(server, kind, argv)
         }
         "client|tracking" if is_about_data("client|tracking", argv) => Expect::Reply,
