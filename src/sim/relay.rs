@@ -41,11 +41,16 @@ use ledger::Ledger;
 use world::{RELAYS, World};
 
 const QUICK_SEEDS: u64 = 30;
-/// Runs in which a receiver leaves while an EXEC waits for the other links of a Cluster, a pause
-/// probe lags, a subscription fails inside an EXEC, and a subscriber is closed while it is owed one.
-/// In the last three, a shard's link or a new cover ends a subscriber's wait in the middle of another
-/// client's transaction, and side links time out in a pause under `upstream-loss keep`.
-const RARE_SEEDS: [u64; 7] = [1005, 385, 2244, 2285, 10287, 13869, 13758];
+/// Runs that meet what the quick seeds do not. A change to what goes over the network shifts them.
+const RARE_SEEDS: [u64; 7] = [
+    40133, // A subscriber's wait ends in the middle of another client's transaction.
+    40244, // A pause probe lags.
+    40340, // A reply waits for its marker while the accounts are checked.
+    40356, // A receiver leaves while an EXEC waits for the other links of a Cluster.
+    40467, // A subscriber is closed while it is owed a reply.
+    41650, // Side links time out in a pause, under `upstream-loss keep`.
+    43100, // An EXEC loses the link of its subscriptions while another has its publishes.
+];
 const ACTIONS: usize = 1500;
 const ACTIONS_PER_AUDIT: usize = 250;
 

@@ -13,7 +13,7 @@ use super::order::{is_behind, would_split};
 use super::publish::{wait_for_folding, wait_until_ready};
 use super::state::{session, suspend};
 use super::store;
-use super::subscribe::{release_reservation, reserve, wait_to_subscribe};
+use super::subscribe::{release_reservation, reservation_of, reserve, wait_to_subscribe};
 use super::{counts, early, outage};
 use crate::client::{ClientId, Kind, Transaction};
 use crate::command_table::CommandId;
@@ -88,8 +88,22 @@ fn prepare(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outc
     let errors = answers.iter().filter_map(|answer| answer.as_ref().err());
     match errors.min_by_key(|error| !is_lost(error)) {
         Some(cause) if has_failed => Err(cause.to_vec().into()),
-        _ => Ok(()),
+        _ => check_subscriptions(server, id, transaction),
     }
+}
+
+/// In a Cluster, the link that has a transaction's subscriptions can be lost while another answers
+/// its publishes. Those cannot be taken back, so the client is closed like any other subscriber.
+fn check_subscriptions(server: &mut Server, id: ClientId, transaction: &Transaction) -> Outcome {
+    if !transaction.has(SUBSCRIBES) || outage::prefers_errors(server) {
+        return Ok(());
+    }
+    let reservation = reservation_of(server, id);
+    if Relay::of(server).subscriptions.missing_from(reservation) == 0 {
+        return Ok(());
+    }
+    outage::give_up(server, id, outage::LOST);
+    Err(suspend(1))
 }
 
 fn reserve_queued(server: &mut Server, id: ClientId, transaction: &Transaction) {
