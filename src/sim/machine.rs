@@ -61,7 +61,7 @@ pub struct Wire {
     /// As with TLS, a read may be short although more is waiting.
     buffered: bool,
     /// The most bytes that can be on their way to the peer.
-    window: usize,
+    pub window: usize,
     pub in_flight: usize,
     pub arrived: VecDeque<u8>,
     pub ending: Option<Ending>,

@@ -164,3 +164,28 @@ fn a_pause_is_seen_in_time_wherever_it_falls_between_two_heartbeats() {
         }
     }
 }
+
+#[test]
+fn a_client_that_hangs_up_behind_a_pop_and_reads_nothing_lets_the_relay_sleep() {
+    let mut world = calm_world();
+    world.start();
+    let who = world.connect(Some(0), Persona::PLAIN);
+    world.author(who).greet();
+    let value = "v".repeat(6000);
+    world.author(who).say(&format!("SET k0 {value}"));
+    world.let_time_pass(1);
+    world.clients[who].is_stalled = true;
+    world.clients[who].wire.borrow_mut().window = 1000;
+    let reads = ["MGET k0"; 100].into_iter();
+    for request in reads.chain(["BLPOP l0 0", "INFO keyspace"]) {
+        world.author(who).say(request);
+    }
+    world.let_time_pass(1);
+    world.clients[who].wire.borrow_mut().end(Ending::HalfClose);
+    // This fails if the relay never comes to rest.
+    world.let_time_pass(5);
+    world.clients[who].is_stalled = false;
+    world.let_time_pass(5);
+    assert!(world.clients[who].is_closed());
+    assert_eq!(world.clients[who].unanswered().len(), 2);
+}
