@@ -14,35 +14,10 @@ pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a
 
 
 @pytest.mark.parametrize("mode", ["WRITE", "ALL"])
-def test_a_pause_that_outlasts_the_timeout_costs_no_link(
-    start, stack, upstream, listen, mode
-):
-    call(
-        upstream.port,
-        "ACL",
-        "SETUSER",
-        "relay",
-        "on",
-        ">secret",
-        "&news",
-        "+@pubsub",
-        "+ping",
-        "+multi",
-        "+exec",
-    )
-    relay = linked(
-        start(
-            "--upstream",
-            url(upstream.port, "relay:secret@"),
-            "--upstream-timeout",
-            2,
-            *OPEN,
-        )
-    )
-    subscriber, direct = (
-        listen(relay, "subscribe", "news"),
-        listen(upstream, "psubscribe", "*"),
-    )
+def test_a_pause_that_outlasts_the_timeout_costs_no_link(start, stack, upstream, listen, mode):
+    call(upstream.port, "ACL", "SETUSER", "relay", "on", ">secret", "&news", "+@pubsub", "+ping", "+multi", "+exec")
+    relay = linked(start("--upstream", url(upstream.port, "relay:secret@"), "--upstream-timeout", 2, *OPEN))
+    subscriber, direct = (listen(relay, "subscribe", "news"), listen(upstream, "psubscribe", "*"))
     publisher = stack.enter_context(Wire(relay.port))
     call(upstream.port, "CLIENT", "PAUSE", 4500, mode)
     publisher.send(("PUBLISH", "news", "held"))
@@ -58,37 +33,16 @@ def test_a_pause_that_outlasts_the_timeout_costs_no_link(
     [("&app:news +@pubsub", ""), ("&app:news +spublish +ssubscribe +multi +exec", "s")],
     ids=["no-multi", "no-publish"],
 )
-def test_a_pause_is_seen_by_a_user_with_few_rights(
-    start, upstream, listen, rights, prefix
-):
-    call(
-        upstream.port,
-        "ACL",
-        "SETUSER",
-        "relay",
-        "on",
-        ">secret",
-        "+ping",
-        *rights.split(),
-    )
-    relay = linked(
-        start(
-            "--upstream",
-            url(upstream.port, "relay:secret@"),
-            "--upstream-timeout",
-            3,
-            *OPEN,
-        )
-    )
+def test_a_pause_is_seen_by_a_user_with_few_rights(start, upstream, listen, rights, prefix):
+    call(upstream.port, "ACL", "SETUSER", "relay", "on", ">secret", "+ping", *rights.split())
+    relay = linked(start("--upstream", url(upstream.port, "relay:secret@"), "--upstream-timeout", 3, *OPEN))
     subscriber = listen(relay, f"{prefix}subscribe", "app:news")
     call(upstream.port, "CLIENT", "PAUSE", 4000, "WRITE")
     assert call(relay.port, f"{prefix}publish", "app:news", "end") == 1
     assert subscriber.payloads(b"end") == []
 
 
-def test_a_pause_is_seen_by_relays_that_could_not_connect_again(
-    start, stack, peer, listen
-):
+def test_a_pause_is_seen_by_relays_that_could_not_connect_again(start, stack, peer, listen):
     cases = [
         ("CONFIG SET maxclients 1", "WRITE"),
         ("CONFIG SET maxclients 1", "ALL"),
@@ -97,51 +51,19 @@ def test_a_pause_is_seen_by_relays_that_could_not_connect_again(
     flags, waiting = ("--user", "relay", "on", ">secret", "&*", "+@all"), []
     for obstacle, mode in cases:
         upstream = stack.enter_context(servers.running(peer, *flags))
-        relay = linked(
-            start(
-                "--upstream",
-                url(upstream.port, "relay:secret@"),
-                "--upstream-timeout",
-                2,
-                *OPEN,
-            )
-        )
-        subscriber, publisher = (
-            listen(relay, "subscribe", "news"),
-            stack.enter_context(Wire(relay.port)),
-        )
+        relay = linked(start("--upstream", url(upstream.port, "relay:secret@"), "--upstream-timeout", 2, *OPEN))
+        subscriber, publisher = (listen(relay, "subscribe", "news"), stack.enter_context(Wire(relay.port)))
         with Wire(upstream.port) as admin:
-            eventually(
-                lambda admin=admin: b"aecast-standby-" in admin.call("CLIENT", "LIST"),
-                "the standby",
-            )
-            assert (
-                admin.call(*obstacle.split())
-                == admin.call("CLIENT", "PAUSE", 4500, mode)
-                == b"OK"
-            )
+            eventually(lambda admin=admin: b"aecast-standby-" in admin.call("CLIENT", "LIST"), "the standby")
+            assert admin.call(*obstacle.split()) == admin.call("CLIENT", "PAUSE", 4500, mode) == b"OK"
         publisher.send(("PUBLISH", "news", "end"))
         waiting.append((subscriber, publisher))
-    assert [
-        (subscriber.payloads(b"end"), publisher.read())
-        for subscriber, publisher in waiting
-    ] == [([], 1)] * 3
+    assert [(subscriber.payloads(b"end"), publisher.read()) for subscriber, publisher in waiting] == [([], 1)] * 3
 
 
 @pytest.mark.parametrize("mode", ["WRITE", "ALL"])
-def test_a_first_data_command_and_a_count_wait_out_a_pause(
-    start, stack, upstream, listen, mode
-):
-    relay = linked(
-        start(
-            "--upstream",
-            url(upstream.port),
-            "--upstream-timeout",
-            3,
-            "--upstream-passthrough",
-            "yes",
-        )
-    )
+def test_a_first_data_command_and_a_count_wait_out_a_pause(start, stack, upstream, listen, mode):
+    relay = linked(start("--upstream", url(upstream.port), "--upstream-timeout", 3, "--upstream-passthrough", "yes"))
     listen(relay, "subscribe", "news")
     writer, counter = (stack.enter_context(Wire(relay.port)) for _ in range(2))
     call(upstream.port, "CLIENT", "PAUSE", 4500, mode)
@@ -152,14 +74,9 @@ def test_a_first_data_command_and_a_count_wait_out_a_pause(
 
 def test_a_master_that_is_demoted_during_its_pause_is_left(start, stack, peer, listen):
     old = stack.enter_context(servers.running(peer, *QUICK_SYNC))
-    new = stack.enter_context(
-        servers.running(peer, *QUICK_SYNC, "--replicaof", HOST, str(old.port))
-    )
+    new = stack.enter_context(servers.running(peer, *QUICK_SYNC, "--replicaof", HOST, str(old.port)))
     relay = linked(start("--upstream", url(old.port), url(new.port)))
-    cut, publisher = (
-        listen(relay, "subscribe", "news"),
-        stack.enter_context(Wire(relay.port)),
-    )
+    cut, publisher = (listen(relay, "subscribe", "news"), stack.enter_context(Wire(relay.port)))
     call(old.port, "CLIENT", "PAUSE", 600_000, "WRITE")
     publisher.send(("PUBLISH", "news", "held"))
     eventually(lambda: status(relay)["queue_publishes"] == 1, "the publish to go up")
@@ -180,9 +97,7 @@ def test_a_pause_costs_no_link_of_a_relay_behind_another(start, upstream, listen
         assert (subscriber.payloads(b"end"), counter.read()) == ([], [b"news", 1])
 
 
-def test_a_link_that_the_network_drops_is_not_taken_for_paused(
-    start, stack, upstream, listen
-):
+def test_a_link_that_the_network_drops_is_not_taken_for_paused(start, stack, upstream, listen):
     network = stack.enter_context(Middlebox(upstream.port))
     relay = linked(start("--upstream", url(network.port), "--upstream-timeout", 2))
     subscriber = listen(relay, "subscribe", "news")
@@ -194,40 +109,22 @@ def test_a_link_that_the_network_drops_is_not_taken_for_paused(
 def test_nor_is_it_when_the_relays_password_has_changed(start, stack, upstream, listen):
     call(upstream.port, "ACL", "SETUSER", "relay", "on", ">secret", "&*", "+@all")
     network = stack.enter_context(Middlebox(upstream.port))
-    relay = linked(
-        start(
-            "--upstream",
-            url(network.port, "relay:secret@"),
-            "--upstream-timeout",
-            3,
-            *OPEN,
-        )
-    )
+    relay = linked(start("--upstream", url(network.port, "relay:secret@"), "--upstream-timeout", 3, *OPEN))
     subscriber = listen(relay, "subscribe", "news")
     call(upstream.port, "ACL", "SETUSER", "relay", "resetpass")
     network.drop_silently()
     assert subscriber.payloads() == []
 
 
-def test_a_wrong_new_password_behind_a_publish_costs_no_link(
-    start, stack, upstream, listen
-):
+def test_a_wrong_new_password_behind_a_publish_costs_no_link(start, stack, upstream, listen):
     """Redis sends no error for an AUTH while it has other output for the connection."""
     call(upstream.port, "ACL", "SETUSER", "relay", "on", ">secret", "&*", "+@all")
     relay = linked(start("--upstream", url(upstream.port, "relay:secret@"), *OPEN))
-    subscriber, publisher = (
-        listen(relay, "subscribe", "news"),
-        stack.enter_context(Wire(relay.port)),
-    )
+    subscriber, publisher = (listen(relay, "subscribe", "news"), stack.enter_context(Wire(relay.port)))
     call(upstream.port, "CLIENT", "PAUSE", 600_000, "WRITE")
     publisher.send(("PUBLISH", "news", "held"))
     eventually(lambda: status(relay)["queue_publishes"] == 1, "the publish to go up")
-    assert (
-        call(
-            relay.port, "CONFIG", "SET", "upstream", url(upstream.port, "relay:wrong@")
-        )
-        == b"OK"
-    )
+    assert call(relay.port, "CONFIG", "SET", "upstream", url(upstream.port, "relay:wrong@")) == b"OK"
     call(upstream.port, "CLIENT", "UNPAUSE")
     assert (publisher.read(), publisher.call("PUBLISH", "news", "end")) == (1, 1)
     assert subscriber.payloads(b"end") == [b"held"]
@@ -236,16 +133,11 @@ def test_a_wrong_new_password_behind_a_publish_costs_no_link(
 
 def test_one_url_is_followed_to_the_new_master(start, stack, peer, listen):
     old = stack.enter_context(servers.running(peer, *QUICK_SYNC))
-    new = stack.enter_context(
-        servers.running(peer, *QUICK_SYNC, "--replicaof", HOST, str(old.port))
-    )
+    new = stack.enter_context(servers.running(peer, *QUICK_SYNC, "--replicaof", HOST, str(old.port)))
     eventually(lambda: is_in_sync(new), "the replica")
     name = stack.enter_context(Middlebox(old.port))
     relay = linked(start("--upstream", url(name.port), "--upstream-passthrough", "yes"))
-    cut, writer = (
-        listen(relay, "subscribe", "news"),
-        stack.enter_context(Wire(relay.port)),
-    )
+    cut, writer = (listen(relay, "subscribe", "news"), stack.enter_context(Wire(relay.port)))
     assert writer.call("SET", "key", "old") == b"OK"
 
     call(new.port, "REPLICAOF", "NO", "ONE")
@@ -261,23 +153,16 @@ def test_one_url_is_followed_to_the_new_master(start, stack, peer, listen):
     assert call(relay.port, "SET", "key", "new") == b"OK"
 
 
-def test_data_connections_follow_a_link_that_was_lost_in_the_failover(
-    start, stack, peer
-):
+def test_data_connections_follow_a_link_that_was_lost_in_the_failover(start, stack, peer):
     old, new = (stack.enter_context(servers.running(peer)) for _ in range(2))
     name = stack.enter_context(Middlebox(old.port))
     relay = linked(start("--upstream", url(name.port), "--upstream-passthrough", "yes"))
     writer = stack.enter_context(Wire(relay.port))
     assert writer.call("SET", "key", "old") == b"OK"
     with Wire(old.port) as admin:
-        links = re.findall(
-            rb"id=(\d+) .* name=aecast-relay-", admin.call("CLIENT", "LIST")
-        )
+        links = re.findall(rb"id=(\d+) .* name=aecast-relay-", admin.call("CLIENT", "LIST"))
         name.target = new.port
-        admin.send(
-            *[("CLIENT", "KILL", "ID", link) for link in links],
-            ("REPLICAOF", HOST, new.port),
-        )
+        admin.send(*[("CLIENT", "KILL", "ID", link) for link in links], ("REPLICAOF", HOST, new.port))
         assert writer.read() is None
 
 
@@ -285,16 +170,8 @@ def test_data_connections_follow_a_link_that_was_lost_in_the_failover(
 def test_relays_settle_on_the_first_hub_that_is_up(start, stack, listen, rights):
     flags = ("--user", "relay", "on", ">secret", "&*", rights)
     with ExitStack() as first_life:
-        first, second = (
-            first_life.enter_context(servers.running("aecast", *flags)),
-            start(*flags),
-        )
-        upstreams = (
-            "--upstream",
-            url(first.port, "relay:secret@"),
-            url(second.port),
-            *OPEN,
-        )
+        first, second = (first_life.enter_context(servers.running("aecast", *flags)), start(*flags))
+        upstreams = ("--upstream", url(first.port, "relay:secret@"), url(second.port), *OPEN)
         early = linked(start(*upstreams))
 
     def is_at(hub):
@@ -309,9 +186,7 @@ def test_relays_settle_on_the_first_hub_that_is_up(start, stack, listen, rights)
     time.sleep(3.5)
     call(late.port, "PUBLISH", "news", "end")
     assert subscriber.payloads(b"end") == []
-    assert [
-        (status(it)["losses"], status(it)["other_masters"]) for it in (early, late)
-    ] == [(2, 0), (0, 0)]
+    assert [(status(it)["losses"], status(it)["other_masters"]) for it in (early, late)] == [(2, 0), (0, 0)]
 
 
 def test_a_second_master_is_reported_and_moves_nobody(start, stack, peer):
@@ -323,9 +198,5 @@ def test_a_second_master_is_reported_and_moves_nobody(start, stack, peer):
         eventually(lambda: status(relay)["other_masters"] == 1, "the report")
         time.sleep(1.5)
         now = status(relay)
-        assert (now["address"], now["losses"], now["other_masters"]) == (
-            f"{HOST}:{second.port}",
-            0,
-            1,
-        )
+        assert (now["address"], now["losses"], now["other_masters"]) == (f"{HOST}:{second.port}", 0, 1)
     eventually(lambda: status(relay)["other_masters"] == 0, "the end of the report")
