@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use super::connection::find;
 use super::{Scheduler, Transport};
 use crate::client::ClientId;
+use crate::server::Server;
 
 /// With this many newcomers waiting, the scheduler takes care over who goes first.
 const CROWD: usize = 128;
@@ -50,6 +51,13 @@ impl Lines {
 }
 
 impl<T: Transport> Scheduler<T> {
+    #[inline]
+    pub(super) fn enqueue_woken(&mut self, server: &mut Server) {
+        while let Some(id) = server.clients.woken.pop_front() {
+            self.enqueue(id, false);
+        }
+    }
+
     /// Puts a connection in line, if it has something to read or run.
     pub(super) fn enqueue(&mut self, id: ClientId, had_slice: bool) {
         let Some(connection) = find(&mut self.connections, id) else {

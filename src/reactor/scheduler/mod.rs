@@ -140,6 +140,8 @@ impl<T: Transport> Scheduler<T> {
         #[cfg(test)]
         (self.observer)(server);
         if Relay::find(server).is_some() {
+            // They go on in the order of their waking, which the next events must not upset.
+            self.enqueue_woken(server);
             self.write_links(server);
             self.write_conduits(server);
         }

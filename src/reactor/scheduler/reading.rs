@@ -18,9 +18,7 @@ const MANY_REPLIES: usize = 128;
 impl<T: Transport> Scheduler<T> {
     /// Gives each line its slice.
     pub(super) fn read_lines(&mut self, server: &mut Server) {
-        while let Some(id) = server.clients.woken.pop_front() {
-            self.enqueue(id, false);
-        }
+        self.enqueue_woken(server);
         let newcomer_slices = if self.lines.is_crowded() {
             CROWD_SLICES
         } else {

@@ -11,8 +11,9 @@ use ae::Ready;
 use super::{Scheduler, Transport};
 use crate::client::{Address, ClientId, Peer};
 use crate::commands::FAMILIES;
-use crate::config::Config;
+use crate::config::{Config, from_bytes};
 use crate::host::{Host, Refusal, Reload, Usage};
+use crate::relay::{self, Relay};
 use crate::server::Server;
 use crate::time::{MICROSECOND, MILLISECOND, Nanos};
 
@@ -21,6 +22,11 @@ const WRITE_TIME: Nanos = 7 * MICROSECOND;
 const PUBLISH: &str =
     "PUBLISH news 0123456789012345678901234567890123456789012345678901234567890123\r\n";
 const MESSAGE_BYTES: usize = 98;
+const READY: Ready = Ready {
+    readable: true,
+    writable: true,
+    peer_closed: false,
+};
 
 #[derive(Default)]
 struct Kernel {
@@ -153,16 +159,20 @@ impl Rig {
             fd: 0,
         };
         let id = self.server.accept(peer).unwrap();
-        let pipe = Rc::new(Pipe {
+        let pipe = self.new_pipe();
+        self.scheduler.attach(id, pipe.clone());
+        self.ids.push(id);
+        self.pipes.push(pipe);
+    }
+
+    fn new_pipe(&self) -> Rc<Pipe> {
+        Rc::new(Pipe {
             kernel: self.kernel.clone(),
             number: self.pipes.len(),
             request: Cell::new(""),
             room: Cell::new(usize::MAX),
             received: Cell::new(0),
-        });
-        self.scheduler.attach(id, pipe.clone());
-        self.ids.push(id);
-        self.pipes.push(pipe);
+        })
     }
 
     fn send(&mut self, number: usize, request: &'static str) {
@@ -171,13 +181,8 @@ impl Rig {
     }
 
     fn raise_event(&mut self, number: usize) {
-        let ready = Ready {
-            readable: true,
-            writable: true,
-            peer_closed: false,
-        };
         self.scheduler
-            .event(&mut self.server, self.ids[number], ready);
+            .event(&mut self.server, self.ids[number], READY);
     }
 
     /// Each publisher that has had its reply publishes again, and the server takes a turn.
@@ -272,4 +277,43 @@ fn a_stalled_reader_does_not_hold_publishers_back() {
     assert!(rig.server.clients.get(rig.ids[0]).is_none());
     let writes = rig.kernel.writes.borrow().len();
     assert!(writes < rig.published * 10, "{writes} writes");
+}
+
+/// The upstream here answers every publish before the next turn, as it does at a busy relay.
+#[test]
+fn a_flooder_at_a_relay_keeps_no_other_publisher_from_the_link() {
+    for (is_woken_once, keeps_sending) in [(false, true), (true, false)] {
+        let mut rig = Rig::new(Config::default(), 0, 2);
+        let settings = b"upstream redis://a:1\nupstream-queue-limit 1kb";
+        rig.server.config = from_bytes(settings).unwrap();
+        relay::install(&mut rig.server, &[0; 16]);
+        rig.server.cron();
+        let (link, _) = Relay::of(&mut rig.server).to_connect.pop_front().unwrap();
+        let upstream = rig.new_pipe();
+        rig.scheduler.attach_link(link, upstream.clone());
+        let answer = |rig: &mut Rig, replies: String| {
+            upstream.request.set(replies.leak());
+            rig.scheduler.link_event(link, READY);
+            rig.scheduler.turn(&mut rig.server);
+        };
+        let greeting = "%2\r\n+mode\r\n+standalone\r\n+role\r\n+master\r\n-NOPERM\r\n";
+        answer(&mut rig, greeting.into());
+
+        let (flooder, other) = (0, 1);
+        rig.send(flooder, PUBLISH.repeat(150).leak());
+        rig.send(other, PUBLISH);
+        rig.pipes[other].received.set(0);
+        answer(&mut rig, String::new());
+        if is_woken_once {
+            rig.server.clients.wake(rig.ids[flooder]);
+        }
+        for _ in 0..10 {
+            if keeps_sending {
+                rig.raise_event(flooder);
+            }
+            let unanswered = Relay::of(&mut rig.server).topology.links[&link].publishes;
+            answer(&mut rig, ":0\r\n".repeat(unanswered));
+        }
+        assert!(rig.pipes[other].received.get() > 0, "{is_woken_once}");
+    }
 }

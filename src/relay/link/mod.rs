@@ -158,6 +158,8 @@ pub struct Link {
     pub repairer: Repairer,
     /// The publishes that have no answer yet.
     pub publishes: usize,
+    /// A reply has left its queue at most half full, and those who wait have yet to be told.
+    pub has_made_room: bool,
     /// It has lost a slot, so some of those may come back to be sent elsewhere.
     pub redirecting: bool,
 
@@ -194,6 +196,7 @@ impl Link {
             transaction: None,
             repairer: Repairer::default(),
             publishes: 0,
+            has_made_room: false,
             redirecting: false,
             output: Vec::new(),
             written: 0,

@@ -55,7 +55,7 @@ pub struct Messages {
     quiet_until: Nanos,
     /// The clients that wait for a link or for room.
     publishers: Vec<ClientId>,
-    /// Something has happened that may let those go on.
+    /// The routes or the settings have changed, or a wait is over, so those may be able to go on.
     has_news: bool,
     /// The main link, if the last thing on it was a message.
     pub streaming: Option<LinkId>,
@@ -87,7 +87,7 @@ impl Messages {
     }
 
     /// Takes note of a reply on a link, whatever it answers.
-    pub fn note_reply(&mut self, id: LinkId, link: &Link) {
+    pub fn note_reply(&mut self, id: LinkId, link: &mut Link) {
         if link.role == Role::Main {
             self.deduplicator.close();
             self.streaming = None;
@@ -96,8 +96,8 @@ impl Messages {
         self.note_room(link);
     }
 
-    fn note_room(&mut self, link: &Link) {
-        self.has_news |= link.queued_bytes() <= self.queue_limit / 2;
+    fn note_room(&self, link: &mut Link) {
+        link.has_made_room |= link.queued_bytes() <= self.queue_limit / 2;
     }
 
     /// How many publishes wait to be sent again.
@@ -115,7 +115,7 @@ impl Messages {
     pub fn advance(&mut self, links: &mut Links, topics: &mut Topics) {
         self.early.tidy(links);
         self.resend_redirected(links, topics);
-        self.wake_publishers();
+        self.wake_publishers(links);
     }
 }
 

@@ -91,8 +91,14 @@ impl Messages {
         self.publishers.push(client);
     }
 
-    pub(super) fn wake_publishers(&mut self) {
-        if std::mem::take(&mut self.has_news) && !self.publishers.is_empty() {
+    pub(super) fn wake_publishers(&mut self, links: &mut Links) {
+        let mut has_news = std::mem::take(&mut self.has_news);
+        for link in links.values_mut() {
+            // If the room has been taken meanwhile, the one whose turn it is would lose that turn.
+            let is_full = link.queued_bytes() >= self.queue_limit;
+            has_news |= std::mem::take(&mut link.has_made_room) && !is_full;
+        }
+        if has_news && !self.publishers.is_empty() {
             // The first may fill the queue by itself, so it must not be the first every time.
             self.publishers.rotate_left(1);
             self.events
