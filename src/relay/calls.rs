@@ -4,7 +4,7 @@
 use super::fleet::counts::{Census, Local};
 use super::link::{Expect, Link};
 use super::messages::{ANNOUNCEMENTS, Upload};
-use super::{Download, Identity, Limits, LinkId, Model, Publish, Readiness, Relay};
+use super::{Canary, Download, Identity, Limits, LinkId, Model, Publish, Readiness, Relay};
 use super::{Echo, Fence, Limit, Loan, Message, Reach, Tag, Ticket};
 use crate::client::{ClientId, Kind};
 use crate::config::Endpoint;
@@ -82,7 +82,7 @@ impl Relay {
     }
 }
 
-/// Fences and loans.
+/// Fences, canaries and loans.
 impl Relay {
     pub fn fence(&mut self, reach: Reach, waiter: Option<ClientId>) -> Fence {
         self.fences.ask(reach, waiter)
@@ -90,6 +90,19 @@ impl Relay {
 
     pub fn has_passed(&self, fence: Fence) -> bool {
         self.fences.has_passed(fence)
+    }
+
+    pub fn canary(&mut self) -> Canary {
+        self.canaries.ask()
+    }
+
+    /// If a client has to wait for a canary, it will be woken.
+    pub fn awaits_canary(&mut self, canary: Canary, client: ClientId) -> bool {
+        self.canaries.keeps_waiting(canary, client)
+    }
+
+    pub fn may_be_paused(&self) -> bool {
+        self.canaries.is_held(self.messages.received) || self.topology.may_be_paused()
     }
 
     /// Whether the main link's last message may have more of its transaction behind it.

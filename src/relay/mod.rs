@@ -12,6 +12,7 @@
 //! | `subscriptions` | what is held upstream: wanted, confirmed, folded |
 //! | `messages` | publishes going up, and messages coming down |
 //! | `fences` | knowing that all earlier messages have come down |
+//! | `canaries` | knowing that a publish would not be held back by a pause |
 //! | `scripts`, `budget` | room on the link for the messages of requests that take a conduit |
 //! | `fleet::counts` | asking the other relays of the upstream for their subscribers |
 //!
@@ -25,6 +26,7 @@
 
 mod budget;
 mod calls;
+mod canaries;
 mod event;
 mod fences;
 mod fleet;
@@ -50,6 +52,8 @@ use crate::resp::reply::Value;
 use crate::time::Nanos;
 use budget::Budget;
 pub use budget::{Echo, Loan};
+use canaries::Canaries;
+pub use canaries::Canary;
 pub use event::{Event, Tag, Ticket};
 use fences::Fences;
 pub use fences::{Fence, Reach};
@@ -92,6 +96,7 @@ pub struct Relay {
     pub subscriptions: Subscriptions,
     messages: Messages,
     fences: Fences,
+    canaries: Canaries,
     /// While the main link is up.
     budget: Option<Budget>,
     silent_scripts: Silent,
@@ -113,6 +118,7 @@ impl Relay {
             subscriptions: Subscriptions::new(&config, seed),
             messages,
             fences: Fences::default(),
+            canaries: Canaries::default(),
             budget: None,
             silent_scripts: Silent::default(),
             counts: Counter::new(&config, run_id, seed),
@@ -141,6 +147,8 @@ impl Relay {
         }
         self.open_links();
         self.subscriptions.tick();
+        self.canaries
+            .tick(self.messages.received, &mut self.messages.events);
         if let Some(budget) = &mut self.budget {
             budget.tick(&self.topology.links[&budget.link()], &mut self.fences);
         }
@@ -149,6 +157,7 @@ impl Relay {
 
     /// Sends what was waiting for a link or for room, and wakes the publishers that were.
     pub fn advance(&mut self) {
+        self.advance_canaries();
         let links = &mut self.topology.links;
         let events = &mut self.messages.events;
         if let Some(budget) = &mut self.budget {
@@ -162,6 +171,18 @@ impl Relay {
         }
         self.subscriptions.advance(links);
         self.messages.advance(links, &mut self.subscriptions.topics);
+    }
+
+    fn advance_canaries(&mut self) {
+        let links = &mut self.topology.links;
+        let events = &mut self.messages.events;
+        self.canaries
+            .follow_link(links, self.messages.received, events);
+        if self.canaries.is_wanted() {
+            self.to_connect.extend(self.topology.open_canary_link());
+            let link = self.topology.canary_link();
+            self.canaries.send(link, &mut self.topology.links, events);
+        }
     }
 
     /// Acts on the first value in `bytes`. Gives nothing if more are needed, or if the link has failed.
@@ -255,6 +276,7 @@ impl Relay {
             Expect::Fence => self
                 .fences
                 .wake_waiters(&self.topology.links, &mut self.subscriptions.events),
+            Expect::Canary(number) => self.canaries.take_answer(number, &mut self.messages.events),
             Expect::Anything => {
                 error.inspect(|error| debug!("The upstream says: {}", error.escape_ascii()));
             }
@@ -341,10 +363,11 @@ impl Relay {
         event.or_else(|| self.subscriptions.events.pop_front())
     }
 
-    /// Whether there is an event, or a fence to send.
+    /// Whether there is an event, or a fence or a canary to send.
     pub fn has_events(&self) -> bool {
         !self.messages.events.is_empty()
             || !self.subscriptions.events.is_empty()
             || self.fences.has_work()
+            || self.canaries.is_wanted()
     }
 }

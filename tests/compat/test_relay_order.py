@@ -1,6 +1,5 @@
 """A client of a relay sees Redis's order, however the link and its own conduit lag."""
 
-import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -341,6 +340,10 @@ def is_message(value):
 def test_a_snapshot_holds_the_messages_before_it_and_no_others(start, stack, upstream, direct, requests, at_once):
     client = Resp3(stack, start_relay(start, upstream))
     client.run(("SUBSCRIBE", "feed"))
+    # A pause that is over must not cost a reply its place.
+    direct.run(("CLIENT", "PAUSE", "600000", "WRITE"))
+    client.run(("GET", "key"))
+    direct.run(("CLIENT", "UNPAUSE"))
     with counting(direct):
         last_heard, races = client.read()[-1], 0
         while races < ROUNDS:
@@ -387,22 +390,18 @@ def test_data_commands_run_where_the_upstream_refuses_markers(start, stack, upst
             assert seen[0] == MESSAGE and seen[-1] in ("v", ["v"])
 
 
-def test_no_marker_holds_a_read_back_once_a_pause_is_known(start, stack, upstream, direct):
+@pytest.mark.parametrize("has_read", [True, False], ids=["later read", "first read"])
+def test_a_pause_of_writes_holds_no_subscribers_read_back(start, stack, upstream, direct, has_read):
     relay = start_relay(start, upstream)
-    first, second = Resp3(stack, relay), Resp3(stack, relay)
-    for client in (first, second):
-        client.run(("SUBSCRIBE", "feed"), ("GET", "key"))
-
-    def connections():
-        return int(re.search(r"total_connections_received:(\d+)", direct.run(("INFO", "stats"))[0])[1])
-
-    direct.run(("CLIENT", "PAUSE", "600000", "WRITE"))
-    first.send(("GET", "key"))
-    before = connections()
-    eventually(lambda: connections() >= before + 3, "further checks for the pause")
-    assert second.run(("GET", "key")) == [""]
-    direct.run(("CLIENT", "UNPAUSE"))
-    assert first.read() == ""
+    direct.run(("SET", "key", "v"))
+    for reading in READINGS:
+        client = Resp3(stack, relay)
+        client.run(("SUBSCRIBE", "feed"), *reading * has_read)
+        direct.run(("PUBLISH", "feed", "x"), ("CLIENT", "PAUSE", "600000", "WRITE"))
+        assert client.read() == MESSAGE
+        for _ in range(3):
+            assert client.run(*reading)[-1] in ("v", ["v"])
+        direct.run(("CLIENT", "UNPAUSE"))
 
 
 def test_a_user_who_may_not_publish_markers_is_not_logged_as_refused(start, stack, upstream, direct):

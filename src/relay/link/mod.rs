@@ -56,6 +56,8 @@ pub enum Role {
     PauseProbe,
     /// Is kept open to do the same.
     Standby,
+    /// Carries canaries, and nothing that a pause must not hold up.
+    Canary,
     /// A side link that hears the other relays' questions about counts, and their answers.
     Exchange,
     /// A side link that asks for counts.
@@ -68,7 +70,7 @@ impl Role {
     }
 
     pub fn is_for_pauses(self) -> bool {
-        matches!(self, Self::PauseProbe | Self::Standby)
+        matches!(self, Self::PauseProbe | Self::Standby | Self::Canary)
     }
 
     /// Whether losing such a link can lose a message.
@@ -153,6 +155,9 @@ pub struct Link {
     /// The last standby that was opened for it, and when another may be.
     pub standby: Option<LinkId>,
     pub next_standby: Nanos,
+    /// The same for the link that carries canaries.
+    pub canary: Option<LinkId>,
+    pub next_canary: Nanos,
     next_heartbeat: Nanos,
     pub transaction: Option<Transaction>,
     pub repairer: Repairer,
@@ -192,6 +197,8 @@ impl Link {
             needs_probe: false,
             standby: None,
             next_standby: 0,
+            canary: None,
+            next_canary: 0,
             next_heartbeat: 0,
             transaction: None,
             repairer: Repairer::default(),

@@ -19,6 +19,8 @@ pub enum Expect {
     Anything,
     /// A PING that shows that all before it has come down.
     Fence,
+    /// The publish of this number, which shows that the upstream is not paused.
+    Canary(u64),
     Question(Question),
     Change(Change),
     Publish(Forward),

@@ -45,8 +45,10 @@ impl Hooks for PassthroughHooks {
         row: Option<CommandId>,
         _: &Argv,
     ) -> bool {
-        if let Some(row) = row {
-            handlers::note_request(server, id, row);
+        match row {
+            Some(row) => handlers::note_request(server, id, row),
+            None if server.clients[id].is_subscribed() => markers::send_canary_early(server, id),
+            None => {}
         }
         false
     }

@@ -10,15 +10,19 @@
 //!   down the link    │ message 1 │ marker │ message 2 │
 //!   to the client    │ message 1 │ reply  │ message 2 │
 //! ```
+//!
+//! CLIENT PAUSE WRITE would hold a marker back, and with it a read that Redis answers. So a request
+//! first waits for a canary, and has no marker if that is held.
 
-use super::conduit::{Conduits, Marker, Multi, Right};
+use super::conduit::{Conduit, Conduits, Marker, Multi, Right};
 use super::opening::LATER;
 use super::order::held_up_to;
-use super::state::{MarkerChannel, Passthrough, Subscription, conduit_of, sender};
+use super::state::{CanaryAhead, MarkerChannel, Passthrough, Subscription};
+use super::state::{conduit_of, sender, session_of};
 use crate::client::{ClientId, Kind};
 use crate::commands::permission;
 use crate::relay::handlers::{note_passed, outage, wake};
-use crate::relay::{Echo, Reach, Relay, Tag, frame_cost};
+use crate::relay::{Canary, Echo, Reach, Relay, Tag, frame_cost};
 use crate::resp::OwnedArgv;
 use crate::server::{Outcome, Server};
 use crate::time::{Nanos, SECOND};
@@ -29,9 +33,40 @@ const MOST_BEHIND_A_MARKER: usize = 8 * 1024;
 /// After a refusal, the link does not try to subscribe for so long.
 const BETWEEN_ATTEMPTS: Nanos = SECOND;
 
-/// Lets the request of a subscriber, whose conduit is open, go on once the link hears markers or
-/// has been refused them.
-pub fn wait_for_channel(server: &mut Server, id: ClientId) -> Outcome {
+/// Lets the request of a subscriber, whose conduit is open, go on once it is known whether it can
+/// have a marker.
+pub fn wait_until_known(server: &mut Server, id: ClientId) -> Outcome {
+    wait_for_channel(server, id)?;
+    if needs_marker(server, id) {
+        let canary = canary_for(server, id);
+        if Relay::of(server).awaits_canary(canary, id) {
+            return Err(LATER);
+        }
+    }
+    Ok(())
+}
+
+/// Lets the canary for a subscriber's data command share a round trip with that command's fence.
+pub fn send_canary_early(server: &mut Server, id: ClientId) {
+    if needs_marker(server, id) {
+        canary_for(server, id);
+    }
+}
+
+/// One canary serves all the requests that had been read by then.
+fn canary_for(server: &mut Server, id: ClientId) -> Canary {
+    let bytes_in = server.clients[id].traffic.bytes_in;
+    let known = session_of(server, id).canary;
+    if let Some(known) = known.filter(|it| it.bytes_in == bytes_in) {
+        return known.canary;
+    }
+    let canary = Relay::of(server).canary();
+    session_of(server, id).canary = Some(CanaryAhead { canary, bytes_in });
+    canary
+}
+
+/// Waits until the link hears markers, or has been refused them.
+fn wait_for_channel(server: &mut Server, id: ClientId) -> Outcome {
     if sender(server, id).markers.right == Right::Untried && !may_publish_here(server, id) {
         sender(server, id).markers.right = Right::Refused;
     }
@@ -65,8 +100,8 @@ fn may_publish_here(server: &mut Server, id: ClientId) -> bool {
 
 /// A pause lets no message through, and would hold a read back behind its marker.
 fn wants_markers(server: &mut Server, id: ClientId) -> bool {
-    sender(server, id).markers.right != Right::Refused
-        && !Relay::of(server).topology.may_be_paused()
+    conduit_of(server, id).is_some_and(|it| it.markers.right != Right::Refused)
+        && !Relay::of(server).may_be_paused()
 }
 
 fn uses_markers(server: &mut Server, id: ClientId) -> bool {
@@ -76,11 +111,15 @@ fn uses_markers(server: &mut Server, id: ClientId) -> bool {
         && wants_markers(server, id)
 }
 
-/// Sends a marker ahead of a subscriber's request, unless it goes in one write with the last.
+/// A request needs none if it goes in one write with the last, or joins a transaction.
+fn needs_marker(server: &mut Server, id: ClientId) -> bool {
+    let is_first = |it: &Conduit| !it.markers.is_unwritten && matches!(it.multi, Multi::Closed);
+    conduit_of(server, id).is_some_and(is_first) && uses_markers(server, id)
+}
+
+/// Sends a marker ahead of a subscriber's request, if that needs one.
 pub fn mark_request(server: &mut Server, id: ClientId) {
-    let conduit = sender(server, id);
-    let is_needed = !conduit.markers.is_unwritten && matches!(conduit.multi, Multi::Closed);
-    if is_needed && uses_markers(server, id) {
+    if needs_marker(server, id) {
         send(server, id);
     }
 }

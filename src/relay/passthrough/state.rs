@@ -8,7 +8,7 @@ use super::conduit::{Conduit, Conduits};
 use crate::client::ClientId;
 use crate::config::{Credentials, Endpoint};
 use crate::relay::handlers::BySlot;
-use crate::relay::{Fence, MARKERS};
+use crate::relay::{Canary, Fence, MARKERS};
 use crate::server::{Extensions, Handler, Server};
 use crate::time::Nanos;
 
@@ -67,6 +67,14 @@ pub struct Session {
     pub answer: Option<Vec<u8>>,
     /// A conduit has been opened and closed just for a question of its.
     pub has_asked: bool,
+    pub canary: Option<CanaryAhead>,
+}
+
+/// The canary for the markers of a client's requests, as far as its first `bytes_in`.
+#[derive(Clone, Copy)]
+pub struct CanaryAhead {
+    pub canary: Canary,
+    pub bytes_in: u64,
 }
 
 pub struct Login {

@@ -69,6 +69,14 @@ fn subscriber_with_get_in_flight() -> (RelayRig, ClientId, String) {
             .ends_with(&format!("SSUBSCRIBE {channel}"))
     );
     rig.link_says(&format!(">3 +ssubscribe +{channel} :1"));
+    assert_eq!(sent_up_conduit(&mut rig, client), "");
+    let relay = Relay::of(&mut rig.server);
+    let canary = relay.topology.canary_link().unwrap();
+    assert!(text(relay.output(canary)).ends_with("SPUBLISH __aecast__:marker:canary "));
+    for reply in ["%1 +mode +standalone", ":0"] {
+        relay.receive(canary, &bytes(reply)).unwrap();
+    }
+    rig.settle();
     let request = format!("*3 SPUBLISH {channel} 0.1.1 *2 GET key");
     assert_eq!(sent_up_conduit(&mut rig, client), request);
     rig.sent_to_client(client);

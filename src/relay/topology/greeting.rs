@@ -50,7 +50,7 @@ impl Topology {
         }
         link.greeted(reply, self.now);
         match link.role {
-            Role::Main | Role::Shard | Role::PauseProbe | Role::Standby => {}
+            Role::Main | Role::Shard | Role::PauseProbe | Role::Standby | Role::Canary => {}
             Role::Probe | Role::Exchange | Role::Query => self.bring_up(id),
             Role::Discovery => {
                 self.bring_up(id);

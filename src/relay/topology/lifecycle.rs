@@ -15,7 +15,7 @@ impl Topology {
     pub(super) fn add_link(&mut self, role: Role, endpoint: Endpoint) -> LinkId {
         let name = match role {
             Role::Exchange | Role::Query => &self.name.replace(NAME_PREFIX, SIDE_NAME_PREFIX),
-            Role::Standby => &self.name.replace(NAME_PREFIX, STANDBY_NAME_PREFIX),
+            Role::Standby | Role::Canary => &self.name.replace(NAME_PREFIX, STANDBY_NAME_PREFIX),
             _ => &self.name,
         };
         let link = Link::open(role, endpoint, self.login_for(role), name);

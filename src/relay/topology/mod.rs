@@ -184,7 +184,9 @@ impl Topology {
             Role::Main => &mut self.main,
             Role::Discovery => &mut self.discovery,
             Role::Shard => self.shards.entry(to.clone()).or_default(),
-            Role::PauseProbe | Role::Standby => unreachable!("it belongs to another link"),
+            Role::PauseProbe | Role::Standby | Role::Canary => {
+                unreachable!("it belongs to another link")
+            }
             Role::Probe => self.probes.entry(to.clone()).or_default(),
             Role::Exchange | Role::Query => self.sides.entry((role, to.clone())).or_default(),
         }

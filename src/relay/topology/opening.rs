@@ -14,6 +14,7 @@ impl Topology {
     /// while the last one `is_clearing_up`.
     pub fn open_links(&mut self, is_clearing_up: bool) -> Vec<(LinkId, Endpoint)> {
         let mut opened = self.start_pause_probes();
+        self.close_companions();
         opened.extend(self.open_standbys());
         if self.is_stopping {
             return opened;

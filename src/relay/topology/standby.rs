@@ -1,6 +1,8 @@
 //! Each link that carries messages has a *standby*: a connection to the same server that is logged
 //! in and says nothing. It is there for a [pause probe](super::pauses), since a server that is full,
 //! or whose password has changed, would not take a new one.
+//!
+//! The main link gets a second such *companion*, for canaries, once somebody asks for one.
 
 use super::Topology;
 use crate::config::Endpoint;
@@ -11,12 +13,17 @@ use crate::time::{Nanos, SECOND};
 const BETWEEN_ATTEMPTS: Nanos = 10 * SECOND;
 
 impl Topology {
-    /// Closes the standbys whose links are gone, and returns those that need a connection.
-    pub(super) fn open_standbys(&mut self) -> Vec<(LinkId, Endpoint)> {
-        let in_use = Vec::from_iter(self.links.values().filter_map(|link| link.standby));
-        self.links
-            .retain(|id, link| link.role != Role::Standby || in_use.contains(id));
+    /// Closes the companions of links that are gone.
+    pub(super) fn close_companions(&mut self) {
+        let companions = self.links.values().flat_map(|it| [it.standby, it.canary]);
+        let in_use = Vec::from_iter(companions.flatten());
+        self.links.retain(|id, link| {
+            !matches!(link.role, Role::Standby | Role::Canary) || in_use.contains(id)
+        });
+    }
 
+    /// Returns the standbys that need a connection.
+    pub(super) fn open_standbys(&mut self) -> Vec<(LinkId, Endpoint)> {
         let is_due = |(_, link): &(&LinkId, &Link)| {
             link.role.carries_messages()
                 && link.stage != Stage::Greeting
@@ -38,6 +45,24 @@ impl Topology {
     pub(super) fn idle_standby(&self, id: LinkId) -> Option<LinkId> {
         let standby = self.links[&id].standby?;
         self.links.get(&standby)?.is_idle().then_some(standby)
+    }
+
+    pub fn canary_link(&self) -> Option<LinkId> {
+        let id = self.main_link()?.canary?;
+        self.links.contains_key(&id).then_some(id)
+    }
+
+    /// Returns a new link for canaries, which needs a connection, if one is missing and due.
+    pub fn open_canary_link(&mut self) -> Option<(LinkId, Endpoint)> {
+        let main = self.up_link(&self.main)?;
+        if self.canary_link().is_some() || self.now < self.links[&main].next_canary {
+            return None;
+        }
+        let (id, endpoint) = self.add_link_beside(main, Role::Canary);
+        let link = self.links.get_mut(&main).expect("it is up");
+        link.canary = Some(id);
+        link.next_canary = self.now + SECOND;
+        Some((id, endpoint))
     }
 
     /// Adds a link to the very server that another leads to. What a second server behind the same

@@ -104,8 +104,10 @@ impl Scenario {
         // One side link hears the other relays, and one asks each master for counts.
         let side_links = if self.shape == Shape::Cluster { 4 } else { 2 };
         let standbys = if self.shape == Shape::Cluster { 4 } else { 1 };
+        let for_canaries = usize::from(self.passthrough);
         side_links
             + standbys
+            + for_canaries
             + match self.shape {
                 Shape::Single => 1,
                 // The others ask a Sentinel, or the other URLs, who is the master.

@@ -31,7 +31,7 @@ pub fn is_in_use(server: &mut Server, id: ClientId) -> bool {
 pub fn wait_until_ready(server: &mut Server, id: ClientId) -> Outcome {
     check_ready(server, id).map_err(|stop| insist(server, id, stop))?;
     if server.clients[id].is_subscribed() {
-        markers::wait_for_channel(server, id)?;
+        markers::wait_until_known(server, id)?;
     }
     Ok(())
 }
