@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 import servers
-from support import CLIENTS, SERVER, eventually, run
-from upstreams import MASTER_NAME, PATIENT, Cluster, Wire, call, joined, linked, status, url, watched_pair
+from support import CLIENTS, HOST, SERVER, eventually, run
+from upstreams import MASTER_NAME, PATIENT, SLOTS, Cluster, Wire, call, joined, linked, status, url, watched_pair
 
 pytestmark = pytest.mark.skipif(SERVER != "aecast", reason="only aecast can be a relay")
 KINDS = [("subscribe", "NUMSUB", "CHANNELS"), ("ssubscribe", "SHARDNUMSUB", "SHARDCHANNELS")]
@@ -62,6 +62,25 @@ def test_counts_over_a_cluster_whose_slots_move(stack, start, peer, listen):
         for _ in range(3):
             listen(relays[1], "subscribe", "later")
     eventually(lambda: call(relays[0].port, "PUBSUB", "NUMSUB", "later")[1] == 3, "the relays to follow the slot")
+
+
+def test_a_master_that_has_lost_its_slots_is_asked_too(stack, start, peer, listen):
+    cluster = Cluster(stack, peer, bounds=(0, 1, SLOTS // 2, SLOTS))
+    emptied, heir = cluster.masters[:2]
+    for node in cluster.nodes:
+        call(node.port, "CONFIG", "SET", "cluster-allow-replica-migration", "no")
+    old = joined(start("--upstream", url(heir.port)))
+    for node in (old, old, emptied):
+        listen(node, "subscribe", "news")
+    # The empty name has slot 0.
+    with cluster.migrating("", emptied, heir):
+        pass
+    new = joined(start("--upstream", url(heir.port)))
+    assert [status(relay)["address"] for relay in (old, new)] == [f"{HOST}:{it.port}" for it in (emptied, heir)]
+    eventually(lambda: call(new.port, "PUBSUB", "NUMSUB", "news")[1] == 3, "the relay to hear of the master")
+    for relay in (old, new):
+        assert call(relay.port, "PUBSUB", "CHANNELS") == [b"news"]
+        assert call(relay.port, "PUBSUB", "NUMSUB", "news")[1] == 3
 
 
 def test_a_clusters_replicas_are_asked_and_not_waited_for(stack, start, peer, listen):

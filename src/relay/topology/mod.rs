@@ -10,7 +10,7 @@
 //! | `greeting` | whether the server that answers will do |
 //! | `identity` | what that server says of itself |
 //! | `discovery`, `slots` | finding the masters of a Sentinel or a Cluster |
-//! | `probes`, `roles` | noticing that a server which answers is the wrong one |
+//! | `probes`, `roles`, `members` | noticing that a server which answers is the wrong one |
 //! | `pauses`, `standby` | noticing that one which is silent is only paused |
 //! | `heartbeats` | asking again each second, and giving up on silence |
 //! | `lifecycle` | a link comes up, and is lost |
@@ -23,6 +23,7 @@ mod greeting;
 mod heartbeats;
 mod identity;
 mod lifecycle;
+mod members;
 mod opening;
 mod pauses;
 mod probes;
@@ -104,6 +105,8 @@ pub struct Topology {
     masters: Vec<Endpoint>,
     /// A Cluster's replicas. Only side links lead there.
     replicas: BTreeSet<Endpoint>,
+    /// Its masters that have no slots, by node id. Another relay's main link may lead there.
+    empty_masters: BTreeMap<Box<[u8]>, Endpoint>,
     main: Reconnector,
     discovery: Reconnector,
     shards: BTreeMap<Endpoint, Reconnector>,
@@ -151,6 +154,7 @@ impl Topology {
                 config.seeds.clone()
             },
             replicas: BTreeSet::new(),
+            empty_masters: BTreeMap::new(),
             main: Reconnector::default(),
             discovery: Reconnector::default(),
             shards: BTreeMap::new(),

@@ -5,6 +5,7 @@
 //! is asked at each heartbeat. So are others, over *probe* links, for what it cannot know itself.
 //! `roles` judges the answers of standalone servers.
 
+use super::members::{denies, empty_masters};
 use super::{Mode, Topology};
 use crate::config::Endpoint;
 use crate::relay::link::{HEARTBEAT, Link, LinkId, Question, Stage, is_passing};
@@ -82,6 +83,9 @@ impl Topology {
 
     /// Takes another master's answer to CLUSTER NODES, or else to CLUSTER SLOTS.
     pub(super) fn learn_members(&mut self, id: LinkId, reply: Value) {
+        if let Some(found) = empty_masters(reply, &self.links[&id].endpoint) {
+            self.empty_masters = found;
+        }
         let node_id = self.main_link().and_then(|main| main.peer.node_id.clone());
         // One that only a MOVED has named cannot be looked up, so the slot map alone decides.
         let is_no_master = |main: &Link| !self.masters.contains(&main.endpoint);
@@ -112,71 +116,6 @@ impl Topology {
         }
         if self.masters.first() == Some(&node) {
             self.main.go_to(1);
-        }
-    }
-}
-
-/// Whether a listing shows that a node is not a working member. One from a node that serves no
-/// slots shows nothing, since that may be the one that has left.
-fn denies(listing: Value, node_id: &[u8]) -> bool {
-    match listing {
-        Value::List(ranges) => {
-            let mut nodes = ranges.flat_map(|range| range.items().skip(2));
-            let is_it = |node: Value| node.items().nth(2) == Some(Value::Text(node_id));
-            ranges.len() > 0 && !nodes.any(is_it)
-        }
-        Value::Text(text) => {
-            let text = text.strip_prefix(b"txt:").unwrap_or(text);
-            let nodes = || text.split(|&byte| byte == b'\n').filter_map(Node::parse);
-            let is_credible = nodes().any(|node| node.has_flag("myself") && node.has_slots);
-            is_credible && !nodes().any(|node| node.id == node_id && !node.has_flag("fail"))
-        }
-        _ => false,
-    }
-}
-
-/// A line of CLUSTER NODES.
-struct Node<'a> {
-    id: &'a [u8],
-    flags: &'a [u8],
-    has_slots: bool,
-}
-
-impl<'a> Node<'a> {
-    /// The id, the address, the flags, five more fields, and then the slots.
-    fn parse(line: &'a [u8]) -> Option<Self> {
-        let mut fields = line.split(|&byte| byte == b' ');
-        Some(Self {
-            id: fields.next()?,
-            flags: fields.nth(1)?,
-            has_slots: fields.nth(5).is_some(),
-        })
-    }
-
-    fn has_flag(&self, flag: &str) -> bool {
-        let mut flags = self.flags.split(|&byte| byte == b',');
-        flags.any(|it| it == flag.as_bytes())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_master_with_slots_can_deny_a_node() {
-        let me = "txt:me a:1@2 myself,master - 0 0 1 connected";
-        let cases = [
-            (" 0-9\nit a:3@4 slave me 0 0 1 connected\n", false),
-            (" 0-9\nit a:3@4 master,fail? - 0 0 1 connected\n", false),
-            (" 0-9\nit a:3@4 master,fail - 0 0 1 disconnected\n", true),
-            (" 0-9\nother a:5@6 slave it 0 0 1 connected\n", true),
-            ("\n", false),
-        ];
-        for (rest, expected) in cases {
-            let listing = format!("{me}{rest}");
-            let is_denied = denies(Value::Text(listing.as_bytes()), b"it");
-            assert_eq!(is_denied, expected, "{rest}");
         }
     }
 }

@@ -24,7 +24,7 @@ impl Topology {
         }
     }
 
-    /// The servers that carry messages for the relay now, and a Cluster's replicas.
+    /// The servers that carry messages for the relay now, and a Cluster's other nodes.
     pub fn servers(&self) -> Vec<Endpoint> {
         let Some(main) = self.main_server() else {
             return Vec::new();
@@ -33,11 +33,26 @@ impl Topology {
         let shards = self.shards.iter();
         let others = shards.filter(|&(to, place)| to != main && is_linked(place));
         let masters = others.map(|(to, _)| to).chain([main]);
-        masters.chain(&self.replicas).cloned().collect()
+        masters.chain(self.other_nodes()).cloned().collect()
     }
 
-    pub fn is_replica(&self, server: &Endpoint) -> bool {
-        self.replicas.contains(server)
+    /// The nodes of a Cluster that own no slots. A node that also goes by another name is left out,
+    /// or its subscribers would count twice.
+    fn other_nodes(&self) -> impl Iterator<Item = &Endpoint> {
+        let main = self.main_link().and_then(|it| it.peer.node_id.as_deref());
+        let is_known = move |id: &[u8]| {
+            Some(id) == main || matches!(&self.mode, Mode::Cluster(map) if map.has_node(id))
+        };
+        let empty = self
+            .empty_masters
+            .iter()
+            .filter(move |(id, _)| !is_known(id));
+        empty.map(|(_, node)| node).chain(&self.replicas)
+    }
+
+    /// Whether a count may do without this server.
+    pub fn is_optional(&self, server: &Endpoint) -> bool {
+        self.other_nodes().any(|node| node == server)
     }
 
     /// Has a link of this role kept to each of `servers`, and closes the others.
@@ -54,10 +69,10 @@ impl Topology {
         }
     }
 
-    /// A replica that could not be reached is left out until it has answered again.
+    /// An optional server that could not be reached is left out until it has answered again.
     fn side_places(&self, role: Role) -> impl Iterator<Item = &Reconnector> {
         let places = self.sides.iter().filter(move |((its_role, to), place)| {
-            *its_role == role && !(self.has_failed(place) && self.is_replica(to))
+            *its_role == role && !(self.has_failed(place) && self.is_optional(to))
         });
         places.map(|(_, place)| place)
     }

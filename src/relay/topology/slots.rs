@@ -53,6 +53,10 @@ impl SlotMap {
         self.node_ids.get(master).map(|id| &**id)
     }
 
+    pub fn has_node(&self, node_id: &[u8]) -> bool {
+        self.node_ids.values().any(|id| **id == *node_id)
+    }
+
     pub fn assign(&mut self, slot: Slot, owner: Endpoint) {
         self.owners[usize::from(slot)] = Some(Rc::new(owner));
     }
@@ -101,12 +105,16 @@ pub fn parse_moved(error: &[u8], source: &Endpoint) -> Option<(Slot, Endpoint)> 
         .ok()?
         .strip_prefix("MOVED ")?
         .split_once(' ')?;
-    let (host, port) = address.rsplit_once(':')?;
     let slot = slot
         .parse()
         .ok()
         .filter(|&slot| usize::from(slot) < SLOTS)?;
-    Some((slot, endpoint(host.as_bytes(), port.parse().ok()?, source)?))
+    Some((slot, parse_address(address, source)?))
+}
+
+pub fn parse_address(address: &str, source: &Endpoint) -> Option<Endpoint> {
+    let (host, port) = address.rsplit_once(':')?;
+    endpoint(host.as_bytes(), port.parse().ok()?, source)
 }
 
 /// A node that leaves the host out means the one by which it was reached.

@@ -11,8 +11,8 @@ use crate::time::{MILLISECOND, Nanos};
 
 /// Surveys wait while a link is missing. Under `upstream-loss keep` they do without it after this long.
 const PATIENCE_WITH_LINKS: Nanos = 1500 * MILLISECOND;
-/// A Cluster's replica that has been silent for this long is left out. No message depends on it.
-const PATIENCE_WITH_REPLICAS: Nanos = 500 * MILLISECOND;
+/// A Cluster's node that owns no slots is left out once it has been silent for this long.
+const PATIENCE_WITH_OPTIONAL: Nanos = 500 * MILLISECOND;
 
 impl Counter {
     /// Asks and answers as far as can be done now. Returns the clients that have their findings.
@@ -47,13 +47,12 @@ impl Counter {
         if let Some(survey) = self.census.turn_to_upstream(now) {
             let links = topology.side_links(Role::Query);
             self.owing
-                .extend(links.filter(|id| !is_frozen_replica(topology, &topology.links[id], now)));
+                .extend(links.filter(|id| !is_left_out(topology, &topology.links[id], now)));
             for id in &self.owing {
                 send_query(topology.links.get_mut(id).expect("it was listed"), survey);
             }
         }
-        let is_awaited =
-            |link: &Link| link.owes_survey() && !is_frozen_replica(topology, link, now);
+        let is_awaited = |link: &Link| link.owes_survey() && !is_left_out(topology, link, now);
         self.owing
             .retain(|id| topology.links.get(id).is_some_and(is_awaited));
         match self.owing.is_empty() {
@@ -94,9 +93,9 @@ impl Counter {
     }
 }
 
-fn is_frozen_replica(topology: &Topology, link: &Link, now: Nanos) -> bool {
-    let is_long = |since| now - since >= PATIENCE_WITH_REPLICAS;
-    link.silent_since.is_some_and(is_long) && topology.is_replica(&link.endpoint)
+fn is_left_out(topology: &Topology, link: &Link, now: Nanos) -> bool {
+    let is_long = |since| now - since >= PATIENCE_WITH_OPTIONAL;
+    link.silent_since.is_some_and(is_long) && topology.is_optional(&link.endpoint)
 }
 
 fn send_query(link: &mut Link, survey: &Survey) {
