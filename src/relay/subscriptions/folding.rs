@@ -65,7 +65,19 @@ impl Folding {
             self.prefixes.remove(pattern);
             self.patterns -= 1;
             self.long_patterns -= usize::from(pattern.len() > LONGEST_EXACT_PATTERN);
-            self.ticks_since_overlap.take_if(|_| self.patterns < 2);
+            self.planned_for = None;
+        }
+    }
+
+    pub fn tick(&mut self) {
+        if let Some(ticks) = &mut self.ticks_since_overlap {
+            *ticks = ticks.saturating_add(1);
+        }
+        if self
+            .ticks_since_overlap
+            .take_if(|_| self.patterns < 2)
+            .is_some()
+        {
             self.planned_for = None;
         }
     }

@@ -146,9 +146,7 @@ impl Subscriptions {
                 changes.to_unsubscribe.shrink_to(IDLE_ROOM);
             }
         }
-        if let Some(ticks) = &mut self.folding.ticks_since_overlap {
-            *ticks = ticks.saturating_add(1);
-        }
+        self.folding.tick();
         self.plan_covers_if_stale();
     }
 
