@@ -31,6 +31,8 @@ enum Answer {
     Held {
         messages: u64,
     },
+    /// The relay's user lacks the right. Asking again on that link would only fill the ACL LOG.
+    Refused,
 }
 
 #[derive(Default)]
@@ -76,7 +78,7 @@ impl Canaries {
         self.is_wanted = false;
         self.sent.0 += 1;
         match link {
-            Some(id) if !matches!(self.answer, Answer::Held { .. }) => {
+            Some(id) if matches!(self.answer, Answer::InTime | Answer::Late { .. }) => {
                 let link = links.get_mut(&id).expect("it was named");
                 link.send(&[b"SPUBLISH", CHANNEL, b""], Expect::Canary(self.sent.0));
                 self.link = Some(id);
@@ -85,9 +87,12 @@ impl Canaries {
         }
     }
 
-    /// Takes the answer to a canary. A refusal will do, since it leaves nothing to find out.
-    pub fn take_answer(&mut self, number: u64, events: &mut VecDeque<Event>) {
-        self.answer = Answer::InTime;
+    /// Takes the answer to a canary. An error will do, since it leaves nothing to find out.
+    pub fn take_answer(&mut self, number: u64, error: Option<&[u8]>, events: &mut VecDeque<Event>) {
+        self.answer = match error {
+            Some(error) if error.starts_with(b"NOPERM") => Answer::Refused,
+            _ => Answer::InTime,
+        };
         self.settle(Canary(number), events);
     }
 
@@ -107,10 +112,11 @@ impl Canaries {
         match self.answer {
             _ if self.waiters.is_empty() => {}
             Answer::InTime => self.answer = Answer::Late { messages },
-            Answer::Late { messages } | Answer::Held { messages } => {
+            Answer::Late { messages } => {
                 self.answer = Answer::Held { messages };
                 self.settle(self.sent, events);
             }
+            Answer::Held { .. } | Answer::Refused => self.settle(self.sent, events),
         }
     }
 
@@ -159,7 +165,7 @@ mod tests {
         assert!(!canaries.keeps_waiting(next, CLIENT));
         assert_eq!(links[&LINK].output().len(), sent);
 
-        canaries.take_answer(1, &mut events);
+        canaries.take_answer(1, None, &mut events);
         let next = canaries.ask();
         canaries.send(Some(LINK), &mut links, &mut events);
         assert!(!canaries.is_held(7) && canaries.keeps_waiting(next, CLIENT));

@@ -276,7 +276,10 @@ impl Relay {
             Expect::Fence => self
                 .fences
                 .wake_waiters(&self.topology.links, &mut self.subscriptions.events),
-            Expect::Canary(number) => self.canaries.take_answer(number, &mut self.messages.events),
+            Expect::Canary(number) => {
+                self.canaries
+                    .take_answer(number, error, &mut self.messages.events)
+            }
             Expect::Anything => {
                 error.inspect(|error| debug!("The upstream says: {}", error.escape_ascii()));
             }

@@ -413,6 +413,16 @@ def test_a_user_who_may_not_publish_markers_is_not_logged_as_refused(start, stac
     assert direct.run(("ACL", "LOG")) == [[]]
 
 
+def test_a_canary_that_is_refused_is_not_sent_again(start, stack, upstream, direct):
+    direct.run(("ACL", "SETUSER", "relay", "on", ">pw", "&*", "+@all", "-spublish"))
+    login = ("--upstream", f"redis://relay:pw@{HOST}:{upstream.port}", "--upstream-passthrough", "yes")
+    client = Resp3(stack, linked(start(*login, "--user", "default", "on", "nopass", "~*", "&*", "+@all")))
+    client.run(("SUBSCRIBE", "feed"))
+    for _ in range(20):
+        assert client.run(("GET", "key")) == [""]
+    assert [entry[1] for entry in direct.run(("ACL", "LOG"))[0] if "spublish" in entry] == ["1"]
+
+
 @pytest.mark.parametrize("road", ["transaction", "pipeline", "script"])
 def test_publishes_by_conduit_share_the_links_budget(start, stack, peer, listen, road):
     upstream = stack.enter_context(servers.running(peer, "--enable-debug-command", "yes"))
