@@ -247,7 +247,8 @@ pub struct PassedPublish {
 ///
 /// Its message comes down the link, and may find other subscribers than there are now. An application
 /// takes 0 to mean that nobody got it. So the count is 0 only if all that the upstream has counted
-/// are patterns of this relay, such as covers, and none has changed since the publish was sent.
+/// are patterns of this relay, such as covers, none has changed since the publish was sent, and
+/// nobody is joining or leaving.
 pub fn receivers_by_conduit(
     server: &mut Server,
     publish: &PassedPublish,
@@ -257,9 +258,9 @@ pub fn receivers_by_conduit(
     if here + elsewhere > 0 || upstream == 0 {
         return here + elsewhere;
     }
-    let has_vacated = has_vacated(server);
+    let is_changing = has_vacated(server) || Relay::of(server).subscriptions.has_joiners();
     let topics = &mut Relay::of(server).subscriptions.topics;
-    let is_steady = !has_vacated && topics.pattern_changes == publish.pattern_changes;
+    let is_steady = !is_changing && topics.pattern_changes == publish.pattern_changes;
     let is_unheard = is_steady && topics.steady_copies(publish.kind, &publish.channel) >= upstream;
     usize::from(!is_unheard)
 }

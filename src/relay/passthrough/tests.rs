@@ -53,6 +53,19 @@ fn a_request_for_the_link_waits_until_the_conduit_owes_nothing() {
     assert_eq!(rig.sent_to_client(client), "value *3 subscribe news :1");
 }
 
+#[test]
+fn a_publish_counts_a_receiver_whose_subscribe_ends_before_the_message_comes() {
+    let (mut rig, publisher) = client_with_get_in_flight();
+    let subscriber = rig.connect();
+    rig.client_says(subscriber, &["PSUBSCRIBE a* b*"]);
+    rig.link_says("+PONG >3 +psubscribe +a* :1");
+    rig.client_says(publisher, &["PUBLISH a x"]);
+    conduit_says(&mut rig, publisher, "+value :1");
+    rig.link_says(">3 +psubscribe +b* :2 >4 +pmessage +a* +a +x");
+    assert!(rig.sent_to_client(subscriber).ends_with("pmessage a* a x"));
+    assert_eq!(rig.sent_to_client(publisher), "+value :1");
+}
+
 /// A RESP3 subscriber whose `GET key` has gone up behind a marker, and that marker as it comes down.
 fn subscriber_with_get_in_flight() -> (RelayRig, ClientId, String) {
     let mut rig = RelayRig::new("upstream-passthrough yes");

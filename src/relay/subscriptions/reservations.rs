@@ -34,6 +34,8 @@ pub struct Reservations {
     by_topic: BTreeSet<(Key, ReservationId)>,
     /// Reservations that have ended. Their topics are let go one by one, since there may be millions.
     released: VecDeque<ReservationId>,
+    /// How many of those that have not ended are a client's.
+    of_clients: usize,
 }
 
 impl Reservations {
@@ -77,6 +79,7 @@ impl Subscriptions {
     }
 
     pub fn open_reservation(&mut self, client: Option<ClientId>) -> ReservationId {
+        self.reservations.of_clients += usize::from(client.is_some());
         self.reservations.slots.insert(Reservation {
             client,
             topics: Vec::new(),
@@ -113,7 +116,14 @@ impl Subscriptions {
     }
 
     pub fn release(&mut self, id: ReservationId) {
+        let client = self.reservations.slots[id].client;
+        self.reservations.of_clients -= usize::from(client.is_some());
         self.reservations.released.push_back(id);
+    }
+
+    /// Whether some client's command is about to subscribe.
+    pub fn has_joiners(&self) -> bool {
+        self.reservations.of_clients > 0
     }
 
     pub fn has_released_reservations(&self) -> bool {
