@@ -79,7 +79,8 @@ fn a_publish_does_not_queue_behind_all_of_a_long_subscribe() {
     subscriber.send(request(&command));
     wait_for(&relay, "upstream_subscriptions_pending", "30000");
     publisher.say("PUBLISH a 1");
-    let ahead = (0..).take_while(|_| link.next() != "PUBLISH a 1").count();
+    // An answer to a heartbeat would be taken for that to a SUBSCRIBE before it.
+    let ahead = (0..).take_while(|_| link.read() != "PUBLISH a 1").count();
     assert!(ahead < 3000, "{ahead}");
 }
 
