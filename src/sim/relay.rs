@@ -42,14 +42,15 @@ use world::{RELAYS, World};
 
 const QUICK_SEEDS: u64 = 30;
 /// Runs that meet what the quick seeds do not. A change to what goes over the network shifts them.
-const RARE_SEEDS: [u64; 7] = [
-    40133, // A subscriber's wait ends in the middle of another client's transaction.
-    40244, // A pause probe lags.
-    40340, // A reply waits for its marker while the accounts are checked.
-    40356, // A receiver leaves while an EXEC waits for the other links of a Cluster.
-    40467, // A subscriber is closed while it is owed a reply.
-    41650, // Side links time out in a pause, under `upstream-loss keep`.
-    43100, // An EXEC loses the link of its subscriptions while another has its publishes.
+const RARE_SEEDS: [u64; 8] = [
+    40056, // A subscriber is closed while it is owed a reply.
+    40158, // Patterns are folded for an overlap just as one of the two is left.
+    40373, // Another relay's link leads to a master that has lost its slots.
+    40552, // A receiver leaves while an EXEC waits for the other links of a Cluster.
+    40739, // A pause probe lags.
+    40859, // A reply waits for its marker while the accounts are checked.
+    41230, // Side links time out in a pause, under `upstream-loss keep`.
+    41331, // A subscriber's wait ends in the middle of another client's transaction.
 ];
 const ACTIONS: usize = 1500;
 const ACTIONS_PER_AUDIT: usize = 250;

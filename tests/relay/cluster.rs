@@ -17,6 +17,12 @@ struct Stage {
 }
 
 fn stage(flags: &[&str]) -> Stage {
+    let (stage, home) = stage_with_main_link(flags);
+    home.pongs_for_ever();
+    stage
+}
+
+fn stage_with_main_link(flags: &[&str]) -> (Stage, Link) {
     let mocks = [Mock::new(), Mock::new()];
     let [a, b] = mocks.each_ref().map(|mock| mock.port);
     let relay = relay_to(b, flags);
@@ -25,16 +31,16 @@ fn stage(flags: &[&str]) -> Stage {
     guide.gets("CLUSTER SLOTS").reply(&slots);
     let [home, first, second] = [0, 0, 1].map(|at| mocks[at].greet("cluster"));
     wait_for(&relay, "upstream_shards_up", "2");
-    home.pongs_for_ever();
     let moved = format!("-MOVED 12182 127.0.0.1:{a}");
-    Stage {
+    let stage = Stage {
         relay,
         first,
         second,
         moved,
         slots,
         _others: (mocks, guide),
-    }
+    };
+    (stage, home)
 }
 
 #[test]
@@ -48,6 +54,23 @@ fn answers_from_two_masters_come_in_the_order_of_the_requests() {
     wait_for(&it.relay, "upstream_queue_publishes", "1");
     it.second.gets("SPUBLISH foo 1").reply(":9");
     client.hear("9; -CLUSTERDOWN first");
+}
+
+#[test]
+fn an_exec_that_loses_its_subscription_while_a_master_has_its_publish_is_closed() {
+    let (mut it, mut home) = stage_with_main_link(&[]);
+    let mut client = it.relay.connect();
+    client.say("MULTI; SUBSCRIBE a; SPUBLISH foo 1; EXEC");
+    // The main link's heartbeat in a Cluster.
+    while home.next() == "CLUSTER SLOTS" {
+        home.reply(&it.slots);
+    }
+    home.reply(">subscribe a 1");
+    it.second.gets("SPUBLISH foo 1");
+    drop(home);
+    wait_for(&it.relay, "upstream_subscriptions", "0");
+    it.second.reply(":0");
+    client.hear("OK; QUEUED; QUEUED").expect_closed();
 }
 
 #[test]
