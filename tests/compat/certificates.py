@@ -103,6 +103,7 @@ def make_all(folder):
     openssl("x509 -in root.crt -addtrust clientAuth -out trusted-root.crt")
     openssl("x509 -in root.crt -addreject clientAuth -out rejected-root.crt")
     openssl("genpkey -genparam -algorithm DH -pkeyopt group:ffdhe3072 -out dh.pem")
+    openssl("dhparam -out small-dh.pem 512")
     (folder / "windows.crt").write_bytes(b"\xef\xbb\xbf" + (folder / "server.crt").read_bytes().replace(b"\n", b"\r\n"))
     (folder / "empty").touch()
     for name in ("hashed", "unhashed"):

@@ -6,6 +6,7 @@ import socket
 import ssl
 import subprocess
 import time
+import warnings
 from contextlib import contextmanager
 
 import certificates
@@ -150,13 +151,7 @@ SET_UPS = {
     "no cipher in common": (REFUSED, {"ciphers": "AESGCM"}, {"version": TLS12, "ciphers": "CHACHA20"}),
     "a CBC cipher": (ADMITTED, {"ciphers": "HIGH:!aNULL"}, {"version": TLS12, "ciphers": "ECDHE+AES+SHA256:!AESGCM"}),
     "RSA key exchange": (ADMITTED, identity("rsa-2048"), {"version": TLS12, "ciphers": "kRSA"}),
-    # The two servers may read different files as openssl.cnf, and one may leave DHE out of its default list.
-    "DHE": (ADMITTED, identity("rsa-2048") | {"ciphers": "DEFAULT"}, {"version": TLS12, "ciphers": "kDHE"}),
-    "DHE with parameters": (
-        ADMITTED,
-        identity("rsa-2048") | {"ciphers": "DEFAULT", "dh_params_file": "dh.pem"},
-        {"version": TLS12, "ciphers": "kDHE"},
-    ),
+    "parameters that are too small": (NO_START, {"dh_params_file": "small-dh.pem"}, {}),
     "parameters that are none": (NO_START, {"dh_params_file": "root.crt"}, {}),
 }
 
@@ -209,21 +204,36 @@ def both(question):
     return answer
 
 
-@pytest.mark.parametrize("set_up", SET_UPS)
-def test_who_is_admitted(certificate_folder, set_up):
-    expected, settings, options = SET_UPS[set_up]
-    client = Client(certificate_folder, **options)
-
+def verdict_on(client, folder, settings):
     def verdict(name):
         try:
-            with serving(name, certificate_folder, settings) as (_, port), client.connected(port) as secure:
+            with serving(name, folder, settings) as (_, port), client.connected(port) as secure:
                 return ADMITTED if ask(secure, "PING") == "+PONG\r\n" else REFUSED
         except servers.ServerError:
             return NO_START
         except (ssl.SSLError, ConnectionError):
             return REFUSED
 
-    assert both(verdict) == expected
+    return both(verdict)
+
+
+@pytest.mark.parametrize("set_up", SET_UPS)
+def test_who_is_admitted(certificate_folder, set_up):
+    expected, settings, options = SET_UPS[set_up]
+    assert verdict_on(Client(certificate_folder, **options), certificate_folder, settings) == expected
+
+
+@pytest.mark.parametrize("dh_params_file", [None, "dh.pem"])
+def test_dhe_is_served_where_openssl_has_it(certificate_folder, dh_params_file):
+    """Some machines take DHE out of the library itself. The same settings must then serve the other ciphers."""
+    # The two servers may read different files as openssl.cnf, and one may leave DHE out of its default list.
+    settings = identity("rsa-2048") | {"ciphers": "DEFAULT", "dh_params_file": dh_params_file}
+    client = Client(certificate_folder, version=TLS12)
+    if any(cipher["kea"] == "kx-dhe" for cipher in client.context.get_ciphers()):
+        client = Client(certificate_folder, version=TLS12, ciphers="kDHE")
+    else:
+        warnings.warn("this machine's OpenSSL has no DHE, so no DHE handshake was tried", stacklevel=1)
+    assert verdict_on(client, certificate_folder, settings) == ADMITTED
 
 
 @pytest.mark.parametrize("prefer_server", ["no", "yes"])
