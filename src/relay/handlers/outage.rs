@@ -98,7 +98,7 @@ pub fn cron(server: &mut Server) {
         // Without a link an attempt is unlikely to work, so each client makes only one a second.
         let may_retry = is_up || (run + Nanos::from(id.slot)).is_multiple_of(HZ as Nanos);
         match waiter.need {
-            Need::Connection if is_overdue(server, waiter) => give_up(server, id, TIMED_OUT),
+            Need::Connection if dials_in_vain(server, waiter) => give_up(server, id, TIMED_OUT),
             Need::Connection if may_retry => server.clients.wake(id),
             Need::Confirmation if !prefers_errors(server) && subscribes_in_vain(server, id) => {
                 give_up(server, id, TIMED_OUT);
@@ -125,13 +125,16 @@ pub fn subscribes_in_vain(server: &mut Server, id: ClientId) -> bool {
         && relay.subscriptions.missing_from(reservation) > 0
 }
 
-/// No link is opened during a shutdown, so there is then nothing to wait for. A pause may hold
-/// back even a side link's login, and is waited out however long it lasts.
+/// No link is opened during a shutdown, so there is then nothing to wait for.
 fn counts_in_vain(server: &mut Server, waiter: Waiter) -> bool {
     suspect_pause(server, server.now() - waiter.since);
-    let is_paused = Relay::of(server).topology.was_paused_lately();
-    let is_late = (is_overdue(server, waiter) && !is_paused) || server.is_shutting_down();
+    let is_late = dials_in_vain(server, waiter) || server.is_shutting_down();
     is_late && Relay::of(server).cannot_count()
+}
+
+/// A pause may hold back even the login on a new connection, and is waited out however long it lasts.
+fn dials_in_vain(server: &mut Server, waiter: Waiter) -> bool {
+    is_overdue(server, waiter) && !Relay::of(server).topology.was_paused_lately()
 }
 
 fn is_overdue(server: &Server, waiter: Waiter) -> bool {

@@ -166,6 +166,26 @@ fn a_pause_is_seen_in_time_wherever_it_falls_between_two_heartbeats() {
 }
 
 #[test]
+fn a_pause_is_waited_out_by_a_request_whose_first_conduit_failed() {
+    let mut world = calm_world();
+    world.let_time_pass(10);
+    world.relays[0].set_timeout(1);
+    let who = world.connect(Some(0), Persona::PLAIN);
+    world.author(who).greet();
+    world.settle();
+    world.upstream.pause = Some(Pause::All);
+    world.author(who).say("SET k0 v");
+    world.settle();
+    let conduit = world.cables.iter().find(|it| !it.is_link).unwrap();
+    conduit.cut(&mut world.upstream);
+    world.let_time_pass(LONG_PAUSE_TICKS);
+    world.unpause();
+    world.let_time_pass(LONG_PAUSE_TICKS);
+    assert!(!world.clients[who].is_closed());
+    assert!(world.clients[who].unanswered().is_empty());
+}
+
+#[test]
 fn a_client_that_hangs_up_behind_a_pop_and_reads_nothing_lets_the_relay_sleep() {
     let mut world = calm_world();
     world.start();
