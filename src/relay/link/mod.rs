@@ -103,6 +103,14 @@ pub enum ServerKind {
     Store,
 }
 
+/// A further link that is kept beside another, to the same server.
+#[derive(Clone, Copy, Default)]
+pub struct Companion {
+    /// The last one that was opened, which may be gone.
+    pub link: Option<LinkId>,
+    pub next_attempt: Nanos,
+}
+
 /// What is known of the server at the other end.
 #[derive(Default)]
 pub struct Peer {
@@ -152,12 +160,8 @@ pub struct Link {
     pub has_resumed: bool,
     /// It is to be probed even if it is not silent, since another connection has no answer.
     pub needs_probe: bool,
-    /// The last standby that was opened for it, and when another may be.
-    pub standby: Option<LinkId>,
-    pub next_standby: Nanos,
-    /// The same for the link that carries canaries.
-    pub canary: Option<LinkId>,
-    pub next_canary: Nanos,
+    pub standby: Companion,
+    pub canary: Companion,
     next_heartbeat: Nanos,
     pub transaction: Option<Transaction>,
     pub repairer: Repairer,
@@ -195,10 +199,8 @@ impl Link {
             paused_at: None,
             has_resumed: false,
             needs_probe: false,
-            standby: None,
-            next_standby: 0,
-            canary: None,
-            next_canary: 0,
+            standby: Companion::default(),
+            canary: Companion::default(),
             next_heartbeat: 0,
             transaction: None,
             repairer: Repairer::default(),

@@ -70,14 +70,12 @@ impl Folding {
     }
 
     pub fn tick(&mut self) {
-        if let Some(ticks) = &mut self.ticks_since_overlap {
-            *ticks = ticks.saturating_add(1);
-        }
-        if self
-            .ticks_since_overlap
-            .take_if(|_| self.patterns < 2)
-            .is_some()
-        {
+        let Some(ticks) = &mut self.ticks_since_overlap else {
+            return;
+        };
+        *ticks = ticks.saturating_add(1);
+        if self.patterns < 2 {
+            self.ticks_since_overlap = None;
             self.planned_for = None;
         }
     }

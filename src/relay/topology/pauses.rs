@@ -233,7 +233,7 @@ impl Topology {
             link.excuse(probe.last_fence);
         }
         // The pause explains the standby's silence too.
-        if let Some(standby) = link.standby.and_then(|id| self.links.get_mut(&id)) {
+        if let Some(standby) = link.standby.link.and_then(|id| self.links.get_mut(&id)) {
             standby.silent_since = None;
         }
     }

@@ -6,7 +6,7 @@
 
 use super::Topology;
 use crate::config::Endpoint;
-use crate::relay::link::{Link, LinkId, Role, Stage};
+use crate::relay::link::{Companion, Link, LinkId, Role, Stage};
 use crate::time::{Nanos, SECOND};
 
 /// A refused login is a line in the upstream's ACL LOG, and a link does well without a standby.
@@ -16,7 +16,7 @@ impl Topology {
     /// Closes the companions of links that are gone.
     pub(super) fn close_companions(&mut self) {
         let companions = self.links.values().flat_map(|it| [it.standby, it.canary]);
-        let in_use = Vec::from_iter(companions.flatten());
+        let in_use = Vec::from_iter(companions.filter_map(|it| it.link));
         self.links.retain(|id, link| {
             !matches!(link.role, Role::Standby | Role::Canary) || in_use.contains(id)
         });
@@ -27,42 +27,52 @@ impl Topology {
         let is_due = |(_, link): &(&LinkId, &Link)| {
             link.role.carries_messages()
                 && link.stage != Stage::Greeting
-                && link.standby.is_none_or(|id| !self.links.contains_key(&id))
-                && self.now >= link.next_standby
+                && self.needs_opening(link.standby)
                 && !self.is_stopping
         };
         let due = Vec::from_iter(self.links.iter().filter(is_due).map(|(&id, _)| id));
         let open = |id| {
             let (standby, endpoint) = self.add_link_beside(id, Role::Standby);
             let link = self.links.get_mut(&id).expect("it was listed");
-            link.standby = Some(standby);
-            link.next_standby = self.now + BETWEEN_ATTEMPTS;
+            link.standby = Companion {
+                link: Some(standby),
+                next_attempt: self.now + BETWEEN_ATTEMPTS,
+            };
             (standby, endpoint)
         };
         due.into_iter().map(open).collect()
     }
 
     pub(super) fn idle_standby(&self, id: LinkId) -> Option<LinkId> {
-        let standby = self.links[&id].standby?;
+        let standby = self.links[&id].standby.link?;
         self.links.get(&standby)?.is_idle().then_some(standby)
     }
 
     pub fn canary_link(&self) -> Option<LinkId> {
-        let id = self.main_link()?.canary?;
+        let id = self.main_link()?.canary.link?;
         self.links.contains_key(&id).then_some(id)
     }
 
     /// Returns a new link for canaries, which needs a connection, if one is missing and due.
     pub fn open_canary_link(&mut self) -> Option<(LinkId, Endpoint)> {
         let main = self.up_link(&self.main)?;
-        if self.canary_link().is_some() || self.now < self.links[&main].next_canary {
+        if !self.needs_opening(self.links[&main].canary) {
             return None;
         }
         let (id, endpoint) = self.add_link_beside(main, Role::Canary);
         let link = self.links.get_mut(&main).expect("it is up");
-        link.canary = Some(id);
-        link.next_canary = self.now + SECOND;
+        link.canary = Companion {
+            link: Some(id),
+            next_attempt: self.now + SECOND,
+        };
         Some((id, endpoint))
+    }
+
+    fn needs_opening(&self, companion: Companion) -> bool {
+        let is_open = companion
+            .link
+            .is_some_and(|id| self.links.contains_key(&id));
+        !is_open && self.now >= companion.next_attempt
     }
 
     /// Adds a link to the very server that another leads to. What a second server behind the same

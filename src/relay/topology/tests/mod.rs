@@ -201,7 +201,7 @@ fn a_link_that_dies_during_a_pause_is_given_up() {
 fn a_standby_that_the_network_has_dropped_hides_no_pause() {
     let mut network = linked(ONE_URL);
     network.wait(SECOND);
-    let standby = network.topology.links[&network.main_link()].standby;
+    let standby = network.topology.links[&network.main_link()].standby.link;
     network.dropped.insert(standby.unwrap());
     sit_out(&mut network, State::WritesPaused, Kind::Channel, "");
 }
